@@ -1,0 +1,224 @@
+//! The graph of a kernel: its tensor values, with an edge from each value to every value that it reads.
+
+use std::collections::BTreeSet;
+use std::ops::Index;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::Dfs;
+use serde::{Deserialize, Serialize};
+
+use crate::{Element, Expr, ExprId, Exprs, Op, Scalar, Signature, SymbolId, SymbolKind};
+
+/// A value reads only values with smaller ids.
+pub type ValueId = NodeIndex;
+
+/// At every point of `domain` where `guard` holds and `index` is in range, adds `value` at `index`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Term {
+    pub domain: Vec<ExprId>,
+    pub index: Vec<ExprId>,
+    pub guard: ExprId,
+    pub value: ExprId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Definition {
+    Input,
+    /// One evaluation of `body` an element.
+    Map {
+        axes: Vec<ExprId>,
+        body: ExprId,
+    },
+    /// Zeros plus the terms: the transpose of a gather. Only autodiff makes these, and only as outputs.
+    Scatter(Vec<Term>),
+}
+
+impl Definition {
+    pub fn roots(&self) -> Vec<ExprId> {
+        match self {
+            Definition::Input => vec![],
+            Definition::Map { axes, body } => [axes.as_slice(), &[*body]].concat(),
+            Definition::Scatter(terms) => terms
+                .iter()
+                .flat_map(|term| [term.domain.as_slice(), &term.index, &[term.guard, term.value]].concat())
+                .collect(),
+        }
+    }
+
+    /// The same definition with `f` applied to each of its expressions.
+    pub fn map(&self, mut f: impl FnMut(ExprId) -> ExprId) -> Definition {
+        match self {
+            Definition::Input => Definition::Input,
+            Definition::Map { axes, body } => {
+                Definition::Map { axes: axes.iter().map(|&axis| f(axis)).collect(), body: f(*body) }
+            }
+            Definition::Scatter(terms) => {
+                let map_term = |term: &Term| Term {
+                    domain: term.domain.iter().map(|&axis| f(axis)).collect(),
+                    index: term.index.iter().map(|&index| f(index)).collect(),
+                    guard: f(term.guard),
+                    value: f(term.value),
+                };
+                Definition::Scatter(terms.iter().map(map_term).collect())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Value {
+    pub name: String,
+    pub element: Element,
+    /// Uniform for every value that is stored. A `let` may be ragged: a size may depend on its earlier axes.
+    pub shape: Vec<ExprId>,
+    pub definition: Definition,
+}
+
+/// A condition on the inputs that must hold at every point of `domain`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub domain: Vec<ExprId>,
+    pub holds: ExprId,
+    /// The text of the error, with one `{}` for each of `details`.
+    pub message: String,
+    pub details: Vec<ExprId>,
+}
+
+impl Check {
+    pub fn roots(&self) -> Vec<ExprId> {
+        [self.domain.as_slice(), &[self.holds], &self.details].concat()
+    }
+
+    /// The message, given the values of the details at the offending point.
+    pub fn describe(&self, details: &[Scalar]) -> String {
+        let details = details.iter().map(Scalar::to_string).chain([String::new()]);
+        self.message.split("{}").zip(details).map(|(text, detail)| format!("{text}{detail}")).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Graph {
+    pub signature: Signature,
+    pub exprs: Exprs,
+    pub checks: Vec<Check>,
+    values: DiGraph<Value, ()>,
+}
+
+impl Index<ValueId> for Graph {
+    type Output = Value;
+
+    fn index(&self, id: ValueId) -> &Value {
+        &self.values[id]
+    }
+}
+
+impl Graph {
+    pub fn add(&mut self, value: Value) -> ValueId {
+        let id = self.values.add_node(value);
+        self.link(id);
+        id
+    }
+
+    /// Adds an intermediate `name[axes] = body`.
+    pub fn add_let(&mut self, name: String, axes: Vec<ExprId>, body: ExprId) -> ValueId {
+        let shape = axes.iter().map(|&axis| self.exprs.extent(axis)).collect();
+        let element = Element::Computed(self.exprs[body].ty);
+        self.add(Value { name, element, shape, definition: Definition::Map { axes, body } })
+    }
+
+    pub fn redefine(&mut self, id: ValueId, shape: Vec<ExprId>, definition: Definition) {
+        while let Some(edge) = self.values.first_edge(id, petgraph::Outgoing) {
+            self.values.remove_edge(edge);
+        }
+        (self.values[id].shape, self.values[id].definition) = (shape, definition);
+        self.link(id);
+    }
+
+    fn link(&mut self, id: ValueId) {
+        for operand in self.values_read(self[id].definition.roots()) {
+            self.values.add_edge(id, operand, ());
+        }
+    }
+
+    pub fn read(&mut self, value: ValueId, index: Vec<ExprId>) -> ExprId {
+        self.exprs.make(Op::Read(value), index, self[value].element.computed())
+    }
+
+    pub fn symbol(&mut self, symbol: SymbolId) -> ExprId {
+        self.exprs.make(Op::Symbol(symbol), vec![], self.signature.symbols[symbol].ty())
+    }
+
+    /// The sizes of `value` at `index`, which differ from its shape only if it is ragged.
+    pub fn sizes_at(&mut self, value: ValueId, index: &[ExprId]) -> Vec<ExprId> {
+        match self[value].definition.clone() {
+            Definition::Map { axes, .. } => {
+                axes.iter().map(|&axis| self.exprs.substitute(self.exprs.extent(axis), &axes, index)).collect()
+            }
+            _ => self[value].shape.clone(),
+        }
+    }
+
+    /// The values that `roots` read directly.
+    pub fn values_read(&self, roots: impl IntoIterator<Item = ExprId>) -> BTreeSet<ValueId> {
+        let read = |id| if let Op::Read(value) = self.exprs[id].op { Some(value) } else { None };
+        self.exprs.reachable(roots).into_iter().filter_map(read).collect()
+    }
+
+    /// `roots` and all that they are computed from, operands first.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = ValueId>) -> BTreeSet<ValueId> {
+        let mut search = Dfs::empty(&self.values);
+        search.stack.extend(roots);
+        std::iter::from_fn(|| search.next(&self.values)).collect()
+    }
+
+    /// The values that the outputs and checks need, operands first. An input outside this set lends only its shape.
+    pub fn live(&self) -> BTreeSet<ValueId> {
+        let checked = self.values_read(self.checks.iter().flat_map(Check::roots));
+        self.needed_by(self.signature.outputs.iter().copied().chain(checked))
+    }
+
+    /// The values that read `id`, live or not.
+    pub fn readers(&self, id: ValueId) -> BTreeSet<ValueId> {
+        self.values.neighbors_directed(id, petgraph::Incoming).collect()
+    }
+
+    /// The values that `id` reads.
+    pub fn operands(&self, id: ValueId) -> BTreeSet<ValueId> {
+        self.values.neighbors(id).collect()
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.values.node_count()
+    }
+
+    pub fn is_input(&self, id: ValueId) -> bool {
+        matches!(self[id].definition, Definition::Input)
+    }
+
+    pub fn is_output(&self, id: ValueId) -> bool {
+        self.signature.outputs.contains(&id)
+    }
+
+    /// Whether an extent is held to [`MAX_EXTENT`](crate::passes::limits::MAX_EXTENT): all are, but those made of
+    /// sizes alone.
+    pub fn is_capped(&self, extent: ExprId) -> bool {
+        let is_option = |id| matches!(self.symbol_kind(id), Some(SymbolKind::Scalar(_)));
+        !self.exprs.is_uniform(extent) || self.exprs.reachable([extent]).into_iter().any(is_option)
+    }
+
+    pub fn symbol_kind(&self, id: ExprId) -> Option<SymbolKind> {
+        match self.exprs[id] {
+            Expr { op: Op::Symbol(symbol), .. } => Some(self.signature.symbols[symbol].kind),
+            _ => None,
+        }
+    }
+
+    /// The bytes that the macro embeds. They are read only by the same build, and are no stored format.
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("a graph has no part that cannot be encoded")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Graph {
+        postcard::from_bytes(bytes).expect("the macro and the runtime are of one version")
+    }
+}

@@ -1,0 +1,188 @@
+//! The reference interpreter: evaluates a graph as it is written, one element at a time.
+//!
+//! It shares nothing with the schedules or the back ends, so that it can judge them.
+
+use std::collections::HashMap;
+
+use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Reduction, Scalar, Type, ValueId};
+
+/// The element types and scalars of one launch.
+#[derive(Clone, Debug, Default)]
+pub struct Bindings {
+    /// One for each type parameter.
+    pub dtypes: Vec<DType>,
+    /// One for each symbol.
+    pub symbols: Vec<Scalar>,
+}
+
+impl Bindings {
+    /// The value of a uniform expression.
+    pub fn evaluate(&self, graph: &Graph, id: ExprId) -> Scalar {
+        self.apply(graph, id, |arg| self.evaluate(graph, arg))
+    }
+
+    /// The sizes of a value that is not ragged. A negative size stays negative.
+    pub fn shape(&self, graph: &Graph, id: ValueId) -> Vec<i64> {
+        graph[id].shape.iter().map(|&size| self.evaluate(graph, size).to_i64()).collect()
+    }
+
+    /// One operation that involves no axis or tensor.
+    fn apply(&self, graph: &Graph, id: ExprId, mut operand: impl FnMut(ExprId) -> Scalar) -> Scalar {
+        let Expr { op, args, ty } = &graph.exprs[id];
+        let prim = ty.resolve(&self.dtypes);
+        match *op {
+            Op::Const(_) => graph.exprs.as_const(id).expect("a constant").cast(prim),
+            Op::Symbol(symbol) => self.symbols[symbol],
+            Op::Unary(op) => operand(args[0]).unary(op),
+            Op::Binary(op) => operand(args[0]).binary(op, operand(args[1])),
+            Op::Select if operand(args[0]).is_true() => operand(args[1]),
+            Op::Select => operand(args[2]),
+            Op::Cast | Op::Detach => operand(args[0]).cast(prim),
+            Op::Axis(_) | Op::Read(_) | Op::Reduce(_) => unreachable!("{op:?} is not uniform"),
+        }
+    }
+}
+
+/// Computes each output in row-major order, unrounded, or gives the message of the first check that fails.
+/// `input` is asked only for elements in range.
+pub fn run(
+    graph: &Graph,
+    bindings: &Bindings,
+    input: &dyn Fn(ValueId, &[i64]) -> Scalar,
+) -> Result<Vec<Vec<Scalar>>, String> {
+    let mut machine = Machine { graph, bindings, input, axes: HashMap::new(), known: HashMap::new(), clock: 0 };
+    for check in &graph.checks {
+        let mut failure = None;
+        machine.for_each(&check.domain, &mut |machine| {
+            if failure.is_none() && !machine.value(check.holds).is_true() {
+                let details: Vec<_> = check.details.iter().map(|&detail| machine.value(detail)).collect();
+                failure = Some(check.describe(&details));
+            }
+        });
+        failure.map_or(Ok(()), Err)?;
+    }
+    Ok(graph.signature.outputs.iter().map(|&output| machine.output(output)).collect())
+}
+
+struct Machine<'a> {
+    graph: &'a Graph,
+    bindings: &'a Bindings,
+    input: &'a dyn Fn(ValueId, &[i64]) -> Scalar,
+    /// The position of each axis, and when it was set.
+    axes: HashMap<ExprId, (i64, u64)>,
+    /// Results, and when they were computed: each holds until one of its axes moves.
+    known: HashMap<ExprId, (Scalar, u64)>,
+    clock: u64,
+}
+
+impl Machine<'_> {
+    fn output(&mut self, id: ValueId) -> Vec<Scalar> {
+        let graph = self.graph;
+        let mut elements = vec![];
+        match &graph[id].definition {
+            Definition::Input => unreachable!("an output is computed"),
+            Definition::Map { axes, body } => self.for_each(axes, &mut |machine| elements.push(machine.value(*body))),
+            Definition::Scatter(terms) => {
+                let shape = self.bindings.shape(graph, id);
+                elements.resize(shape.iter().product::<i64>() as usize, self.zero(graph[id].element.computed()));
+                for term in terms {
+                    self.for_each(&term.domain, &mut |machine| {
+                        let index = machine.integers(&term.index);
+                        if machine.value(term.guard).is_true() && in_range(&index, &shape) {
+                            let place = index.iter().zip(&shape).fold(0, |place, (index, size)| place * size + index);
+                            let element = &mut elements[place as usize];
+                            *element = element.binary(BinaryOp::Add, machine.value(term.value));
+                        }
+                    });
+                }
+            }
+        }
+        elements
+    }
+
+    fn for_each(&mut self, axes: &[ExprId], visit: &mut dyn FnMut(&mut Self)) {
+        let Some((&axis, inner)) = axes.split_first() else { return visit(self) };
+        for position in 0..self.value(self.graph.exprs.extent(axis)).to_i64() {
+            self.with_axis(axis, position, |machine| machine.for_each(inner, visit));
+        }
+    }
+
+    fn with_axis<R>(&mut self, axis: ExprId, position: i64, body: impl FnOnce(&mut Self) -> R) -> R {
+        self.clock += 1;
+        let outer = self.axes.insert(axis, (position, self.clock));
+        let result = body(self);
+        self.clock += 1;
+        self.axes.insert(axis, (outer.map_or(0, |(position, _)| position), self.clock));
+        result
+    }
+
+    fn value(&mut self, id: ExprId) -> Scalar {
+        let (graph, bindings) = (self.graph, self.bindings);
+        if let Some(&(value, time)) = self.known.get(&id)
+            && graph.exprs.free_axes(id).iter().all(|axis| self.axes[axis].1 <= time)
+        {
+            return value;
+        }
+        let Expr { op, args, ty } = &graph.exprs[id];
+        let value = match *op {
+            Op::Axis(_) => Scalar::I64(self.axes[&id].0),
+            Op::Read(value) => {
+                let index = self.integers(args);
+                self.read(value, &index).unwrap_or(Scalar::I64(0)).cast(ty.resolve(&bindings.dtypes))
+            }
+            Op::Reduce(reduction) => self.reduce(reduction, args[0], args[1]),
+            _ => bindings.apply(graph, id, |arg| self.value(arg)),
+        };
+        self.known.insert(id, (value, self.clock));
+        value
+    }
+
+    fn integers(&mut self, ids: &[ExprId]) -> Vec<i64> {
+        ids.iter().map(|&id| self.value(id).to_i64()).collect()
+    }
+
+    fn zero(&self, ty: Type) -> Scalar {
+        Scalar::I64(0).cast(ty.resolve(&self.bindings.dtypes))
+    }
+
+    fn read(&mut self, value: ValueId, index: &[i64]) -> Option<Scalar> {
+        match &self.graph[value].definition {
+            Definition::Map { axes, body } => self.element(axes, index, *body),
+            _ => in_range(index, &self.bindings.shape(self.graph, value)).then(|| (self.input)(value, index)),
+        }
+    }
+
+    /// `body` with `axes` at `index`, if that is in their range.
+    fn element(&mut self, axes: &[ExprId], index: &[i64], body: ExprId) -> Option<Scalar> {
+        let Some((&axis, inner)) = axes.split_first() else { return Some(self.value(body)) };
+        let extent = self.value(self.graph.exprs.extent(axis)).to_i64();
+        if !(0..extent).contains(&index[0]) {
+            return None;
+        }
+        self.with_axis(axis, index[0], |machine| machine.element(inner, &index[1..], body))
+    }
+
+    fn reduce(&mut self, reduction: Reduction, axis: ExprId, body: ExprId) -> Scalar {
+        let mut terms = vec![];
+        self.for_each(&[axis], &mut |machine| terms.push(machine.value(body)));
+        let zero = self.zero(self.graph.exprs[body].ty);
+        let fold =
+            |start: f64, op| terms.iter().fold(Scalar::F64(start).cast(zero.prim()), |all, &x| all.binary(op, x));
+        let position = |best: Scalar| {
+            let is_best = |&x: &Scalar| x.to_f64().is_nan() || x.binary(BinaryOp::Eq, best).is_true();
+            Scalar::I64(terms.iter().position(is_best).map_or(-1, |position| position as i64))
+        };
+        match reduction {
+            Reduction::Sum => fold(0.0, BinaryOp::Add),
+            Reduction::Any => fold(0.0, BinaryOp::Or),
+            Reduction::Max => fold(f64::NEG_INFINITY, BinaryOp::Max),
+            Reduction::Min => fold(f64::INFINITY, BinaryOp::Min),
+            Reduction::ArgMax => position(fold(f64::NEG_INFINITY, BinaryOp::Max)),
+            Reduction::ArgMin => position(fold(f64::INFINITY, BinaryOp::Min)),
+        }
+    }
+}
+
+fn in_range(index: &[i64], shape: &[i64]) -> bool {
+    index.iter().zip(shape).all(|(index, &size)| (0..size).contains(index))
+}

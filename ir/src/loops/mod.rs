@@ -1,0 +1,186 @@
+//! Loop nests: the one form that every back end reads.
+//!
+//! All decisions have been made by now. A [`Kernel`] is structured code over typed variables and byte addresses, plus
+//! a straight-line *host* part that the runtime evaluates before each launch. The host part turns sizes and strides
+//! into the kernel's arguments, its number of tasks and the bytes it needs, so the memory plan and the code that
+//! uses the memory come from the same expressions.
+
+mod builder;
+mod host;
+mod print;
+mod prune;
+mod val;
+
+pub(crate) use builder::{Builder, Cell};
+pub use host::HostValues;
+pub(crate) use val::{IntoVal, Val};
+
+use crate::{BinaryOp, DType, Prim, SymbolId, UnaryOp, ValueId};
+
+/// The width of a vector.
+pub const VECTOR_BYTES: i64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Var(pub usize);
+
+/// A scalar, or a vector of [`VECTOR_BYTES`] of floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ty {
+    pub prim: Prim,
+    pub is_vector: bool,
+}
+
+impl From<Prim> for Ty {
+    fn from(prim: Prim) -> Ty {
+        Ty { prim, is_vector: false }
+    }
+}
+
+/// What the runtime supplies to the host part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Input {
+    Symbol(SymbolId),
+    /// The address of a tensor's first element.
+    Address(ValueId),
+    /// The stride of one axis of a tensor, in bytes.
+    Stride(ValueId, usize),
+    Threads,
+    /// The address of memory that keeps its contents from one launch of a program to the next.
+    Exchange,
+    /// The address of the words through which a preflight reports.
+    Status,
+}
+
+/// What tells one execution of the body from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Task,
+    /// The task that last used this scratch memory in this launch, or -1.
+    PreviousTask,
+    /// The address of the memory that this task has to itself, aligned to 64 bytes.
+    Scratch,
+}
+
+/// Elements at `address + offset`. A load widens them and a store narrows them, rounding to nearest even.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub dtype: DType,
+    pub address: Var,
+    pub offset: i32,
+}
+
+/// Arithmetic means what it does on a [`Scalar`](crate::Scalar), in each lane.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    /// The bits of a scalar.
+    Const(u64),
+    Input(Input),
+    Place(Place),
+    Copy(Var),
+    Unary(UnaryOp, Var),
+    Binary(BinaryOp, Var, Var),
+    /// The condition is a scalar.
+    Select(Var, Var, Var),
+    Cast(Var),
+    Load(Access),
+    /// A load of memory that does not change during the launch. Where the guard is false it reads nothing and gives 0.
+    Read(Access, Option<Var>),
+    Splat(Var),
+    /// A vector of these scalars.
+    Pack(Vec<Var>),
+    /// The lanes of the low or high halves of two vectors, alternating.
+    Interleave {
+        high: bool,
+        of: [Var; 2],
+    },
+}
+
+impl Operation {
+    pub fn operands(&self) -> Vec<Var> {
+        match *self {
+            Operation::Const(_) | Operation::Input(_) | Operation::Place(_) => vec![],
+            Operation::Copy(x) | Operation::Unary(_, x) | Operation::Cast(x) | Operation::Splat(x) => vec![x],
+            Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => vec![a, b],
+            Operation::Select(condition, a, b) => vec![condition, a, b],
+            Operation::Load(access) => vec![access.address],
+            Operation::Read(access, guard) => [access.address].into_iter().chain(guard).collect(),
+            Operation::Pack(ref lanes) => lanes.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Stmt {
+    /// Defines a variable that never changes.
+    Let(Var, Operation),
+    /// Gives a mutable variable a value. It is read only by [`Operation::Copy`].
+    Set(Var, Var),
+    Store(Access, Var),
+    /// `step` is positive.
+    For {
+        counter: Var,
+        start: Var,
+        end: Var,
+        step: Var,
+        body: Vec<Stmt>,
+    },
+    /// Runs `head`, leaves unless `condition` holds, runs `body`, and repeats.
+    While {
+        head: Vec<Stmt>,
+        condition: Var,
+        body: Vec<Stmt>,
+    },
+    If {
+        condition: Var,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    /// A remark for the reader of a dump.
+    Note(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct VarInfo {
+    pub ty: Ty,
+    pub name: Option<String>,
+}
+
+/// The host variables that size a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry<T> {
+    pub tasks: T,
+    /// How many tasks are worth running at once.
+    pub workers: T,
+    /// For each worker.
+    pub scratch_bytes: T,
+    pub exchange_bytes: T,
+}
+
+impl<T> Geometry<T> {
+    pub fn map<U>(self, mut f: impl FnMut(T) -> U) -> Geometry<U> {
+        Geometry {
+            tasks: f(self.tasks),
+            workers: f(self.workers),
+            scratch_bytes: f(self.scratch_bytes),
+            exchange_bytes: f(self.exchange_bytes),
+        }
+    }
+}
+
+/// One launch. Its tasks write disjoint memory and may run in any order.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub name: String,
+    pub vars: Vec<VarInfo>,
+    pub host: Vec<(Var, Operation)>,
+    pub geometry: Geometry<Var>,
+    /// The host variables that the body uses, passed as one 64-bit word each.
+    pub arguments: Vec<Var>,
+    pub body: Vec<Stmt>,
+}
+
+impl Kernel {
+    pub fn ty(&self, var: Var) -> Ty {
+        self.vars[var.0].ty
+    }
+}

@@ -1,0 +1,310 @@
+//! Reverse-mode differentiation, from a graph to the graph of its backward.
+//!
+//! The backward takes the gradient of each output that has one, then the forward's own parameters, and recomputes
+//! whatever else it needs. The transpose of a read is a dense value where the index is plain axes, and otherwise a
+//! scatter:
+//!
+//! ```text
+//! out[k] = w[k] * x[at[k]]     =>     grad_w[k] = grad[k] * x[at[k]];     for k: grad_x[at[k]] += grad[k] * w[k]
+//! ```
+//!
+//! Scatters land only in inputs. A gather from a `let` is differentiated through that `let`'s definition instead, so
+//! nothing ever has to be stored. The result can be differentiated again.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::{
+    BinaryOp, Definition, Expr, ExprId, Graph, Op, Param, ParamKind, Reduction, Term, Type, UnaryOp, Value, ValueId,
+};
+
+/// No output varies smoothly with this input.
+#[derive(Debug)]
+pub struct NoGradient(pub ValueId);
+
+/// The backward of `forward` with respect to the float inputs `wanted`.
+pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGradient> {
+    let mut pass = Autodiff {
+        graph: forward.clone(),
+        active_values: wanted.iter().copied().collect(),
+        active_exprs: HashMap::new(),
+        names: forward.live().iter().map(|&id| forward[id].name.clone()).collect(),
+        received: HashMap::new(),
+    };
+    pass.names.extend(forward.signature.params.iter().map(|param| param.name.clone()));
+    for id in forward.live() {
+        let values = match &forward[id].definition {
+            Definition::Input => vec![],
+            Definition::Map { body, .. } => vec![*body],
+            Definition::Scatter(terms) => terms.iter().map(|term| term.value).collect(),
+        };
+        if values.into_iter().any(|value| pass.is_active(value)) {
+            pass.active_values.insert(id);
+        }
+    }
+
+    let mut params = vec![];
+    for &output in &forward.signature.outputs {
+        if pass.active_values.contains(&output) {
+            params.push(pass.seed(output));
+        }
+    }
+    for id in forward.live().into_iter().rev().filter(|&id| !forward.is_input(id)) {
+        pass.pull_back_let(id);
+    }
+    let outputs = wanted.iter().map(|&input| pass.gradient_of_input(input)).collect::<Result<_, _>>()?;
+
+    let mut graph = pass.graph;
+    graph.signature.name += "_backward";
+    graph.signature.doc = format!("The backward of `{}`.", forward.signature.name);
+    graph.signature.params.splice(0..0, params);
+    graph.signature.outputs = outputs;
+    keep_free_checks(&mut graph);
+    graph.signature.differentiable = linear_inputs(&graph, forward);
+    Ok(graph)
+}
+
+/// Drops the checks that would make the backward read an input that it does not otherwise need.
+fn keep_free_checks(graph: &mut Graph) {
+    let checks = std::mem::take(&mut graph.checks);
+    let needed = graph.live();
+    let is_free = |id: &ValueId| !graph.is_input(*id) || needed.contains(id);
+    let kept = checks.into_iter().filter(|check| graph.needed_by(graph.values_read(check.roots())).iter().all(is_free));
+    graph.checks = kept.collect();
+}
+
+/// The incoming gradients, in which a backward is always differentiable.
+fn linear_inputs(backward: &Graph, forward: &Graph) -> Vec<ValueId> {
+    backward.signature.inputs().filter(|id| id.index() >= forward.value_count()).collect()
+}
+
+/// The gradient of an expression: `seed` where `guard` holds. Elsewhere nothing flows, not even a NaN.
+#[derive(Clone, Copy)]
+struct Adjoint {
+    guard: ExprId,
+    seed: ExprId,
+}
+
+struct Autodiff {
+    graph: Graph,
+    /// What varies smoothly with the wanted inputs.
+    active_values: BTreeSet<ValueId>,
+    active_exprs: HashMap<ExprId, bool>,
+    names: BTreeSet<String>,
+    /// What each value's readers have sent back to it.
+    received: HashMap<ValueId, Vec<Term>>,
+}
+
+impl Autodiff {
+    fn is_active(&mut self, id: ExprId) -> bool {
+        if let Some(&active) = self.active_exprs.get(&id) {
+            return active;
+        }
+        let Expr { op, args, ty } = self.graph.exprs[id].clone();
+        let active = ty.is_float()
+            && match op {
+                Op::Read(value) => self.active_values.contains(&value),
+                Op::Detach | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => false,
+                _ => args.into_iter().any(|arg| self.is_active(arg)),
+            };
+        self.active_exprs.insert(id, active);
+        active
+    }
+
+    fn gradient_name(&mut self, of: ValueId) -> String {
+        let mut name = match self.graph[of].name.as_str() {
+            "out" => "grad".to_owned(),
+            name => format!("grad_{name}"),
+        };
+        while !self.names.insert(name.clone()) {
+            name += "2";
+        }
+        name
+    }
+
+    /// Adds the parameter that carries the gradient of `output`, and sends it into the output's definition.
+    fn seed(&mut self, output: ValueId) -> Param {
+        let name = self.gradient_name(output);
+        let value = self.graph[output].clone();
+        let incoming = self.graph.add(Value { name: name.clone(), definition: Definition::Input, ..value.clone() });
+        let terms = match value.definition {
+            Definition::Map { axes, body } => {
+                vec![Term { domain: axes.clone(), index: axes, guard: self.graph.exprs.always(), value: body }]
+            }
+            Definition::Scatter(terms) => terms,
+            Definition::Input => unreachable!("an output is computed"),
+        };
+        for term in terms {
+            let inside = self.graph.exprs.in_range(&term.index, &value.shape);
+            let guard = self.graph.exprs.all([term.guard, inside]);
+            let seed = self.graph.read(incoming, term.index);
+            self.propagate(&term.domain, term.value, Adjoint { guard, seed });
+        }
+        Param { name, doc: format!("The gradient of `{}`.", value.name), kind: ParamKind::Tensor(incoming) }
+    }
+
+    fn pull_back_let(&mut self, id: ValueId) {
+        let Definition::Map { axes, body } = self.graph[id].definition.clone() else { return };
+        let mut dense = vec![];
+        for term in self.received.remove(&id).unwrap_or_default() {
+            if let Some(gradient) = self.as_dense(&term, &axes) {
+                dense.push(gradient);
+            } else {
+                let sizes = self.graph.sizes_at(id, &term.index);
+                let inside = self.graph.exprs.in_range(&term.index, &sizes);
+                let guard = self.graph.exprs.all([term.guard, inside]);
+                let element = self.graph.exprs.substitute(body, &axes, &term.index);
+                self.propagate(&term.domain, element, Adjoint { guard, seed: term.value });
+            }
+        }
+        if let Some(sum) = self.sum(dense) {
+            let name = self.gradient_name(id);
+            let gradient = self.graph.add_let(name, axes.clone(), sum);
+            let adjoint = Adjoint { guard: self.graph.exprs.always(), seed: self.graph.read(gradient, axes.clone()) };
+            self.propagate(&axes, body, adjoint);
+        }
+    }
+
+    fn gradient_of_input(&mut self, input: ValueId) -> Result<ValueId, NoGradient> {
+        let terms = self.received.remove(&input).ok_or(NoGradient(input))?;
+        let value = self.graph[input].clone();
+        let exprs = &mut self.graph.exprs;
+        let axes = terms[0].index.iter().zip(&value.shape).enumerate().map(|(position, (&index, &size))| {
+            let name = if exprs.is_axis(index) { exprs.axis_name(index).to_owned() } else { format!("d{position}") };
+            exprs.new_axis(name, size)
+        });
+        let axes: Vec<_> = axes.collect();
+        let dense: Option<Vec<_>> = terms.iter().map(|term| self.as_dense(term, &axes)).collect();
+        let definition = match dense.and_then(|dense| self.sum(dense)) {
+            Some(body) => Definition::Map { axes, body },
+            None => Definition::Scatter(terms),
+        };
+        let name = self.gradient_name(input);
+        Ok(self.graph.add(Value { name, definition, ..value }))
+    }
+
+    fn sum(&mut self, terms: Vec<ExprId>) -> Option<ExprId> {
+        terms.into_iter().reduce(|a, b| self.graph.exprs.binary(BinaryOp::Add, a, b))
+    }
+
+    /// What `term` adds to the element at `axes`, if its index is distinct axes with exactly their ranges.
+    fn as_dense(&mut self, term: &Term, axes: &[ExprId]) -> Option<ExprId> {
+        let exprs = &mut self.graph.exprs;
+        for (position, (&index, &axis)) in term.index.iter().zip(axes).enumerate() {
+            let outer = &term.index[..position];
+            if !exprs.is_axis(index) || outer.contains(&index) {
+                return None;
+            }
+            let extent = exprs.extent(index);
+            let is_closed = exprs.free_axes(extent).iter().all(|needed| outer.contains(needed));
+            if !is_closed || exprs.substitute(extent, &term.index, axes) != exprs.extent(axis) {
+                return None;
+            }
+        }
+        let summed = term.domain.iter().rev().filter(|axis| !term.index.contains(axis));
+        let addend = exprs.guarded(term.guard, term.value);
+        let sum = summed.fold(addend, |body, &axis| exprs.reduce(Reduction::Sum, axis, body));
+        Some(exprs.substitute(sum, &term.index, axes))
+    }
+
+    /// Sends `adjoint` from `root` to the values that it reads. Users are visited before their operands, so a shared
+    /// expression is differentiated once.
+    fn propagate(&mut self, domain: &[ExprId], root: ExprId, adjoint: Adjoint) {
+        let mut pending = BTreeMap::from([(root, adjoint)]);
+        while let Some((id, adjoint)) = pending.pop_last() {
+            if !self.is_active(id) {
+                continue;
+            }
+            let Expr { op, args, .. } = self.graph.exprs[id].clone();
+            match op {
+                Op::Read(value) => {
+                    let term = Term { domain: domain.to_vec(), index: args, guard: adjoint.guard, value: adjoint.seed };
+                    self.received.entry(value).or_default().push(term);
+                }
+                Op::Reduce(reduction) => self.propagate_reduction(domain, reduction, (args[0], args[1]), adjoint),
+                _ => {
+                    for (position, &arg) in args.iter().enumerate() {
+                        if self.is_active(arg) {
+                            let share = self.partial(id, position, adjoint);
+                            let total = pending.get(&arg).map_or(share, |&earlier| self.combine(earlier, share));
+                            pending.insert(arg, total);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn propagate_reduction(&mut self, domain: &[ExprId], reduction: Reduction, over: (ExprId, ExprId), to: Adjoint) {
+        let exprs = &mut self.graph.exprs;
+        let (axis, body) = over;
+        if reduction == Reduction::Sum {
+            let inner = if domain.contains(&axis) { exprs.renamed_axis(axis) } else { axis };
+            let body = exprs.substitute(body, &[axis], &[inner]);
+            return self.propagate(&[domain, &[inner]].concat(), body, to);
+        }
+        let search = if reduction == Reduction::Max { Reduction::ArgMax } else { Reduction::ArgMin };
+        let (winner, zero) = (exprs.reduce(search, axis, body), exprs.int(0));
+        let found = exprs.binary(BinaryOp::Le, zero, winner);
+        let (body, guard) = (exprs.substitute(body, &[axis], &[winner]), exprs.all([to.guard, found]));
+        self.propagate(domain, body, Adjoint { guard, ..to });
+    }
+
+    fn combine(&mut self, a: Adjoint, b: Adjoint) -> Adjoint {
+        let exprs = &mut self.graph.exprs;
+        if a.guard == b.guard {
+            return Adjoint { guard: a.guard, seed: exprs.binary(BinaryOp::Add, a.seed, b.seed) };
+        }
+        let (first, second) = (exprs.guarded(a.guard, a.seed), exprs.guarded(b.guard, b.seed));
+        Adjoint {
+            guard: exprs.binary(BinaryOp::Or, a.guard, b.guard),
+            seed: exprs.binary(BinaryOp::Add, first, second),
+        }
+    }
+
+    /// The share of `adjoint` that goes to one operand of `id`.
+    fn partial(&mut self, id: ExprId, position: usize, Adjoint { mut guard, seed }: Adjoint) -> Adjoint {
+        let exprs = &mut self.graph.exprs;
+        let Expr { op, args, ty } = exprs[id].clone();
+        let (this, other) = (args[position], args[args.len() - 1 - position]);
+        let seed = match (op, position) {
+            (Op::Binary(BinaryOp::Add), _) | (Op::Binary(BinaryOp::Sub), 0) => seed,
+            (Op::Unary(UnaryOp::Neg) | Op::Binary(BinaryOp::Sub), _) => exprs.unary(UnaryOp::Neg, seed),
+            (Op::Binary(BinaryOp::Mul), _) => exprs.binary(BinaryOp::Mul, seed, other),
+            (Op::Binary(BinaryOp::Div), 0) => exprs.binary(BinaryOp::Div, seed, other),
+            (Op::Binary(BinaryOp::Div), _) => {
+                let (negated, slope) = (exprs.unary(UnaryOp::Neg, seed), exprs.binary(BinaryOp::Div, id, this));
+                exprs.binary(BinaryOp::Mul, negated, slope)
+            }
+            (Op::Unary(UnaryOp::Sqrt), _) => {
+                let twice = exprs.binary(BinaryOp::Add, id, id);
+                exprs.binary(BinaryOp::Div, seed, twice)
+            }
+            (Op::Unary(UnaryOp::Abs), _) => {
+                let zero = exprs.zero(ty);
+                let (nonzero, negative) =
+                    (exprs.binary(BinaryOp::Ne, this, zero), exprs.binary(BinaryOp::Lt, this, zero));
+                guard = exprs.all([guard, nonzero]);
+                let negated = exprs.unary(UnaryOp::Neg, seed);
+                exprs.select(negative, negated, seed)
+            }
+            (Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), _) => {
+                let (low, high) = if op == BinaryOp::Max { (this, other) } else { (other, this) };
+                let loses = exprs.binary(BinaryOp::Lt, low, high);
+                let wins = exprs.unary(UnaryOp::Not, loses);
+                guard = exprs.all([guard, wins]);
+                let (tie, half) = (exprs.binary(BinaryOp::Eq, this, other), exprs.float(0.5, ty));
+                let halved = exprs.binary(BinaryOp::Mul, seed, half);
+                exprs.select(tie, halved, seed)
+            }
+            (Op::Select, _) => {
+                debug_assert_eq!(exprs[args[0]].ty, Type::Bool);
+                let taken = if position == 1 { args[0] } else { exprs.unary(UnaryOp::Not, args[0]) };
+                guard = exprs.all([guard, taken]);
+                seed
+            }
+            (Op::Cast, _) => exprs.cast(seed, exprs[this].ty),
+            _ => unreachable!("{op:?} has no active operand"),
+        };
+        Adjoint { guard, seed }
+    }
+}

@@ -1,0 +1,130 @@
+//! Bounds the work that data can ask for, by adding checks that name the offending row.
+//!
+//! ```text
+//! sum(i in 0..rows[k] => ..)     =>     require[k](rows[k] <= 65536, "row k = {} needs {} samples along `i` ..")
+//! ```
+
+use std::collections::BTreeSet;
+
+use super::inline::{Inliner, inline_checks};
+use crate::{BinaryOp, Check, Definition, ExprId, Graph, Op, SymbolKind, Type, ValueId};
+
+/// The most steps along an axis whose extent is not made of sizes alone. Generated code takes none past it.
+pub const MAX_EXTENT: i64 = 1 << 16;
+
+/// The most samples in one row of a nest whose data-dependent axes are enumerated one by one.
+pub const MAX_SAMPLES: i64 = 1 << 24;
+
+/// Adds a check of [`MAX_EXTENT`] for each capped axis.
+pub fn limit_extents(graph: &mut Graph) {
+    let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
+    let mut seen = BTreeSet::new();
+    for axis in graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots))) {
+        if graph.exprs.is_axis(axis) && graph.is_capped(graph.exprs.extent(axis)) {
+            let extent = graph.exprs.extent(axis);
+            if seen.insert(canonical(graph, extent)) {
+                let what = format!("samples along `{}`", graph.exprs.axis_name(axis));
+                add_limit(graph, extent, MAX_EXTENT, &what);
+            }
+        }
+    }
+    inline_checks(graph);
+}
+
+/// `extent` and its domain with the axes numbered in order, which is equal for extents that differ only in naming.
+fn canonical(graph: &mut Graph, extent: ExprId) -> (ExprId, Vec<ExprId>) {
+    let exprs = &mut graph.exprs;
+    let axes = exprs.free_axes(extent).to_vec();
+    let mut numbered = vec![];
+    for (position, &axis) in axes.iter().enumerate() {
+        let size = exprs.substitute(exprs.extent(axis), &axes[..position], &numbered);
+        numbered.push(exprs.make(Op::Axis(position), vec![size], Type::Int));
+    }
+    (exprs.substitute(extent, &axes, &numbered), numbered)
+}
+
+/// Adds a check of [`MAX_SAMPLES`] for each nest in the definitions of `values`.
+///
+/// A row's samples are the product of its capped extents and of the extents given as size options. Sizes of inputs and
+/// constants do not count: memory or the kernel's author has bounded them.
+pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) {
+    let mut inliner = Inliner::default();
+    let mut nests: Vec<Vec<ExprId>> = vec![];
+    for &value in values {
+        let definition = inliner.definition(graph, value);
+        match &definition {
+            Definition::Input => {}
+            Definition::Map { axes, .. } => nests.push(axes.clone()),
+            Definition::Scatter(terms) => nests.extend(terms.iter().map(|term| term.domain.clone())),
+        }
+        for id in graph.exprs.reachable(definition.roots()) {
+            if let Op::Reduce(_) = graph.exprs[id].op {
+                nests.push([graph.exprs.free_axes(id), &graph.exprs[id].args[..1]].concat());
+            }
+        }
+    }
+    let counts: BTreeSet<_> = nests.iter().filter_map(|nest| counted_extents(graph, nest)).collect();
+    for extents in &counts {
+        if !counts.iter().any(|other| other.len() > extents.len() && extents.iter().all(|id| other.contains(id))) {
+            let exprs = &mut graph.exprs;
+            // In floats, since the product may overflow; a negative extent is an empty one.
+            let (zero, mut samples) = (exprs.int(0), exprs.float(1.0, Type::F64));
+            for &extent in extents {
+                let steps = exprs.binary(BinaryOp::Max, extent, zero);
+                let steps = exprs.cast(steps, Type::F64);
+                samples = exprs.binary(BinaryOp::Mul, samples, steps);
+            }
+            let samples = exprs.cast(samples, Type::Int);
+            add_limit(graph, samples, MAX_SAMPLES, "samples, taken one by one");
+        }
+    }
+}
+
+/// The extents that count towards a row's samples, if any of them depends on data.
+fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
+    let exprs = &graph.exprs;
+    let is_row = |axis: ExprId| nest.iter().any(|&other| exprs.depends_on(exprs.extent(other), axis));
+    let counts = |&axis: &ExprId| {
+        let extent = exprs.extent(axis);
+        let is_option = |id| graph.symbol_kind(id) == Some(SymbolKind::Size);
+        graph.is_capped(extent) || exprs.reachable([extent]).into_iter().any(is_option)
+    };
+    let counted = nest.iter().copied().filter(|&axis| !is_row(axis)).filter(counts);
+    let mut extents: Vec<_> = counted.map(|axis| exprs.extent(axis)).collect();
+    extents.sort();
+    extents.iter().any(|&extent| !graph.values_read([extent]).is_empty()).then_some(extents)
+}
+
+fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) {
+    let domain = graph.exprs.free_axes(count).to_vec();
+    let row: Vec<_> = domain.iter().map(|&axis| format!("{} = {{}}", graph.exprs.axis_name(axis))).collect();
+    let subject = if row.is_empty() { "the call".to_owned() } else { format!("row {}", row.join(", ")) };
+    let bound = graph.exprs.int(limit);
+    let holds = graph.exprs.binary(BinaryOp::Le, count, bound);
+    let details = [domain.as_slice(), &[count]].concat();
+    let message = format!("{subject} needs {{}} {what}; the limit is {limit}");
+    graph.checks.push(Check { domain, holds, message, details });
+}
+
+/// A uniform expression that `id` never exceeds; `i64::MAX` where only the data can tell.
+pub(crate) fn upper_bound(graph: &mut Graph, id: ExprId) -> ExprId {
+    if graph.exprs.is_uniform(id) {
+        return id;
+    }
+    let args = graph.exprs[id].args.clone();
+    match graph.exprs[id].op {
+        Op::Select => {
+            let (a, b) = (upper_bound(graph, args[1]), upper_bound(graph, args[2]));
+            match graph.exprs.is_uniform(args[0]) {
+                true => graph.exprs.select(args[0], a, b),
+                false => graph.exprs.binary(BinaryOp::Max, a, b),
+            }
+        }
+        Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)) => {
+            let (a, b) = (upper_bound(graph, args[0]), upper_bound(graph, args[1]));
+            graph.exprs.binary(op, a, b)
+        }
+        Op::Axis(_) => upper_bound(graph, args[0]),
+        _ => graph.exprs.int(i64::MAX),
+    }
+}

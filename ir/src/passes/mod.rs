@@ -1,0 +1,8 @@
+//! Transformations and analyses of graphs, one a file.
+
+pub mod autodiff;
+pub mod fusion;
+mod inline;
+pub mod limits;
+pub mod padding;
+pub mod taps;

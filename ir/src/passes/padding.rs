@@ -1,0 +1,71 @@
+//! Makes every `let` storable, for the unfused mode, by padding each ragged axis to its longest row.
+//!
+//! ```text
+//! let y[k, i in 0..rows[k]]     =>     y is stored as [K, max_rows]; a read of y[k, n] is guarded by n < rows[k]
+//! ```
+//!
+//! The padding is never written or read.
+
+use std::collections::HashMap;
+
+use super::inline::Inliner;
+use super::limits::upper_bound;
+use crate::{Definition, Expr, ExprId, Graph, Op, Reduction, SymbolId, SymbolKind, ValueId};
+
+/// A size that is measured from the data before the launch.
+#[derive(Clone, Debug)]
+pub struct Padding {
+    pub value: ValueId,
+    pub symbol: SymbolId,
+    /// The longest row, from the inputs alone.
+    pub measure: ExprId,
+    /// A uniform bound on it, or `i64::MAX`.
+    pub bound: ExprId,
+}
+
+pub fn pad(graph: &mut Graph) -> Vec<Padding> {
+    let mut inliner = Inliner::default();
+    let mut paddings = vec![];
+    let computed: Vec<_> = graph.live().into_iter().filter(|&id| !graph.is_input(id)).collect();
+    let mut shapes = vec![];
+    for &id in &computed {
+        let mut shape = graph[id].shape.clone();
+        for (position, size) in shape.iter_mut().enumerate() {
+            if !graph.exprs.is_uniform(*size) {
+                let extent = inliner.expr(graph, *size);
+                let rows = graph.exprs.free_axes(extent).to_vec();
+                let measure = rows.iter().rfold(extent, |body, &axis| graph.exprs.reduce(Reduction::Max, axis, body));
+                let symbol =
+                    graph.signature.add_symbol(format!("{}_size{position}", graph[id].name), SymbolKind::Padding);
+                paddings.push(Padding { value: id, symbol, measure, bound: upper_bound(graph, extent) });
+                *size = graph.symbol(symbol);
+            }
+        }
+        shapes.push(shape);
+    }
+    let mut done = HashMap::new();
+    for (id, shape) in computed.into_iter().zip(shapes) {
+        let definition = graph[id].definition.clone().map(|id| guard_ragged_reads(graph, id, &mut done));
+        graph.redefine(id, shape, definition);
+    }
+    paddings
+}
+
+fn guard_ragged_reads(graph: &mut Graph, id: ExprId, done: &mut HashMap<ExprId, ExprId>) -> ExprId {
+    if let Some(&result) = done.get(&id) {
+        return result;
+    }
+    let Expr { op, args, ty } = graph.exprs[id].clone();
+    let args: Vec<_> = args.into_iter().map(|arg| guard_ragged_reads(graph, arg, done)).collect();
+    let mut result = graph.exprs.make(op, args.clone(), ty);
+    if let Op::Read(value) = op
+        && let Definition::Map { axes, .. } = &graph[value].definition
+        && axes.iter().any(|&axis| !graph.exprs.is_uniform(graph.exprs.extent(axis)))
+    {
+        let sizes = graph.sizes_at(value, &args);
+        let inside = graph.exprs.in_range(&args, &sizes);
+        result = graph.exprs.guarded(inside, result);
+    }
+    done.insert(id, result);
+    result
+}

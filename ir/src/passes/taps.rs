@@ -1,0 +1,299 @@
+//! Tap form: a summed gather or a scatter, seen as a sparse matrix times a dense one.
+//!
+//! The analysis asks only which axes each index, weight and guard depends on, so it serves any interpolation rule.
+//!
+//! ```text
+//! out[k, c, p, q] = sum(i, j => wy(k, p, i) * wx(k, q, j) * x[n(k), c, y(k, p, i), x(k, q, j)])
+//!
+//! lane    c            passes through: no index, weight or guard depends on it
+//! rows    k            choose a plane, x[n(k)], and a table for each group
+//! groups  p: i, q: j   each indexes one axis of x, and shares no summed axis with another
+//! ```
+
+use std::collections::BTreeSet;
+
+use super::limits::{MAX_EXTENT, upper_bound};
+use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId};
+
+const MAX_GROUPS: usize = 3;
+
+/// The taps along one axis of the tapped tensor.
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// The axis of the tapped tensor.
+    pub dim: usize,
+    /// The one outer axis that only this group depends on, if there is one.
+    pub bin: Option<ExprId>,
+    /// The axes that enumerate one bin's taps, outermost first.
+    pub axes: Vec<ExprId>,
+    pub index: ExprId,
+    pub weight: ExprId,
+    pub guard: ExprId,
+    /// A uniform bound on the distinct indices of one bin.
+    pub capacity: ExprId,
+}
+
+#[derive(Clone, Debug)]
+pub struct TapForm {
+    /// The tapped tensor: read by a gather, written by a scatter.
+    pub tensor: ValueId,
+    /// The type of the weights and the sums.
+    pub ty: Type,
+    pub lane: ExprId,
+    pub lane_dim: usize,
+    pub rows: Vec<ExprId>,
+    /// The other axes of the tensor, each with its index, which depends on rows alone.
+    pub selectors: Vec<(usize, ExprId)>,
+    pub groups: Vec<Group>,
+    /// For a gather, the sum that this form replaces. For a scatter, the factor that depends on the lane.
+    pub dense: ExprId,
+}
+
+/// The tap form of a map, or of each term of a scatter; or why there is none.
+pub fn analyse(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
+    let forms = match graph[value].definition.clone() {
+        Definition::Input => unreachable!("an input is not computed"),
+        Definition::Map { axes, body } => vec![gather(graph, &axes, body)?],
+        Definition::Scatter(terms) => terms.iter().map(|term| scatter(graph, value, term)).collect::<Result<_, _>>()?,
+    };
+    let roles = |form: &TapForm| (form.lane_dim, form.groups.iter().map(|group| group.dim).collect::<Vec<_>>());
+    if forms.iter().any(|form| roles(form) != roles(&forms[0])) {
+        return Err("its terms tap different axes");
+    }
+    // Tables take data-dependent axes one at a time, so they need no limit on the product of extents.
+    let is_open = |id| graph.exprs.is_axis(id) && !graph.exprs.is_uniform(graph.exprs.extent(id));
+    let groups = || forms.iter().flat_map(|form| &form.groups);
+    let mut open = graph.exprs.reachable(graph[value].definition.roots()).into_iter().filter(|&id| is_open(id));
+    if groups().any(|group| group.axes.iter().filter(|&&axis| is_open(axis)).count() > 1)
+        || open.any(|axis| !groups().any(|group| group.axes.contains(&axis)))
+    {
+        return Err("its data-dependent axes do not factor");
+    }
+    Ok(forms)
+}
+
+fn gather(graph: &mut Graph, axes: &[ExprId], body: ExprId) -> Result<TapForm, &'static str> {
+    let mut outcome = Err("it is not a sum of weighted reads with an axis that passes through");
+    for sum in outermost_sums(&graph.exprs, body) {
+        for &lane in axes.iter().rev() {
+            let mut product = Product::default();
+            product.split(&graph.exprs, sum, lane, true);
+            let &[Factor { expr, divides: false }] = product.dense.as_slice() else { continue };
+            let read = &graph.exprs[if graph.exprs[expr].op == Op::Cast { graph.exprs[expr].args[0] } else { expr }];
+            let Op::Read(tensor) = read.op else { continue };
+            let index = read.args.clone();
+            outcome = factorise(graph, Tapped { tensor, index, lane, outer: axes.to_vec(), dense: sum }, product);
+            if outcome.is_ok() {
+                return outcome;
+            }
+        }
+    }
+    outcome
+}
+
+/// The float sums of the body's own type that lie under no other reduction, last first.
+fn outermost_sums(exprs: &Exprs, body: ExprId) -> Vec<ExprId> {
+    let (mut pending, mut sums) = (BTreeSet::from([body]), vec![]);
+    while let Some(id) = pending.pop_last() {
+        match exprs[id].op {
+            Op::Reduce(Reduction::Sum) if exprs[id].ty.is_float() && exprs[id].ty == exprs[body].ty => sums.push(id),
+            Op::Reduce(_) | Op::Axis(_) => {}
+            _ => pending.extend(&exprs[id].args),
+        }
+    }
+    sums
+}
+
+fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &'static str> {
+    let mut outcome = Err("no axis passes through it");
+    for &lane in term.index.iter().rev().filter(|index| term.domain.contains(index)) {
+        let mut product = Product { guards: graph.exprs.conjuncts(term.guard), ..Product::default() };
+        product.split(&graph.exprs, term.value, lane, false);
+        let ty = graph.exprs[term.value].ty;
+        let dense = multiply(&mut graph.exprs, &product.dense, ty);
+        let is_outer = |&axis: &ExprId| axis == lane || graph.exprs.depends_on(dense, axis);
+        let outer;
+        (outer, product.axes) = term.domain.iter().copied().partition(is_outer);
+        outcome = factorise(graph, Tapped { tensor, index: term.index.clone(), lane, outer, dense }, product);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+#[derive(Clone, Copy)]
+struct Factor {
+    expr: ExprId,
+    divides: bool,
+}
+
+/// A summand, flattened.
+#[derive(Default)]
+struct Product {
+    /// The summed axes, outermost first.
+    axes: Vec<ExprId>,
+    guards: Vec<ExprId>,
+    /// The factors that do not depend on the lane, and those that do.
+    weights: Vec<Factor>,
+    dense: Vec<Factor>,
+}
+
+impl Product {
+    fn split(&mut self, exprs: &Exprs, id: ExprId, lane: ExprId, enter_sums: bool) {
+        const MAX_FACTORS: usize = 64;
+        let args = &exprs[id].args;
+        match exprs[id].op {
+            _ if self.weights.len() + self.dense.len() > MAX_FACTORS => self.push(exprs, id, lane, false),
+            Op::Binary(BinaryOp::Mul) => args.iter().for_each(|&arg| self.split(exprs, arg, lane, enter_sums)),
+            Op::Binary(BinaryOp::Div) if exprs.depends_on(args[0], lane) => {
+                self.split(exprs, args[0], lane, enter_sums);
+                self.push(exprs, args[1], lane, true);
+            }
+            Op::Select if exprs.is_zero(args[2]) && !exprs.depends_on(args[0], lane) => {
+                self.guards.extend(exprs.conjuncts(args[0]));
+                self.split(exprs, args[1], lane, enter_sums);
+            }
+            Op::Reduce(Reduction::Sum) if enter_sums && exprs.depends_on(id, lane) && !self.axes.contains(&args[0]) => {
+                self.axes.push(args[0]);
+                self.split(exprs, args[1], lane, enter_sums);
+            }
+            _ => self.push(exprs, id, lane, false),
+        }
+    }
+
+    fn push(&mut self, exprs: &Exprs, expr: ExprId, lane: ExprId, divides: bool) {
+        let factors = if exprs.depends_on(expr, lane) { &mut self.dense } else { &mut self.weights };
+        factors.push(Factor { expr, divides });
+    }
+}
+
+fn multiply(exprs: &mut Exprs, factors: &[Factor], ty: Type) -> ExprId {
+    let with = |divides| factors.iter().filter(move |factor| factor.divides == divides).map(|factor| factor.expr);
+    let numerator = with(false).reduce(|a, b| exprs.binary(BinaryOp::Mul, a, b));
+    let numerator = numerator.unwrap_or_else(|| exprs.float(1.0, ty));
+    with(true).fold(numerator, |a, b| exprs.binary(BinaryOp::Div, a, b))
+}
+
+/// The access to the tapped tensor, and the axes that are not summed.
+struct Tapped {
+    tensor: ValueId,
+    index: Vec<ExprId>,
+    lane: ExprId,
+    outer: Vec<ExprId>,
+    dense: ExprId,
+}
+
+fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapForm, &'static str> {
+    let Tapped { tensor, index, lane, outer, dense } = tapped;
+    let (exprs, shape) = (&graph.exprs, graph[tensor].shape.clone());
+    let lane_dim = index.iter().position(|&index| index == lane).ok_or("no axis passes through it")?;
+    let other_dims = || (0..index.len()).filter(|&dim| dim != lane_dim);
+    let mut pieces: Vec<ExprId> = other_dims().map(|dim| index[dim]).collect();
+    pieces.extend(
+        product.weights.iter().map(|factor| factor.expr).chain(product.guards.clone()).chain(product.axes.clone()),
+    );
+    if exprs.extent(lane) != shape[lane_dim] || pieces.iter().any(|&piece| exprs.depends_on(piece, lane)) {
+        return Err("no axis passes through it");
+    }
+    if outer.iter().any(|&axis| graph.is_capped(exprs.extent(axis))) || product.axes.iter().any(|a| outer.contains(a)) {
+        return Err("an axis that is not summed is ragged");
+    }
+
+    let touches = |piece: ExprId, axes: &[ExprId]| axes.iter().any(|&axis| exprs.depends_on(piece, axis));
+    let (dims, selectors): (Vec<_>, Vec<_>) = other_dims().partition(|&dim| touches(index[dim], &product.axes));
+    if !(1..=MAX_GROUPS).contains(&dims.len()) {
+        return Err("its taps move along none, or more than three, of the tensor's axes");
+    }
+    let mut summed: Vec<_> = dims.iter().map(|&dim| connected(exprs, &pieces, &product.axes, index[dim])).collect();
+    if summed.iter().map(Vec::len).sum::<usize>() != summed.iter().flatten().collect::<BTreeSet<_>>().len() {
+        return Err("its taps do not factor by axis");
+    }
+    let later = summed[1..].concat();
+    summed[0] = product.axes.iter().copied().filter(|axis| !later.contains(axis)).collect();
+
+    let group_of = |piece: ExprId| summed.iter().position(|axes| touches(piece, axes));
+    let mut bins: Vec<Option<ExprId>> = vec![];
+    for group in 0..dims.len() {
+        let is_private = |&axis: &ExprId| {
+            let users = || pieces.iter().filter(|&&piece| exprs.depends_on(piece, axis)).map(|&piece| group_of(piece));
+            let shares_a_loose_piece = |&piece: &ExprId| {
+                group_of(piece).is_none()
+                    && exprs.depends_on(piece, axis)
+                    && bins.iter().flatten().any(|&bin| exprs.depends_on(piece, bin))
+            };
+            users().any(|user| user == Some(group))
+                && users().flatten().all(|user| user == group)
+                && !selectors.iter().any(|&dim| exprs.depends_on(index[dim], axis))
+                && !pieces.iter().any(shares_a_loose_piece)
+        };
+        bins.push(outer.iter().copied().rfind(is_private));
+    }
+    if bins.iter().all(Option::is_none) && dims.iter().all(|&dim| exprs.is_axis(index[dim])) {
+        return Err("it reads each element in order, which needs no table");
+    }
+    let owner = |piece: ExprId| {
+        let by_bin = || bins.iter().position(|bin| touches(piece, bin.as_slice()));
+        group_of(piece).or_else(by_bin).unwrap_or(0)
+    };
+    let members: Vec<(Vec<Factor>, Vec<ExprId>)> = (0..dims.len())
+        .map(|group| {
+            let weights = product.weights.iter().copied().filter(|factor| owner(factor.expr) == group);
+            (weights.collect(), product.guards.iter().copied().filter(|&guard| owner(guard) == group).collect())
+        })
+        .collect();
+
+    let ty = exprs[dense].ty;
+    let rows = outer.into_iter().filter(|&axis| axis != lane && !bins.contains(&Some(axis))).collect();
+    let groups = members.into_iter().zip(dims).zip(bins).zip(summed).map(|((((weights, guards), dim), bin), axes)| {
+        let capacity = capacity(graph, &axes, shape[dim]);
+        let (weight, guard) = (multiply(&mut graph.exprs, &weights, ty), graph.exprs.all(guards));
+        Group { dim, bin, axes, index: index[dim], weight, guard, capacity }
+    });
+    let (groups, selectors) = (groups.collect(), selectors.into_iter().map(|dim| (dim, index[dim])).collect());
+    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense })
+}
+
+/// Those of `axes` that `start` depends on, or that a chain of `pieces` ties to them.
+fn connected(exprs: &Exprs, pieces: &[ExprId], axes: &[ExprId], start: ExprId) -> Vec<ExprId> {
+    let used_by = |piece: ExprId| axes.iter().copied().filter(move |&axis| exprs.depends_on(piece, axis));
+    let mut found: BTreeSet<_> = used_by(start).collect();
+    while let Some(&link) = pieces.iter().find(|&&piece| {
+        used_by(piece).any(|axis| found.contains(&axis)) && used_by(piece).any(|axis| !found.contains(&axis))
+    }) {
+        found.extend(used_by(link));
+    }
+    axes.iter().copied().filter(|axis| found.contains(axis)).collect()
+}
+
+/// The lesser of `size` and the number of taps, kept below 2^31 at each step so that the product cannot overflow.
+fn capacity(graph: &mut Graph, axes: &[ExprId], size: ExprId) -> ExprId {
+    let [one, max_extent, huge] = [1, MAX_EXTENT, i32::MAX.into()].map(|value| graph.exprs.int(value));
+    let mut taps = one;
+    for &axis in axes {
+        let extent = graph.exprs.extent(axis);
+        let (bound, limit) = (upper_bound(graph, extent), if graph.is_capped(extent) { max_extent } else { huge });
+        let exprs = &mut graph.exprs;
+        let bound = exprs.binary(BinaryOp::Max, bound, one);
+        let bound = exprs.binary(BinaryOp::Min, bound, limit);
+        let product = exprs.binary(BinaryOp::Mul, taps, bound);
+        taps = exprs.binary(BinaryOp::Min, product, huge);
+    }
+    let distinct = graph.exprs.binary(BinaryOp::Min, taps, size);
+    graph.exprs.binary(BinaryOp::Max, distinct, one)
+}
+
+impl TapForm {
+    pub fn describe(&self, graph: &Graph) -> String {
+        let groups = self.groups.iter().map(|group| {
+            let bin = group.bin.map(|bin| format!(" for each {}", graph.show(bin))).unwrap_or_default();
+            format!("axis {} over ({}){bin}", group.dim, graph.show_all(&group.axes))
+        });
+        let (name, groups) = (&graph[self.tensor].name, groups.collect::<Vec<_>>().join("; "));
+        format!(
+            "taps `{name}` on {groups}; rows ({}); {} passes through",
+            graph.show_all(&self.rows),
+            graph.show(self.lane)
+        )
+    }
+}

@@ -1,0 +1,207 @@
+//! Prints a graph as text close to the kernel language, or as Graphviz.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+
+use petgraph::dot::{Config, Dot};
+use petgraph::graph::DiGraph;
+
+use crate::{BinaryOp, Definition, Element, Expr, ExprId, Graph, Op, ParamKind, Type, UnaryOp, ValueId};
+
+impl Graph {
+    /// One expression, on one line.
+    pub fn show(&self, id: ExprId) -> String {
+        Printer { graph: self, names: HashMap::new() }.expr(id, 0)
+    }
+
+    pub fn show_all(&self, ids: &[ExprId]) -> String {
+        Printer { graph: self, names: HashMap::new() }.list(ids)
+    }
+
+    pub fn show_type(&self, ty: Type) -> String {
+        match ty {
+            Type::Wide(param) => format!("Wide<{}>", self.signature.type_params[param].name),
+            _ => ty.resolve(&[]).dtype().to_string(),
+        }
+    }
+
+    /// The element type and shape of a value: `T[N, C]`.
+    pub fn show_tensor(&self, id: ValueId) -> String {
+        let element = match self[id].element {
+            Element::Fixed(dtype) => dtype.to_string(),
+            Element::Param(param) => self.signature.type_params[param].name.clone(),
+            Element::Computed(ty) => self.show_type(ty),
+        };
+        format!("{element}[{}]", self.show_all(&self[id].shape))
+    }
+
+    /// The type of a parameter, as it is declared.
+    pub fn show_param(&self, kind: &ParamKind) -> String {
+        let symbols = &self.signature.symbols;
+        match kind {
+            ParamKind::Tensor(value) => self.show_tensor(*value),
+            ParamKind::Size(_) => "Size".into(),
+            ParamKind::Sizes(sizes) => format!("[{}]", join(sizes.iter().map(|&size| symbols[size].name.clone()))),
+            ParamKind::Scalar { symbol, default } => {
+                let default = default.map(|value| format!(" = {value}")).unwrap_or_default();
+                self.show_type(symbols[*symbol].ty()) + &default
+            }
+        }
+    }
+
+    pub fn show_signature(&self) -> String {
+        let signature = &self.signature;
+        let generics = join(signature.type_params.iter().map(|param| format!("{}: {:?}", param.name, param.bound)));
+        let generics = if generics.is_empty() { generics } else { format!("<{generics}>") };
+        let params =
+            join(signature.params.iter().map(|param| format!("{}: {}", param.name, self.show_param(&param.kind))));
+        let outputs = match signature.outputs.as_slice() {
+            &[only] if self[only].name == "out" => self.show_tensor(only),
+            all => format!("({})", join(all.iter().map(|&id| format!("{}: {}", self[id].name, self.show_tensor(id))))),
+        };
+        format!("fn {}{generics}({params}) -> {outputs}", signature.name)
+    }
+
+    /// The live values and the flow of data between them, in Graphviz's language.
+    pub fn to_dot(&self) -> String {
+        let mut flow = DiGraph::<String, &str>::new();
+        let mut nodes = HashMap::new();
+        for id in self.live() {
+            nodes.insert(id, flow.add_node(format!("{}: {}", self[id].name, self.show_tensor(id))));
+            flow.extend_with_edges(self.operands(id).iter().map(|operand| (nodes[operand], nodes[&id])));
+        }
+        Dot::with_config(&flow, &[Config::EdgeNoLabel]).to_string()
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} {{", self.show_signature())?;
+        for id in self.live() {
+            let name = &self[id].name;
+            match &self[id].definition {
+                Definition::Input => {}
+                Definition::Map { axes, body } => {
+                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots());
+                    let keyword = if self.is_output(id) { "" } else { "let " };
+                    writeln!(f, "    {keyword}{name}[{}] = {};{shared}", printer.ranges(axes), printer.expr(*body, 0))?;
+                }
+                Definition::Scatter(terms) => {
+                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots());
+                    write!(f, "    {name} = 0;")?;
+                    for term in terms {
+                        write!(f, "\n    for {}", printer.ranges(&term.domain))?;
+                        write!(f, "\n        if {}", printer.expr(term.guard, 0))?;
+                        write!(
+                            f,
+                            "\n        {name}[{}] += {};",
+                            printer.list(&term.index),
+                            printer.expr(term.value, 0)
+                        )?;
+                    }
+                    writeln!(f, "{shared}")?;
+                }
+            }
+        }
+        for check in &self.checks {
+            let (printer, shared) = Printer::naming_shared(self, check.roots());
+            let details: String = check.details.iter().map(|&id| format!(", {}", printer.expr(id, 0))).collect();
+            let (domain, holds) = (printer.ranges(&check.domain), printer.expr(check.holds, 0));
+            writeln!(f, "    require[{domain}]({holds}, {:?}{details});{shared}", check.message)?;
+        }
+        writeln!(f, "}}")
+    }
+}
+
+fn join(parts: impl Iterator<Item = String>) -> String {
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+struct Printer<'g> {
+    graph: &'g Graph,
+    names: HashMap<ExprId, String>,
+}
+
+impl<'g> Printer<'g> {
+    /// A printer that names each long expression used twice under `roots`, and the `where` lines that define them.
+    fn naming_shared(graph: &'g Graph, roots: Vec<ExprId>) -> (Self, String) {
+        const LONGEST_REPEATED: usize = 16;
+        let all = graph.exprs.reachable(roots.clone());
+        let mut uses = HashMap::<ExprId, usize>::new();
+        for &id in all.iter().flat_map(|&id| &graph.exprs[id].args).chain(&roots) {
+            *uses.entry(id).or_default() += 1;
+        }
+        let mut printer = Printer { graph, names: HashMap::new() };
+        let mut lines = String::new();
+        for id in all.into_iter().filter(|id| uses[id] > 1 && !graph.exprs[*id].args.is_empty()) {
+            let text = printer.expr(id, 0);
+            if text.len() > LONGEST_REPEATED {
+                let name = format!("t{}", printer.names.len());
+                write!(lines, "\n        where {name} = {text}").expect("writing to a string");
+                printer.names.insert(id, name);
+            }
+        }
+        (printer, lines)
+    }
+
+    fn list(&self, ids: &[ExprId]) -> String {
+        join(ids.iter().map(|&id| self.expr(id, 0)))
+    }
+
+    fn ranges(&self, axes: &[ExprId]) -> String {
+        let exprs = &self.graph.exprs;
+        join(axes.iter().map(|&axis| format!("{} in 0..{}", exprs.axis_name(axis), self.expr(exprs.extent(axis), 1))))
+    }
+
+    /// `id`, in parentheses if it binds less tightly than `context`.
+    fn expr(&self, id: ExprId, context: u8) -> String {
+        if let Some(name) = self.names.get(&id) {
+            return name.clone();
+        }
+        let exprs = &self.graph.exprs;
+        let Expr { op, args, ty } = &exprs[id];
+        let call = |name: &dyn fmt::Debug, args: String| (format!("{}({args})", format!("{name:?}").to_lowercase()), 9);
+        let (text, strength) = match *op {
+            Op::Const(_) => (exprs.as_const(id).expect("a constant").to_string(), 9),
+            Op::Symbol(symbol) => (self.graph.signature.symbols[symbol].name.clone(), 9),
+            Op::Axis(_) => (exprs.axis_name(id).to_owned(), 9),
+            Op::Unary(UnaryOp::Neg) => (format!("-{}", self.expr(args[0], 7)), 7),
+            Op::Unary(UnaryOp::Not) => (format!("!{}", self.expr(args[0], 7)), 7),
+            Op::Unary(op) => call(&op, self.list(args)),
+            Op::Binary(op) => match op.symbol() {
+                None => call(&op, self.list(args)),
+                Some(symbol) => {
+                    let strength = match op {
+                        BinaryOp::Or => 1,
+                        BinaryOp::And => 2,
+                        BinaryOp::Add | BinaryOp::Sub => 4,
+                        BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem => 5,
+                        _ => 3,
+                    };
+                    (
+                        format!("{} {symbol} {}", self.expr(args[0], strength), self.expr(args[1], strength + 1)),
+                        strength,
+                    )
+                }
+            },
+            Op::Select => {
+                let [condition, a, b] = [0, 1, 2].map(|arg| self.expr(args[arg], 0));
+                (format!("if {condition} {{ {a} }} else {{ {b} }}"), 0)
+            }
+            // Integers become floats without a word, as they do in a kernel.
+            Op::Cast if exprs[args[0]].ty == Type::Int && ty.is_float() => return self.expr(args[0], context),
+            Op::Cast => (format!("{} as {}", self.expr(args[0], 6), self.graph.show_type(*ty)), 3),
+            Op::Detach => call(op, self.list(args)),
+            Op::Read(value) => (format!("{}[{}]", self.graph[value].name, self.list(args)), 9),
+            Op::Reduce(reduction) => {
+                let (mut axes, mut body) = (vec![args[0]], args[1]);
+                while exprs[body].op == *op && !self.names.contains_key(&body) {
+                    axes.push(exprs[body].args[0]);
+                    body = exprs[body].args[1];
+                }
+                call(&reduction, format!("{} => {}", self.ranges(&axes), self.expr(body, 0)))
+            }
+        };
+        if strength < context { format!("({text})") } else { text }
+    }
+}

@@ -1,0 +1,332 @@
+//! The forward schedule of a tap form.
+//!
+//! A task takes a range of items and a block of lanes. It builds the items' tables, sorts the items by the plane that
+//! they read, and sums each bin in vector registers. Where the taps reread a window of the plane often enough, the
+//! window is first *staged*: copied so that each pixel's lanes are adjacent. That is done once for all of a plane's
+//! items if their joint footprint fits, else item by item, and not at all for sparse taps.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::lanes::Lanes;
+use super::tables::{Entries, Items, Record, Span, Tables, Word, buffer_layout, length};
+use super::transfer::{Direction, Window, transfer};
+use super::{TASKS_PER_WORKER, workers};
+use crate::loops::{Builder, Cell, Kernel, Place, Val};
+use crate::passes::taps::TapForm;
+use crate::schedule::lower::{Lowering, Tensor};
+use crate::{BinaryOp, ExprId, Op, UnaryOp, ValueId};
+
+const STAGE_BYTES: i64 = 4 << 20;
+/// So many items' tables usually fit the arena at once.
+const ITEMS_PER_REGION: i64 = 2048;
+const MAX_PLANES: i64 = 256;
+
+pub(super) fn schedule<'b>(
+    lowering: &Lowering<'b>,
+    value: ValueId,
+    map: (&[ExprId], ExprId),
+    form: &TapForm,
+    lanes: i64,
+) -> Kernel {
+    let b = lowering.b;
+    let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
+    let tables = Tables::new(Items::new(lowering, form), lanes);
+    let (source, output) = (lowering.tensor(form.tensor), lowering.tensor(value));
+    let (items, channels) = (tables.items.count, source.sizes[form.lane_dim]);
+
+    let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, b.product(output.sizes.clone()) * 4));
+    let wanted_tasks = workers.gt(1).select(workers * TASKS_PER_WORKER / 2, 1);
+    let per_region = items.div_ceil(wanted_tasks.div_ceil(lane_tasks)).min(ITEMS_PER_REGION);
+    let tasks = items.div_ceil(per_region) * lane_tasks;
+
+    let plane_pixels = b.product(form.groups.iter().map(|group| source.sizes[group.dim]));
+    let stage_pixels = plane_pixels.min(if lanes.count > 1 { STAGE_BYTES / lanes.bytes() } else { 0 });
+    let plane_bytes = 8 * Plane::words(form) as i64;
+    let gather = Gather {
+        stage: b.scratch(stage_pixels * lanes.bytes()).named("stage"),
+        planes: b.scratch(items.min(MAX_PLANES) * plane_bytes).named("planes"),
+        planes_end: Word::at(b, b.scratch(b.int(8)), 0),
+        axes: map.0,
+        body: map.1,
+        tables: &tables,
+        b,
+        lowering,
+        form,
+        lanes,
+        source,
+        output,
+        stage_pixels,
+        plane_bytes,
+    };
+
+    let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
+    let region = task / lane_tasks;
+    let range = region * per_region..((region + 1) * per_region).min(items);
+    let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
+    lanes.for_blocks(task % lane_tasks, channels, |lane, is_second| {
+        let fill = |cursor| gather.fill(cursor, range.end);
+        tables.in_chunks(range.clone(), same_region | is_second, fill, || gather.drain(lane));
+    });
+    b.finish(lowering.graph[value].name.clone(), tasks, workers, b.int(0))
+}
+
+/// The items of the current chunk that read one plane.
+#[derive(Clone, Copy)]
+struct Plane<'b>(&'b Builder, Val<'b>);
+
+impl<'b> Plane<'b> {
+    fn words(form: &TapForm) -> usize {
+        4 + 2 * form.groups.len()
+    }
+
+    /// In bytes from the start of the tensor.
+    fn offset(self) -> Word<'b> {
+        Word::at(self.0, self.1, 0)
+    }
+
+    fn first(self) -> Word<'b> {
+        Word::at(self.0, self.1, 1)
+    }
+
+    fn last(self) -> Word<'b> {
+        Word::at(self.0, self.1, 2)
+    }
+
+    fn taps(self) -> Word<'b> {
+        Word::at(self.0, self.1, 3)
+    }
+
+    fn footprint(self, group: usize) -> Span<'b> {
+        Span::at(self.0, self.1, 4 + 2 * group)
+    }
+}
+
+struct Gather<'a, 'b> {
+    b: &'b Builder,
+    lowering: &'a Lowering<'b>,
+    form: &'a TapForm,
+    axes: &'a [ExprId],
+    body: ExprId,
+    lanes: Lanes<'b>,
+    tables: &'a Tables<'a, 'b>,
+    source: Tensor<'b>,
+    output: Tensor<'b>,
+    stage: Val<'b>,
+    stage_pixels: Val<'b>,
+    planes: Val<'b>,
+    planes_end: Word<'b>,
+    plane_bytes: i64,
+}
+
+impl<'b> Gather<'_, 'b> {
+    fn groups(&self) -> Range<usize> {
+        0..self.form.groups.len()
+    }
+
+    fn fill(&self, cursor: Cell<'b>, end: Val<'b>) {
+        let (b, lowering, tables) = (self.b, self.lowering, self.tables);
+        let free = b.cell(tables.arena);
+        self.planes_end.set(self.planes);
+        let has_room =
+            || tables.has_room(free.get()) & self.planes_end.get().lt(self.planes + MAX_PLANES * self.plane_bytes);
+        b.while_loop(
+            || cursor.get().lt(end) & has_room(),
+            || {
+                let (item, record) = (cursor.get(), tables.record(free.get()));
+                let bins = tables.items.enter(item);
+                let (mut exists, mut offset) = (b.boolean(true), b.int(0));
+                for &(dim, index) in &self.form.selectors {
+                    exists = exists & lowering.dim_in_range(self.form.tensor, dim, index);
+                    offset = offset + lowering.value(index) * self.source.strides[dim];
+                }
+                let clips =
+                    self.form.groups.iter().map(|group| b.int(0)..exists.select(self.source.sizes[group.dim], 0));
+                free.set(tables.build(record, &bins, &clips.collect::<Vec<_>>()));
+                self.add_to_plane(record, exists.select(offset, 0));
+                cursor.set(item + 1);
+            },
+        );
+    }
+
+    fn add_to_plane(&self, record: Record<'b>, offset: Val<'b>) {
+        let b = self.b;
+        // From the newest plane back: items usually come sorted.
+        let (end, found) = (self.planes_end.get(), b.cell(self.planes_end.get() - self.plane_bytes));
+        let is_other =
+            || found.get().ge(self.planes) & Plane(b, found.get().max(self.planes)).offset().get().ne(offset);
+        b.while_loop(is_other, || found.update(|plane| plane - self.plane_bytes));
+        let is_new = found.get().lt(self.planes);
+        let plane = Plane(b, is_new.select(end, found.get()));
+        let open = || {
+            self.planes_end.set(end + self.plane_bytes);
+            plane.offset().set(offset);
+            plane.first().set(record.address);
+            plane.taps().set(b.int(0));
+            self.groups().for_each(|group| plane.footprint(group).clear());
+        };
+        b.branch(is_new, open, || self.tables.record(plane.last().get()).next().set(record.address));
+        record.next().set(b.int(0));
+        plane.last().set(record.address);
+        plane.taps().set(plane.taps().get() + record.taps().get());
+        self.groups().for_each(|group| plane.footprint(group).include(record.footprint(group).get()));
+    }
+
+    /// Whether the tensor can be read in place as whole vectors.
+    fn lanes_adjoin(&self) -> Val<'b> {
+        let is_native = self.b.boolean(self.source.dtype == self.lanes.prim.dtype() && self.lanes.count > 1);
+        is_native & self.source.strides[self.form.lane_dim].eq(self.lanes.prim.bytes())
+    }
+
+    /// Staging a pixel costs about as much as gathering it twice lane by lane, and far more than one vector read.
+    fn should_stage(&self, taps: Val<'b>, window: &[Range<Val<'b>>]) -> Val<'b> {
+        let pixels = self.b.product(window.iter().map(length));
+        let repays = self.lanes_adjoin().select(taps / 4, taps * 2).ge(pixels);
+        self.b.boolean(self.lanes.count > 1) & repays & pixels.within(1, self.stage_pixels + 1)
+    }
+
+    fn drain(&self, lane: Val<'b>) {
+        let b = self.b;
+        b.for_step(self.planes..self.planes_end.get(), self.plane_bytes, |plane| {
+            let plane = Plane(b, plane.named("plane"));
+            let base = self.source.address + plane.offset().get() + lane * self.source.strides[self.form.lane_dim];
+            let joint: Vec<_> = self.groups().map(|group| plane.footprint(group).get()).collect();
+            let stage_once = self.should_stage(plane.taps().get(), &joint);
+            let (first, current) = (plane.first().get(), b.cell(plane.first().get()));
+            b.while_loop(
+                || current.get().ne(0),
+                || {
+                    let record = self.tables.record(current.get().named("record"));
+                    let own: Vec<_> = self.groups().map(|group| record.footprint(group).get()).collect();
+                    let is_staged = stage_once | self.should_stage(record.taps().get(), &own);
+                    let pick = |(joint, own): (&Range<Val<'b>>, &Range<Val<'b>>)| {
+                        stage_once.select(joint.start, own.start)..stage_once.select(joint.end, own.end)
+                    };
+                    let window: Vec<_> = joint.iter().zip(&own).map(pick).collect();
+                    if self.lanes.count > 1 {
+                        b.when(is_staged & (!stage_once | record.address.eq(first)), || self.stage(base, &window));
+                    }
+                    self.item(record, lane, base, is_staged, &window);
+                    current.set(record.next().get());
+                },
+            );
+        });
+    }
+
+    fn strides(&self) -> Vec<Val<'b>> {
+        self.form.groups.iter().map(|group| self.source.strides[group.dim]).collect()
+    }
+
+    fn stage(&self, base: Val<'b>, window: &[Range<Val<'b>>]) {
+        self.b.note("stage a window of the plane");
+        let address =
+            window.iter().zip(self.strides()).fold(base, |address, (range, stride)| address + range.start * stride);
+        let dims = window.iter().map(length).zip(self.strides()).collect();
+        let window =
+            Window { dtype: self.source.dtype, address, lane_stride: self.source.strides[self.form.lane_dim], dims };
+        transfer(self.lanes, Direction::ToBuffer, window, self.stage);
+    }
+
+    fn item(&self, record: Record<'b>, lane: Val<'b>, base: Val<'b>, is_staged: Val<'b>, window: &[Range<Val<'b>>]) {
+        let (b, lanes, tables) = (self.b, self.lanes, self.tables);
+        tables.reenter(record);
+        let (origin, strides) = buffer_layout(lanes, self.stage, window);
+        let origin = is_staged.select(origin, base);
+        let strides: Vec<_> =
+            strides.iter().zip(self.strides()).map(|(&staged, own)| is_staged.select(staged, own)).collect();
+        tables.for_buffers(record, record.bins(0).get(), |bins| {
+            let sum_bins = |load: &dyn Fn(Val<'b>, i64) -> Val<'b>| {
+                tables.for_bins(record, bins, &|entries, place| {
+                    self.finish(self.sum(entries, origin, &strides, load), lane, place)
+                });
+            };
+            let whole_vectors = || {
+                b.note("sum the taps, a vector at a time");
+                sum_bins(&|pixel, lane| lanes.load_register(lanes.prim.dtype(), pixel, lane));
+            };
+            let lane_by_lane = || {
+                b.note("sum the taps, reading lane by lane");
+                let stride = self.source.strides[self.form.lane_dim];
+                sum_bins(&|pixel, first| {
+                    let load = |lane| b.load(self.source.dtype, pixel + stride * (first + lane), 0).cast(lanes.prim);
+                    Val::pack(&(0..lanes.width()).map(load).collect::<Vec<_>>(), lanes.ty())
+                });
+            };
+            b.branch(is_staged | self.lanes_adjoin(), whole_vectors, lane_by_lane);
+            self.write(lane, bins);
+        });
+    }
+
+    fn sum(
+        &self,
+        entries: &[Entries<'b>],
+        origin: Val<'b>,
+        strides: &[Val<'b>],
+        load: &dyn Fn(Val<'b>, i64) -> Val<'b>,
+    ) -> Vec<Val<'b>> {
+        let lanes = self.lanes;
+        let sums: Vec<_> = lanes.registers().map(|_| self.b.cell(self.b.zero(lanes.ty()))).collect();
+        self.tables.for_entries(entries, origin, strides, &|pixel, weight| {
+            for (lane, sum) in lanes.registers().zip(&sums) {
+                sum.update(|sum| sum + weight * load(pixel, lane));
+            }
+        });
+        sums.iter().map(|sum| sum.get()).collect()
+    }
+
+    /// Applies the rest of the value's definition to one bin's sums, and leaves the result at `place`.
+    fn finish(&self, sums: Vec<Val<'b>>, first_lane: Val<'b>, place: Val<'b>) {
+        let (b, lanes, lowering) = (self.b, self.lanes, self.lowering);
+        let in_registers =
+            sums.iter().map(|&sum| self.lanewise(self.body, &mut HashMap::from([(self.form.dense, sum)])));
+        if let Some(results) = in_registers.collect::<Option<Vec<_>>>() {
+            return lanes.store(place, results);
+        }
+        lanes.store(place, sums);
+        b.repeat(b.int(lanes.count), |lane| {
+            let element = place + lane * lanes.prim.bytes();
+            lowering.bind(self.form.lane, first_lane + lane);
+            lowering.provide(self.form.dense, b.load(lanes.prim.dtype(), element, 0));
+            b.store(lanes.prim.dtype(), element, 0, lowering.value(self.body));
+        });
+    }
+
+    /// `id` for a whole register, if it is arithmetic on what is `known` and on values that all lanes share.
+    fn lanewise(&self, id: ExprId, known: &mut HashMap<ExprId, Val<'b>>) -> Option<Val<'b>> {
+        let exprs = &self.lowering.graph.exprs;
+        if let Some(&value) = known.get(&id) {
+            return Some(value);
+        }
+        let varies = |id| exprs.depends_on(id, self.form.lane);
+        let value = match (exprs[id].op, exprs[id].args.as_slice()) {
+            _ if !varies(id) => self.lowering.value(id).spread(self.lanes.ty()),
+            (Op::Unary(op @ (UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sqrt)), &[x]) => self.lanewise(x, known)?.unary(op),
+            (Op::Binary(op), &[a, b]) if op != BinaryOp::Rem => {
+                self.lanewise(a, known)?.binary(op, self.lanewise(b, known)?)
+            }
+            (Op::Select, &[condition, a, b]) if !varies(condition) => {
+                self.lowering.value(condition).select(self.lanewise(a, known)?, self.lanewise(b, known)?)
+            }
+            _ => return None,
+        };
+        known.insert(id, value);
+        Some(value)
+    }
+
+    fn write(&self, lane: Val<'b>, bins: &[Range<Val<'b>>]) {
+        self.b.note("write the bins");
+        let (form, output) = (self.form, &self.output);
+        let stride =
+            |axis| output.strides[self.axes.iter().position(|&other| other == axis).expect("an axis of the output")];
+        let mut address = output.address + lane * stride(form.lane);
+        address = form.rows.iter().fold(address, |address, &row| address + self.lowering.value(row) * stride(row));
+        let mut dims = vec![];
+        for (group, range) in form.groups.iter().zip(bins) {
+            let stride = group.bin.map_or(self.b.int(0), stride);
+            address = address + range.start * stride;
+            dims.push((length(range), stride));
+        }
+        let window = Window { dtype: output.dtype, address, lane_stride: stride(form.lane), dims };
+        transfer(self.lanes, Direction::FromBuffer, window, self.tables.buffer);
+    }
+}

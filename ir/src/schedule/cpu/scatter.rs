@@ -1,0 +1,215 @@
+//! The backward schedule of a tap form: the owner computes.
+//!
+//! A task owns one tile of one plane, for one block of lanes. It walks, in order, the items that touch the tile, adds
+//! their taps into a buffer in the wide type, and rounds once as it writes the tile out. No two tasks write the same
+//! element, so there are no atomics and no private copies of the gradient. Tiles depend on the shapes alone.
+
+use std::ops::Range;
+
+use super::footprints::Footprints;
+use super::lanes::Lanes;
+use super::tables::{Items, Record, Tables, Word, buffer_layout, length};
+use super::transfer::{Direction, Window, transfer};
+use super::workers;
+use crate::loops::{Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
+use crate::passes::taps::TapForm;
+use crate::schedule::lower::{Lowering, Tensor};
+use crate::{ExprId, Op};
+
+/// A tile should stay in the second-level cache...
+const MAX_TILE_BYTES: i64 = 512 << 10;
+/// ...and is made smaller, down to this, until there are enough for many cores.
+const MIN_TILE_BYTES: i64 = 32 << 10;
+const WANTED_TILES: i64 = 32;
+/// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
+const MIN_TILE_SIDE: i64 = 16;
+/// Tiles are cleared this many vectors at a time.
+const CLEARED_VECTORS: i64 = 8;
+
+pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
+    let (b, form) = (lowering.b, &forms[0]);
+    let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
+    let target = lowering.tensor(form.tensor);
+    let (channels, elements) = (target.sizes[form.lane_dim], b.product(target.sizes.clone()));
+    let lane_tasks = lanes.tasks(channels);
+
+    let dims: Vec<_> =
+        form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim)).collect();
+    let sides = [vec![b.int(1); form.selectors.len()], tile_sides(lanes, form, &target)].concat();
+    let grid: Vec<_> = dims.iter().zip(&sides).map(|(&dim, &side)| target.sizes[dim].div_ceil(side)).collect();
+    let tile_bytes = b.product(sides.clone()) * lanes.bytes();
+    let sums = b.scratch(tile_bytes + CLEARED_VECTORS * VECTOR_BYTES).named("tile");
+
+    let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
+    let region = task / lane_tasks;
+    let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
+    let tile: Vec<_> = (region.digits(&grid).into_iter().zip(&sides).zip(&dims))
+        .map(|((at, &side), &dim)| at * side..((at + 1) * side).min(target.sizes[dim]))
+        .collect();
+    let window = &tile[form.selectors.len()..];
+
+    let (trees, exchange_bytes) = Footprints::of(lowering, forms);
+    let terms: Vec<_> = (forms.iter().zip(&trees))
+        .map(|(form, footprints)| Term {
+            tables: Tables::new(Items::new(lowering, form), lanes),
+            records_end: Word::at(b, b.scratch(b.int(8)), 0),
+            footprints,
+            tile: &tile,
+            sums,
+        })
+        .collect();
+    lanes.for_blocks(task % lane_tasks, channels, |lane, is_second| {
+        clear(lanes, sums, b.product(window.iter().map(length)) * lanes.bytes());
+        for term in &terms {
+            let items = b.int(0)..term.tables.items.count;
+            term.tables.in_chunks(items, same_region | is_second, |cursor| term.fill(cursor), || term.drain(lane));
+        }
+        b.note("write the tile");
+        let lane_stride = target.strides[form.lane_dim];
+        let corner = dims.iter().zip(&tile).map(|(&dim, range)| range.start * target.strides[dim]);
+        let address = corner.fold(target.address + lane * lane_stride, |address, offset| address + offset);
+        let dims = window.iter().zip(&form.groups).map(|(range, group)| (length(range), target.strides[group.dim]));
+        transfer(
+            lanes,
+            Direction::FromBuffer,
+            Window { dtype: target.dtype, address, lane_stride, dims: dims.collect() },
+            sums,
+        );
+    });
+
+    let work = terms.iter().fold(elements, |work, term| work + term.tables.items.total_bins() * channels * 4);
+    b.finish(lowering.graph[form.tensor].name.clone(), b.product(grid) * lane_tasks, workers(b, work), exchange_bytes)
+}
+
+/// The size of a tile along each group's axis: as long as may be along the last, and even.
+fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, target: &Tensor<'b>) -> Vec<Val<'b>> {
+    let share = lanes.b.product(target.sizes.clone()) * lanes.prim.bytes() / WANTED_TILES;
+    let mut pixels = share.max(MIN_TILE_BYTES).min(MAX_TILE_BYTES) / lanes.bytes();
+    let mut sides = vec![];
+    for (position, group) in form.groups.iter().enumerate().rev() {
+        let (size, longest) = (target.sizes[group.dim], (pixels / MIN_TILE_SIDE.pow(position as u32)).max(1));
+        let side = size.div_ceil(size.div_ceil(longest)).max(1);
+        pixels = pixels / side;
+        sides.insert(0, side);
+    }
+    sides
+}
+
+fn clear<'b>(lanes: Lanes<'b>, sums: Val<'b>, bytes: Val<'b>) {
+    let (b, zero) = (lanes.b, lanes.b.zero(Ty { prim: lanes.prim, is_vector: true }));
+    b.for_step(sums..sums + bytes, CLEARED_VECTORS * VECTOR_BYTES, |at| {
+        (0..CLEARED_VECTORS).for_each(|vector| b.store(lanes.prim.dtype(), at, vector * VECTOR_BYTES, zero));
+    });
+}
+
+/// One term of the scatter, as one tile sees it.
+struct Term<'a, 'b> {
+    tables: Tables<'a, 'b>,
+    records_end: Word<'b>,
+    footprints: &'a Footprints<'a, 'b>,
+    /// A range for each selector, then for each group.
+    tile: &'a [Range<Val<'b>>],
+    sums: Val<'b>,
+}
+
+impl<'b> Term<'_, 'b> {
+    fn window(&self) -> &[Range<Val<'b>>] {
+        &self.tile[self.tables.items.form.selectors.len()..]
+    }
+
+    fn fill(&self, cursor: Cell<'b>) {
+        let (tables, b) = (&self.tables, self.tables.lanes.b);
+        let Items { lowering, form, count, .. } = tables.items;
+        let free = b.cell(tables.arena);
+        let append = |item| {
+            let bins = tables.items.enter(item);
+            let selected =
+                form.selectors.iter().zip(self.tile).map(|(&(_, index), range)| lowering.value(index).eq(range.start));
+            b.when(b.all(selected), || {
+                let record = tables.record(free.get());
+                let end = tables.build(record, &bins, self.window());
+                record.next().set(end);
+                free.set(record.taps().get().gt(0).select(end, record.address));
+            });
+        };
+        b.while_loop(
+            || cursor.get().lt(count) & tables.has_room(free.get()),
+            || {
+                let item = cursor.get();
+                let next = self.footprints.skip(item, self.tile);
+                b.when(next.eq(item), || append(item));
+                cursor.set(next.max(item + 1));
+            },
+        );
+        self.records_end.set(free.get());
+    }
+
+    fn drain(&self, lane: Val<'b>) {
+        let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
+        let (origin, strides) = buffer_layout(lanes, self.sums, self.window());
+        let (current, end) = (b.cell(tables.arena), self.records_end.get());
+        let add_bin = |entries: &[Range<Val<'b>>], place| {
+            let incoming = lanes.load(place);
+            tables.for_entries(entries, origin, &strides, &|pixel, weight| {
+                for (lane, &incoming) in lanes.registers().zip(&incoming) {
+                    let sum = weight * incoming + lanes.load_register(lanes.prim.dtype(), pixel, lane);
+                    lanes.store_register(lanes.prim.dtype(), pixel, lane, sum);
+                }
+            });
+        };
+        b.while_loop(
+            || current.get().lt(end),
+            || {
+                let record = tables.record(current.get().named("record"));
+                tables.reenter(record);
+                tables.for_buffers(record, record.busy_bins(0).get(), |bins| {
+                    self.fetch(record, lane, bins);
+                    b.note("add the taps into the tile");
+                    tables.for_bins(record, bins, &add_bin);
+                });
+                current.set(record.next().get());
+            },
+        );
+    }
+
+    /// Fills the buffer with what `bins` scatter.
+    fn fetch(&self, record: Record<'b>, first_lane: Val<'b>, bins: &[Range<Val<'b>>]) {
+        let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
+        let Items { lowering, form, .. } = tables.items;
+        b.note("fetch the bins");
+        match self.as_window(first_lane, bins) {
+            Some(window) => transfer(lanes, Direction::ToBuffer, window, tables.buffer),
+            None => tables.for_bins(record, bins, &|_, place| {
+                b.repeat(b.int(lanes.count), |lane| {
+                    lowering.bind(form.lane, first_lane + lane);
+                    b.store(lanes.prim.dtype(), place + lane * lanes.prim.bytes(), 0, lowering.value(form.dense));
+                });
+            }),
+        }
+    }
+
+    /// The dense factor as a window of a tensor, if it is a read at plain axes.
+    fn as_window(&self, lane: Val<'b>, bins: &[Range<Val<'b>>]) -> Option<Window<'b>> {
+        let Items { lowering, form, .. } = self.tables.items;
+        let (b, exprs) = (lowering.b, &lowering.graph.exprs);
+        let (Op::Read(value), index) = (exprs[form.dense].op, &exprs[form.dense].args) else { return None };
+        if !index
+            .iter()
+            .zip(&lowering.graph[value].shape)
+            .all(|(&index, &size)| exprs.is_axis(index) && exprs.is_within(index, size))
+        {
+            return None;
+        }
+        let tensor = lowering.tensor(value);
+        let stride = |axis: Option<ExprId>| {
+            let strides = index.iter().zip(&tensor.strides).filter(|&(&index, _)| Some(index) == axis);
+            strides.fold(b.int(0), |sum, (_, &stride)| sum + stride)
+        };
+        let lane_stride = stride(Some(form.lane));
+        let rows = form.rows.iter().map(|&row| lowering.value(row) * stride(Some(row)));
+        let corner = form.groups.iter().zip(bins).map(|(group, bins)| bins.start * stride(group.bin));
+        let address = rows.chain(corner).fold(tensor.address + lane * lane_stride, |address, offset| address + offset);
+        let dims = form.groups.iter().zip(bins).map(|(group, bins)| (length(bins), stride(group.bin))).collect();
+        Some(Window { dtype: tensor.dtype, address, lane_stride, dims })
+    }
+}

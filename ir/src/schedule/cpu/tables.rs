@@ -1,0 +1,396 @@
+//! Tap tables: the indices and weights of a tap form, computed once and used for every block of lanes.
+//!
+//! The work of a form is cut into *items*: one row, and one block of bins from each group. An item's record lists, for
+//! each group and bin, the distinct indices that its taps hit, each with the sum of their weights. A bin of g x g
+//! bilinear samples thus costs about (g + 1)^2 reads rather than 4g^2. Records are appended to an arena of fixed size;
+//! when it is full, its items are used up and the next ones take their place.
+
+use std::ops::Range;
+
+use super::lanes::Lanes;
+use crate::loops::{Builder, Cell, Val};
+use crate::passes::taps::{Group, TapForm};
+use crate::schedule::MAX_BIN_ENTRIES;
+use crate::schedule::lower::Lowering;
+use crate::{DType, Prim};
+
+/// No record starts past this many bytes of the arena.
+const ARENA_BYTES: i64 = 2 << 20;
+/// The most bins of the last group in one item, and of each other group.
+const MAX_INNER_BINS: i64 = 256;
+const MAX_OUTER_BINS: i64 = 64;
+/// The dense side of an item passes through a buffer of about this many bins.
+const BUFFERED_BINS: i64 = 128;
+
+/// A 64-bit word in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Word<'b>(&'b Builder, Val<'b>, i64);
+
+impl<'b> Word<'b> {
+    pub fn at(b: &'b Builder, address: Val<'b>, index: usize) -> Self {
+        Word(b, address, 8 * index as i64)
+    }
+
+    pub fn get(self) -> Val<'b> {
+        self.0.load(DType::I64, self.1, self.2)
+    }
+
+    pub fn set(self, value: Val<'b>) {
+        self.0.store(DType::I64, self.1, self.2, value);
+    }
+}
+
+/// A range kept in two words.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'b>(Word<'b>, Word<'b>);
+
+impl<'b> Span<'b> {
+    pub fn at(b: &'b Builder, address: Val<'b>, index: usize) -> Self {
+        Span(Word::at(b, address, index), Word::at(b, address, index + 1))
+    }
+
+    pub fn get(self) -> Range<Val<'b>> {
+        self.0.get()..self.1.get()
+    }
+
+    pub fn set(self, range: Range<Val<'b>>) {
+        self.0.set(range.start);
+        self.1.set(range.end);
+    }
+
+    /// Makes it empty, in such a way that the first range to be included replaces it.
+    pub fn clear(self) {
+        self.set(self.0.0.int(i64::MAX)..self.0.0.int(0));
+    }
+
+    pub fn include(self, range: Range<Val<'b>>) {
+        let old = self.get();
+        self.set(old.start.min(range.start)..old.end.max(range.end));
+    }
+}
+
+pub(super) fn length<'b>(range: &Range<Val<'b>>) -> Val<'b> {
+    (range.end - range.start).max(0)
+}
+
+/// How a form's work is cut into items. It depends on sizes alone.
+pub(super) struct Items<'a, 'b> {
+    pub lowering: &'a Lowering<'b>,
+    pub form: &'a TapForm,
+    /// For each group, the number of bins, and how many of them one item takes.
+    bins: Vec<Val<'b>>,
+    block: Vec<Val<'b>>,
+    /// The sizes of the rows, then the number of blocks of each group.
+    grid: Vec<Val<'b>>,
+    pub count: Val<'b>,
+}
+
+impl<'a, 'b> Items<'a, 'b> {
+    pub fn new(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Self {
+        let b = lowering.b;
+        let bins: Vec<_> =
+            form.groups.iter().map(|group| group.bin.map_or(b.int(1), |bin| lowering.extent(bin))).collect();
+        let block: Vec<_> = (form.groups.iter().zip(&bins).enumerate())
+            .map(|(position, (group, &bins))| {
+                let most = if position + 1 == form.groups.len() { MAX_INNER_BINS } else { MAX_OUTER_BINS };
+                (b.int(MAX_BIN_ENTRIES) / lowering.value(group.capacity)).min(most).min(bins).max(1)
+            })
+            .collect();
+        let blocks = bins.iter().zip(&block).map(|(bins, &block)| bins.div_ceil(block));
+        let grid: Vec<_> = form.rows.iter().map(|&row| lowering.extent(row)).chain(blocks).collect();
+        Items { lowering, form, count: b.product(grid.clone()).named("items"), bins, block, grid }
+    }
+
+    /// The number of bins in all items together.
+    pub fn total_bins(&self) -> Val<'b> {
+        self.lowering.b.product(self.grid[..self.form.rows.len()].iter().chain(&self.bins).copied())
+    }
+
+    /// Binds the rows of one item, and gives its bins.
+    pub fn enter(&self, item: Val<'b>) -> Vec<Range<Val<'b>>> {
+        let digits = item.digits(&self.grid);
+        let (rows, blocks) = digits.split_at(self.form.rows.len());
+        self.form.rows.iter().zip(rows).for_each(|(&axis, &position)| self.lowering.bind(axis, position));
+        let range = |group: usize| {
+            blocks[group] * self.block[group]..((blocks[group] + 1) * self.block[group]).min(self.bins[group])
+        };
+        (0..blocks.len()).map(range).collect()
+    }
+
+    pub fn bind_bin(&self, group: &Group, bin: Val<'b>) {
+        if let Some(axis) = group.bin {
+            self.lowering.bind(axis, bin);
+        }
+    }
+
+    /// Gives `body` the index of each tap of the current bin that counts and lies in `clip`.
+    pub fn for_taps(&self, group: &Group, clip: &Range<Val<'b>>, body: &dyn Fn(Val<'b>)) {
+        let lowering = self.lowering;
+        lowering.for_axes(&group.axes, &|| {
+            let index = lowering.value(group.index);
+            lowering.b.when(lowering.value(group.guard) & index.within(clip.start, clip.end), || body(index));
+        });
+    }
+}
+
+/// The head of one item's tables.
+#[derive(Clone, Copy)]
+pub(super) struct Record<'b> {
+    b: &'b Builder,
+    pub address: Val<'b>,
+}
+
+impl<'b> Record<'b> {
+    const FIXED_WORDS: usize = 2;
+    const GROUP_WORDS: usize = 6;
+
+    /// For the schedule to chain records with.
+    pub fn next(self) -> Word<'b> {
+        Word::at(self.b, self.address, 0)
+    }
+
+    /// The number of multiply-adds in each lane.
+    pub fn taps(self) -> Word<'b> {
+        Word::at(self.b, self.address, 1)
+    }
+
+    fn span(self, group: usize, which: usize) -> Span<'b> {
+        Span::at(self.b, self.address, Self::FIXED_WORDS + group * Self::GROUP_WORDS + 2 * which)
+    }
+
+    pub fn bins(self, group: usize) -> Span<'b> {
+        self.span(group, 0)
+    }
+
+    /// From the first bin that has a tap to the last.
+    pub fn busy_bins(self, group: usize) -> Span<'b> {
+        self.span(group, 1)
+    }
+
+    /// From the least index to the greatest.
+    pub fn footprint(self, group: usize) -> Span<'b> {
+        self.span(group, 2)
+    }
+}
+
+/// The entries of one bin of one group.
+pub(super) type Entries<'b> = Range<Val<'b>>;
+
+pub(super) struct Tables<'a, 'b> {
+    pub items: Items<'a, 'b>,
+    pub lanes: Lanes<'b>,
+    pub arena: Val<'b>,
+    limit: Val<'b>,
+    /// Where in a record each group's list of bin boundaries lies, and last where the entries begin.
+    offsets: Vec<Val<'b>>,
+    /// For each index, where in the current bin it was last entered. Stale contents are harmless.
+    positions: Val<'b>,
+    /// Whether the arena holds all the items of the region that this worker saw last.
+    is_complete: Word<'b>,
+    pub buffer: Val<'b>,
+    /// How many bins of the first group fit the buffer.
+    buffered: Val<'b>,
+}
+
+impl<'a, 'b> Tables<'a, 'b> {
+    pub fn new(items: Items<'a, 'b>, lanes: Lanes<'b>) -> Self {
+        let (lowering, form, b) = (items.lowering, items.form, lanes.b);
+        let mut offsets = vec![b.int(8 * (Self::first_row_word(form) + form.rows.len()) as i64)];
+        let (mut entries, mut longest) = (b.int(0), b.int(0));
+        for (group, &block) in form.groups.iter().zip(&items.block) {
+            offsets.push(offsets[offsets.len() - 1] + (block + 1) * 8);
+            entries = entries + block * lowering.value(group.capacity);
+            longest = longest.max(lowering.tensor(form.tensor).sizes[group.dim]);
+        }
+        let largest_record = offsets[form.groups.len()] + entries * (2 * lanes.prim.bytes());
+        let room = ((items.count.min(ARENA_BYTES) - 1).max(0) * largest_record).min(ARENA_BYTES);
+        let arena = b.scratch(room + largest_record).named("arena");
+        let inner = b.product(items.block[1..].iter().copied());
+        let buffered = (b.int(BUFFERED_BINS) / inner).max(1);
+        Tables {
+            limit: arena + room,
+            positions: b.scratch(longest.min(MAX_BIN_ENTRIES) * 4),
+            is_complete: Word::at(b, b.scratch(b.int(8)), 0),
+            buffer: b.scratch(buffered * inner * lanes.bytes()).named("buffer"),
+            items,
+            lanes,
+            arena,
+            offsets,
+            buffered,
+        }
+    }
+
+    fn first_row_word(form: &TapForm) -> usize {
+        Record::FIXED_WORDS + form.groups.len() * Record::GROUP_WORDS
+    }
+
+    pub fn record(&self, address: Val<'b>) -> Record<'b> {
+        Record { b: self.lanes.b, address }
+    }
+
+    fn row_words(&self, record: Record<'b>) -> impl Iterator<Item = Word<'b>> {
+        (Self::first_row_word(self.items.form)..).map(move |word| Word::at(record.b, record.address, word))
+    }
+
+    /// Binds the rows of the item that `record` describes.
+    pub fn reenter(&self, record: Record<'b>) {
+        let rows = self.items.form.rows.iter().zip(self.row_words(record));
+        rows.for_each(|(&axis, word)| self.items.lowering.bind(axis, word.get()));
+    }
+
+    /// Alternates between `fill`, which moves a cursor through `items`, and `drain`, until all are done. When they
+    /// all fitted at once and this worker's last pass was over the same ones, the tables are still there.
+    pub fn in_chunks(
+        &self,
+        items: Range<Val<'b>>,
+        is_repeat: Val<'b>,
+        fill: impl FnOnce(Cell<'b>),
+        drain: impl FnOnce(),
+    ) {
+        let b = self.lanes.b;
+        let cursor = b.cell(items.start);
+        b.while_loop(
+            || cursor.get().lt(items.end),
+            || {
+                let first = cursor.get();
+                let refill = || {
+                    b.note("build tap tables");
+                    fill(cursor);
+                    self.is_complete.set((first.eq(items.start) & cursor.get().ge(items.end)).cast(Prim::I64));
+                };
+                let may_reuse = is_repeat & first.eq(items.start);
+                b.branch(may_reuse & self.is_complete.get().ne(0), || cursor.set(items.end), refill);
+                drain();
+            },
+        );
+    }
+
+    pub fn has_room(&self, at: Val<'b>) -> Val<'b> {
+        at.le(self.limit)
+    }
+
+    /// Writes the tables of the item just entered, keeping the taps in `clips`. Gives the address after them.
+    pub fn build(&self, record: Record<'b>, bins: &[Range<Val<'b>>], clips: &[Range<Val<'b>>]) -> Val<'b> {
+        let (Items { lowering, form, .. }, b) = (&self.items, self.lanes.b);
+        self.row_words(record).zip(lowering.values(&form.rows)).for_each(|(word, position)| word.set(position));
+        let end = b.cell(record.address + self.offsets[form.groups.len()]);
+        let mut taps = b.int(1);
+        for (position, group) in form.groups.iter().enumerate() {
+            let (first_entry, boundaries) = (end.get(), record.address + self.offsets[position]);
+            record.bins(position).set(bins[position].clone());
+            record.busy_bins(position).clear();
+            record.footprint(position).clear();
+            Word::at(b, boundaries, 0).set(first_entry);
+            b.for_each(bins[position].clone(), |bin| {
+                self.items.bind_bin(group, bin);
+                let start = end.get();
+                self.items.for_taps(group, &clips[position], &|index| {
+                    self.enter_tap(start, end, index, lowering.value(group.weight));
+                    record.footprint(position).include(index..index + 1);
+                });
+                Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
+                b.when(end.get().gt(start), || record.busy_bins(position).include(bin..bin + 1));
+            });
+            taps = taps * ((end.get() - first_entry) / self.entry_bytes());
+        }
+        record.taps().set(taps);
+        end.get()
+    }
+
+    /// An entry is a 32-bit index, then a weight, each in a slot the size of the weight.
+    fn entry_bytes(&self) -> i64 {
+        2 * self.lanes.prim.bytes()
+    }
+
+    /// Adds `weight` to the entry for `index` in the bin that begins at `start`, or appends one.
+    fn enter_tap(&self, start: Val<'b>, end: Cell<'b>, index: Val<'b>, weight: Val<'b>) {
+        let (b, dtype, slot) = (self.lanes.b, self.lanes.prim.dtype(), self.lanes.prim.bytes());
+        let position = self.positions + (index & (MAX_BIN_ENTRIES - 1)) * 4;
+        let (candidate, free) = (start + b.load(DType::I32, position, 0) * self.entry_bytes(), end.get());
+        let is_entry = candidate.within(start, free);
+        let is_match = is_entry & b.load(DType::I32, is_entry.select(candidate, self.arena), 0).eq(index);
+        let merge = || b.store(dtype, candidate, slot, b.load(dtype, candidate, slot) + weight);
+        b.branch(is_match, merge, || {
+            b.store(DType::I32, free, 0, index);
+            b.store(dtype, free, slot, weight);
+            b.store(DType::I32, position, 0, (free - start) / self.entry_bytes());
+            end.set(free + self.entry_bytes());
+        });
+    }
+
+    /// Gives `body` the item's bins in pieces that fit the buffer, taking only `first` of the first group's.
+    pub fn for_buffers(&self, record: Record<'b>, first: Range<Val<'b>>, body: impl FnOnce(&[Range<Val<'b>>])) {
+        let inner: Vec<_> = (1..self.items.form.groups.len()).map(|group| record.bins(group).get()).collect();
+        self.lanes.b.for_step(first.clone(), self.buffered, |start| {
+            body(&[&[start..(start + self.buffered).min(first.end)], inner.as_slice()].concat());
+        });
+    }
+
+    /// Visits `bins` in row-major order, with their axes bound. `body` gets a bin's entries and its place in the buffer.
+    pub fn for_bins(&self, record: Record<'b>, bins: &[Range<Val<'b>>], body: &dyn Fn(&[Entries<'b>], Val<'b>)) {
+        let boundaries =
+            (0..bins.len()).map(|group| record.address + self.offsets[group] - record.bins(group).get().start * 8);
+        let boundaries: Vec<_> = boundaries.collect();
+        let place = self.lanes.b.cell(self.buffer);
+        self.nest_bins(&boundaries, bins, vec![], &|entries| {
+            let at = place.get();
+            body(entries, at);
+            place.set(at + self.lanes.bytes());
+        });
+    }
+
+    fn nest_bins(
+        &self,
+        boundaries: &[Val<'b>],
+        bins: &[Range<Val<'b>>],
+        outer: Vec<Entries<'b>>,
+        body: &dyn Fn(&[Entries<'b>]),
+    ) {
+        let (b, group) = (self.lanes.b, outer.len());
+        let Some(range) = bins.get(group) else { return body(&outer) };
+        b.for_each(range.clone(), |bin| {
+            self.items.bind_bin(&self.items.form.groups[group], bin);
+            let entries = Span::at(b, boundaries[group] + bin * 8, 0).get();
+            self.nest_bins(boundaries, bins, [outer, vec![entries]].concat(), body);
+        });
+    }
+
+    /// Gives `body` the address and the weight of each combination of one entry from every group.
+    pub fn for_entries(
+        &self,
+        entries: &[Entries<'b>],
+        origin: Val<'b>,
+        strides: &[Val<'b>],
+        body: &dyn Fn(Val<'b>, Val<'b>),
+    ) {
+        self.nest_entries(entries, strides, (origin, None), body);
+    }
+
+    fn nest_entries(
+        &self,
+        entries: &[Entries<'b>],
+        strides: &[Val<'b>],
+        (address, outer): (Val<'b>, Option<Val<'b>>),
+        body: &dyn Fn(Val<'b>, Val<'b>),
+    ) {
+        let (b, prim) = (self.lanes.b, self.lanes.prim);
+        let Some(range) = entries.first() else { return body(address, outer.expect("a form has a group")) };
+        b.for_step(range.clone(), self.entry_bytes(), |entry| {
+            let address = address + b.load(DType::I32, entry, 0) * strides[0];
+            let weight = b.load(prim.dtype(), entry, prim.bytes()).spread(self.lanes.ty());
+            let weight = outer.map_or(weight, |outer| outer * weight);
+            self.nest_entries(&entries[1..], &strides[1..], (address, Some(weight)), body);
+        });
+    }
+}
+
+/// The strides of a dense buffer that holds `window`, and the address that index zero would have in it.
+pub(super) fn buffer_layout<'b>(
+    lanes: Lanes<'b>,
+    buffer: Val<'b>,
+    window: &[Range<Val<'b>>],
+) -> (Val<'b>, Vec<Val<'b>>) {
+    let stride = |dim: usize| lanes.b.product(window[dim + 1..].iter().map(length)) * lanes.bytes();
+    let strides: Vec<_> = (0..window.len()).map(stride).collect();
+    (window.iter().zip(&strides).fold(buffer, |origin, (range, &stride)| origin - range.start * stride), strides)
+}

@@ -1,0 +1,144 @@
+//! Copies a window of a tensor to or from a dense buffer in which the lanes of each position lie together.
+//!
+//! The strides choose the loop at run time, so one compilation serves every layout: whole vectors where the lanes are
+//! adjacent (channels-last), transposed squares where the positions are (NCHW), and single elements otherwise.
+
+use super::lanes::Lanes;
+use crate::DType;
+use crate::loops::{Ty, VECTOR_BYTES, Val};
+
+/// Transposes work on this many positions at a time, so that their part of the buffer stays in the first-level cache.
+const RUN_POSITIONS: i64 = 128;
+
+pub(super) struct Window<'b> {
+    pub dtype: DType,
+    /// Of the first lane at the first position.
+    pub address: Val<'b>,
+    pub lane_stride: Val<'b>,
+    /// The length and stride of each axis but the lanes', outermost first.
+    pub dims: Vec<(Val<'b>, Val<'b>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    ToBuffer,
+    FromBuffer,
+}
+
+pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Window<'b>, buffer: Val<'b>) {
+    let Window { dtype, address, lane_stride, mut dims } = window;
+    if let [.., (rows, row_stride), (length, stride)] = dims.as_mut_slice() {
+        let is_one_run = row_stride.eq(*length * *stride);
+        (*rows, *length) = (is_one_run.select(rows.min(1), *rows), is_one_run.select(*rows * *length, *length));
+    }
+    let (length, stride) = dims.pop().expect("a window has an axis");
+    let run = Run { lanes, direction, dtype, lane_stride, length, stride };
+    let cursor = lanes.b.cell(buffer);
+    for_each_run(lanes, &dims, address, &|address| {
+        let buffer = cursor.get();
+        run.copy(address, buffer);
+        cursor.set(buffer + length * lanes.bytes());
+    });
+}
+
+fn for_each_run<'b>(lanes: Lanes<'b>, dims: &[(Val<'b>, Val<'b>)], address: Val<'b>, body: &dyn Fn(Val<'b>)) {
+    match *dims {
+        [] => body(address),
+        [(length, stride), ref inner @ ..] => {
+            lanes.b.repeat(length, |at| for_each_run(lanes, inner, address + at * stride, body))
+        }
+    }
+}
+
+/// The innermost axis of a window.
+struct Run<'b> {
+    lanes: Lanes<'b>,
+    direction: Direction,
+    dtype: DType,
+    lane_stride: Val<'b>,
+    length: Val<'b>,
+    stride: Val<'b>,
+}
+
+/// An address and a constant offset.
+type At<'b> = (Val<'b>, i64);
+
+impl<'b> Run<'b> {
+    fn copy(&self, tensor: Val<'b>, buffer: Val<'b>) {
+        let (lanes, b, element) = (self.lanes, self.lanes.b, self.dtype.bytes() as i64);
+        let converts = b.boolean(lanes.converts(self.dtype));
+        let lanes_adjoin = converts & b.boolean(lanes.count > 1) & self.lane_stride.eq(element);
+        let positions_adjoin = converts & self.stride.eq(element) & self.length.ge(self.width());
+        b.branch(
+            lanes_adjoin,
+            || self.copy_vectors(tensor, buffer),
+            || b.branch(positions_adjoin, || self.copy_squares(tensor, buffer), || self.copy_elements(tensor, buffer)),
+        );
+    }
+
+    fn width(&self) -> i64 {
+        VECTOR_BYTES / self.lanes.prim.bytes()
+    }
+
+    /// Moves registers between the two sides, transposing them if there are several.
+    fn exchange(&self, is_vector: bool, tensor: &[At<'b>], buffer: &[At<'b>]) {
+        let (b, prim) = (self.lanes.b, self.lanes.prim);
+        let (mut from, mut to) = ((self.dtype, tensor), (prim.dtype(), buffer));
+        if self.direction == Direction::FromBuffer {
+            std::mem::swap(&mut from, &mut to);
+        }
+        let load = |&(address, offset): &At<'b>| match is_vector {
+            true => b.load_as(Ty { prim, is_vector }, from.0, address, offset),
+            false => b.load(from.0, address, offset).cast(prim),
+        };
+        let mut rows: Vec<_> = from.1.iter().map(load).collect();
+        for _ in 0..rows.len().ilog2() {
+            let (low, high) = rows.split_at(rows.len() / 2);
+            rows = low.iter().zip(high).flat_map(|(&a, &b)| a.interleave(b)).collect();
+        }
+        to.1.iter().zip(rows).for_each(|(&(address, offset), row)| b.store(to.0, address, offset, row));
+    }
+
+    fn copy_vectors(&self, tensor: Val<'b>, buffer: Val<'b>) {
+        let lanes = self.lanes;
+        lanes.b.repeat(self.length, |at| {
+            let (tensor, buffer) = (tensor + at * self.stride, buffer + at * lanes.bytes());
+            for lane in lanes.registers() {
+                self.exchange(
+                    true,
+                    &[(tensor, lane * self.dtype.bytes() as i64)],
+                    &[(buffer, lane * lanes.prim.bytes())],
+                );
+            }
+        });
+    }
+
+    /// With one lane, a square is a single register of consecutive positions.
+    fn copy_squares(&self, tensor: Val<'b>, buffer: Val<'b>) {
+        let (lanes, b, side) = (self.lanes, self.lanes.b, self.lanes.width());
+        b.for_step(b.int(0)..self.length, RUN_POSITIONS, |start| {
+            b.for_step(b.int(0)..b.int(lanes.count), side, |lane| {
+                let rows: Vec<_> = (0..side).map(|row| tensor + (lane + row) * self.lane_stride).collect();
+                let buffer = buffer + lane * lanes.prim.bytes();
+                b.for_step(start..(start + RUN_POSITIONS).min(self.length), self.width(), |at| {
+                    // The last square moves back to end with the run.
+                    let at = at.min(self.length - self.width());
+                    let rows: Vec<_> = rows.iter().map(|&row| (row + at * self.dtype.bytes() as i64, 0)).collect();
+                    let columns: Vec<_> =
+                        (0..side).map(|column| (buffer + at * lanes.bytes(), column * lanes.bytes())).collect();
+                    self.exchange(true, &rows, &columns);
+                });
+            });
+        });
+    }
+
+    fn copy_elements(&self, tensor: Val<'b>, buffer: Val<'b>) {
+        let (lanes, b) = (self.lanes, self.lanes.b);
+        b.repeat(b.int(lanes.count), |lane| {
+            let (tensor, buffer) = (tensor + lane * self.lane_stride, buffer + lane * lanes.prim.bytes());
+            b.repeat(self.length, |at| {
+                self.exchange(false, &[(tensor + at * self.stride, 0)], &[(buffer + at * lanes.bytes(), 0)]);
+            });
+        });
+    }
+}

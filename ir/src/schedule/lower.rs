@@ -1,0 +1,243 @@
+//! Turns scalar expressions into loop-nest code, for whichever schedule has bound their axes.
+//!
+//! All memory safety of reads is here: an index is tested unless it is an axis with the tensor's own size, and a
+//! schedule binds an axis only to positions in its range.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use crate::loops::{Builder, Cell, Input, Val, Var};
+use crate::passes::limits::MAX_EXTENT;
+use crate::{BinaryOp, DType, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId};
+
+/// Loops of at most this constant length are unrolled, so that their positions fold into the body.
+const MAX_UNROLLED: i64 = 4;
+/// ...unless the enclosing unrolled loops have made this many copies already.
+const MAX_COPIES: i64 = 16;
+
+pub(crate) struct Lowering<'b> {
+    pub b: &'b Builder,
+    pub graph: &'b Graph,
+    dtypes: &'b [DType],
+    axes: RefCell<HashMap<ExprId, Val<'b>>>,
+    /// By expression and the variables that its free axes had.
+    done: RefCell<HashMap<(ExprId, Vec<Var>), Val<'b>>>,
+    /// The reductions that the schedule will ask for, of which siblings share a loop.
+    reductions: RefCell<Vec<ExprId>>,
+    copies: std::cell::Cell<i64>,
+}
+
+/// A tensor in memory.
+pub(crate) struct Tensor<'b> {
+    pub dtype: DType,
+    pub address: Val<'b>,
+    pub sizes: Vec<Val<'b>>,
+    /// In bytes.
+    pub strides: Vec<Val<'b>>,
+}
+
+impl<'b> Tensor<'b> {
+    pub fn element(&self, index: &[Val<'b>]) -> Val<'b> {
+        index.iter().zip(&self.strides).fold(self.address, |address, (&index, &stride)| address + index * stride)
+    }
+}
+
+impl<'b> Lowering<'b> {
+    pub fn new(b: &'b Builder, graph: &'b Graph, dtypes: &'b [DType]) -> Self {
+        let (axes, done, reductions) = Default::default();
+        Lowering { b, graph, dtypes, axes, done, reductions, copies: 1.into() }
+    }
+
+    pub fn prim(&self, ty: Type) -> Prim {
+        ty.resolve(self.dtypes)
+    }
+
+    pub fn tensor(&self, id: ValueId) -> Tensor<'b> {
+        let value = &self.graph[id];
+        let input = |input| self.b.input(input, Prim::I64).named(&value.name);
+        Tensor {
+            dtype: value.element.resolve(self.dtypes),
+            address: input(Input::Address(id)),
+            sizes: value.shape.iter().map(|&size| self.value(size).max(0)).collect(),
+            strides: (0..value.shape.len()).map(|dim| input(Input::Stride(id, dim))).collect(),
+        }
+    }
+
+    /// Lets the sibling reductions under `roots` share their loops.
+    pub fn expect(&self, roots: impl IntoIterator<Item = ExprId>) {
+        let exprs = &self.graph.exprs;
+        let all = exprs.reachable(roots).into_iter();
+        self.reductions.replace(all.filter(|&id| matches!(exprs[id].op, Op::Reduce(_))).collect());
+    }
+
+    /// Puts `axis` at `position`, which must be in its range wherever the current block runs.
+    pub fn bind(&self, axis: ExprId, position: Val<'b>) {
+        let position = self.b.pinned(position).named(self.graph.exprs.axis_name(axis));
+        self.axes.borrow_mut().insert(axis, position);
+    }
+
+    pub fn values(&self, ids: &[ExprId]) -> Vec<Val<'b>> {
+        ids.iter().map(|&id| self.value(id)).collect()
+    }
+
+    /// The number of steps along `axis`: none, if it is past the limit.
+    pub fn extent(&self, axis: ExprId) -> Val<'b> {
+        let extent = self.graph.exprs.extent(axis);
+        let steps = self.value(extent).max(0);
+        if self.graph.is_capped(extent) { steps.le(MAX_EXTENT).select(steps, 0) } else { steps }
+    }
+
+    /// Runs `body` at every point of `axes`, in row-major order.
+    pub fn for_axes(&self, axes: &[ExprId], body: &dyn Fn()) {
+        match axes {
+            [] => body(),
+            [axis, inner @ ..] => self.for_together(&[*axis], &|| self.for_axes(inner, body)),
+        }
+    }
+
+    /// One loop that moves several axes of the same extent.
+    fn for_together(&self, axes: &[ExprId], body: &dyn Fn()) {
+        let outer = self.axes.borrow().clone();
+        let visit = |position: Val<'b>| {
+            self.axes.borrow_mut().extend(axes.iter().map(|&axis| (axis, position)));
+            body();
+        };
+        let (extent, copies) = (self.extent(axes[0]), self.copies.get());
+        match extent.as_const().map(Scalar::to_i64) {
+            Some(steps) if steps <= MAX_UNROLLED && steps * copies <= MAX_COPIES => {
+                self.copies.set(copies * steps);
+                (0..steps).for_each(|position| visit(self.b.int(position)));
+                self.copies.set(copies);
+            }
+            _ => self.b.repeat(extent, |position| visit(position.named(self.graph.exprs.axis_name(axes[0])))),
+        }
+        self.axes.replace(outer);
+    }
+
+    fn positions(&self, id: ExprId) -> Vec<Val<'b>> {
+        let axes = self.axes.borrow();
+        self.graph.exprs.free_axes(id).iter().map(|axis| axes[axis]).collect()
+    }
+
+    fn key(&self, id: ExprId) -> (ExprId, Vec<Var>) {
+        (id, self.positions(id).iter().map(|position| position.var).collect())
+    }
+
+    fn known(&self, id: ExprId) -> Option<Val<'b>> {
+        self.done.borrow().get(&self.key(id)).copied().filter(|&value| self.b.is_visible(value))
+    }
+
+    /// Declares that, at the current positions, `id` has been computed as `value`.
+    pub fn provide(&self, id: ExprId, value: Val<'b>) {
+        self.done.borrow_mut().insert(self.key(id), value);
+    }
+
+    pub fn value(&self, id: ExprId) -> Val<'b> {
+        let (b, exprs) = (self.b, &self.graph.exprs);
+        if exprs.is_axis(id) {
+            return self.axes.borrow()[&id];
+        }
+        if let Some(value) = self.known(id) {
+            return value;
+        }
+        let Expr { op, args, ty } = &exprs[id];
+        let prim = self.prim(*ty);
+        let value = match *op {
+            Op::Const(_) => b.constant(exprs.as_const(id).expect("a constant").cast(prim)),
+            Op::Symbol(symbol) => {
+                b.input(Input::Symbol(symbol), prim).named(&self.graph.signature.symbols[symbol].name)
+            }
+            Op::Axis(_) => unreachable!("an axis is bound"),
+            Op::Unary(op) => self.value(args[0]).unary(op),
+            Op::Binary(op) => self.value(args[0]).binary(op, self.value(args[1])),
+            Op::Select => self.value(args[0]).select(self.value(args[1]), self.value(args[2])),
+            Op::Cast | Op::Detach => self.value(args[0]).cast(prim),
+            Op::Read(value) => {
+                let tensor = self.tensor(value);
+                b.read(tensor.dtype, tensor.element(&self.values(args)), self.in_range(value, args)).cast(prim)
+            }
+            Op::Reduce(_) => b.hoisted(&self.positions(id), || self.reduce(id)),
+        };
+        self.provide(id, value);
+        value
+    }
+
+    pub fn in_range(&self, tensor: ValueId, index: &[ExprId]) -> Val<'b> {
+        self.b.all(index.iter().enumerate().map(|(dim, &index)| self.dim_in_range(tensor, dim, index)))
+    }
+
+    pub fn dim_in_range(&self, tensor: ValueId, dim: usize, index: ExprId) -> Val<'b> {
+        let size = self.graph[tensor].shape[dim];
+        match self.graph.exprs.is_within(index, size) {
+            true => self.b.boolean(true),
+            false => self.value(index).within(0, self.value(size)),
+        }
+    }
+
+    /// Computes the reduction `id`, and in the same loop each sibling: one over the same range, at the same depth.
+    fn reduce(&self, id: ExprId) -> Val<'b> {
+        let exprs = &self.graph.exprs;
+        let range = |id: ExprId| (exprs.free_axes(id), exprs.extent(exprs[id].args[0]));
+        let contains = |outer: ExprId, inner: ExprId| exprs.reachable([outer]).contains(&inner);
+        let mut siblings = vec![id];
+        for &other in self.reductions.borrow().iter().filter(|&&other| range(other) == range(id)) {
+            let is_apart = |&sibling: &ExprId| !contains(sibling, other) && !contains(other, sibling);
+            if self.known(other).is_none() && siblings.iter().all(is_apart) {
+                siblings.push(other);
+            }
+        }
+        let accumulators: Vec<_> = siblings.iter().map(|&id| Accumulator::new(self, id)).collect();
+        let axes: Vec<_> = siblings.iter().map(|&id| exprs[id].args[0]).collect();
+        self.for_together(&axes, &|| {
+            for (&id, accumulator) in siblings.iter().zip(&accumulators) {
+                accumulator.add(self.value(exprs[id].args[1]), self.value(axes[0]));
+            }
+        });
+        for (&id, accumulator) in siblings.iter().zip(&accumulators) {
+            self.provide(id, accumulator.result());
+        }
+        self.value(id)
+    }
+}
+
+struct Accumulator<'b> {
+    reduction: Reduction,
+    best: Cell<'b>,
+    /// Where `best` was found, for the searches.
+    position: Option<Cell<'b>>,
+}
+
+impl<'b> Accumulator<'b> {
+    fn new(lowering: &Lowering<'b>, id: ExprId) -> Self {
+        let (b, exprs) = (lowering.b, &lowering.graph.exprs);
+        let Op::Reduce(reduction) = exprs[id].op else { unreachable!("not a reduction") };
+        let start = match reduction {
+            Reduction::Max => f64::NEG_INFINITY,
+            Reduction::Min => f64::INFINITY,
+            _ => 0.0,
+        };
+        let best = b.cell(b.constant(Scalar::F64(start).cast(lowering.prim(exprs[exprs[id].args[1]].ty))));
+        let searches = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);
+        Accumulator { reduction, best, position: searches.then(|| b.cell(b.int(-1))) }
+    }
+
+    fn add(&self, term: Val<'b>, at: Val<'b>) {
+        let best = self.best.get();
+        let op = match self.reduction {
+            Reduction::Sum => BinaryOp::Add,
+            Reduction::Any => BinaryOp::Or,
+            Reduction::Max | Reduction::ArgMax => BinaryOp::Max,
+            Reduction::Min | Reduction::ArgMin => BinaryOp::Min,
+        };
+        let Some(position) = self.position else { return self.best.set(best.binary(op, term)) };
+        // A NaN is never "no better", and once it is the best nothing replaces it.
+        let no_better = if op == BinaryOp::Max { term.le(best) } else { term.ge(best) };
+        let wins = at.eq(0) | (!no_better & best.eq(best));
+        self.best.set(wins.select(term, best));
+        position.update(|position| wins.select(at, position));
+    }
+
+    fn result(&self) -> Val<'b> {
+        self.position.unwrap_or(self.best).get()
+    }
+}

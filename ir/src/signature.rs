@@ -1,0 +1,103 @@
+//! What a kernel takes and returns, as the macro, the runtime and the command line see it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Scalar, Type, ValueId};
+
+/// The element types that a type parameter admits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bound {
+    Float,
+    /// Any element type, read as a float. Such a tensor is only ever an input, and has no gradient.
+    Element,
+}
+
+impl Bound {
+    pub fn admits(self, dtype: DType) -> bool {
+        self == Bound::Element || dtype.is_float()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TypeParam {
+    pub name: String,
+    pub bound: Bound,
+}
+
+/// An index into [`Signature::symbols`].
+pub type SymbolId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SymbolKind {
+    /// The size of an axis of an input.
+    Dimension,
+    /// A size that the caller gives as an option.
+    Size,
+    /// Any other option.
+    Scalar(Type),
+    /// The largest value of a data-dependent extent, measured before an unfused launch.
+    Padding,
+}
+
+/// A scalar that is fixed for one launch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Symbol {
+    pub name: String,
+    pub kind: SymbolKind,
+}
+
+impl Symbol {
+    pub fn ty(&self) -> Type {
+        match self.kind {
+            SymbolKind::Scalar(ty) => ty,
+            _ => Type::Int,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ParamKind {
+    Tensor(ValueId),
+    /// `bins: Size`
+    Size(SymbolId),
+    /// `output_size: [PH, PW]`
+    Sizes(Vec<SymbolId>),
+    Scalar {
+        symbol: SymbolId,
+        default: Option<Scalar>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Param {
+    pub name: String,
+    pub doc: String,
+    pub kind: ParamKind,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Signature {
+    pub name: String,
+    pub doc: String,
+    pub type_params: Vec<TypeParam>,
+    pub symbols: Vec<Symbol>,
+    pub params: Vec<Param>,
+    pub outputs: Vec<ValueId>,
+    /// The inputs named by `#[grad(..)]`.
+    pub differentiable: Vec<ValueId>,
+}
+
+impl Signature {
+    pub fn add_symbol(&mut self, name: impl Into<String>, kind: SymbolKind) -> SymbolId {
+        self.symbols.push(Symbol { name: name.into(), kind });
+        self.symbols.len() - 1
+    }
+
+    /// The tensor parameters, in order.
+    pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
+        self.params.iter().filter_map(|param| match param.kind {
+            ParamKind::Tensor(value) => Some(value),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! Replaces axes by expressions, renaming a reduction's axis where it would capture one.
+
+use std::collections::HashMap;
+
+use crate::{Expr, ExprId, Exprs, Op};
+
+impl Exprs {
+    /// `id` with each of `axes` replaced, all at once, by the matching one of `replacements`.
+    pub fn substitute(&mut self, id: ExprId, axes: &[ExprId], replacements: &[ExprId]) -> ExprId {
+        let pairs: Vec<_> = axes.iter().copied().zip(replacements.iter().copied()).collect();
+        self.replace(id, &pairs, &mut HashMap::new())
+    }
+
+    /// An axis with the name and extent of `axis`, yet distinct from it.
+    pub fn renamed_axis(&mut self, axis: ExprId) -> ExprId {
+        self.new_axis(self.axis_name(axis).to_owned(), self.extent(axis))
+    }
+
+    fn replace(&mut self, id: ExprId, pairs: &[(ExprId, ExprId)], done: &mut HashMap<ExprId, ExprId>) -> ExprId {
+        if let Some(&(_, replacement)) = pairs.iter().rfind(|(axis, _)| *axis == id) {
+            return replacement;
+        }
+        if !pairs.iter().any(|&(axis, _)| self.depends_on(id, axis)) {
+            return id;
+        }
+        if let Some(&result) = done.get(&id) {
+            return result;
+        }
+        let Expr { op, args, ty } = self[id].clone();
+        let args = if let Op::Reduce(_) = op {
+            let extent = self.replace(self.extent(args[0]), pairs, done);
+            let mut axis = self.make(self[args[0]].op, vec![extent], self[args[0]].ty);
+            if self.depends_on(id, axis) || pairs.iter().any(|&(_, replacement)| self.depends_on(replacement, axis)) {
+                axis = self.renamed_axis(axis);
+            }
+            let inner = [pairs, &[(args[0], axis)]].concat();
+            vec![axis, self.replace(args[1], &inner, &mut HashMap::new())]
+        } else {
+            args.into_iter().map(|arg| self.replace(arg, pairs, done)).collect()
+        };
+        let result = self.make(op, args, ty);
+        done.insert(id, result);
+        result
+    }
+}

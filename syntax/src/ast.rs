@@ -1,0 +1,112 @@
+//! A source as it was written, with the span of every part.
+
+use proc_macro2::Span;
+use syn::{Ident, LitStr, Visibility};
+
+#[derive(Default)]
+pub struct Source {
+    pub modules: Vec<LitStr>,
+    pub helpers: Vec<Helper>,
+    pub kernels: Vec<Kernel>,
+}
+
+/// A `fn` with no result type. It is expanded, and checked, at each call.
+pub struct Helper {
+    pub name: Ident,
+    /// Each name, and for a tensor the names of its sizes.
+    pub params: Vec<(Ident, Option<Vec<Ident>>)>,
+    pub body: Expr,
+    /// Its tokens are not in the user's source, so mistakes in it are reported at the call.
+    pub is_imported: bool,
+}
+
+pub struct Kernel {
+    pub doc: String,
+    pub gradients: Vec<Ident>,
+    pub visibility: Visibility,
+    pub name: Ident,
+    /// Each name and its bound.
+    pub type_params: Vec<(Ident, Ident)>,
+    pub params: Vec<Param>,
+    pub outputs: Vec<Output>,
+    pub body: Vec<Statement>,
+}
+
+pub struct Param {
+    pub doc: String,
+    pub name: Ident,
+    pub kind: ParamKind,
+}
+
+pub enum ParamKind {
+    Tensor(TypeName, Vec<Expr>),
+    Sizes(Vec<Ident>),
+    /// With its default. `Size` is among these.
+    Scalar(TypeName, Option<Expr>),
+}
+
+pub struct Output {
+    pub name: Ident,
+    pub element: TypeName,
+    pub shape: Vec<Expr>,
+}
+
+/// `f32`, `T` or `Wide<T>`.
+pub struct TypeName {
+    pub name: Ident,
+    pub is_wide: bool,
+}
+
+/// `i`, or `i in start..end`.
+pub struct Binder {
+    pub name: Ident,
+    pub range: Option<(Expr, Expr)>,
+}
+
+pub struct Target {
+    pub name: Ident,
+    pub axes: Vec<Binder>,
+}
+
+pub enum Statement {
+    /// With `let`, of intermediates; without, of outputs. Several targets take the parts of a tuple.
+    Define {
+        is_let: bool,
+        targets: Vec<Target>,
+        value: Expr,
+    },
+    Require {
+        axes: Vec<Binder>,
+        condition: Expr,
+        message: LitStr,
+        details: Vec<Expr>,
+    },
+}
+
+pub struct Expr {
+    pub span: Span,
+    pub kind: ExprKind,
+}
+
+pub enum ExprKind {
+    Int(i64),
+    Float(f64),
+    Bool(bool),
+    Name(Ident),
+    Index(Ident, Vec<Expr>),
+    Call(Ident, Vec<Expr>),
+    Reduce(Ident, Vec<Binder>, Box<Expr>),
+    /// The operator as it is spelled, and one or two operands.
+    Operator(&'static str, Vec<Expr>),
+    Cast(Box<Expr>, TypeName),
+    If(Box<[Expr; 3]>),
+    Tuple(Vec<Expr>),
+    /// `{ let names = value; rest }`
+    Let(Vec<Ident>, Box<[Expr; 2]>),
+}
+
+impl Expr {
+    pub fn as_name(&self) -> Option<&Ident> {
+        if let ExprKind::Name(name) = &self.kind { Some(name) } else { None }
+    }
+}

@@ -1,0 +1,163 @@
+//! Gives each index its range: the one written, the output's size, or the size of the first axis that it indexes.
+
+use gatherfuse_ir::{BinaryOp, Definition, ExprId, Type, ValueId};
+use syn::{Ident, Result};
+
+use super::{Checker, Operand, count, distinct, fail};
+use crate::ast::{Binder, Expr, ExprKind};
+
+impl Checker<'_> {
+    /// Binds the indices of a `let`, a `require`, or an output of this `shape`. They all start at 0.
+    pub(super) fn bind_target_axes(
+        &mut self,
+        binders: &[Binder],
+        uses: &[&Expr],
+        shape: Option<&[ExprId]>,
+    ) -> Result<Vec<ExprId>> {
+        let mut starts = binders.iter().filter_map(|binder| binder.range.as_ref()).map(|(start, _)| start);
+        match starts.find(|start| !matches!(start.kind, ExprKind::Int(0))) {
+            Some(start) => fail(start.span, "this range must start at 0; add the offset where the index is used"),
+            None => self.bind_axes(binders, uses, shape),
+        }
+    }
+
+    pub(super) fn bind_axes(
+        &mut self,
+        binders: &[Binder],
+        uses: &[&Expr],
+        shape: Option<&[ExprId]>,
+    ) -> Result<Vec<ExprId>> {
+        distinct(binders.iter().map(|binder| &binder.name))?;
+        let mut axes = vec![];
+        for (position, Binder { name, range }) in binders.iter().enumerate() {
+            let (size, mut offset) = (shape.map(|shape| shape[position]), None);
+            let extent = match (range, size) {
+                (None, Some(size)) => size,
+                (None, None) => self.infer_extent(name, uses)?,
+                (Some((start, end)), _) => {
+                    let (first, mut extent) = (self.typed(start, Type::Int)?, self.typed(end, Type::Int)?);
+                    if !self.graph.exprs.is_zero(first) {
+                        (offset, extent) = (Some(first), self.graph.exprs.binary(BinaryOp::Sub, extent, first));
+                    }
+                    if let Some(size) = size.filter(|&size| size != extent) {
+                        return fail(
+                            end.span,
+                            format!("this axis of the output has size `{}`; write that", self.graph.show(size)),
+                        );
+                    }
+                    extent
+                }
+            };
+            let axis = self.graph.exprs.new_axis(name.to_string(), extent);
+            if range.is_none() {
+                self.inferred.insert(axis);
+            }
+            let value = offset.map_or(axis, |offset| self.graph.exprs.binary(BinaryOp::Add, offset, axis));
+            self.scope.push((name.to_string(), Operand::Scalar(value)));
+            axes.push(axis);
+        }
+        Ok(axes)
+    }
+
+    fn infer_extent(&mut self, name: &Ident, uses: &[&Expr]) -> Result<ExprId> {
+        let mut sites = vec![];
+        uses.iter().for_each(|expr| find_sites(expr, name, &mut sites));
+        for (tensor, earlier) in sites {
+            let Some(Operand::Tensor(value, given)) = self.find(tensor).cloned() else { continue };
+            let dim = given.len() + earlier.len();
+            let Some(&size) = self.graph[value].shape.get(dim) else {
+                return self.too_many_indices(tensor, value, given.len());
+            };
+            // A ragged size needs the indices before it, but only those that it depends on.
+            let (mut needed, mut index) = (vec![], vec![]);
+            for (position, axis) in self.own_axes(value).into_iter().enumerate() {
+                if self.graph.exprs.depends_on(size, axis) {
+                    needed.push(axis);
+                    index.push(match given.get(position) {
+                        Some(&given) => given,
+                        None => self.typed(&earlier[position - given.len()], Type::Int)?,
+                    });
+                }
+            }
+            return Ok(self.graph.exprs.substitute(size, &needed, &index));
+        }
+        fail(
+            name.span(),
+            format!("`{name}` indexes no axis by itself, so its range is unknown; write `{name} in 0..n`"),
+        )
+    }
+
+    pub(super) fn own_axes(&self, value: ValueId) -> Vec<ExprId> {
+        match &self.graph[value].definition {
+            Definition::Map { axes, .. } => axes.clone(),
+            _ => vec![],
+        }
+    }
+
+    fn too_many_indices<T>(&self, name: &Ident, value: ValueId, given: usize) -> Result<T> {
+        let axes = count(self.graph[value].shape.len() - given, "axis", "axes");
+        fail(name.span(), format!("`{name}` has only {axes}; give it one index for each"))
+    }
+
+    pub(super) fn index(&mut self, name: &Ident, indices: &[Expr]) -> Result<Operand> {
+        let (value, mut index) = match self.lookup(name)? {
+            Operand::Tensor(value, given) => (value, given),
+            scalar if indices.is_empty() => return Ok(scalar),
+            _ => return fail(name.span(), format!("`{name}` is not a tensor; remove the indices")),
+        };
+        if index.len() + indices.len() > self.graph[value].shape.len() {
+            return self.too_many_indices(name, value, index.len());
+        }
+        for (dim, expr) in indices.iter().enumerate() {
+            if let Some(unbound) = expr.as_name().filter(|&name| self.find(name).is_none()) {
+                let remedy = format!("put it on the left of `=`, or reduce over it with `sum({unbound} => ..)`");
+                return fail(expr.span, format!("index `{unbound}` is not bound; {remedy}"));
+            }
+            let position = self.typed(expr, Type::Int)?;
+            let size = self.graph.sizes_at(value, &index)[index.len()];
+            let exprs = &self.graph.exprs;
+            if let Some(axis) = expr.as_name().filter(|_| self.inferred.contains(&position))
+                && exprs.extent(position) != size
+                && self.calls.is_empty()
+            {
+                let (extent, size) = (self.graph.show(exprs.extent(position)), self.graph.show(size));
+                let remedy = format!("give both one size, or write `{axis} in 0..{extent}` to read 0 past the end");
+                return fail(
+                    expr.span,
+                    format!("`{axis}` runs over `{extent}`, but axis {dim} of `{name}` has size `{size}`; {remedy}"),
+                );
+            }
+            index.push(position);
+        }
+        Ok(self.tensor_or_element(value, index))
+    }
+
+    pub(super) fn tensor_or_element(&mut self, value: ValueId, index: Vec<ExprId>) -> Operand {
+        match index.len() == self.graph[value].shape.len() {
+            true => Operand::Scalar(self.graph.read(value, index)),
+            false => Operand::Tensor(value, index),
+        }
+    }
+}
+
+/// Each place where `name` alone is an index, in reading order: the tensor, and the indices before it.
+fn find_sites<'e>(expr: &'e Expr, name: &Ident, sites: &mut Vec<(&'e Ident, &'e [Expr])>) {
+    let parts: Vec<&Expr> = match &expr.kind {
+        ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) | ExprKind::Name(_) => vec![],
+        ExprKind::Index(tensor, indices) => {
+            let position = indices.iter().position(|index| index.as_name() == Some(name));
+            sites.extend(position.map(|position| (tensor, &indices[..position])));
+            indices.iter().collect()
+        }
+        ExprKind::Call(_, parts) | ExprKind::Operator(_, parts) | ExprKind::Tuple(parts) => parts.iter().collect(),
+        ExprKind::Reduce(_, binders, body) => {
+            let ranges =
+                binders.iter().filter_map(|binder| binder.range.as_ref()).flat_map(|(start, end)| [start, end]);
+            ranges.chain(binders.iter().all(|binder| binder.name != *name).then_some(&**body)).collect()
+        }
+        ExprKind::Cast(operand, _) => vec![operand],
+        ExprKind::If(parts) => parts.iter().collect(),
+        ExprKind::Let(names, parts) => parts[..if names.contains(name) { 1 } else { 2 }].iter().collect(),
+    };
+    parts.into_iter().for_each(|part| find_sites(part, name, sites));
+}

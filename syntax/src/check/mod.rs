@@ -1,0 +1,243 @@
+//! Checks a kernel and builds its graph. This file has the statements; the others have the signature, the ranges of
+//! indices, expressions and calls.
+
+mod axes;
+mod call;
+mod expr;
+mod signature;
+
+use std::collections::{HashMap, HashSet};
+
+use gatherfuse_ir::passes::autodiff::{self, NoGradient};
+use gatherfuse_ir::{Bound, Check, Definition, Element, ExprId, Graph, Type, Value, ValueId};
+use proc_macro2::Span;
+use syn::{Error, Ident, LitStr, Result};
+
+use crate::ast::{Binder, Expr, Helper, Kernel, Statement, Target};
+
+fn fail<T>(span: Span, message: impl std::fmt::Display) -> Result<T> {
+    Err(Error::new(span, message))
+}
+
+/// "1 axis", "2 axes".
+fn count(number: usize, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+pub(crate) fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
+    let mut seen = HashSet::new();
+    match names.into_iter().find(|&name| !seen.insert(name)) {
+        Some(name) => fail(name.span(), format!("`{name}` appears twice; give each its own name")),
+        None => Ok(()),
+    }
+}
+
+/// What an expression or a name stands for.
+#[derive(Clone)]
+enum Operand {
+    Scalar(ExprId),
+    /// A float literal, which takes the type of whatever it meets.
+    Literal(f64),
+    Tuple(Vec<Operand>),
+    /// A tensor, with some of its leading indices given.
+    Tensor(ValueId, Vec<ExprId>),
+}
+
+/// An output that has been declared.
+struct Pending {
+    name: Ident,
+    element: Element,
+    shape: Vec<ExprId>,
+    defined: Option<ValueId>,
+}
+
+struct Checker<'a> {
+    graph: Graph,
+    helpers: &'a HashMap<String, Helper>,
+    /// Later entries hide earlier ones.
+    scope: Vec<(String, Operand)>,
+    outputs: Vec<Pending>,
+    /// The type of a float that meets no other.
+    float: Type,
+    /// The indices whose range was not written out. Each may index only axes of that size.
+    inferred: HashSet<ExprId>,
+    /// The helpers being expanded, and how many have been.
+    calls: Vec<String>,
+    expansions: usize,
+}
+
+pub(crate) fn kernel(kernel: &Kernel, helpers: &HashMap<String, Helper>) -> Result<Graph> {
+    let (graph, scope, outputs, inferred, calls) = Default::default();
+    let mut checker = Checker { graph, helpers, scope, outputs, float: Type::F32, inferred, calls, expansions: 0 };
+    checker.signature(kernel)?;
+    for statement in &kernel.body {
+        match statement {
+            Statement::Define { is_let, targets, value } => checker.define(*is_let, targets, value)?,
+            Statement::Require { axes, condition, message, details } => {
+                checker.require(axes, condition, message, details)?
+            }
+        }
+    }
+    for Pending { name, defined, .. } in &checker.outputs {
+        let missing =
+            || Error::new(name.span(), format!("`{name}` is never defined; add `{name}[..] = ..;` to the body"));
+        checker.graph.signature.outputs.push(defined.ok_or_else(missing)?);
+    }
+    checker.gradients(&kernel.gradients)?;
+    checker.graph.verify().expect("a checked kernel is a valid graph");
+    Ok(checker.graph)
+}
+
+impl Checker<'_> {
+    fn find(&self, name: &Ident) -> Option<&Operand> {
+        self.scope.iter().rfind(|(other, _)| name == other).map(|(_, operand)| operand)
+    }
+
+    fn lookup(&self, name: &Ident) -> Result<Operand> {
+        self.find(name).cloned().ok_or_else(|| {
+            let remedy = if self.outputs.iter().any(|output| output.name == *name) {
+                "an output cannot be read; compute the value in a `let`, and use that twice"
+            } else if self.calls.is_empty() {
+                "declare it as a parameter or in an earlier `let`"
+            } else {
+                "a helper sees only its own parameters, so pass it in"
+            };
+            Error::new(name.span(), format!("unknown name `{name}`; {remedy}"))
+        })
+    }
+
+    /// Adds a name at the kernel's level, where none may hide another.
+    fn declare(&mut self, name: &Ident, operand: Operand) -> Result<()> {
+        if self.find(name).is_some() || self.outputs.iter().any(|output| output.name == *name) {
+            return fail(
+                name.span(),
+                format!("`{name}` is already a parameter, size, output or `let`; choose another name"),
+            );
+        }
+        self.scope.push((name.to_string(), operand));
+        Ok(())
+    }
+
+    /// Runs `body`, then forgets the names that it added.
+    fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let outer = self.scope.len();
+        let result = body(self);
+        self.scope.truncate(outer);
+        result
+    }
+
+    fn define(&mut self, is_let: bool, targets: &[Target], value: &Expr) -> Result<()> {
+        let first = &targets[0];
+        for target in &targets[1..] {
+            let repeats = |(a, b): (&Binder, &Binder)| a.name == b.name && a.range.is_none();
+            if target.axes.len() != first.axes.len() || !target.axes.iter().zip(&first.axes).all(repeats) {
+                return fail(
+                    target.name.span(),
+                    format!("repeat the indices of `{}` here, without their ranges", first.name),
+                );
+            }
+        }
+        let shape = if is_let { None } else { Some(self.output_shape(targets)?) };
+        let (axes, parts) = self.scoped(|checker| {
+            let axes = checker.bind_target_axes(&first.axes, &[value], shape.as_deref())?;
+            let whole = checker.operand(value)?;
+            Ok((axes, checker.unpack(whole, targets.len(), value.span)?))
+        })?;
+        for (Target { name, .. }, part) in targets.iter().zip(parts) {
+            if is_let {
+                let operand = match part {
+                    Operand::Literal(_) if axes.is_empty() => part,
+                    _ => self.add_let(name, &axes, part, value.span)?,
+                };
+                self.declare(name, operand)?;
+            } else {
+                let position = self.outputs.iter().position(|output| output.name == *name).expect("it has a shape");
+                let (element, shape) = (self.outputs[position].element, self.outputs[position].shape.clone());
+                let body = self.convert(part, element.computed(), value.span)?;
+                let definition = Definition::Map { axes: axes.clone(), body };
+                self.outputs[position].defined =
+                    Some(self.graph.add(Value { name: name.to_string(), element, shape, definition }));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_let(&mut self, name: &Ident, axes: &[ExprId], value: Operand, span: Span) -> Result<Operand> {
+        let body = self.settle(value, span)?;
+        if axes.is_empty() && self.graph.exprs.is_uniform(body) {
+            return Ok(Operand::Scalar(body));
+        }
+        let id = self.graph.add_let(name.to_string(), axes.to_vec(), body);
+        Ok(self.tensor_or_element(id, vec![]))
+    }
+
+    /// The shape that `targets`, which must be outputs not yet defined, have in common.
+    fn output_shape(&self, targets: &[Target]) -> Result<Vec<ExprId>> {
+        distinct(targets.iter().map(|target| &target.name))?;
+        let mut shape: Option<&Vec<ExprId>> = None;
+        for Target { name, axes } in targets {
+            let problem = match self.outputs.iter().find(|output| output.name == *name) {
+                None => "is not an output; write `let` before an intermediate".into(),
+                Some(output) if output.defined.is_some() => "is already defined; an output is defined once".into(),
+                Some(output) if output.shape.len() != axes.len() => {
+                    format!("has {}; give it one index for each", count(output.shape.len(), "axis", "axes"))
+                }
+                Some(output) if **shape.get_or_insert(&output.shape) != output.shape => {
+                    "has another shape than the first; define them apart".into()
+                }
+                Some(_) => continue,
+            };
+            return fail(name.span(), format!("`{name}` {problem}"));
+        }
+        Ok(shape.expect("there is a target").clone())
+    }
+
+    fn require(&mut self, axes: &[Binder], condition: &Expr, message: &LitStr, details: &[Expr]) -> Result<()> {
+        let places = message.value().matches("{}").count();
+        if places != details.len() {
+            let values = count(details.len(), "value follows", "values follow");
+            return fail(
+                message.span(),
+                format!("the message has {places} `{{}}`, but {values} it; give one for each"),
+            );
+        }
+        let check = self.scoped(|checker| {
+            let uses: Vec<_> = [condition].into_iter().chain(details).collect();
+            let domain = checker.bind_target_axes(axes, &uses, None)?;
+            let holds = checker.typed(condition, Type::Bool)?;
+            let details = details.iter().map(|detail| checker.scalar(detail)).collect::<Result<_>>()?;
+            Ok(Check { domain, holds, message: message.value(), details })
+        })?;
+        self.graph.checks.push(check);
+        Ok(())
+    }
+
+    fn gradients(&mut self, names: &[Ident]) -> Result<()> {
+        distinct(names)?;
+        let mut wanted = vec![];
+        for name in names {
+            let input = self.graph.signature.inputs().find(|&input| *name == self.graph[input].name);
+            let problem = match input.map(|input| self.graph[input].element) {
+                None => "only a tensor parameter has one; name one of those",
+                Some(Element::Param(param)) if self.graph.signature.type_params[param].bound != Bound::Float => {
+                    "its elements may be integers; bound their type by `Float`"
+                }
+                Some(element) if !element.computed().is_float() => {
+                    "its elements are not floats; remove it from `#[grad]`"
+                }
+                Some(_) => {
+                    wanted.extend(input);
+                    continue;
+                }
+            };
+            return fail(name.span(), format!("`{name}` has no gradient: {problem}"));
+        }
+        if let Err(NoGradient(input)) = autodiff::differentiate(&self.graph, &wanted) {
+            let name = names.iter().find(|&name| *name == self.graph[input].name).expect("it was asked for");
+            let cause = "it reaches the outputs only through indices, conditions, rounding or `detach`, if at all";
+            return fail(name.span(), format!("`{name}` has no gradient: {cause}; remove it from `#[grad]`"));
+        }
+        self.graph.signature.differentiable = wanted;
+        Ok(())
+    }
+}

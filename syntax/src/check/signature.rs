@@ -1,0 +1,180 @@
+//! Checks a kernel's type parameters, parameters and outputs, and puts their names in scope.
+
+use gatherfuse_ir::interpret::Bindings;
+use gatherfuse_ir::{
+    Bound, DType, Definition, Element, ExprId, Op, Param, ParamKind, Scalar, SymbolId, SymbolKind, Type, TypeParam,
+    Value,
+};
+use syn::{Ident, Result};
+
+use super::{Checker, Operand, Pending, distinct, fail};
+use crate::ast::{self, Expr, Kernel, TypeName};
+
+impl Checker<'_> {
+    pub(super) fn signature(&mut self, kernel: &Kernel) -> Result<()> {
+        (self.graph.signature.name, self.graph.signature.doc) = (kernel.name.to_string(), kernel.doc.clone());
+        self.type_params(kernel)?;
+        distinct(
+            kernel.params.iter().map(|param| &param.name).chain(kernel.outputs.iter().map(|output| &output.name)),
+        )?;
+        let tensors = || {
+            kernel.params.iter().filter_map(|param| match &param.kind {
+                ast::ParamKind::Tensor(element, shape) => Some((element, shape)),
+                _ => None,
+            })
+        };
+        for name in
+            kernel.outputs.iter().map(|output| &output.element).chain(tensors().map(|(element, _)| element)).rev()
+        {
+            self.float = Some(self.element(name)?.computed()).filter(|ty| ty.is_float()).unwrap_or(self.float);
+        }
+
+        // A shape may use any option and any tensor's sizes, whatever their order.
+        let options: Vec<_> = kernel.params.iter().map(|param| self.option(param)).collect::<Result<_>>()?;
+        for name in tensors().flat_map(|(_, shape)| shape).filter_map(Expr::as_name) {
+            if self.find(name).is_none() {
+                self.symbol(name, SymbolKind::Dimension)?;
+            }
+        }
+        for (param, option) in kernel.params.iter().zip(options) {
+            let kind = match &param.kind {
+                ast::ParamKind::Tensor(element, shape) => {
+                    let (element, shape) = (self.element(element)?, self.shape(shape)?);
+                    let id = self.graph.add(Value {
+                        name: param.name.to_string(),
+                        element,
+                        shape,
+                        definition: Definition::Input,
+                    });
+                    let operand = self.tensor_or_element(id, vec![]);
+                    self.declare(&param.name, operand)?;
+                    ParamKind::Tensor(id)
+                }
+                _ => option.expect("it is an option"),
+            };
+            self.graph.signature.params.push(Param { name: param.name.to_string(), doc: param.doc.clone(), kind });
+        }
+
+        for output in &kernel.outputs {
+            let (element, shape) = (self.element(&output.element)?, self.shape(&output.shape)?);
+            if matches!(element, Element::Param(param) if self.graph.signature.type_params[param].bound != Bound::Float)
+            {
+                return fail(
+                    output.element.name.span(),
+                    "an output's type cannot be an `Element`; bound it by `Float`",
+                );
+            }
+            self.outputs.push(Pending { name: output.name.clone(), element, shape, defined: None });
+        }
+        for (position, (name, _)) in kernel.type_params.iter().enumerate() {
+            if !self.graph.signature.inputs().any(|input| self.graph[input].element == Element::Param(position)) {
+                return fail(
+                    name.span(),
+                    format!("no input is of type `{name}`, so a call cannot tell what it is; use or remove it"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn type_params(&mut self, kernel: &Kernel) -> Result<()> {
+        distinct(kernel.type_params.iter().map(|(name, _)| name))?;
+        for (name, bound) in &kernel.type_params {
+            let bound = match bound.to_string().as_str() {
+                "Float" => Bound::Float,
+                "Element" => Bound::Element,
+                _ => {
+                    return fail(
+                        bound.span(),
+                        format!("unknown bound `{bound}`; use `Float`, or `Element` for any type"),
+                    );
+                }
+            };
+            self.graph.signature.type_params.push(TypeParam { name: name.to_string(), bound });
+        }
+        Ok(())
+    }
+
+    fn symbol(&mut self, name: &Ident, kind: SymbolKind) -> Result<SymbolId> {
+        let symbol = self.graph.signature.add_symbol(name.to_string(), kind);
+        let expr = self.graph.symbol(symbol);
+        self.declare(name, Operand::Scalar(expr))?;
+        Ok(symbol)
+    }
+
+    fn option(&mut self, param: &ast::Param) -> Result<Option<ParamKind>> {
+        Ok(Some(match &param.kind {
+            ast::ParamKind::Tensor(..) => return Ok(None),
+            ast::ParamKind::Sizes(names) if names.is_empty() => {
+                return fail(param.name.span(), "name at least one size");
+            }
+            ast::ParamKind::Sizes(names) => {
+                ParamKind::Sizes(names.iter().map(|name| self.symbol(name, SymbolKind::Size)).collect::<Result<_>>()?)
+            }
+            ast::ParamKind::Scalar(ty, default) if ty.name == "Size" && !ty.is_wide => match default {
+                None => ParamKind::Size(self.symbol(&param.name, SymbolKind::Size)?),
+                Some(default) => {
+                    return fail(default.span, "a `Size` has no default; remove it, or make this an `i64`");
+                }
+            },
+            ast::ParamKind::Scalar(ty, default) => {
+                let ty = self.scalar_type(ty)?;
+                let default = default.as_ref().map(|default| self.default(default, ty)).transpose()?;
+                ParamKind::Scalar { symbol: self.symbol(&param.name, SymbolKind::Scalar(ty))?, default }
+            }
+        }))
+    }
+
+    fn default(&mut self, expr: &Expr, ty: Type) -> Result<Scalar> {
+        let value = self.typed(expr, ty)?;
+        let exprs = &self.graph.exprs;
+        let is_open = |id| matches!(exprs[id].op, Op::Symbol(_));
+        if !exprs.is_uniform(value) || exprs.reachable([value]).into_iter().any(is_open) {
+            return fail(expr.span, "a default is a constant; write a number, `true` or `false`");
+        }
+        let widest = Bindings { dtypes: vec![DType::F64; self.graph.signature.type_params.len()], symbols: vec![] };
+        Ok(exprs.as_const(value).unwrap_or_else(|| widest.evaluate(&self.graph, value)))
+    }
+
+    fn shape(&mut self, sizes: &[Expr]) -> Result<Vec<ExprId>> {
+        let size = |size: &Expr| match self.typed(size, Type::Int)? {
+            id if self.graph.exprs.is_uniform(id) => Ok(id),
+            _ => fail(size.span, "a shape cannot depend on a tensor's elements; pass the size as a `Size` option"),
+        };
+        sizes.iter().map(size).collect()
+    }
+
+    fn element(&self, TypeName { name, is_wide }: &TypeName) -> Result<Element> {
+        let param = self.graph.signature.type_params.iter().position(|param| *name == param.name);
+        match (param, DType::ALL.iter().find(|dtype| name == dtype.name())) {
+            (Some(_), _) if *is_wide => {
+                fail(name.span(), format!("`Wide<{name}>` is not stored; a tensor's type is `{name}`"))
+            }
+            (Some(param), _) => Ok(Element::Param(param)),
+            (None, Some(&dtype)) if !is_wide => Ok(Element::Fixed(dtype)),
+            _ => fail(
+                name.span(),
+                format!("unknown type `{name}`; use a type parameter, f16, bf16, f32, f64, u8, i32, i64 or bool"),
+            ),
+        }
+    }
+
+    /// The type of an option, or of a cast.
+    pub(super) fn scalar_type(&self, TypeName { name, is_wide }: &TypeName) -> Result<Type> {
+        let param = self.graph.signature.type_params.iter().position(|param| *name == param.name);
+        match (param, name.to_string().as_str(), is_wide) {
+            (Some(param), _, true) => Ok(Type::Wide(param)),
+            (Some(_), _, false) => {
+                fail(name.span(), format!("`{name}` is only stored; values are computed in `Wide<{name}>`"))
+            }
+            (None, _, true) => fail(name.span(), format!("`{name}` is not a type parameter; `Wide` takes one")),
+            (None, "bool", _) => Ok(Type::Bool),
+            (None, "i64", _) => Ok(Type::Int),
+            (None, "f32", _) => Ok(Type::F32),
+            (None, "f64", _) => Ok(Type::F64),
+            _ => {
+                fail(name.span(), format!("values are not computed in `{name}`; use bool, i64, f32, f64 or `Wide<T>`"))
+            }
+        }
+    }
+}

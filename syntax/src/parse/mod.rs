@@ -1,0 +1,222 @@
+//! Parses the items of a source: modules, helpers, and kernels with their statements.
+
+mod expr;
+
+use proc_macro2::TokenTree;
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Ident, LitStr, Result, Token, braced, bracketed, parenthesized, token};
+
+use crate::ast::{Binder, Helper, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName};
+
+/// Items up to the end of `input`, with commas between them.
+fn list<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+    Ok(input.parse_terminated(item, Token![,])?.into_iter().collect())
+}
+
+fn in_parentheses<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+    let content;
+    parenthesized!(content in input);
+    list(&content, item)
+}
+
+fn in_brackets<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+    let content;
+    bracketed!(content in input);
+    list(&content, item)
+}
+
+fn maybe_in_brackets<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Option<Vec<T>>> {
+    input.peek(token::Bracket).then(|| in_brackets(input, item)).transpose()
+}
+
+/// `item`, or `(item, item, ..)`.
+fn one_or_tuple<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+    let span = input.span();
+    let items = if input.peek(token::Paren) { in_parentheses(input, item)? } else { vec![item(input)?] };
+    if items.is_empty() {
+        Err(Error::new(span, "these parentheses are empty; give at least one name"))
+    } else {
+        Ok(items)
+    }
+}
+
+/// Doc comments, and the names in `#[grad(..)]`.
+fn attributes(input: ParseStream) -> Result<(String, Vec<Ident>)> {
+    let (mut lines, mut gradients) = (vec![], vec![]);
+    while input.parse::<Option<Token![#]>>()?.is_some() {
+        let content;
+        bracketed!(content in input);
+        let name: Ident = content.parse()?;
+        if name == "doc" {
+            content.parse::<Token![=]>()?;
+            let line = content.parse::<LitStr>()?.value();
+            lines.push(line.strip_prefix(' ').unwrap_or(&line).trim_end().to_owned());
+        } else if name == "grad" {
+            gradients.extend(in_parentheses(&content, Ident::parse)?);
+        } else {
+            return Err(Error::new(name.span(), "unknown attribute; a kernel takes doc comments and `#[grad(..)]`"));
+        }
+    }
+    Ok((lines.join("\n"), gradients))
+}
+
+/// The doc comments of something that takes no other attribute.
+fn doc_only((doc, gradients): (String, Vec<Ident>)) -> Result<String> {
+    match gradients.first() {
+        None => Ok(doc),
+        Some(name) => Err(Error::new(name.span(), "`#[grad(..)]` belongs above a kernel: a `fn` with a result type")),
+    }
+}
+
+impl Parse for Source {
+    fn parse(input: ParseStream) -> Result<Source> {
+        let mut source = Source::default();
+        while !input.is_empty() {
+            if input.parse::<Option<Token![use]>>()?.is_some() {
+                let path = input
+                    .parse()
+                    .map_err(|error| Error::new(error.span(), "expected a path, as in `use \"taps.gf\";`"));
+                source.modules.push(path?);
+                input.parse::<Token![;]>()?;
+                continue;
+            }
+            let (attributes, visibility) = (attributes(input)?, input.parse()?);
+            input.parse::<Token![fn]>()?;
+            let name = input.parse()?;
+            if is_helper(input) {
+                doc_only(attributes)?;
+                let params = in_parentheses(input, helper_param)?;
+                source.helpers.push(Helper { name, params, body: expr::block(input)?, is_imported: false });
+            } else {
+                let (doc, gradients) = attributes;
+                let (type_params, params) = (type_params(input)?, in_parentheses(input, Param::parse)?);
+                let (outputs, body) = (outputs(input)?, statements(input)?);
+                source.kernels.push(Kernel { doc, gradients, visibility, name, type_params, params, outputs, body });
+            }
+        }
+        Ok(source)
+    }
+}
+
+/// Whether the body follows the parameters at once.
+fn is_helper(input: ParseStream) -> bool {
+    let ahead = input.fork();
+    ahead.peek(token::Paren) && ahead.parse::<TokenTree>().is_ok() && ahead.peek(token::Brace)
+}
+
+fn helper_param(input: ParseStream) -> Result<(Ident, Option<Vec<Ident>>)> {
+    let param = (input.parse()?, maybe_in_brackets(input, Ident::parse)?);
+    if input.peek(Token![:]) {
+        return Err(
+            input.error("a helper's parameters have no types; for a kernel, add a result type such as `-> T[N]`")
+        );
+    }
+    Ok(param)
+}
+
+fn type_params(input: ParseStream) -> Result<Vec<(Ident, Ident)>> {
+    let mut params = vec![];
+    if input.parse::<Option<Token![<]>>()?.is_some() {
+        while input.parse::<Option<Token![>]>>()?.is_none() {
+            let name = input.parse()?;
+            input
+                .parse::<Token![:]>()
+                .map_err(|error| Error::new(error.span(), "expected a bound, as in `T: Float`"))?;
+            params.push((name, input.parse()?));
+            input.parse::<Option<Token![,]>>()?;
+        }
+    }
+    Ok(params)
+}
+
+impl Parse for TypeName {
+    fn parse(input: ParseStream) -> Result<TypeName> {
+        let name: Ident = input.parse()?;
+        if name != "Wide" {
+            return Ok(TypeName { name, is_wide: false });
+        }
+        let (_, name, _): (Token![<], _, Token![>]) = (input.parse()?, input.parse()?, input.parse()?);
+        Ok(TypeName { name, is_wide: true })
+    }
+}
+
+impl Parse for Param {
+    fn parse(input: ParseStream) -> Result<Param> {
+        let (doc, name) = (doc_only(attributes(input)?)?, input.parse()?);
+        input.parse::<Token![:]>()?;
+        if let Some(sizes) = maybe_in_brackets(input, Ident::parse)? {
+            return Ok(Param { doc, name, kind: ParamKind::Sizes(sizes) });
+        }
+        let ty = input.parse()?;
+        let kind = match maybe_in_brackets(input, expr::expression)? {
+            Some(shape) => ParamKind::Tensor(ty, shape),
+            None => {
+                ParamKind::Scalar(ty, input.parse::<Option<Token![=]>>()?.map(|_| expr::expression(input)).transpose()?)
+            }
+        };
+        Ok(Param { doc, name, kind })
+    }
+}
+
+fn outputs(input: ParseStream) -> Result<Vec<Output>> {
+    input.parse::<Token![->]>()?;
+    let is_tuple = input.peek(token::Paren);
+    let named = |input: ParseStream| {
+        let (name, _): (_, Token![:]) = (input.parse()?, input.parse()?);
+        output(input, name)
+    };
+    if is_tuple { one_or_tuple(input, named) } else { Ok(vec![output(input, Ident::new("out", input.span()))?]) }
+}
+
+fn output(input: ParseStream, name: Ident) -> Result<Output> {
+    Ok(Output { name, element: input.parse()?, shape: in_brackets(input, expr::expression)? })
+}
+
+impl Parse for Binder {
+    fn parse(input: ParseStream) -> Result<Binder> {
+        let name =
+            input.parse().map_err(|error| Error::new(error.span(), "expected an index, as in `i` or `i in 0..n`"))?;
+        if input.parse::<Option<Token![in]>>()?.is_none() {
+            return Ok(Binder { name, range: None });
+        }
+        let (start, _, end): (_, Token![..], _) = (expr::expression(input)?, input.parse()?, expr::expression(input)?);
+        Ok(Binder { name, range: Some((start, end)) })
+    }
+}
+
+impl Parse for Target {
+    fn parse(input: ParseStream) -> Result<Target> {
+        Ok(Target { name: input.parse()?, axes: maybe_in_brackets(input, Binder::parse)?.unwrap_or_default() })
+    }
+}
+
+fn statements(input: ParseStream) -> Result<Vec<Statement>> {
+    let content;
+    braced!(content in input);
+    let mut statements = vec![];
+    while !content.is_empty() {
+        statements.push(statement(&content)?);
+        content.parse::<Token![;]>()?;
+    }
+    Ok(statements)
+}
+
+fn statement(input: ParseStream) -> Result<Statement> {
+    let is_let = input.parse::<Option<Token![let]>>()?.is_some();
+    let mut targets = one_or_tuple(input, Target::parse)?;
+    if !is_let && targets[0].name == "require" {
+        let content;
+        parenthesized!(content in input);
+        let (condition, _, message): (_, Token![,], _) =
+            (expr::expression(&content)?, content.parse()?, content.parse()?);
+        content.parse::<Option<Token![,]>>()?;
+        return Ok(Statement::Require {
+            axes: targets.remove(0).axes,
+            condition,
+            message,
+            details: list(&content, expr::expression)?,
+        });
+    }
+    input.parse::<Token![=]>()?;
+    Ok(Statement::Define { is_let, targets, value: expr::expression(input)? })
+}

@@ -1,0 +1,142 @@
+//! Arithmetic, made total where the machine's instruction would trap.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value, types};
+use cranelift_frontend::FunctionBuilder;
+use gatherfuse_ir::loops::{VECTOR_BYTES, Var};
+use gatherfuse_ir::{BinaryOp, Prim, Scalar, UnaryOp};
+
+use super::translate::{Translator, machine_type};
+
+pub(super) fn reinterpret(builder: &mut FunctionBuilder, to: Type, value: Value) -> Value {
+    builder.ins().bitcast(to, MemFlagsData::new().with_endianness(Endianness::Little), value)
+}
+
+impl Translator<'_> {
+    pub(super) fn constant(&mut self, value: Scalar) -> Value {
+        match value {
+            Scalar::F32(x) => self.builder.ins().f32const(x),
+            Scalar::F64(x) => self.builder.ins().f64const(x),
+            Scalar::I32(x) => self.builder.ins().iconst(types::I32, i64::from(x as u32)),
+            _ => self.builder.ins().iconst(machine_type(value.prim().into()), value.to_i64()),
+        }
+    }
+
+    fn integer(&mut self, value: i64, prim: Prim) -> Value {
+        self.constant(Scalar::I64(value).cast(prim))
+    }
+
+    pub(super) fn unary(&mut self, op: UnaryOp, var: Var) -> Value {
+        let (x, is_float) = (self.values[&var], self.kernel.ty(var).prim.is_float());
+        if op == UnaryOp::Not {
+            let one = self.constant(Scalar::Bool(true));
+            return self.builder.ins().bxor(x, one);
+        }
+        let ins = self.builder.ins();
+        match op {
+            UnaryOp::Neg if is_float => ins.fneg(x),
+            UnaryOp::Abs if is_float => ins.fabs(x),
+            UnaryOp::Neg => ins.ineg(x),
+            UnaryOp::Abs => ins.iabs(x),
+            UnaryOp::Sqrt => ins.sqrt(x),
+            UnaryOp::Floor => ins.floor(x),
+            UnaryOp::Ceil => ins.ceil(x),
+            UnaryOp::Round => ins.nearest(x),
+            UnaryOp::Not => unreachable!("handled above"),
+        }
+    }
+
+    pub(super) fn binary(&mut self, op: BinaryOp, left: Var, right: Var) -> Value {
+        let (a, b, is_float) = (self.values[&left], self.values[&right], self.kernel.ty(left).prim.is_float());
+        if matches!(op, BinaryOp::Div | BinaryOp::Rem) && !is_float {
+            return self.divide(op, a, right);
+        }
+        let ins = self.builder.ins();
+        match (op, is_float) {
+            (BinaryOp::Add, true) => ins.fadd(a, b),
+            (BinaryOp::Sub, true) => ins.fsub(a, b),
+            (BinaryOp::Mul, true) => ins.fmul(a, b),
+            (BinaryOp::Min, true) => ins.fmin(a, b),
+            (BinaryOp::Max, true) => ins.fmax(a, b),
+            (BinaryOp::Eq, true) => ins.fcmp(FloatCC::Equal, a, b),
+            (BinaryOp::Ne, true) => ins.fcmp(FloatCC::NotEqual, a, b),
+            (BinaryOp::Lt, true) => ins.fcmp(FloatCC::LessThan, a, b),
+            (BinaryOp::Le, true) => ins.fcmp(FloatCC::LessThanOrEqual, a, b),
+            (BinaryOp::Add, false) => ins.iadd(a, b),
+            (BinaryOp::Sub, false) => ins.isub(a, b),
+            (BinaryOp::Mul, false) => ins.imul(a, b),
+            (BinaryOp::Min, false) => ins.smin(a, b),
+            (BinaryOp::Max, false) => ins.smax(a, b),
+            (BinaryOp::Eq, false) => ins.icmp(IntCC::Equal, a, b),
+            (BinaryOp::Ne, false) => ins.icmp(IntCC::NotEqual, a, b),
+            (BinaryOp::Lt, false) => ins.icmp(IntCC::SignedLessThan, a, b),
+            (BinaryOp::Le, false) => ins.icmp(IntCC::SignedLessThanOrEqual, a, b),
+            (BinaryOp::And, _) => ins.band(a, b),
+            (BinaryOp::Or, _) => ins.bor(a, b),
+            (BinaryOp::Div, _) => ins.fdiv(a, b),
+            (BinaryOp::Rem, _) => unreachable!("floats have no remainder"),
+        }
+    }
+
+    /// Division traps on 0, and on -1 when it overflows. For both, the quotient is the product and the remainder 0.
+    fn divide(&mut self, op: BinaryOp, a: Value, divisor: Var) -> Value {
+        let (b, prim) = (self.values[&divisor], self.kernel.ty(divisor).prim);
+        let divide = |builder: &mut FunctionBuilder, b| match op {
+            BinaryOp::Div => builder.ins().sdiv(a, b),
+            _ => builder.ins().srem(a, b),
+        };
+        if self.constants.get(&divisor).is_some_and(|known| known.to_i64() > 0) {
+            return divide(&mut self.builder, b);
+        }
+        let one = self.integer(1, prim);
+        let shifted = self.builder.ins().iadd(b, one);
+        let is_special = self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, shifted, one);
+        let safe = self.builder.ins().select(is_special, one, b);
+        let result = divide(&mut self.builder, safe);
+        if op == BinaryOp::Rem {
+            return result;
+        }
+        let product = self.builder.ins().imul(a, b);
+        self.builder.ins().select(is_special, product, result)
+    }
+
+    pub(super) fn cast(&mut self, var: Var, to: Prim) -> Value {
+        let (x, from) = (self.values[&var], self.kernel.ty(var).prim);
+        let target = machine_type(to.into());
+        match (from, to) {
+            (_, Prim::Bool) => {
+                let zero = self.integer(0, from);
+                match from.is_float() {
+                    true => self.builder.ins().fcmp(FloatCC::NotEqual, x, zero),
+                    false => self.builder.ins().icmp(IntCC::NotEqual, x, zero),
+                }
+            }
+            (Prim::F32, Prim::F64) => self.builder.ins().fpromote(target, x),
+            (Prim::F64, Prim::F32) => self.builder.ins().fdemote(target, x),
+            _ => {
+                let wide = match from {
+                    Prim::Bool => self.builder.ins().uextend(types::I64, x),
+                    Prim::I32 => self.builder.ins().sextend(types::I64, x),
+                    Prim::I64 => x,
+                    Prim::F32 | Prim::F64 => self.builder.ins().fcvt_to_sint_sat(types::I64, x),
+                };
+                match to {
+                    Prim::I64 => wide,
+                    Prim::I32 => self.builder.ins().ireduce(target, wide),
+                    _ => self.builder.ins().fcvt_from_sint(target, wide),
+                }
+            }
+        }
+    }
+
+    pub(super) fn interleave(&mut self, high: bool, of: [Var; 2]) -> Value {
+        let ty = self.kernel.ty(of[0]);
+        let (lane, whole) = (ty.prim.bytes() as u8, VECTOR_BYTES as u8);
+        let source =
+            |byte: u8| (byte / lane % 2) * whole + u8::from(high) * whole / 2 + byte / (2 * lane) * lane + byte % lane;
+        let mask = self.builder.func.dfg.immediates.push((0..whole).map(source).collect::<Vec<_>>().into());
+        let [a, b] = of.map(|var| reinterpret(&mut self.builder, types::I8X16, self.values[&var]));
+        let bytes = self.builder.ins().shuffle(a, b, mask);
+        reinterpret(&mut self.builder, machine_type(ty), bytes)
+    }
+}

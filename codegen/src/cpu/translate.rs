@@ -1,0 +1,175 @@
+//! Statements and variables, as Cranelift blocks and values.
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{
+    AbiParam, Block, Function, InstBuilder, MemFlagsData, Signature, Type, UserFuncName, Value, types,
+};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
+use gatherfuse_ir::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
+use gatherfuse_ir::{Prim, Scalar};
+
+pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
+    let mut signature = Signature::new(isa.default_call_conv());
+    signature.params = vec![AbiParam::new(types::I64); 4];
+    let mut function = Function::with_name_signature(UserFuncName::testcase(&kernel.name), signature);
+    let mut context = FunctionBuilderContext::new();
+    let mut builder = FunctionBuilder::new(&mut function, &mut context);
+    let entry = builder.create_block();
+    builder.append_block_params_for_function_params(entry);
+    builder.switch_to_block(entry);
+    builder.seal_block(entry);
+    let params = builder.block_params(entry).try_into().expect("there are four parameters");
+
+    let mut translator = Translator {
+        builder,
+        kernel,
+        params,
+        values: HashMap::new(),
+        cells: HashMap::new(),
+        constants: HashMap::new(),
+    };
+    for (word, &var) in (0..).zip(&kernel.arguments) {
+        // Each word holds its value in its low bytes, which come first on the machines that Cranelift is used for here.
+        let flags = MemFlagsData::trusted().with_readonly().with_can_move();
+        let value = translator.builder.ins().load(machine_type(kernel.ty(var)), flags, params[0], 8 * word);
+        translator.values.insert(var, value);
+    }
+    translator.block(&kernel.body);
+    translator.builder.ins().return_(&[]);
+    translator.builder.finalize(isa.frontend_config());
+    function
+}
+
+pub(super) fn machine_type(ty: Ty) -> Type {
+    match (ty.prim, ty.is_vector) {
+        (Prim::Bool, _) => types::I8,
+        (Prim::I32, _) => types::I32,
+        (Prim::I64, _) => types::I64,
+        (Prim::F32, false) => types::F32,
+        (Prim::F64, false) => types::F64,
+        (Prim::F32, true) => types::F32X4,
+        (Prim::F64, true) => types::F64X2,
+    }
+}
+
+pub(super) struct Translator<'a> {
+    pub builder: FunctionBuilder<'a>,
+    pub kernel: &'a Kernel,
+    /// The arguments' address, the task, the previous task and the scratch address.
+    params: [Value; 4],
+    pub values: HashMap<Var, Value>,
+    cells: HashMap<Var, Variable>,
+    pub constants: HashMap<Var, Scalar>,
+}
+
+impl Translator<'_> {
+    fn block(&mut self, block: &[Stmt]) {
+        for stmt in block {
+            match stmt {
+                Stmt::Let(var, operation) => {
+                    let value = self.operation(*var, operation);
+                    self.values.insert(*var, value);
+                }
+                Stmt::Set(cell, value) => {
+                    let ty = machine_type(self.kernel.ty(*cell));
+                    let variable = *self.cells.entry(*cell).or_insert_with(|| self.builder.declare_var(ty));
+                    self.builder.def_var(variable, self.values[value]);
+                }
+                Stmt::Store(access, value) => self.store(*access, *value),
+                Stmt::For { counter, start, end, step, body } => {
+                    self.for_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
+                }
+                Stmt::While { head, condition, body } => {
+                    let [top, inside, after] = self.blocks();
+                    self.builder.ins().jump(top, &[]);
+                    self.builder.switch_to_block(top);
+                    self.block(head);
+                    self.builder.ins().brif(self.values[condition], inside, &[], after, &[]);
+                    self.fill(inside, body, top);
+                    self.builder.seal_block(top);
+                    self.enter(after);
+                }
+                Stmt::If { condition, then, otherwise } => {
+                    let [yes, no, after] = self.blocks();
+                    self.builder.ins().brif(self.values[condition], yes, &[], no, &[]);
+                    self.fill(yes, then, after);
+                    self.fill(no, otherwise, after);
+                    self.enter(after);
+                }
+                Stmt::Note(_) => {}
+            }
+        }
+    }
+
+    fn blocks<const N: usize>(&mut self) -> [Block; N] {
+        std::array::from_fn(|_| self.builder.create_block())
+    }
+
+    /// Moves to a block whose predecessors are all known.
+    fn enter(&mut self, block: Block) {
+        self.builder.seal_block(block);
+        self.builder.switch_to_block(block);
+    }
+
+    fn fill(&mut self, block: Block, stmts: &[Stmt], next: Block) {
+        self.enter(block);
+        self.block(stmts);
+        self.builder.ins().jump(next, &[]);
+    }
+
+    /// Tests at the bottom, after one test at the top.
+    fn for_loop(&mut self, counter: Var, [start, end, step]: [Value; 3], body: &[Stmt]) {
+        let [inside, after] = self.blocks();
+        let position = self.builder.append_block_param(inside, machine_type(self.kernel.ty(counter)));
+        let continue_at = |builder: &mut FunctionBuilder, position: Value| {
+            let more = builder.ins().icmp(IntCC::SignedLessThan, position, end);
+            builder.ins().brif(more, inside, &[position.into()], after, &[]);
+        };
+        continue_at(&mut self.builder, start);
+        self.builder.switch_to_block(inside);
+        self.values.insert(counter, position);
+        self.block(body);
+        let next = self.builder.ins().iadd(position, step);
+        continue_at(&mut self.builder, next);
+        self.builder.seal_block(inside);
+        self.enter(after);
+    }
+
+    fn operation(&mut self, result: Var, operation: &Operation) -> Value {
+        let ty = self.kernel.ty(result);
+        match operation {
+            Operation::Const(bits) => {
+                self.constants.insert(result, Scalar::from_bits(ty.prim, *bits));
+                self.constant(self.constants[&result])
+            }
+            Operation::Input(_) => unreachable!("inputs belong to the host part"),
+            Operation::Place(Place::Task) => self.params[1],
+            Operation::Place(Place::PreviousTask) => self.params[2],
+            Operation::Place(Place::Scratch) => self.params[3],
+            Operation::Copy(var) => {
+                self.cells.get(var).map_or_else(|| self.values[var], |&cell| self.builder.use_var(cell))
+            }
+            Operation::Unary(op, x) => self.unary(*op, *x),
+            Operation::Binary(op, a, b) => self.binary(*op, *a, *b),
+            Operation::Select(condition, a, b) => {
+                self.builder.ins().select(self.values[condition], self.values[a], self.values[b])
+            }
+            Operation::Cast(x) => self.cast(*x, ty.prim),
+            Operation::Load(access) | Operation::Read(access, None) => {
+                self.load(ty, *access, self.values[&access.address])
+            }
+            Operation::Read(access, Some(guard)) => self.guarded_load(ty, *access, self.values[guard]),
+            Operation::Splat(x) => self.builder.ins().splat(machine_type(ty), self.values[x]),
+            Operation::Pack(lanes) => {
+                let first = self.builder.ins().scalar_to_vector(machine_type(ty), self.values[&lanes[0]]);
+                (1..)
+                    .zip(&lanes[1..])
+                    .fold(first, |vector, (lane, x)| self.builder.ins().insertlane(vector, self.values[x], lane))
+            }
+            Operation::Interleave { high, of } => self.interleave(*high, *of),
+        }
+    }
+}

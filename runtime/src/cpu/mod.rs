@@ -1,0 +1,84 @@
+//! Runs a call on the CPU: the preflight, then each launch on a few threads.
+
+mod memory;
+mod threads;
+
+use std::sync::Arc;
+
+use gatherfuse_codegen::cpu::Function;
+use gatherfuse_ir::Scalar;
+use gatherfuse_ir::loops::HostValues;
+pub(crate) use memory::Uninitialised;
+
+use crate::Error;
+use crate::bind::{Bound, Context};
+use crate::call::{Mode, Request};
+use crate::kernel::{Form, Lowered};
+use crate::plan::{Workspace, scratch_stride};
+
+/// The plan's allowance for the small allocations of a call: shapes, argument words and jobs.
+const BOOKKEEPING_BYTES: usize = 32 << 10;
+const BOOKKEEPING_BYTES_PER_THREAD: usize = 512;
+
+pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<usize, Error> {
+    let form = request.kernel.form(request.mode == Mode::Fused);
+    if form.prepared.paddings.is_empty() || request.missing_data().is_some() {
+        form.bound_paddings(bound)?;
+    } else {
+        preflight(request, form, bound)?;
+    }
+    let lowered = form.lowered(form.prepared.variant(&bound.bindings))?;
+    let bytes =
+        Workspace::new(&form.prepared, &lowered.program, bound, request.threads).size_within(None, &form.prepared)?;
+    Ok(bytes + BOOKKEEPING_BYTES + request.threads * BOOKKEEPING_BYTES_PER_THREAD)
+}
+
+pub(crate) fn run(request: &Request, mut bound: Bound) -> Result<(), Error> {
+    let form = request.kernel.form(request.mode == Mode::Fused);
+    let lowered = preflight(request, form, &mut bound)?;
+    let (program, module) = (&lowered.program, request.kernel.cpu_code(&lowered)?);
+    let workspace = Workspace::new(&form.prepared, program, &bound, request.threads);
+    let budget = if let Mode::Unfused { budget } = request.mode { Some(budget) } else { None };
+    let mut memory = memory::reserve::<u8>(workspace.size_within(budget, &form.prepared)?, "the workspace")?;
+    let (exchange, scratch) = workspace.lay_out(memory.as_mut_ptr().expose_provenance(), &mut bound);
+
+    let context = Context { threads: request.threads, exchange, status: 0 };
+    let launches: Vec<_> =
+        program.kernels.iter().map(|kernel| kernel.evaluate(|input| bound.answer(input, context))).collect();
+    let team = threads::Team::new(
+        launches.iter().map(|launch| launch.geometry.workers.min(launch.geometry.tasks)).max().unwrap_or(1),
+    )?;
+    for (values, &function) in launches.iter().zip(&module.functions()[program.preflight.iter().len()..]) {
+        launch(&team, function, values, scratch);
+    }
+    Ok(())
+}
+
+/// Runs the checks and measures the paddings. Gives the variant for the call as measured.
+fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lowered>, Error> {
+    form.clear_paddings(bound);
+    let lowered = form.lowered(form.prepared.variant(&bound.bindings))?;
+    let Some(kernel) = &lowered.program.preflight else { return Ok(lowered) };
+    let (report, module) = (&lowered.program.report, request.kernel.cpu_code(&lowered)?);
+    let mut words = vec![0u64; report.words()];
+    let context = Context { threads: 1, exchange: 0, status: words.as_mut_ptr().expose_provenance() };
+    launch(&threads::Team::new(1)?, module.functions()[0], &kernel.evaluate(|input| bound.answer(input, context)), 0);
+    if let Some(message) = report.failure(&words) {
+        return Err(request.bad_data(message));
+    }
+    if form.prepared.paddings.is_empty() {
+        return Ok(lowered);
+    }
+    report.paddings(&words).for_each(|(symbol, size)| bound.bindings.symbols[symbol] = Scalar::I64(size));
+    form.lowered(form.prepared.variant(&bound.bindings))
+}
+
+fn launch(team: &threads::Team, function: Function, values: &HostValues, scratch: usize) {
+    let geometry = values.geometry;
+    team.run(geometry.tasks, geometry.workers, |worker, task, previous| {
+        let scratch = std::ptr::with_exposed_provenance_mut(scratch + worker * scratch_stride(geometry.scratch_bytes));
+        // SAFETY: the arguments describe views that the call borrows and a workspace laid out from the same host
+        // part. Generated code stays within those, and different tasks write different elements.
+        unsafe { function(values.arguments.as_ptr(), task as i64, previous.map_or(-1, |task| task as i64), scratch) }
+    });
+}

@@ -1,0 +1,49 @@
+//! Shows a kernel at each stage of its compilation.
+
+use gatherfuse_codegen::cpu;
+use gatherfuse_ir::{Bound, DType, Prim, loops};
+
+use crate::bind::bad_argument;
+use crate::{Error, Kernel};
+
+/// A stage of compilation. The texts are for people to read, and change between versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Emit {
+    /// The checked graph, with helpers expanded.
+    Graph,
+    /// The graph's values and their dependencies, for Graphviz.
+    Dot,
+    /// Each decision of fusion and scheduling with its reason, then the fused graph.
+    Fusion,
+    /// The loop nests for the CPU.
+    Loops,
+    /// Cranelift's IR.
+    Clif,
+    /// This machine's assembly.
+    Asm,
+}
+
+impl Kernel {
+    /// The text of one stage, for large tensors whose `Float` type parameters are `dtype`.
+    pub fn dump(&self, emit: Emit, dtype: DType) -> Result<String, Error> {
+        if !dtype.is_float() {
+            return Err(bad_argument(&self.graph, "dtype", format!("is {dtype}, but must be f16, bf16, f32 or f64")));
+        }
+        let prepared = &self.form(true).prepared;
+        let choose = |bound| if bound == Bound::Float { dtype } else { Prim::loaded_from(dtype).dtype() };
+        let dtypes: Vec<_> = self.graph.signature.type_params.iter().map(|param| choose(param.bound)).collect();
+        let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
+            let program = prepared.lower(&prepared.typical_variant(&dtypes));
+            Ok(program.all_kernels().map(print).collect::<Result<Vec<_>, _>>()?.join("\n"))
+        };
+        match emit {
+            Emit::Graph => Ok(self.graph.to_string()),
+            Emit::Dot => Ok(self.graph.to_dot()),
+            Emit::Fusion => Ok(format!("{}\n{}", prepared.explain(), prepared.graph)),
+            Emit::Loops => each_kernel(&|kernel| Ok(kernel.to_string())),
+            Emit::Clif => each_kernel(&cpu::clif),
+            Emit::Asm => each_kernel(&|kernel| Ok(format!("; {}\n{}", kernel.name, cpu::assembly(kernel)?))),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A kernel: its signature, and the forms of it that have been prepared and compiled so far.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use gatherfuse_codegen::cpu;
+use gatherfuse_ir::passes::autodiff::differentiate;
+use gatherfuse_ir::schedule::{Prepared, Program, Variant};
+use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type};
+
+use crate::bind::Bound;
+use crate::cache::Cache;
+use crate::{Arg, Call, Error, Tensor};
+
+/// A checked kernel. It compiles on first use, once for each variant, and may be called from any number of threads.
+///
+/// It prints as its signature.
+pub struct Kernel {
+    pub(crate) graph: Graph,
+    params: Vec<Param>,
+    /// Unfused, then fused.
+    forms: [OnceLock<Form>; 2],
+    backward: OnceLock<Option<Box<Kernel>>>,
+    compilations: AtomicUsize,
+}
+
+/// One parameter of a [`Kernel`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Param {
+    /// Its name in the source.
+    pub name: String,
+    /// Its doc comment.
+    pub doc: String,
+    /// Its type as declared, such as `T[N, C, H, W]`.
+    pub declaration: String,
+    /// Which [`Arg`] it takes.
+    pub kind: ParamKind,
+}
+
+/// Which [`Arg`] a [`Param`] takes.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum ParamKind {
+    /// [`Arg::Tensor`], or [`Arg::Shape`].
+    #[non_exhaustive]
+    Tensor {
+        /// Its element type, unless that is a type parameter.
+        dtype: Option<DType>,
+        /// Whether the kernel reads its elements, or needs only its shape.
+        is_read: bool,
+    },
+    /// [`Arg::Sizes`], with this many.
+    Sizes(usize),
+    /// [`Arg::Int`], with the default if there is one.
+    Int(Option<i64>),
+    /// [`Arg::Float`], with the default if there is one.
+    Float(Option<f64>),
+    /// [`Arg::Bool`], with the default if there is one.
+    Bool(Option<bool>),
+}
+
+/// The kernel with fusion on, or with it off.
+pub(crate) struct Form {
+    pub prepared: Prepared,
+    variants: Cache<Variant, Lowered>,
+}
+
+/// One variant's loop nests, and their code once a call has needed it.
+pub(crate) struct Lowered {
+    pub program: Program,
+    cpu: Cache<(), cpu::Module>,
+}
+
+impl Form {
+    pub fn lowered(&self, variant: Variant) -> Result<Arc<Lowered>, Error> {
+        self.variants
+            .get(variant.clone(), || Ok(Lowered { program: self.prepared.lower(&variant), cpu: Cache::default() }))
+    }
+
+    /// Gives each padding a value, before it has been measured.
+    pub fn clear_paddings(&self, bound: &mut Bound) {
+        bound.bindings.symbols.resize(self.prepared.graph.signature.symbols.len(), Scalar::I64(0));
+    }
+
+    /// Gives each padding the most that it can be, whatever the data.
+    pub fn bound_paddings(&self, bound: &mut Bound) -> Result<(), Error> {
+        let graph = &self.prepared.graph;
+        self.clear_paddings(bound);
+        for padding in &self.prepared.paddings {
+            bound.bindings.symbols[padding.symbol] = match bound.bindings.evaluate(graph, padding.bound) {
+                Scalar::I64(i64::MAX) => return Err(Error::DependsOnData { value: graph[padding.value].name.clone() }),
+                size => size,
+            };
+        }
+        Ok(())
+    }
+}
+
+/// Wraps a checked graph.
+pub fn from_graph(graph: Graph) -> Kernel {
+    let live = graph.live();
+    let describe = |param: &ir::Param| {
+        let kind = match &param.kind {
+            ir::ParamKind::Tensor(id) => {
+                let dtype = if let ir::Element::Fixed(dtype) = graph[*id].element { Some(dtype) } else { None };
+                ParamKind::Tensor { dtype, is_read: live.contains(id) }
+            }
+            ir::ParamKind::Size(_) => ParamKind::Sizes(1),
+            ir::ParamKind::Sizes(sizes) => ParamKind::Sizes(sizes.len()),
+            ir::ParamKind::Scalar { symbol, default } => match graph.signature.symbols[*symbol].ty() {
+                Type::Bool => ParamKind::Bool(default.map(Scalar::is_true)),
+                Type::Int => ParamKind::Int(default.map(Scalar::to_i64)),
+                _ => ParamKind::Float(default.map(Scalar::to_f64)),
+            },
+        };
+        Param { name: param.name.clone(), doc: param.doc.clone(), declaration: graph.show_param(&param.kind), kind }
+    };
+    let params = graph.signature.params.iter().map(describe).collect();
+    Kernel { graph, params, forms: Default::default(), backward: OnceLock::new(), compilations: AtomicUsize::new(0) }
+}
+
+impl Kernel {
+    /// Its name in the source; a backward's ends in `_backward`.
+    pub fn name(&self) -> &str {
+        &self.graph.signature.name
+    }
+
+    /// Its doc comment.
+    pub fn doc(&self) -> &str {
+        &self.graph.signature.doc
+    }
+
+    /// Its parameters, in order.
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The names of its outputs, in order. A single unnamed output is `out`.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.graph.signature.outputs.iter().map(|&id| self.graph[id].name.as_str())
+    }
+
+    /// The kernel that computes the gradients named by `#[grad(..)]`, if any are.
+    ///
+    /// It takes the gradient of each output that has one (`grad` for `out`, else `grad_<output>`), then this kernel's
+    /// parameters, and gives `grad_<input>` for each input named. Its own backward is with respect to those incoming
+    /// gradients.
+    pub fn backward(&self) -> Option<&Kernel> {
+        let wanted = &self.graph.signature.differentiable;
+        let make =
+            || differentiate(&self.graph, wanted).ok().filter(|_| !wanted.is_empty()).map(from_graph).map(Box::new);
+        self.backward.get_or_init(make).as_deref()
+    }
+
+    /// A call with one argument for each parameter. They are checked when it is planned or run.
+    pub fn call<'a>(&'a self, args: impl IntoIterator<Item = Arg<'a>>) -> Call<'a, Vec<Tensor>> {
+        Call::new(self, args.into_iter().collect())
+    }
+
+    /// How many variants of it have been compiled. Its backward keeps a count of its own.
+    pub fn compilations(&self) -> usize {
+        self.compilations.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn form(&self, is_fused: bool) -> &Form {
+        self.forms[usize::from(is_fused)]
+            .get_or_init(|| Form { prepared: Prepared::new(&self.graph, is_fused), variants: Cache::default() })
+    }
+
+    /// The code of the preflight, if there is one, and then of each launch.
+    pub(crate) fn cpu_code(&self, lowered: &Lowered) -> Result<Arc<cpu::Module>, Error> {
+        lowered.cpu.get((), || {
+            self.compilations.fetch_add(1, Ordering::Relaxed);
+            Ok(cpu::Module::compile(lowered.program.all_kernels())?)
+        })
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.graph.show_signature())
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({self})")
+    }
+}

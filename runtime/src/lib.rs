@@ -1,0 +1,26 @@
+//! Runs kernels: binds arguments, plans memory, compiles once a variant, and launches.
+//!
+//! Use it through `gatherfuse`, which re-exports what is stable.
+
+mod bind;
+mod cache;
+mod call;
+mod cpu;
+mod dump;
+mod element;
+mod error;
+mod kernel;
+mod plan;
+mod reference;
+mod tensor;
+mod view;
+
+pub use bind::Arg;
+pub use call::{Call, Outputs, typed};
+pub use dump::Emit;
+pub use element::{Element, Float};
+pub use error::Error;
+pub use kernel::{Kernel, Param, ParamKind, from_graph};
+pub use plan::Plan;
+pub use tensor::Tensor;
+pub use view::{Untyped, View, ViewMut};

@@ -1,0 +1,80 @@
+//! `gatherfuse bench`: each workload fused and unfused, forward and backward.
+
+mod measure;
+mod random;
+mod report;
+mod workloads;
+
+use anyhow::{Context, Result};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use gatherfuse::Kernel;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::execute::{self, Executor};
+use crate::options::{self, Value};
+use crate::{convert, gradients};
+use random::Random;
+use report::{Report, Row};
+use workloads::{WORKLOADS, Workload};
+
+pub fn command() -> Command {
+    let names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
+    Command::new("bench").about("Measure time and peak memory, fused against unfused").args([
+        Arg::new("workload").value_name("WORKLOAD").value_parser(names).help("Run only this workload"),
+        Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON, not a table"),
+        execute::threads_option(),
+        execute::budget_option(),
+    ])
+}
+
+pub fn respond(matches: &ArgMatches) -> Result<String> {
+    let only = matches.get_one::<String>("workload");
+    let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| only.is_none_or(|name| name == workload.name)).collect();
+    let cells = chosen.iter().map(|workload| if (workload.kernel)().backward().is_some() { 4 } else { 2 }).sum();
+    let progress = ProgressBar::new(cells)
+        .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {msg}")?)
+        .with_finish(ProgressFinish::AndClear);
+    let bench = Bench { executor: Executor::new(matches), budget: options::get(matches, "budget"), progress };
+
+    let mut report = Report { threads: bench.executor.threads, budget_bytes: bench.budget, results: vec![] };
+    for workload in chosen {
+        report.results.extend(bench.rows(workload).with_context(|| format!("workload `{}`", workload.name))?);
+    }
+    Ok(if matches.get_flag("json") { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() })
+}
+
+struct Bench {
+    executor: Executor,
+    budget: usize,
+    progress: ProgressBar,
+}
+
+impl Bench {
+    fn rows(&self, workload: &Workload) -> Result<Vec<Row>> {
+        self.progress.set_message(format!("{}: making its data", workload.name));
+        let (kernel, mut random) = ((workload.kernel)(), Random::new());
+        let mut values = (workload.values)(&mut random);
+        let mut rows = vec![self.row(workload, "forward", kernel, &values)?];
+        if let Some(backward) = kernel.backward() {
+            let gradient = |param| {
+                let noise = random.normal(&gradients::shape(param, kernel, &values)?);
+                convert::convert(noise, gradients::dtype(param, kernel, &values)).map(Value::Tensor)
+            };
+            let incoming: Vec<_> = gradients::incoming(kernel).iter().map(gradient).collect::<Result<_>>()?;
+            values.splice(0..0, incoming);
+            rows.push(self.row(workload, "backward", backward, &values)?);
+        }
+        Ok(rows)
+    }
+
+    fn row(&self, workload: &Workload, direction: &'static str, kernel: &Kernel, values: &[Value]) -> Result<Row> {
+        let cell = |mode: &str, executor: Executor, least_runs| {
+            self.progress.set_message(format!("{}: {direction}, {mode}", workload.name));
+            measure::measure(least_runs, || executor.run(kernel, values)).inspect(|_| self.progress.inc(1))
+        };
+        let fused = cell("fused", self.executor, 4)?;
+        // One unfused run can take many seconds.
+        let unfused = cell("unfused", self.executor.unfused(self.budget), 1)?;
+        Ok(Row { workload: workload.name, kernel: (workload.kernel)().name(), direction, fused, unfused })
+    }
+}

@@ -1,0 +1,44 @@
+//! `gatherfuse dump`: one stage of a kernel's compilation, as text.
+
+use anyhow::Result;
+use clap::{Arg, ArgAction, ArgMatches};
+use gatherfuse::{Emit, Kernel};
+
+use crate::kernels::KernelCommand;
+use crate::{gradients, options};
+
+pub const COMMAND: KernelCommand = KernelCommand {
+    name: "dump",
+    about: "Print one stage of a kernel's compilation",
+    options: own_options,
+    tensors: None,
+    action: dump,
+};
+
+const STAGES: &[(&str, Emit)] = &[
+    ("graph", Emit::Graph),
+    ("fusion", Emit::Fusion),
+    ("loops", Emit::Loops),
+    ("clif", Emit::Clif),
+    ("asm", Emit::Asm),
+    ("dot", Emit::Dot),
+];
+
+fn own_options(_: &Kernel) -> Vec<Arg> {
+    vec![
+        Arg::new("emit")
+            .long("emit")
+            .value_name("STAGE")
+            .value_parser(options::choice(STAGES.to_vec()))
+            .default_value("graph")
+            .help("The stage; `fusion` gives the reason for each decision"),
+        Arg::new("backward").long("backward").action(ArgAction::SetTrue).help("Show the kernel's backward"),
+        options::dtype(),
+    ]
+}
+
+fn dump(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
+    let kernel = if matches.get_flag("backward") { gradients::backward(kernel)? } else { kernel };
+    let text = kernel.dump(options::get(matches, "emit"), options::get(matches, "dtype"))?;
+    Ok(format!("{}\n", text.trim_end()))
+}

@@ -1,0 +1,99 @@
+//! Which kernels are on offer, and the commands that take one of them.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{Arg, ArgMatches, Command, value_parser};
+use gatherfuse::Kernel;
+
+use crate::options::{self, TensorOption};
+
+pub fn file_option() -> Arg {
+    Arg::new("file")
+        .long("file")
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .global(true)
+        .help("Take the kernels from this file, not from the library")
+}
+
+/// The kernels of `--file`, if it is given. They decide which other options exist, so it is read before parsing.
+pub fn from_file(words: &[OsString]) -> Result<Option<Vec<Kernel>>> {
+    let path = words.iter().enumerate().find_map(|(position, word)| match word.to_str()? {
+        "--file" => words.get(position + 1).map(Path::new),
+        word => word.strip_prefix("--file=").map(Path::new),
+    });
+    let Some(path) = path else { return Ok(None) };
+    let kernels = gatherfuse::compile_file(path)?;
+    ensure!(!kernels.is_empty(), "{} defines no kernel; a kernel is a `fn` with typed parameters", path.display());
+    Ok(Some(kernels))
+}
+
+/// The first paragraph of a kernel's doc comment, on one line.
+pub fn summary(kernel: &Kernel) -> String {
+    kernel.doc().lines().map(str::trim).take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// A command of the form `gatherfuse NAME KERNEL [OPTIONS]`.
+pub struct KernelCommand {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// Its own options.
+    pub options: fn(&Kernel) -> Vec<Arg>,
+    /// How it takes a tensor, if it takes the kernel's parameters at all.
+    pub tensors: Option<TensorOption>,
+    /// Gives the text for standard output.
+    pub action: fn(&Kernel, &ArgMatches) -> Result<String>,
+}
+
+impl KernelCommand {
+    pub fn build(&self, kernels: &[&Kernel]) -> Command {
+        Command::new(self.name)
+            .about(self.about)
+            .arg(file_option())
+            .subcommand_required(true)
+            .arg_required_else_help(true)
+            .disable_help_subcommand(true)
+            .subcommand_value_name("KERNEL")
+            .subcommand_help_heading("Kernels")
+            .subcommands(kernels.iter().map(|kernel| self.build_for(kernel)))
+    }
+
+    pub fn respond(&self, kernels: &[&Kernel], matches: &ArgMatches) -> Result<String> {
+        let (name, matches) = matches.subcommand().expect("a kernel is required");
+        let kernel = kernels.iter().find(|kernel| kernel.name() == name).expect("only these were offered");
+        self.all_options(kernel)?;
+        (self.action)(kernel, matches)
+    }
+
+    fn build_for(&self, kernel: &Kernel) -> Command {
+        let command = Command::new(kernel.name().to_owned()).about(summary(kernel));
+        match self.all_options(kernel) {
+            Ok(options) => command.long_about(format!("{}\n\n{kernel}", kernel.doc()).trim().to_owned()).args(options),
+            // The file's other kernels stay usable. This one takes any words, so that `respond` can say what is wrong.
+            Err(_) => command
+                .disable_help_flag(true)
+                .arg(Arg::new("words").num_args(0..).allow_hyphen_values(true).value_parser(value_parser!(OsString))),
+        }
+    }
+
+    fn all_options(&self, kernel: &Kernel) -> Result<Vec<Arg>> {
+        let own = (self.options)(kernel);
+        let Some(tensors) = self.tensors else { return Ok(own) };
+        let mut taken: HashSet<_> =
+            own.iter().filter_map(Arg::get_long).chain(["file", "help", ""]).map(String::from).collect();
+        for param in kernel.params() {
+            let flag = options::flag(param);
+            ensure!(
+                taken.insert(flag.clone()),
+                "parameter `{}` of `{}` would be `--{flag}`, which `gatherfuse {}` already uses; rename the parameter",
+                param.name,
+                kernel.name(),
+                self.name,
+            );
+        }
+        Ok(kernel.params().iter().map(|param| options::for_param(param, tensors)).chain(own).collect())
+    }
+}

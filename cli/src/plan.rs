@@ -1,0 +1,88 @@
+//! `gatherfuse plan`: the memory that a call would take, fused and unfused, without running it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use clap::ArgMatches;
+use gatherfuse::{Arg, DType, Error, Kernel, Param, View, bf16, f16};
+
+use crate::execute::{self, Executor};
+use crate::kernels::KernelCommand;
+use crate::options::{self, Value};
+use crate::{gradients, npy};
+
+pub const COMMAND: KernelCommand = KernelCommand {
+    name: "plan",
+    about: "Print the memory that a call would take, fused and unfused",
+    options: |_| vec![options::dtype(), execute::threads_option()],
+    tensors: Some(|option| option.value_name("SHAPE|NPY").value_parser(source)),
+    action: plan,
+};
+
+#[derive(Clone)]
+enum Source {
+    Shape(Vec<usize>),
+    File(PathBuf),
+}
+
+fn source(text: &str) -> Result<Source, String> {
+    if Path::new(text).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
+        return Ok(Source::File(text.into()));
+    }
+    options::shape(text)
+        .map(Source::Shape)
+        .map_err(|problem| format!("{problem}; give a shape such as 2,3 or an .npy file"))
+}
+
+fn plan(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
+    let tensor = |param: &Param| {
+        let (flag, fixed) = (options::flag(param), options::fixed_dtype(param));
+        Ok(match options::get(matches, &flag) {
+            Source::Shape(shape) => Value::Plain(Arg::Shape(fixed.unwrap_or(options::get(matches, "dtype")), shape)),
+            Source::File(path) => Value::Tensor(npy::read(&path, fixed).with_context(|| format!("--{flag}"))?),
+        })
+    };
+    let (mut values, executor) = (options::values(kernel, matches, tensor)?, Executor::new(matches));
+    let mut text = report("forward", executor, kernel, &values)?;
+    if let Some(backward) = kernel.backward() {
+        let gradient = |param| {
+            let shape = gradients::shape(param, kernel, &values)?;
+            Ok(Value::Plain(zeros(gradients::dtype(param, kernel, &values), &shape)?))
+        };
+        let incoming: Vec<_> = gradients::incoming(kernel).iter().map(gradient).collect::<Result<_>>()?;
+        values.splice(0..0, incoming);
+        text += &report("backward", executor, backward, &values)?;
+    }
+    Ok(text)
+}
+
+/// A float tensor that takes no memory. An unfused plan measures the data only if no tensor is a bare shape.
+fn zeros(dtype: DType, shape: &[usize]) -> Result<Arg<'static>, Error> {
+    let strides = &vec![0; shape.len()];
+    Ok(match dtype {
+        DType::F16 => View::strided(&[f16::ZERO], shape, strides)?.into(),
+        DType::BF16 => View::strided(&[bf16::ZERO], shape, strides)?.into(),
+        DType::F32 => View::strided(&[0f32], shape, strides)?.into(),
+        _ => View::strided(&[0f64], shape, strides)?.into(),
+    })
+}
+
+fn report(direction: &str, executor: Executor, kernel: &Kernel, values: &[Value]) -> Result<String> {
+    let fused = executor.plan(kernel, values)?;
+    let unfused = match executor.unfused(usize::MAX).plan(kernel, values) {
+        Ok(plan) => bytes(plan.workspace_bytes),
+        Err(Error::DependsOnData { value }) => format!("depends on the data: `{value}` is padded to its longest row"),
+        Err(Error::Allocation { bytes, .. }) => format!("{bytes} bytes, which cannot be allocated"),
+        Err(error @ Error::Data { .. }) => format!("would fail: {error}"),
+        Err(error) => return Err(error.into()),
+    };
+    let (outputs, fused) = (bytes(fused.output_bytes), bytes(fused.workspace_bytes));
+    Ok(format!(
+        "{direction}\n  outputs            {outputs}\n  fused workspace    {fused}\n  unfused workspace  {unfused}\n"
+    ))
+}
+
+fn bytes(count: usize) -> String {
+    format!("{count} bytes ({})", ByteSize(count as u64))
+}

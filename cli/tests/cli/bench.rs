@@ -1,0 +1,41 @@
+//! `bench`, on its smallest workload.
+
+use serde_json::Value;
+
+use crate::folder::Folder;
+
+#[test]
+fn json_has_times_and_peaks_within_the_plan() {
+    let folder = Folder::new();
+    let report: Value = serde_json::from_str(&folder.succeeds("bench one_box --json --threads 2")).unwrap();
+    assert_eq!((&report["threads"], &report["budget_bytes"]), (&2.into(), &(4u64 << 30).into()));
+    let plan =
+        folder.succeeds("plan roi_align --input 1,256,48,64 --rois 1,5 --output-size 48,64 --aligned --threads 2");
+    let plan: Vec<u64> = plan.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+
+    let rows = report["results"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["direction"])), ["forward", "backward"]);
+    for (row, plan) in rows.iter().zip(plan.chunks(2)) {
+        let (outputs, workspace, peak) = (plan[0], plan[1], |mode: &str| row[mode]["peak_bytes"].as_u64().unwrap());
+        assert!(row["fused"]["median_ms"].as_f64().unwrap() > 0.0);
+        assert!((outputs..=outputs + workspace).contains(&peak("fused")), "{row}");
+        assert!(peak("unfused") >= 2 * outputs, "{row}");
+    }
+}
+
+#[test]
+fn the_table_shows_what_unfused_needs_when_over_budget() {
+    let table = Folder::new().succeeds("bench one_box --budget 1MiB");
+    let rows: Vec<Vec<_>> = table.lines().skip(3).map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(rows.len(), 2, "{table}");
+    for (row, direction) in rows.iter().zip(["forward", "backward"]) {
+        assert_eq!([row[0], row[1], row[5], row[6], row[8]], ["one_box", direction, "-", "needs", "MiB"]);
+        assert!(row[7].parse::<f64>().unwrap() >= 3.0, "{table}");
+    }
+}
+
+#[test]
+fn an_unknown_workload_lists_the_known_ones() {
+    let known = "[possible values: box, mask, adaptive, yolo, one_box, mask_targets";
+    Folder::new().fails("bench boxes", &format!("invalid value 'boxes' for '[WORKLOAD]'\n  {known}"));
+}

@@ -1,0 +1,9 @@
+//! Tests of the `gatherfuse` command, each of which runs it in a folder of its own.
+
+mod bench;
+mod folder;
+mod inspect;
+mod npy;
+mod run;
+mod save;
+mod user_kernels;

@@ -1,0 +1,69 @@
+//! The side that tests link: loads the shared library, and calls its hooks.
+//!
+//! The copy of `driver` that is linked into a test is never run. The state that cudarc sees is in
+//! the shared library, so the hooks are looked up there.
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use libloading::Library;
+
+use crate::driver::Counters;
+
+struct Hooks {
+    counters: extern "C" fn() -> Counters,
+    fail_next_module_load: extern "C" fn(),
+    _library: Library,
+}
+
+static HOOKS: LazyLock<Hooks> = LazyLock::new(|| {
+    let mappings = std::fs::read_to_string("/proc/self/maps").expect("the stand-in needs Linux");
+    assert!(
+        !mappings.contains("/libcuda.so"),
+        "the real CUDA driver was loaded before the stand-in"
+    );
+    load().unwrap_or_else(|error| panic!("cannot install the stand-in driver: {error:?}"))
+});
+
+fn load() -> Result<Hooks, libloading::Error> {
+    // SAFETY: the file is this crate's own build, which runs nothing when loaded. The hooks have the
+    // types given in `driver::hooks`, and the library is kept for as long as they are.
+    unsafe {
+        let _by_path = Library::new(library_path())?;
+        // Asking again as cudarc will proves that the name now leads here.
+        let library = Library::new("libcuda.so")?;
+        Ok(Hooks {
+            counters: *library.get("gatherfuse_stand_in_counters")?,
+            fail_next_module_load: *library.get("gatherfuse_stand_in_fail_next_module_load")?,
+            _library: library,
+        })
+    }
+}
+
+/// Makes the stand-in this process's CUDA driver, for good. It may be called any number of times.
+///
+/// Panics if the real driver is already loaded.
+pub fn install() {
+    LazyLock::force(&HOOKS);
+}
+
+/// The shared library, which Cargo builds beside the test executable. Put it in a child process's
+/// `LD_PRELOAD` to install it there.
+pub fn library_path() -> PathBuf {
+    let executable = std::env::current_exe().expect("the test executable has a path");
+    let path =
+        executable.with_file_name(format!("{DLL_PREFIX}gatherfuse_cuda_stand_in{DLL_SUFFIX}"));
+    assert!(path.exists(), "{} has not been built", path.display());
+    path
+}
+
+/// What the calling thread has asked of the driver so far. Subtract two readings to measure a span.
+pub fn counters() -> Counters {
+    (HOOKS.counters)()
+}
+
+/// Makes the calling thread's next module load fail, with [`crate::FORCED_FAILURE_LOG`] as its log.
+pub fn fail_next_module_load() {
+    (HOOKS.fail_next_module_load)();
+}

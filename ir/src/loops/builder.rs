@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Access, Geometry, Input, IntoVal, Kernel, Operation, Place, Stmt, Ty, Val, Var, VarInfo, prune};
+use super::{Access, Geometry, Input, IntoVal, Kernel, MaskOp, Operation, Place, Stmt, Ty, Val, Var, VarInfo, prune};
 use crate::{DType, Prim, Scalar};
 
 const HOST: usize = 0;
@@ -35,6 +35,8 @@ struct State {
     open: Vec<Block>,
     blocks: usize,
     scratch_bytes: Option<Var>,
+    /// No work of the task is hoisted out of the block at this depth.
+    floor: usize,
 }
 
 impl State {
@@ -113,6 +115,7 @@ impl Builder {
             .iter()
             .map(|var| state.homes[var.0].depth)
             .fold(if needs_a_task { TASK } else { HOST }, usize::max);
+        let depth = if depth == HOST { HOST } else { depth.max(state.floor) };
         let key = (operation, ty);
         if let Some(&var) = state.open[depth].shared.get(&key) {
             return Val { builder: self, var };
@@ -150,6 +153,10 @@ impl Builder {
         self.constant(Scalar::I64(value))
     }
 
+    pub fn int32(&self, value: i32) -> Val<'_> {
+        self.constant(Scalar::I32(value))
+    }
+
     pub fn boolean(&self, value: bool) -> Val<'_> {
         self.constant(Scalar::Bool(value))
     }
@@ -172,7 +179,8 @@ impl Builder {
     }
 
     pub fn place(&self, place: Place) -> Val<'_> {
-        self.pure(Operation::Place(place), Prim::I64.into())
+        let prim = if matches!(place, Place::Thread | Place::Shared) { Prim::I32 } else { Prim::I64 };
+        self.pure(Operation::Place(place), prim.into())
     }
 
     /// `value`, such that nothing computed from it leaves the current block.
@@ -190,6 +198,14 @@ impl Builder {
         cell
     }
 
+    pub fn mask<'b>(&'b self, op: MaskOp, operands: &[Val<'b>]) -> Val<'b> {
+        let operation = Operation::Mask(op, operands.iter().map(|operand| operand.var).collect());
+        match op {
+            MaskOp::Ballot | MaskOp::FetchOr => self.here(operation, Prim::I32.into()),
+            _ => self.pure(operation, Prim::I32.into()),
+        }
+    }
+
     pub fn note(&self, note: impl Into<String>) {
         self.push(Stmt::Note(note.into()));
     }
@@ -199,10 +215,19 @@ impl Builder {
 impl Builder {
     /// Reserves `bytes` of each worker's scratch memory, and gives their address.
     pub fn scratch<'b>(&'b self, bytes: Val<'b>) -> Val<'b> {
+        self.place(Place::Scratch) + self.reserve(bytes, 64)
+    }
+
+    /// Reserves `bytes` of each block's shared memory, and gives their address.
+    pub fn shared<'b>(&'b self, bytes: Val<'b>) -> Val<'b> {
+        self.place(Place::Shared) + self.reserve(bytes, 8).cast(Prim::I32)
+    }
+
+    fn reserve<'b>(&'b self, bytes: Val<'b>, alignment: i64) -> Val<'b> {
         let start = self.scratch_bytes();
-        let end = start + bytes.div_ceil(64) * 64;
+        let end = start + bytes.div_ceil(alignment) * alignment;
         self.0.borrow_mut().scratch_bytes = Some(end.var);
-        self.place(Place::Scratch) + start
+        start
     }
 
     fn scratch_bytes(&self) -> Val<'_> {
@@ -212,6 +237,10 @@ impl Builder {
 
     pub fn load<'b>(&'b self, dtype: DType, address: Val<'b>, offset: i64) -> Val<'b> {
         self.load_as(Prim::loaded_from(dtype).into(), dtype, address, offset)
+    }
+
+    pub fn load_i32<'b>(&'b self, address: Val<'b>) -> Val<'b> {
+        self.load_as(Prim::I32.into(), DType::I32, address, 0)
     }
 
     /// Loads one element, or a vector of consecutive ones.
@@ -266,6 +295,14 @@ impl Builder {
         self.push(Stmt::While { head, condition, body });
     }
 
+    pub fn barrier(&self) {
+        self.push(Stmt::Barrier);
+    }
+
+    pub fn fence(&self) {
+        self.push(Stmt::Fence);
+    }
+
     pub fn when(&self, condition: Val, then: impl FnOnce()) {
         self.branch(condition, then, || {});
     }
@@ -285,12 +322,30 @@ impl Builder {
     pub fn hoisted<R>(&self, operands: &[Val], body: impl FnOnce() -> R) -> R {
         let inner = {
             let state = &mut *self.0.borrow_mut();
-            let depth = operands.iter().map(|value| state.homes[value.var.0].depth).fold(TASK, usize::max);
+            let depth =
+                operands.iter().map(|value| state.homes[value.var.0].depth).fold(state.floor.max(TASK), usize::max);
             state.open.split_off(depth + 1)
         };
         let result = body();
         self.0.borrow_mut().open.extend(inner);
         result
+    }
+
+    /// Runs `body`, hoisting nothing out of the current block but to the host. On a GPU, a value that waits through
+    /// the hot loop for rare or later use costs every thread a register.
+    pub fn confined<R>(&self, body: impl FnOnce() -> R) -> R {
+        let outer = {
+            let state = &mut *self.0.borrow_mut();
+            std::mem::replace(&mut state.floor, state.open.len() - 1)
+        };
+        let result = body();
+        self.0.borrow_mut().floor = outer;
+        result
+    }
+
+    /// As [`when`](Self::when), with `then` confined.
+    pub fn only_when(&self, condition: Val, then: impl FnOnce()) {
+        self.when(condition, || self.confined(then));
     }
 
     pub fn finish<'b>(&'b self, name: String, tasks: Val<'b>, workers: Val<'b>, exchange_bytes: Val<'b>) -> Kernel {

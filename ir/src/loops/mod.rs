@@ -59,9 +59,29 @@ pub enum Place {
     PreviousTask,
     /// The address of the memory that this task has to itself, aligned to 64 bytes.
     Scratch,
+    /// On a GPU, where a task is a block: the thread's number in it, as an `i32`.
+    Thread,
+    /// On a GPU: the `i32` address of the block's shared memory, which takes the place of scratch.
+    Shared,
+}
+
+/// Operations on `i32` masks, which only GPU schedules use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MaskOp {
+    /// The mask of the warp's threads whose condition holds. All 32 must take part.
+    Ballot,
+    CountOnes,
+    /// The position of the lowest one in a mask that has some.
+    LowestOne,
+    /// The mask that has only the bit at a position.
+    Bit,
+    /// Atomically sets the second operand's bits at a shared address, and gives the mask that was there.
+    FetchOr,
 }
 
 /// Elements at `address + offset`. A load widens them and a store narrows them, rounding to nearest even.
+///
+/// An `i64` address is in main or global memory, and an `i32` address in a block's shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub dtype: DType,
@@ -85,6 +105,7 @@ pub enum Operation {
     Load(Access),
     /// A load of memory that does not change during the launch. Where the guard is false it reads nothing and gives 0.
     Read(Access, Option<Var>),
+    Mask(MaskOp, Vec<Var>),
     Splat(Var),
     /// A vector of these scalars.
     Pack(Vec<Var>),
@@ -104,7 +125,7 @@ impl Operation {
             Operation::Select(condition, a, b) => vec![condition, a, b],
             Operation::Load(access) => vec![access.address],
             Operation::Read(access, guard) => [access.address].into_iter().chain(guard).collect(),
-            Operation::Pack(ref lanes) => lanes.clone(),
+            Operation::Pack(ref all) | Operation::Mask(_, ref all) => all.clone(),
         }
     }
 }
@@ -135,6 +156,10 @@ pub enum Stmt {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
+    /// Waits for every thread of the block, all of which must come here.
+    Barrier,
+    /// The host sees the stores before this no later than those after it.
+    Fence,
     /// A remark for the reader of a dump.
     Note(String),
 }
@@ -149,9 +174,9 @@ pub struct VarInfo {
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry<T> {
     pub tasks: T,
-    /// How many tasks are worth running at once.
+    /// On a CPU, how many tasks are worth running at once. On a GPU, the threads of each, which is a constant.
     pub workers: T,
-    /// For each worker.
+    /// For each worker, or each block.
     pub scratch_bytes: T,
     pub exchange_bytes: T,
 }

@@ -78,6 +78,7 @@ impl Printer<'_> {
             Operation::Cast(_) => call(&format_args!("cast")),
             Operation::Load(access) | Operation::Read(access, None) => self.access(*access),
             Operation::Read(access, Some(_)) => format!("{} ? {} : 0", args[1], self.access(*access)),
+            Operation::Mask(op, _) => call(op),
             Operation::Splat(_) => call(&format_args!("splat")),
             Operation::Pack(_) => call(&format_args!("pack")),
             Operation::Interleave { high, .. } => {
@@ -99,6 +100,8 @@ impl Printer<'_> {
                 }
                 Stmt::Set(var, value) => (format!("{} <- {}", self.var(*var), self.var(*value)), vec![]),
                 Stmt::Store(access, value) => (format!("{} <- {}", self.access(*access), self.var(*value)), vec![]),
+                Stmt::Barrier => ("barrier".into(), vec![]),
+                Stmt::Fence => ("fence".into(), vec![]),
                 Stmt::Note(note) => (format!("// {note}"), vec![]),
                 Stmt::For { counter, start, end, step, body } => {
                     let [counter, start, end, step] = [counter, start, end, step].map(|var| self.var(*var));

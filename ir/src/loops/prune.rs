@@ -64,7 +64,7 @@ fn prune(block: Vec<Stmt>, used: &mut HashSet<Var>) -> Vec<Stmt> {
             Stmt::Let(_, operation) => used.extend(operation.operands()),
             Stmt::Set(_, value) => _ = used.insert(*value),
             Stmt::Store(access, value) => used.extend([access.address, *value]),
-            Stmt::Note(_) => {}
+            Stmt::Barrier | Stmt::Fence | Stmt::Note(_) => {}
         }
         kept.push(stmt);
     }
@@ -108,7 +108,7 @@ impl Numbering<'_> {
                     self.vars([condition]);
                     self.block(second);
                 }
-                Stmt::Note(_) => {}
+                Stmt::Barrier | Stmt::Fence | Stmt::Note(_) => {}
             }
         }
     }
@@ -121,7 +121,7 @@ impl Numbering<'_> {
             Operation::Select(condition, a, b) => self.vars([condition, a, b]),
             Operation::Load(access) => self.vars([&mut access.address]),
             Operation::Read(access, guard) => self.vars([&mut access.address].into_iter().chain(guard)),
-            Operation::Pack(lanes) => self.vars(lanes),
+            Operation::Pack(all) | Operation::Mask(_, all) => self.vars(all),
         }
     }
 }

@@ -43,11 +43,18 @@ fn canonical(graph: &mut Graph, extent: ExprId) -> (ExprId, Vec<ExprId>) {
     (exprs.substitute(extent, &axes, &numbered), numbered)
 }
 
+/// A check of [`MAX_SAMPLES`]. Code that runs on after a failed check takes no step along these extents where it fails.
+#[derive(Clone, Debug)]
+pub struct SampleLimit {
+    pub extents: Vec<ExprId>,
+    pub holds: ExprId,
+}
+
 /// Adds a check of [`MAX_SAMPLES`] for each nest in the definitions of `values`.
 ///
 /// A row's samples are the product of its capped extents and of the extents given as size options. Sizes of inputs and
 /// constants do not count: memory or the kernel's author has bounded them.
-pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) {
+pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) -> Vec<SampleLimit> {
     let mut inliner = Inliner::default();
     let mut nests: Vec<Vec<ExprId>> = vec![];
     for &value in values {
@@ -64,6 +71,7 @@ pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) {
         }
     }
     let counts: BTreeSet<_> = nests.iter().filter_map(|nest| counted_extents(graph, nest)).collect();
+    let mut limits = vec![];
     for extents in &counts {
         if !counts.iter().any(|other| other.len() > extents.len() && extents.iter().all(|id| other.contains(id))) {
             let exprs = &mut graph.exprs;
@@ -75,9 +83,11 @@ pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) {
                 samples = exprs.binary(BinaryOp::Mul, samples, steps);
             }
             let samples = exprs.cast(samples, Type::Int);
-            add_limit(graph, samples, MAX_SAMPLES, "samples, taken one by one");
+            let holds = add_limit(graph, samples, MAX_SAMPLES, "samples, taken one by one");
+            limits.push(SampleLimit { extents: extents.clone(), holds });
         }
     }
+    limits
 }
 
 /// The extents that count towards a row's samples, if any of them depends on data.
@@ -95,7 +105,7 @@ fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
     extents.iter().any(|&extent| !graph.values_read([extent]).is_empty()).then_some(extents)
 }
 
-fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) {
+fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) -> ExprId {
     let domain = graph.exprs.free_axes(count).to_vec();
     let row: Vec<_> = domain.iter().map(|&axis| format!("{} = {{}}", graph.exprs.axis_name(axis))).collect();
     let subject = if row.is_empty() { "the call".to_owned() } else { format!("row {}", row.join(", ")) };
@@ -104,6 +114,7 @@ fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) {
     let details = [domain.as_slice(), &[count]].concat();
     let message = format!("{subject} needs {{}} {what}; the limit is {limit}");
     graph.checks.push(Check { domain, holds, message, details });
+    holds
 }
 
 /// A uniform expression that `id` never exceeds; `i64::MAX` where only the data can tell.

@@ -56,16 +56,17 @@ fn guard_ragged_reads(graph: &mut Graph, id: ExprId, done: &mut HashMap<ExprId, 
         return result;
     }
     let Expr { op, args, ty } = graph.exprs[id].clone();
-    let args: Vec<_> = args.into_iter().map(|arg| guard_ragged_reads(graph, arg, done)).collect();
-    let mut result = graph.exprs.make(op, args.clone(), ty);
+    let mut args: Vec<_> = args.into_iter().map(|arg| guard_ragged_reads(graph, arg, done)).collect();
+
     if let Op::Read(value) = op
         && let Definition::Map { axes, .. } = &graph[value].definition
         && axes.iter().any(|&axis| !graph.exprs.is_uniform(graph.exprs.extent(axis)))
     {
         let sizes = graph.sizes_at(value, &args);
-        let inside = graph.exprs.in_range(&args, &sizes);
-        result = graph.exprs.guarded(inside, result);
+        let (inside, nowhere) = (graph.exprs.in_range(&args, &sizes), graph.exprs.int(-1));
+        args[0] = graph.exprs.select(inside, args[0], nowhere);
     }
+    let result = graph.exprs.make(op, args, ty);
     done.insert(id, result);
     result
 }

@@ -6,9 +6,10 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use crate::loops::{Builder, Cell, Input, Val, Var};
-use crate::passes::limits::MAX_EXTENT;
-use crate::{BinaryOp, DType, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId};
+use super::Unit;
+use crate::loops::{Builder, Cell, Input, IntoVal, Val, Var};
+use crate::passes::limits::{MAX_EXTENT, SampleLimit};
+use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId};
 
 /// Loops of at most this constant length are unrolled, so that their positions fold into the body.
 const MAX_UNROLLED: i64 = 4;
@@ -19,6 +20,7 @@ pub(crate) struct Lowering<'b> {
     pub b: &'b Builder,
     pub graph: &'b Graph,
     dtypes: &'b [DType],
+    limits: &'b [SampleLimit],
     axes: RefCell<HashMap<ExprId, Val<'b>>>,
     /// By expression and the variables that its free axes had.
     done: RefCell<HashMap<(ExprId, Vec<Var>), Val<'b>>>,
@@ -42,10 +44,25 @@ impl<'b> Tensor<'b> {
     }
 }
 
+/// A tensor whose indices are plain axes.
+pub(crate) struct Strided<'b> {
+    pub dtype: DType,
+    pub address: Val<'b>,
+    strides: Vec<(ExprId, Val<'b>)>,
+}
+
+impl<'b> Strided<'b> {
+    /// The bytes that one step along `axis` moves: none, if it is no index.
+    pub fn stride(&self, axis: Option<ExprId>) -> Val<'b> {
+        let moved = self.strides.iter().filter(|&&(index, _)| Some(index) == axis);
+        moved.fold(0.like(self.address), |sum, &(_, stride)| sum + stride)
+    }
+}
+
 impl<'b> Lowering<'b> {
-    pub fn new(b: &'b Builder, graph: &'b Graph, dtypes: &'b [DType]) -> Self {
+    pub fn new(b: &'b Builder, Unit { graph, dtypes, limits }: &'b Unit) -> Self {
         let (axes, done, reductions) = Default::default();
-        Lowering { b, graph, dtypes, axes, done, reductions, copies: 1.into() }
+        Lowering { b, graph, dtypes, limits, axes, done, reductions, copies: 1.into() }
     }
 
     pub fn prim(&self, ty: Type) -> Prim {
@@ -61,6 +78,32 @@ impl<'b> Lowering<'b> {
             sizes: value.shape.iter().map(|&size| self.value(size).max(0)).collect(),
             strides: (0..value.shape.len()).map(|dim| input(Input::Stride(id, dim))).collect(),
         }
+    }
+
+    pub fn strided(&self, id: ValueId, axes: &[ExprId]) -> Strided<'b> {
+        let Tensor { dtype, address, strides, .. } = self.tensor(id);
+        Strided { dtype, address, strides: axes.iter().copied().zip(strides).collect() }
+    }
+
+    /// Stores the element of each of `values`, which are maps, at the current positions of their axes.
+    pub fn store_maps(&self, values: &[ValueId]) {
+        for &value in values {
+            let ((axes, body), output) = (self.map(value), self.tensor(value));
+            self.b.store(output.dtype, output.element(&self.values(axes)), 0, self.value(body));
+        }
+    }
+
+    /// The axes and the body of a map.
+    pub fn map(&self, value: ValueId) -> (&'b [ExprId], ExprId) {
+        match &self.graph[value].definition {
+            Definition::Map { axes, body } => (axes, *body),
+            _ => unreachable!("`{}` is not a map", self.graph[value].name),
+        }
+    }
+
+    /// The name of the launch that computes `values`.
+    pub fn name(&self, values: &[ValueId]) -> String {
+        values.iter().map(|&value| self.graph[value].name.as_str()).collect::<Vec<_>>().join("_")
     }
 
     /// Lets the sibling reductions under `roots` share their loops.
@@ -80,11 +123,20 @@ impl<'b> Lowering<'b> {
         ids.iter().map(|&id| self.value(id)).collect()
     }
 
-    /// The number of steps along `axis`: none, if it is past the limit.
+    /// The number of steps along `axis`: none, if it is past a limit.
     pub fn extent(&self, axis: ExprId) -> Val<'b> {
         let extent = self.graph.exprs.extent(axis);
         let steps = self.value(extent).max(0);
-        if self.graph.is_capped(extent) { steps.le(MAX_EXTENT).select(steps, 0) } else { steps }
+        if !self.graph.is_capped(extent) {
+            return steps;
+        }
+        let is_bound = |axis| self.axes.borrow().get(axis).is_some_and(|&position| self.b.is_visible(position));
+        let applies = |limit: &&SampleLimit| {
+            let is_ragged = !self.graph.exprs.is_uniform(extent);
+            is_ragged && limit.extents.contains(&extent) && self.graph.exprs.free_axes(limit.holds).iter().all(is_bound)
+        };
+        let limits = self.limits.iter().filter(applies).map(|limit| self.value(limit.holds));
+        (steps.le(MAX_EXTENT) & self.b.all(limits)).select(steps, 0)
     }
 
     /// Runs `body` at every point of `axes`, in row-major order.

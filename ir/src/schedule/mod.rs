@@ -4,21 +4,35 @@
 //! is specialised on, and [`Prepared::lower`] makes the nests for those facts. Sizes and strides stay arguments.
 
 mod cpu;
+mod gpu;
+mod items;
 mod lower;
 mod preflight;
+mod slices;
 
 pub use preflight::Report;
 
 use crate::interpret::Bindings;
 use crate::loops::Kernel;
 use crate::passes::fusion::{self, Fusion};
-use crate::passes::limits;
+use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
-use crate::passes::taps::{self, TapForm};
-use crate::{DType, Graph, ValueId};
+use crate::passes::taps::{self, Group, TapForm};
+use crate::{Check, DType, Graph, ValueId};
 
-/// The most entries in the table of one bin. Past it, a launch takes the plain schedule, which needs no table.
-const MAX_BIN_ENTRIES: i64 = 1 << 18;
+/// The kind of machine that code is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Cpu,
+    Cuda,
+}
+
+/// What every launch of one program is lowered from.
+struct Unit {
+    graph: Graph,
+    dtypes: Vec<DType>,
+    limits: Vec<SampleLimit>,
+}
 
 /// A graph after fusion, with the tap form of each launch.
 #[derive(Debug)]
@@ -33,6 +47,7 @@ pub struct Prepared {
 /// All that the code for one call depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Variant {
+    target: Target,
     dtypes: Vec<DType>,
     /// For each launch that uses tap tables, how many positions of the pass-through axis it takes at once.
     lanes: Vec<Option<i64>>,
@@ -41,6 +56,7 @@ pub struct Variant {
 /// The launches of one variant, in order.
 #[derive(Debug)]
 pub struct Program {
+    pub target: Target,
     /// Runs the checks and measures the paddings. It reads only inputs, and writes only its report.
     pub preflight: Option<Kernel>,
     pub report: Report,
@@ -86,41 +102,57 @@ impl Prepared {
         self.fusion.launches.iter().flatten().copied().filter(|&value| !self.graph.is_output(value))
     }
 
-    pub fn variant(&self, bindings: &Bindings) -> Variant {
-        let evaluate = |id| bindings.evaluate(&self.graph, id).to_i64();
-        let lanes = self.taps.iter().map(|forms| {
-            let forms = forms.as_ref().ok()?;
-            let (form, mut groups) = (&forms[0], forms.iter().flat_map(|form| &form.groups));
-            let shape = &self.graph[form.tensor].shape;
-            let fits = groups.all(|group| {
-                evaluate(group.capacity) <= MAX_BIN_ENTRIES && evaluate(shape[group.dim]) <= i32::MAX.into()
-            });
-            fits.then(|| cpu::lane_count(form.ty.resolve(&bindings.dtypes), evaluate(shape[form.lane_dim])))
-        });
-        Variant { dtypes: bindings.dtypes.clone(), lanes: lanes.collect() }
+    /// The inputs that the preflight reads.
+    pub fn checked(&self) -> impl Iterator<Item = ValueId> {
+        let measures = self.paddings.iter().map(|padding| padding.measure);
+        self.graph.values_read(self.graph.checks.iter().flat_map(Check::roots).chain(measures)).into_iter()
     }
 
-    /// The variant that large tensors of these types get.
-    pub fn typical_variant(&self, dtypes: &[DType]) -> Variant {
-        let lanes = |forms: &Vec<TapForm>| cpu::lane_count(forms[0].ty.resolve(dtypes), i64::MAX);
-        Variant {
-            dtypes: dtypes.to_vec(),
-            lanes: self.taps.iter().map(|forms| forms.as_ref().ok().map(lanes)).collect(),
-        }
+    pub fn variant(&self, target: Target, bindings: &Bindings) -> Variant {
+        let evaluate = |id| bindings.evaluate(&self.graph, id).to_i64();
+        let has_tables = |form: &TapForm| {
+            // Tables and footprints hold 32-bit indices.
+            let mut sizes = self.graph[form.tensor].shape.iter();
+            let is_small = |group: &Group| target == Target::Cuda || evaluate(group.capacity) <= cpu::MAX_BIN_ENTRIES;
+            sizes.all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
+        };
+        self.choose(target, &bindings.dtypes, |forms| {
+            forms.iter().all(has_tables).then(|| evaluate(self.graph[forms[0].tensor].shape[forms[0].lane_dim]))
+        })
+    }
+
+    /// The variant that tensors of these types get when their pass-through axes have `size`.
+    pub fn typical_variant(&self, target: Target, dtypes: &[DType], size: i64) -> Variant {
+        self.choose(target, dtypes, |_| Some(size))
+    }
+
+    /// `lane_size` gives the size of a launch's pass-through axis, or nothing if it cannot have tables.
+    fn choose(&self, target: Target, dtypes: &[DType], lane_size: impl Fn(&[TapForm]) -> Option<i64>) -> Variant {
+        let lane_count = if target == Target::Cpu { cpu::lane_count } else { gpu::lane_count };
+        let lanes = self.taps.iter().map(|forms| {
+            let forms = forms.as_ref().ok()?;
+            Some(lane_count(forms[0].ty.resolve(dtypes), lane_size(forms)?))
+        });
+        Variant { target, dtypes: dtypes.to_vec(), lanes: lanes.collect() }
     }
 
     pub fn lower(&self, variant: &Variant) -> Program {
-        let mut graph = self.graph.clone();
+        let mut unit = Unit { graph: self.graph.clone(), dtypes: variant.dtypes.clone(), limits: vec![] };
         let launches = || self.fusion.launches.iter().zip(&self.taps).zip(&variant.lanes);
         if self.is_fused {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);
-            limits::limit_samples(&mut graph, &plain.copied().collect::<Vec<_>>());
+            unit.limits = limits::limit_samples(&mut unit.graph, &plain.copied().collect::<Vec<_>>());
         }
-        let kernels = launches().flat_map(|((values, forms), &lanes)| {
-            cpu::schedule(&graph, &variant.dtypes, values, forms.as_deref().ok().zip(lanes))
-        });
-        let report = Report::new(&graph, &variant.dtypes, &self.paddings);
-        Program { kernels: kernels.collect(), preflight: report.kernel(&graph, &variant.dtypes), report }
+        let schedule = if variant.target == Target::Cpu { cpu::schedule } else { gpu::schedule };
+        let kernels =
+            launches().flat_map(|((values, forms), &lanes)| schedule(&unit, values, forms.as_deref().ok().zip(lanes)));
+        let report = Report::new(&unit, &self.paddings);
+        Program {
+            target: variant.target,
+            kernels: kernels.collect(),
+            preflight: report.kernel(&unit, variant.target),
+            report,
+        }
     }
 
     /// Each decision of fusion and scheduling, with its reason.

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use super::tables::{Items, Span};
+use super::tables::{self, Span};
 use super::workers;
 use crate::Prim;
 use crate::loops::{Input, Kernel, Place, Val};
 use crate::passes::taps::TapForm;
+use crate::schedule::items::Items;
 use crate::schedule::lower::Lowering;
 
 const FAN_OUT: i64 = 32;
@@ -30,7 +31,7 @@ impl<'a, 'b> Footprints<'a, 'b> {
         let b = lowering.b;
         let mut bytes = b.int(0);
         let trees = forms.iter().map(|form| {
-            let items = Items::new(lowering, form);
+            let items = tables::items(lowering, form);
             let items_per_leaf = items.count.div_ceil(MAX_LEAVES).max(1);
             let branches = items.count.div_ceil(items_per_leaf * FAN_OUT);
             let tree =

@@ -9,12 +9,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::lanes::Lanes;
-use super::tables::{Entries, Items, Record, Span, Tables, Word, buffer_layout, length};
+use super::tables::{self, Entries, Record, Span, Tables, Word, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::{TASKS_PER_WORKER, workers};
 use crate::loops::{Builder, Cell, Kernel, Place, Val};
 use crate::passes::taps::TapForm;
-use crate::schedule::lower::{Lowering, Tensor};
+use crate::schedule::items::length;
+use crate::schedule::lower::{Lowering, Strided, Tensor};
 use crate::{BinaryOp, ExprId, Op, UnaryOp, ValueId};
 
 const STAGE_BYTES: i64 = 4 << 20;
@@ -22,20 +23,15 @@ const STAGE_BYTES: i64 = 4 << 20;
 const ITEMS_PER_REGION: i64 = 2048;
 const MAX_PLANES: i64 = 256;
 
-pub(super) fn schedule<'b>(
-    lowering: &Lowering<'b>,
-    value: ValueId,
-    map: (&[ExprId], ExprId),
-    form: &TapForm,
-    lanes: i64,
-) -> Kernel {
+pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapForm, lanes: i64) -> Kernel {
     let b = lowering.b;
     let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
-    let tables = Tables::new(Items::new(lowering, form), lanes);
-    let (source, output) = (lowering.tensor(form.tensor), lowering.tensor(value));
+    let tables = Tables::new(tables::items(lowering, form), lanes);
+    let (axes, body) = lowering.map(value);
+    let (source, output) = (lowering.tensor(form.tensor), lowering.strided(value, axes));
     let (items, channels) = (tables.items.count, source.sizes[form.lane_dim]);
 
-    let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, b.product(output.sizes.clone()) * 4));
+    let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, tables.items.total_bins() * channels * 4));
     let wanted_tasks = workers.gt(1).select(workers * TASKS_PER_WORKER / 2, 1);
     let per_region = items.div_ceil(wanted_tasks.div_ceil(lane_tasks)).min(ITEMS_PER_REGION);
     let tasks = items.div_ceil(per_region) * lane_tasks;
@@ -47,8 +43,7 @@ pub(super) fn schedule<'b>(
         stage: b.scratch(stage_pixels * lanes.bytes()).named("stage"),
         planes: b.scratch(items.min(MAX_PLANES) * plane_bytes).named("planes"),
         planes_end: Word::at(b, b.scratch(b.int(8)), 0),
-        axes: map.0,
-        body: map.1,
+        body,
         tables: &tables,
         b,
         lowering,
@@ -106,12 +101,12 @@ struct Gather<'a, 'b> {
     b: &'b Builder,
     lowering: &'a Lowering<'b>,
     form: &'a TapForm,
-    axes: &'a [ExprId],
+
     body: ExprId,
     lanes: Lanes<'b>,
     tables: &'a Tables<'a, 'b>,
     source: Tensor<'b>,
-    output: Tensor<'b>,
+    output: Strided<'b>,
     stage: Val<'b>,
     stage_pixels: Val<'b>,
     planes: Val<'b>,
@@ -125,7 +120,7 @@ impl<'b> Gather<'_, 'b> {
     }
 
     fn fill(&self, cursor: Cell<'b>, end: Val<'b>) {
-        let (b, lowering, tables) = (self.b, self.lowering, self.tables);
+        let (b, tables) = (self.b, self.tables);
         let free = b.cell(tables.arena);
         self.planes_end.set(self.planes);
         let has_room =
@@ -135,15 +130,9 @@ impl<'b> Gather<'_, 'b> {
             || {
                 let (item, record) = (cursor.get(), tables.record(free.get()));
                 let bins = tables.items.enter(item);
-                let (mut exists, mut offset) = (b.boolean(true), b.int(0));
-                for &(dim, index) in &self.form.selectors {
-                    exists = exists & lowering.dim_in_range(self.form.tensor, dim, index);
-                    offset = offset + lowering.value(index) * self.source.strides[dim];
-                }
-                let clips =
-                    self.form.groups.iter().map(|group| b.int(0)..exists.select(self.source.sizes[group.dim], 0));
-                free.set(tables.build(record, &bins, &clips.collect::<Vec<_>>()));
-                self.add_to_plane(record, exists.select(offset, 0));
+                let (offset, clips) = tables.items.plane();
+                free.set(tables.build(record, &bins, &clips));
+                self.add_to_plane(record, offset);
                 cursor.set(item + 1);
             },
         );
@@ -315,18 +304,11 @@ impl<'b> Gather<'_, 'b> {
 
     fn write(&self, lane: Val<'b>, bins: &[Range<Val<'b>>]) {
         self.b.note("write the bins");
-        let (form, output) = (self.form, &self.output);
-        let stride =
-            |axis| output.strides[self.axes.iter().position(|&other| other == axis).expect("an axis of the output")];
-        let mut address = output.address + lane * stride(form.lane);
-        address = form.rows.iter().fold(address, |address, &row| address + self.lowering.value(row) * stride(row));
-        let mut dims = vec![];
-        for (group, range) in form.groups.iter().zip(bins) {
-            let stride = group.bin.map_or(self.b.int(0), stride);
-            address = address + range.start * stride;
-            dims.push((length(range), stride));
-        }
-        let window = Window { dtype: output.dtype, address, lane_stride: stride(form.lane), dims };
-        transfer(self.lanes, Direction::FromBuffer, window, self.tables.buffer);
+        transfer(
+            self.lanes,
+            Direction::FromBuffer,
+            Window::of_bins(&self.tables.items, &self.output, lane, bins),
+            self.tables.buffer,
+        );
     }
 }

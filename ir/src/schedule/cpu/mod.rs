@@ -13,11 +13,13 @@ mod tables;
 mod transfer;
 
 pub(super) use lanes::lane_count;
+pub(super) use tables::MAX_BIN_ENTRIES;
 
+use super::Unit;
 use super::lower::Lowering;
 use crate::loops::{Builder, Input, Kernel, Val};
 use crate::passes::taps::TapForm;
-use crate::{DType, Definition, Graph, Prim, ValueId};
+use crate::{Definition, Prim, ValueId};
 
 /// The fewest elements that repay waking a thread.
 const ELEMENTS_PER_WORKER: i64 = 1 << 14;
@@ -26,27 +28,19 @@ const ELEMENTS_PER_WORKER: i64 = 1 << 14;
 const TASKS_PER_WORKER: i64 = 8;
 
 /// The launches that compute `values`, given their tap forms and lane count if they are to use tables.
-pub(super) fn schedule(
-    graph: &Graph,
-    dtypes: &[DType],
-    values: &[ValueId],
-    taps: Option<(&[TapForm], i64)>,
-) -> Vec<Kernel> {
+pub(super) fn schedule(unit: &Unit, values: &[ValueId], taps: Option<(&[TapForm], i64)>) -> Vec<Kernel> {
     let b = Builder::new();
-    let lowering = Lowering::new(&b, graph, dtypes);
-    match (&graph[values[0]].definition, taps) {
+    let lowering = Lowering::new(&b, unit);
+    match (&unit.graph[values[0]].definition, taps) {
         (Definition::Input, _) => unreachable!("an input is not computed"),
         (Definition::Map { .. }, None) => vec![plain::map(&lowering, values)],
         (Definition::Scatter(terms), None) => vec![plain::scatter(&lowering, values[0], terms)],
-        (Definition::Map { axes, body }, Some((forms, lanes))) => {
-            vec![gather::schedule(&lowering, values[0], (axes, *body), &forms[0], lanes)]
+        (Definition::Map { .. }, Some((forms, lanes))) => {
+            vec![gather::schedule(&lowering, values[0], &forms[0], lanes)]
         }
         (Definition::Scatter(_), Some((forms, lanes))) => {
             let survey = Builder::new();
-            vec![
-                footprints::schedule(&Lowering::new(&survey, graph, dtypes), forms),
-                scatter::schedule(&lowering, forms, lanes),
-            ]
+            vec![footprints::schedule(&Lowering::new(&survey, unit), forms), scatter::schedule(&lowering, forms, lanes)]
         }
     }
 }

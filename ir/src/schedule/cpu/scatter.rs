@@ -8,13 +8,13 @@ use std::ops::Range;
 
 use super::footprints::Footprints;
 use super::lanes::Lanes;
-use super::tables::{Items, Record, Tables, Word, buffer_layout, length};
+use super::tables::{self, Record, Tables, Word, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::workers;
 use crate::loops::{Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
 use crate::passes::taps::TapForm;
+use crate::schedule::items::{Items, Tile, even_piece, length};
 use crate::schedule::lower::{Lowering, Tensor};
-use crate::{ExprId, Op};
 
 /// A tile should stay in the second-level cache...
 const MAX_TILE_BYTES: i64 = 512 << 10;
@@ -33,25 +33,20 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let (channels, elements) = (target.sizes[form.lane_dim], b.product(target.sizes.clone()));
     let lane_tasks = lanes.tasks(channels);
 
-    let dims: Vec<_> =
-        form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim)).collect();
-    let sides = [vec![b.int(1); form.selectors.len()], tile_sides(lanes, form, &target)].concat();
-    let grid: Vec<_> = dims.iter().zip(&sides).map(|(&dim, &side)| target.sizes[dim].div_ceil(side)).collect();
+    let sides = tile_sides(lanes, form, &target);
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
     let sums = b.scratch(tile_bytes + CLEARED_VECTORS * VECTOR_BYTES).named("tile");
 
     let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
     let region = task / lane_tasks;
     let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
-    let tile: Vec<_> = (region.digits(&grid).into_iter().zip(&sides).zip(&dims))
-        .map(|((at, &side), &dim)| at * side..((at + 1) * side).min(target.sizes[dim]))
-        .collect();
-    let window = &tile[form.selectors.len()..];
+    let tile = Tile::new(form, &target, &sides, region);
+    let window = tile.window();
 
     let (trees, exchange_bytes) = Footprints::of(lowering, forms);
     let terms: Vec<_> = (forms.iter().zip(&trees))
         .map(|(form, footprints)| Term {
-            tables: Tables::new(Items::new(lowering, form), lanes),
+            tables: Tables::new(tables::items(lowering, form), lanes),
             records_end: Word::at(b, b.scratch(b.int(8)), 0),
             footprints,
             tile: &tile,
@@ -66,8 +61,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
         }
         b.note("write the tile");
         let lane_stride = target.strides[form.lane_dim];
-        let corner = dims.iter().zip(&tile).map(|(&dim, range)| range.start * target.strides[dim]);
-        let address = corner.fold(target.address + lane * lane_stride, |address, offset| address + offset);
+        let address = tile.corner + lane * lane_stride;
         let dims = window.iter().zip(&form.groups).map(|(range, group)| (length(range), target.strides[group.dim]));
         transfer(
             lanes,
@@ -78,7 +72,8 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     });
 
     let work = terms.iter().fold(elements, |work, term| work + term.tables.items.total_bins() * channels * 4);
-    b.finish(lowering.graph[form.tensor].name.clone(), b.product(grid) * lane_tasks, workers(b, work), exchange_bytes)
+    let tasks = b.product(Tile::grid(form, &target, &sides)) * lane_tasks;
+    b.finish(lowering.name(&[form.tensor]), tasks, workers(b, work), exchange_bytes)
 }
 
 /// The size of a tile along each group's axis: as long as may be along the last, and even.
@@ -87,8 +82,7 @@ fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, target: &Tensor<'b>) -> Vec<
     let mut pixels = share.max(MIN_TILE_BYTES).min(MAX_TILE_BYTES) / lanes.bytes();
     let mut sides = vec![];
     for (position, group) in form.groups.iter().enumerate().rev() {
-        let (size, longest) = (target.sizes[group.dim], (pixels / MIN_TILE_SIDE.pow(position as u32)).max(1));
-        let side = size.div_ceil(size.div_ceil(longest)).max(1);
+        let side = even_piece(target.sizes[group.dim], pixels / MIN_TILE_SIDE.pow(position as u32));
         pixels = pixels / side;
         sides.insert(0, side);
     }
@@ -107,36 +101,29 @@ struct Term<'a, 'b> {
     tables: Tables<'a, 'b>,
     records_end: Word<'b>,
     footprints: &'a Footprints<'a, 'b>,
-    /// A range for each selector, then for each group.
-    tile: &'a [Range<Val<'b>>],
+    tile: &'a Tile<'b>,
     sums: Val<'b>,
 }
 
 impl<'b> Term<'_, 'b> {
-    fn window(&self) -> &[Range<Val<'b>>] {
-        &self.tile[self.tables.items.form.selectors.len()..]
-    }
-
     fn fill(&self, cursor: Cell<'b>) {
         let (tables, b) = (&self.tables, self.tables.lanes.b);
-        let Items { lowering, form, count, .. } = tables.items;
+
         let free = b.cell(tables.arena);
         let append = |item| {
             let bins = tables.items.enter(item);
-            let selected =
-                form.selectors.iter().zip(self.tile).map(|(&(_, index), range)| lowering.value(index).eq(range.start));
-            b.when(b.all(selected), || {
+            b.when(tables.items.selects(self.tile), || {
                 let record = tables.record(free.get());
-                let end = tables.build(record, &bins, self.window());
+                let end = tables.build(record, &bins, self.tile.window());
                 record.next().set(end);
                 free.set(record.taps().get().gt(0).select(end, record.address));
             });
         };
         b.while_loop(
-            || cursor.get().lt(count) & tables.has_room(free.get()),
+            || cursor.get().lt(tables.items.count) & tables.has_room(free.get()),
             || {
                 let item = cursor.get();
-                let next = self.footprints.skip(item, self.tile);
+                let next = self.footprints.skip(item, &self.tile.ranges);
                 b.when(next.eq(item), || append(item));
                 cursor.set(next.max(item + 1));
             },
@@ -146,7 +133,7 @@ impl<'b> Term<'_, 'b> {
 
     fn drain(&self, lane: Val<'b>) {
         let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
-        let (origin, strides) = buffer_layout(lanes, self.sums, self.window());
+        let (origin, strides) = buffer_layout(lanes, self.sums, self.tile.window());
         let (current, end) = (b.cell(tables.arena), self.records_end.get());
         let add_bin = |entries: &[Range<Val<'b>>], place| {
             let incoming = lanes.load(place);
@@ -177,7 +164,7 @@ impl<'b> Term<'_, 'b> {
         let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
         let Items { lowering, form, .. } = tables.items;
         b.note("fetch the bins");
-        match self.as_window(first_lane, bins) {
+        match tables.items.dense_tensor().map(|tensor| Window::of_bins(&tables.items, &tensor, first_lane, bins)) {
             Some(window) => transfer(lanes, Direction::ToBuffer, window, tables.buffer),
             None => tables.for_bins(record, bins, &|_, place| {
                 b.repeat(b.int(lanes.count), |lane| {
@@ -186,30 +173,5 @@ impl<'b> Term<'_, 'b> {
                 });
             }),
         }
-    }
-
-    /// The dense factor as a window of a tensor, if it is a read at plain axes.
-    fn as_window(&self, lane: Val<'b>, bins: &[Range<Val<'b>>]) -> Option<Window<'b>> {
-        let Items { lowering, form, .. } = self.tables.items;
-        let (b, exprs) = (lowering.b, &lowering.graph.exprs);
-        let (Op::Read(value), index) = (exprs[form.dense].op, &exprs[form.dense].args) else { return None };
-        if !index
-            .iter()
-            .zip(&lowering.graph[value].shape)
-            .all(|(&index, &size)| exprs.is_axis(index) && exprs.is_within(index, size))
-        {
-            return None;
-        }
-        let tensor = lowering.tensor(value);
-        let stride = |axis: Option<ExprId>| {
-            let strides = index.iter().zip(&tensor.strides).filter(|&(&index, _)| Some(index) == axis);
-            strides.fold(b.int(0), |sum, (_, &stride)| sum + stride)
-        };
-        let lane_stride = stride(Some(form.lane));
-        let rows = form.rows.iter().map(|&row| lowering.value(row) * stride(Some(row)));
-        let corner = form.groups.iter().zip(bins).map(|(group, bins)| bins.start * stride(group.bin));
-        let address = rows.chain(corner).fold(tensor.address + lane * lane_stride, |address, offset| address + offset);
-        let dims = form.groups.iter().zip(bins).map(|(group, bins)| (length(bins), stride(group.bin))).collect();
-        Some(Window { dtype: tensor.dtype, address, lane_stride, dims })
     }
 }

@@ -1,19 +1,20 @@
 //! Tap tables: the indices and weights of a tap form, computed once and used for every block of lanes.
 //!
-//! The work of a form is cut into *items*: one row, and one block of bins from each group. An item's record lists, for
-//! each group and bin, the distinct indices that its taps hit, each with the sum of their weights. A bin of g x g
-//! bilinear samples thus costs about (g + 1)^2 reads rather than 4g^2. Records are appended to an arena of fixed size;
-//! when it is full, its items are used up and the next ones take their place.
+//! An item's record lists, for each group and bin, the distinct indices that its taps hit, each with the sum of their
+//! weights. A bin of g x g bilinear samples thus costs about (g + 1)^2 reads rather than 4g^2. Records are appended to
+//! an arena of fixed size; when it is full, its items are used up and the next ones take their place.
 
 use std::ops::Range;
 
 use super::lanes::Lanes;
 use crate::loops::{Builder, Cell, Val};
-use crate::passes::taps::{Group, TapForm};
-use crate::schedule::MAX_BIN_ENTRIES;
+use crate::passes::taps::TapForm;
+use crate::schedule::items::{Items, length};
 use crate::schedule::lower::Lowering;
 use crate::{DType, Prim};
 
+/// The most entries in the table of one bin. Past it, a launch takes the plain schedule, which needs no table.
+pub(crate) const MAX_BIN_ENTRIES: i64 = 1 << 18;
 /// No record starts past this many bytes of the arena.
 const ARENA_BYTES: i64 = 2 << 20;
 /// The most bins of the last group in one item, and of each other group.
@@ -69,68 +70,12 @@ impl<'b> Span<'b> {
     }
 }
 
-pub(super) fn length<'b>(range: &Range<Val<'b>>) -> Val<'b> {
-    (range.end - range.start).max(0)
-}
-
-/// How a form's work is cut into items. It depends on sizes alone.
-pub(super) struct Items<'a, 'b> {
-    pub lowering: &'a Lowering<'b>,
-    pub form: &'a TapForm,
-    /// For each group, the number of bins, and how many of them one item takes.
-    bins: Vec<Val<'b>>,
-    block: Vec<Val<'b>>,
-    /// The sizes of the rows, then the number of blocks of each group.
-    grid: Vec<Val<'b>>,
-    pub count: Val<'b>,
-}
-
-impl<'a, 'b> Items<'a, 'b> {
-    pub fn new(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Self {
-        let b = lowering.b;
-        let bins: Vec<_> =
-            form.groups.iter().map(|group| group.bin.map_or(b.int(1), |bin| lowering.extent(bin))).collect();
-        let block: Vec<_> = (form.groups.iter().zip(&bins).enumerate())
-            .map(|(position, (group, &bins))| {
-                let most = if position + 1 == form.groups.len() { MAX_INNER_BINS } else { MAX_OUTER_BINS };
-                (b.int(MAX_BIN_ENTRIES) / lowering.value(group.capacity)).min(most).min(bins).max(1)
-            })
-            .collect();
-        let blocks = bins.iter().zip(&block).map(|(bins, &block)| bins.div_ceil(block));
-        let grid: Vec<_> = form.rows.iter().map(|&row| lowering.extent(row)).chain(blocks).collect();
-        Items { lowering, form, count: b.product(grid.clone()).named("items"), bins, block, grid }
-    }
-
-    /// The number of bins in all items together.
-    pub fn total_bins(&self) -> Val<'b> {
-        self.lowering.b.product(self.grid[..self.form.rows.len()].iter().chain(&self.bins).copied())
-    }
-
-    /// Binds the rows of one item, and gives its bins.
-    pub fn enter(&self, item: Val<'b>) -> Vec<Range<Val<'b>>> {
-        let digits = item.digits(&self.grid);
-        let (rows, blocks) = digits.split_at(self.form.rows.len());
-        self.form.rows.iter().zip(rows).for_each(|(&axis, &position)| self.lowering.bind(axis, position));
-        let range = |group: usize| {
-            blocks[group] * self.block[group]..((blocks[group] + 1) * self.block[group]).min(self.bins[group])
-        };
-        (0..blocks.len()).map(range).collect()
-    }
-
-    pub fn bind_bin(&self, group: &Group, bin: Val<'b>) {
-        if let Some(axis) = group.bin {
-            self.lowering.bind(axis, bin);
-        }
-    }
-
-    /// Gives `body` the index of each tap of the current bin that counts and lies in `clip`.
-    pub fn for_taps(&self, group: &Group, clip: &Range<Val<'b>>, body: &dyn Fn(Val<'b>)) {
-        let lowering = self.lowering;
-        lowering.for_axes(&group.axes, &|| {
-            let index = lowering.value(group.index);
-            lowering.b.when(lowering.value(group.guard) & index.within(clip.start, clip.end), || body(index));
-        });
-    }
+/// Cuts a form into items whose tables are of bounded size.
+pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Items<'a, 'b> {
+    Items::new(lowering, form, |group, _| {
+        let most = if group + 1 == form.groups.len() { MAX_INNER_BINS } else { MAX_OUTER_BINS };
+        (lowering.b.int(MAX_BIN_ENTRIES) / lowering.value(form.groups[group].capacity)).min(most)
+    })
 }
 
 /// The head of one item's tables.

@@ -3,9 +3,13 @@
 //! The strides choose the loop at run time, so one compilation serves every layout: whole vectors where the lanes are
 //! adjacent (channels-last), transposed squares where the positions are (NCHW), and single elements otherwise.
 
+use std::ops::Range;
+
 use super::lanes::Lanes;
 use crate::DType;
 use crate::loops::{Ty, VECTOR_BYTES, Val};
+use crate::schedule::items::{Items, length};
+use crate::schedule::lower::Strided;
 
 /// Transposes work on this many positions at a time, so that their part of the buffer stays in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
@@ -17,6 +21,16 @@ pub(super) struct Window<'b> {
     pub lane_stride: Val<'b>,
     /// The length and stride of each axis but the lanes', outermost first.
     pub dims: Vec<(Val<'b>, Val<'b>)>,
+}
+
+impl<'b> Window<'b> {
+    /// Some bins of the current item, in a tensor that has an element for each, from `lane` on.
+    pub fn of_bins(items: &Items<'_, 'b>, tensor: &Strided<'b>, lane: Val<'b>, bins: &[Range<Val<'b>>]) -> Self {
+        let lane_stride = tensor.stride(Some(items.form.lane));
+        let address = items.locate(tensor, bins.iter().map(|bins| bins.start)) + lane * lane_stride;
+        let dims = items.form.groups.iter().zip(bins).map(|(group, bins)| (length(bins), tensor.stride(group.bin)));
+        Window { dtype: tensor.dtype, address, lane_stride, dims: dims.collect() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

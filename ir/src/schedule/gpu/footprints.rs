@@ -1,0 +1,106 @@
+//! The launch before a scatter: finds the bounding box of what each item touches, so that a tile can skip the rest.
+//!
+//! A warp surveys one *leaf*: one item, or several neighbours if there are very many. A box is kept as the least index
+//! along each axis and the negated greatest, so that all its numbers are minima.
+
+use super::{WARP, narrow, scatter, share, wide};
+use crate::loops::{Cell, Input, Kernel, Place, Val};
+use crate::passes::taps::TapForm;
+use crate::schedule::items::{Items, Tile};
+use crate::schedule::lower::Lowering;
+use crate::{DType, Prim};
+
+const MAX_LEAVES: i64 = 1 << 17;
+
+/// The boxes of one term, whose axes are its selectors and then its groups.
+pub(super) struct Footprints<'a, 'b> {
+    pub items: Items<'a, 'b>,
+    items_per_leaf: Val<'b>,
+    leaves: Val<'b>,
+    /// One array of all leaves for each number of a box.
+    address: Val<'b>,
+}
+
+impl<'a, 'b> Footprints<'a, 'b> {
+    /// Those of all terms, one after another in the exchange memory, and their bytes.
+    pub fn of(lowering: &'a Lowering<'b>, forms: &'a [TapForm]) -> (Vec<Self>, Val<'b>) {
+        let b = lowering.b;
+        let mut bytes = b.int(0);
+        let all = forms.iter().map(|form| {
+            let items = scatter::items(lowering, form);
+            let items_per_leaf = items.count.div_ceil(MAX_LEAVES).max(1);
+            let (leaves, address) = (items.count.div_ceil(items_per_leaf), b.input(Input::Exchange, Prim::I64) + bytes);
+            bytes = bytes + leaves * (4 * numbers(form));
+            Footprints { items, items_per_leaf, leaves, address }
+        });
+        (all.collect(), bytes)
+    }
+
+    fn place(&self, leaf: Val<'b>, number: Val<'b>) -> Val<'b> {
+        self.address + (number * self.leaves + leaf) * 4
+    }
+
+    pub fn may_touch(&self, item: Val<'b>, tile: &Tile<'b>) -> Val<'b> {
+        let b = self.items.lowering.b;
+        let load = |number| b.load(DType::I32, self.place(item / self.items_per_leaf, b.int(number)), 0);
+        b.all(
+            (0..)
+                .zip(&tile.ranges)
+                .map(|(dim, range)| load(2 * dim).lt(range.end) & (load(2 * dim + 1) + range.start).le(0)),
+        )
+    }
+
+    /// `shared` has room for every number of every thread.
+    fn survey(&self, leaf: Val<'b>, shared: Val<'b>) {
+        let (b, count) = (self.items.lowering.b, numbers(self.items.form));
+        let minima: Vec<_> = (0..count).map(|_| b.cell(b.int32(i32::MAX))).collect();
+        let first = leaf * self.items_per_leaf;
+        b.for_each(first..(first + self.items_per_leaf).min(self.items.count), |item| self.survey_item(item, &minima));
+        for (number, least) in (0..).zip(&minima) {
+            b.store(DType::I32, shared + b.place(Place::Thread) * (4 * count), 4 * number, least.get());
+        }
+        b.barrier();
+        share(b, narrow(b.int(count)), 0..WARP, |number| {
+            let least = b.cell(b.int32(i32::MAX));
+            b.for_step(shared + number * 4..shared + 4 * count * WARP, 4 * count, |at| {
+                least.update(|least| least.min(b.load_i32(at)))
+            });
+            b.store(DType::I32, self.place(leaf, wide(number)), 0, least.get());
+        });
+        b.barrier();
+    }
+
+    fn survey_item(&self, item: Val<'b>, minima: &[Cell<'b>]) {
+        let Items { lowering, form, .. } = self.items;
+        let (b, bins) = (lowering.b, self.items.enter(item));
+        let include = |dim: usize, index: Val<'b>| {
+            minima[2 * dim].update(|least| least.min(narrow(index)));
+            minima[2 * dim + 1].update(|negated| negated.min(b.int32(0) - narrow(index)));
+        };
+        for (dim, &(_, index)) in form.selectors.iter().enumerate() {
+            include(dim, lowering.value(index).max(-1).min(i64::from(i32::MAX)));
+        }
+        for (dim, ((group, bins), clip)) in
+            (form.selectors.len()..).zip(form.groups.iter().zip(bins).zip(self.items.plane().1))
+        {
+            b.for_step(bins.start + wide(b.place(Place::Thread))..bins.end, WARP, |bin| {
+                self.items.bind_bin(group, bin);
+                self.items.for_taps(group, &clip, &|index| include(dim, index));
+            });
+        }
+    }
+}
+
+/// How many numbers make a box.
+fn numbers(form: &TapForm) -> i64 {
+    2 * (form.selectors.len() + form.groups.len()) as i64
+}
+
+pub(super) fn schedule(lowering: &Lowering, forms: &[TapForm]) -> Kernel {
+    let b = lowering.b;
+    let ((all, bytes), leaf) = (Footprints::of(lowering, forms), b.place(Place::Task));
+    let shared = b.shared(b.int(4 * numbers(&forms[0]) * WARP));
+    all.iter().for_each(|footprints| b.when(leaf.lt(footprints.leaves), || footprints.survey(leaf, shared)));
+    let tasks = all.iter().fold(b.int(0), |tasks, footprints| tasks.max(footprints.leaves));
+    b.finish(format!("{}_footprints", lowering.name(&[forms[0].tensor])), tasks, b.int(WARP), bytes)
+}

@@ -1,0 +1,297 @@
+//! The backward schedule of a tap form: the owner computes.
+//!
+//! A block owns a tile of the target, and each of its threads one pixel and several lanes, in registers. The block
+//! lists, in order, the items whose footprints meet its tile. For a batch of those it tabulates, along each group's
+//! axis, the weight that each bin gives each position of the tile, and for each position a mask of the bins that tap
+//! it. Each thread then gathers from the bins in its masks. Every element is written once, with no clearing and no
+//! float atomics.
+
+use super::footprints::Footprints;
+use super::{WARP, narrow, share, wide};
+use crate::loops::{Builder, Cell, Kernel, MaskOp, Place, Val};
+use crate::passes::taps::TapForm;
+use crate::schedule::items::{Items, Tile};
+use crate::schedule::lower::Lowering;
+use crate::{DType, Prim};
+
+const THREADS: i64 = 256;
+/// A batch takes as many items as fit about this much shared memory, and at most `MAX_BATCH`.
+const BATCH_BYTES: i64 = 20 << 10;
+const MAX_BATCH: i64 = 32;
+/// The most weights of one item in one group.
+const MAX_WEIGHTS: i64 = 2048;
+
+/// The sides of a tile, which has a pixel for each thread.
+fn sides(form: &TapForm) -> &'static [i64] {
+    [&[256][..], &[16, 16], &[4, 8, 8]][form.groups.len() - 1]
+}
+
+/// Cuts a form into items whose bins, in each group, fit one mask.
+pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Items<'a, 'b> {
+    Items::new(lowering, form, |group, _| lowering.b.int((MAX_WEIGHTS / sides(form)[group]).min(32)))
+}
+
+pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
+    let (b, form) = (lowering.b, &forms[0]);
+    let (target, prim) = (lowering.tensor(form.tensor), lowering.prim(form.ty));
+    let sides: Vec<_> = sides(form).iter().map(|&side| b.int(side)).collect();
+    let (channels, tiles) = (target.sizes[form.lane_dim], b.product(Tile::grid(form, &target, &sides)));
+    let digits = b.place(Place::Task).digits(&[channels.div_ceil(lanes), tiles]);
+    // The last block of lanes moves back to end with the axis, and writes only those that are its own.
+    let own_lanes = digits[0] * lanes;
+    let first_lane = own_lanes.min(channels - lanes).named("lane");
+
+    let (footprints, exchange_bytes) = Footprints::of(lowering, forms);
+    let block = Block {
+        b,
+        prim,
+        tile: Tile::new(form, &target, &sides, digits[1]),
+        pixel: b.place(Place::Thread).digits(&sides.iter().copied().map(narrow).collect::<Vec<_>>()),
+        first_lane,
+        sums: (0..lanes).map(|_| b.cell(b.zero(prim))).collect(),
+        ballots: b.shared(b.int(4 * THREADS / WARP)),
+        list: b.shared(b.int(4 * THREADS)),
+    };
+    let layouts: Vec<_> = footprints.iter().map(|footprints| Layout::new(&footprints.items, prim)).collect();
+    let batches = b.shared(layouts.iter().fold(b.int(0), |bytes, layout| bytes.max(layout.bytes)));
+    for (footprints, layout) in footprints.iter().zip(layouts) {
+        Term { block: &block, items: &footprints.items, layout, address: batches }.add(footprints);
+    }
+
+    let pixel = || block.pixel.iter().map(|&position| wide(position));
+    b.only_when(
+        b.all(pixel().zip(block.tile.window()).map(|(position, range)| (range.start + position).lt(range.end))),
+        || {
+            let offsets = pixel().zip(&form.groups).map(|(position, group)| position * target.strides[group.dim]);
+            let address = offsets
+                .fold(block.tile.corner + first_lane * target.strides[form.lane_dim], |address, offset| {
+                    address + offset
+                });
+            for (lane, sum) in (0..).zip(&block.sums) {
+                let store = || b.store(target.dtype, address + target.strides[form.lane_dim] * lane, 0, sum.get());
+                b.when(narrow(own_lanes - first_lane).le(lane), store);
+            }
+        },
+    );
+    b.finish(lowering.name(&[form.tensor]), channels.div_ceil(lanes) * tiles, b.int(THREADS), exchange_bytes)
+}
+
+struct Block<'b> {
+    b: &'b Builder,
+    prim: Prim,
+    tile: Tile<'b>,
+    /// This thread's position in the tile, its first lane, and its sum for each.
+    pixel: Vec<Val<'b>>,
+    first_lane: Val<'b>,
+    sums: Vec<Cell<'b>>,
+    /// In shared memory: each warp's vote, and the threads that voted yes.
+    ballots: Val<'b>,
+    list: Val<'b>,
+}
+
+impl<'b> Block<'b> {
+    /// Lists, in order, the threads whose `vote` holds, and gives their number.
+    fn poll(&self, vote: Val<'b>) -> Val<'b> {
+        let b = self.b;
+        let (thread, ballot) = (b.place(Place::Thread), b.mask(MaskOp::Ballot, &[vote]));
+        let (warp, seat) = (thread / WARP, thread & (WARP - 1));
+        b.when(seat.eq(0), || b.store(DType::I32, self.ballots + warp * 4, 0, ballot));
+        b.barrier();
+        let mut rank = b.mask(MaskOp::CountOnes, &[ballot & (b.mask(MaskOp::Bit, &[seat]) - 1)]);
+        let mut total = b.int32(0);
+        for other in 0..THREADS / WARP {
+            let votes = b.mask(MaskOp::CountOnes, &[b.load_i32(self.ballots + 4 * other)]);
+            (rank, total) = (rank + warp.gt(other).select(votes, 0), total + votes);
+        }
+        b.when(vote, || b.store(DType::I32, self.list + rank * 4, 0, thread));
+        b.barrier();
+        total
+    }
+}
+
+/// Where a batch's tables are: the masks of all its items, then a record for each.
+///
+/// A record is the item's rows and each group's first bin, then each group's weights by bin and position.
+struct Layout<'b> {
+    batch: Val<'b>,
+    /// The masks of one item.
+    masks: i64,
+    /// From the start of a record, each group's weights, and last its end.
+    weights: Vec<Val<'b>>,
+    bytes: Val<'b>,
+}
+
+impl<'b> Layout<'b> {
+    fn new(items: &Items<'_, 'b>, prim: Prim) -> Self {
+        let (b, form) = (items.lowering.b, items.form);
+        let mut weights = vec![b.int(8 * (form.rows.len() + form.groups.len()) as i64)];
+        for (group, &bins) in items.block.iter().enumerate() {
+            weights.push(weights[group] + (bins * (Self::pitch(form, group) * prim.bytes())).div_ceil(8) * 8);
+        }
+        let masks = sides(form).iter().sum::<i64>();
+        let item_bytes = weights[form.groups.len()] + 4 * masks;
+        let batch = (b.int(BATCH_BYTES) / item_bytes).min(MAX_BATCH).min(items.count).max(1);
+        Layout {
+            batch: narrow(batch),
+            masks,
+            weights: weights.into_iter().map(narrow).collect(),
+            bytes: batch * item_bytes,
+        }
+    }
+
+    /// The weights of one bin, with one to spare so that neighbouring bins fall in different banks.
+    fn pitch(form: &TapForm, group: usize) -> i64 {
+        sides(form)[group] + 1
+    }
+}
+
+/// One term of the scatter, as one block sees it.
+struct Term<'a, 'b> {
+    block: &'a Block<'b>,
+    items: &'a Items<'a, 'b>,
+    layout: Layout<'b>,
+    address: Val<'b>,
+}
+
+impl<'b> Term<'_, 'b> {
+    fn mask(&self, slot: Val<'b>, group: usize, position: Val<'b>) -> Val<'b> {
+        self.address
+            + (position + sides(self.items.form)[..group].iter().sum::<i64>()) * 4
+            + slot * (4 * self.layout.masks)
+    }
+
+    fn record(&self, slot: Val<'b>) -> Val<'b> {
+        self.address + self.layout.batch * (4 * self.layout.masks) + slot * self.layout.weights[self.items.block.len()]
+    }
+
+    fn weight(&self, slot: Val<'b>, group: usize, bin: Val<'b>, position: Val<'b>) -> Val<'b> {
+        let bytes = self.block.prim.bytes();
+        self.record(slot)
+            + self.layout.weights[group]
+            + position * bytes
+            + bin * (Layout::pitch(self.items.form, group) * bytes)
+    }
+
+    fn add(&self, footprints: &Footprints<'_, 'b>) {
+        let (b, count) = (self.block.b, self.items.count);
+        b.for_step(b.int(0)..count, THREADS, |chunk| {
+            let listed = b.confined(|| {
+                let item = chunk + wide(b.place(Place::Thread));
+                self.block.poll(item.lt(count) & footprints.may_touch(item.min(count - 1), &self.block.tile))
+            });
+            b.for_step(b.int32(0)..listed, self.layout.batch, |first| {
+                let slots = (listed - first).min(self.layout.batch);
+                b.confined(|| self.tabulate_batch(chunk, first, slots));
+                b.note("gather from the bins that tap this pixel");
+                b.confined(|| b.repeat(slots, |slot| self.gather(slot)));
+                b.barrier();
+            });
+        });
+    }
+
+    /// Fills `slots` records, for the listed items from `first` on.
+    fn tabulate_batch(&self, chunk: Val<'b>, first: Val<'b>, slots: Val<'b>) {
+        let b = self.block.b;
+        b.note("tabulate a batch of items");
+        share(b, slots * self.layout.masks, 0..THREADS, |mask| {
+            b.store(DType::I32, self.address + mask * 4, 0, b.int32(0))
+        });
+        b.barrier();
+        for (group, bins) in self.items.block.iter().copied().map(narrow).enumerate() {
+            share(b, slots * bins, group as i64 * THREADS / 2 % THREADS..THREADS, |unit| {
+                let slot = unit / bins;
+                let item = chunk + wide(b.load_i32(self.block.list + (first + slot) * 4));
+                self.tabulate(item, slot, group, unit - slot * bins);
+            });
+        }
+        b.barrier();
+    }
+
+    /// Enters one bin of one group of `item`.
+    fn tabulate(&self, item: Val<'b>, slot: Val<'b>, group: usize, bin: Val<'b>) {
+        let Items { lowering, form, .. } = *self.items;
+        let (b, dtype, bins) = (self.block.b, self.block.prim.dtype(), self.items.enter(item).swap_remove(group));
+        b.when(bin.eq(0), || {
+            b.store(DType::I64, self.record(slot), 8 * (form.rows.len() + group) as i64, bins.start);
+            if group == 0 {
+                (0..)
+                    .zip(lowering.values(&form.rows))
+                    .for_each(|(word, row)| b.store(DType::I64, self.record(slot), 8 * word, row));
+            }
+        });
+        b.when((bins.start + wide(bin)).lt(bins.end) & self.items.selects(&self.block.tile), || {
+            let (clip, bit) = (&self.block.tile.window()[group], b.mask(MaskOp::Bit, &[bin]));
+            self.items.bind_bin(&form.groups[group], bins.start + wide(bin));
+            self.items.for_taps(&form.groups[group], clip, &|index| {
+                let (position, weight) = (narrow(index - clip.start), lowering.value(form.groups[group].weight));
+                let at = self.weight(slot, group, bin, position);
+                let is_first = (b.mask(MaskOp::FetchOr, &[self.mask(slot, group, position), bit]) & bit).eq(0);
+                b.branch(
+                    is_first,
+                    || b.store(dtype, at, 0, weight),
+                    || b.store(dtype, at, 0, b.load(dtype, at, 0) + weight),
+                );
+            });
+        });
+    }
+
+    fn gather(&self, slot: Val<'b>) {
+        let (b, Items { lowering, form, .. }) = (self.block.b, self.items);
+        let masks =
+            self.block.pixel.iter().enumerate().map(|(group, &position)| b.load_i32(self.mask(slot, group, position)));
+        let masks: Vec<_> = masks.collect();
+        b.when(b.all(masks.iter().map(|mask| mask.ne(0))), || {
+            let word = |word: usize| b.load(DType::I64, self.record(slot), 8 * word as i64);
+            form.rows.iter().enumerate().for_each(|(row, &axis)| lowering.bind(axis, word(row)));
+            let firsts: Vec<_> = (0..masks.len()).map(|group| word(form.rows.len() + group)).collect();
+            self.for_bins(slot, (&masks, &firsts), vec![], None);
+        });
+    }
+
+    /// Nests a loop over the bins in each mask, lowest first.
+    fn for_bins(
+        &self,
+        slot: Val<'b>,
+        (masks, firsts): (&[Val<'b>], &[Val<'b>]),
+        bins: Vec<Val<'b>>,
+        outer: Option<Val<'b>>,
+    ) {
+        let (b, group) = (self.block.b, bins.len());
+        let Some(&mask) = masks.get(group) else { return self.add_bin(bins, outer.expect("a form has a group")) };
+        let left = b.cell(mask);
+        b.while_loop(
+            || left.get().ne(0),
+            || {
+                let bin = b.mask(MaskOp::LowestOne, &[left.get()]);
+                left.update(|left| left & (left - 1));
+                let weight = b.load(self.block.prim.dtype(), self.weight(slot, group, bin, self.block.pixel[group]), 0);
+                let bin = firsts[group] + wide(bin);
+                self.items.bind_bin(&self.items.form.groups[group], bin);
+                self.for_bins(
+                    slot,
+                    (masks, firsts),
+                    [bins, vec![bin]].concat(),
+                    Some(outer.map_or(weight, |outer| outer * weight)),
+                );
+            },
+        );
+    }
+
+    fn add_bin(&self, bins: Vec<Val<'b>>, weight: Val<'b>) {
+        let (block, b, Items { lowering, form, .. }) = (self.block, self.block.b, self.items);
+        for (lane, sum) in (0..).zip(&block.sums) {
+            let incoming = match self.items.dense_tensor() {
+                Some(mut tensor) => {
+                    let stride = tensor.stride(Some(form.lane));
+                    tensor.address = tensor.address + block.first_lane * stride;
+                    b.read(tensor.dtype, self.items.locate(&tensor, bins.clone()) + stride * lane, b.boolean(true))
+                }
+                None => {
+                    lowering.bind(form.lane, block.first_lane + lane);
+                    lowering.value(form.dense)
+                }
+            };
+            sum.update(|sum| weight * incoming + sum);
+        }
+    }
+}

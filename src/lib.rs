@@ -55,6 +55,21 @@ pub use gatherfuse_ir::DType;
 /// # }
 /// ```
 pub use gatherfuse_macros::kernel;
+/// ```no_run
+/// use gatherfuse::cuda::Device;
+/// use gatherfuse::ndarray::{Array4, array};
+/// use gatherfuse::ops::roi_align;
+///
+/// let device = Device::new(0)?;
+/// let features = device.upload(&Array4::<f32>::ones((1, 256, 50, 50)))?;
+/// let boxes = device.upload(&array![[0.0f32, 8.0, 8.0, 40.0, 24.0]])?;
+/// let pooled = roi_align(&features, &boxes, [7, 7], 1.0, 2, true).launch(&device)?;
+/// device.check()?;
+/// assert_eq!(pooled.download()?[[0, 0, 0, 0]], 1.0);
+/// # Ok::<(), gatherfuse::Error>(())
+/// ```
+#[doc(inline)]
+pub use gatherfuse_runtime::cuda;
 pub use gatherfuse_runtime::{
     Arg, Call, Element, Emit, Error, Float, Kernel, Outputs, Param, ParamKind, Plan, Tensor, Untyped, View, ViewMut,
 };

@@ -3,3 +3,4 @@
 //! This crate does no I/O. It is internal: only `gatherfuse` itself has a stable interface.
 
 pub mod cpu;
+pub mod ptx;

@@ -2,10 +2,11 @@
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::loops::Input;
+use gatherfuse_ir::schedule::Report;
 use gatherfuse_ir::{DType, Element, Graph, Op, ParamKind, Prim, Scalar, SymbolKind, ValueId};
 
 use crate::view::Layout;
-use crate::{Error, Tensor, View};
+use crate::{Error, Tensor, View, cuda};
 
 /// The most elements in a tensor, not counting its empty axes. No sum or product of offsets can then overflow.
 pub(crate) const MAX_ELEMENTS: u128 = 1 << 48;
@@ -37,6 +38,12 @@ impl<'a, T> From<View<'a, T>> for Arg<'a> {
 impl<'a> From<&'a Tensor> for Arg<'a> {
     fn from(tensor: &'a Tensor) -> Arg<'a> {
         Arg::Tensor(tensor.into())
+    }
+}
+
+impl<'a, T> From<&'a cuda::Tensor<T>> for Arg<'a> {
+    fn from(tensor: &'a cuda::Tensor<T>) -> Arg<'a> {
+        View::from(tensor).into()
     }
 }
 
@@ -135,6 +142,11 @@ impl Bound {
 
     pub fn place(&mut self, id: ValueId, layout: Layout) {
         self.layouts[id.index()] = Some(layout);
+    }
+
+    /// Takes the paddings that a preflight has measured.
+    pub fn set_paddings(&mut self, report: &Report, words: &[u64]) {
+        report.paddings(words).for_each(|(symbol, size)| self.bindings.symbols[symbol] = Scalar::I64(size));
     }
 
     /// The answer to one question of a kernel's host part. A tensor that has no place yet is at 0.

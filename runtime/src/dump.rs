@@ -1,6 +1,7 @@
 //! Shows a kernel at each stage of its compilation.
 
-use gatherfuse_codegen::cpu;
+use gatherfuse_codegen::{cpu, ptx};
+use gatherfuse_ir::schedule::Target;
 use gatherfuse_ir::{Bound, DType, Prim, loops};
 
 use crate::bind::bad_argument;
@@ -22,6 +23,10 @@ pub enum Emit {
     Clif,
     /// This machine's assembly.
     Asm,
+    /// The loop nests for a GPU.
+    GpuLoops,
+    /// One complete PTX module.
+    Ptx,
 }
 
 impl Kernel {
@@ -33,15 +38,17 @@ impl Kernel {
         let prepared = &self.form(true).prepared;
         let choose = |bound| if bound == Bound::Float { dtype } else { Prim::loaded_from(dtype).dtype() };
         let dtypes: Vec<_> = self.graph.signature.type_params.iter().map(|param| choose(param.bound)).collect();
+        let target = if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu };
+        let program = || prepared.lower(&prepared.typical_variant(target, &dtypes, i64::MAX));
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
-            let program = prepared.lower(&prepared.typical_variant(&dtypes));
-            Ok(program.all_kernels().map(print).collect::<Result<Vec<_>, _>>()?.join("\n"))
+            Ok(program().all_kernels().map(print).collect::<Result<Vec<_>, _>>()?.join("\n"))
         };
         match emit {
             Emit::Graph => Ok(self.graph.to_string()),
             Emit::Dot => Ok(self.graph.to_dot()),
             Emit::Fusion => Ok(format!("{}\n{}", prepared.explain(), prepared.graph)),
-            Emit::Loops => each_kernel(&|kernel| Ok(kernel.to_string())),
+            Emit::Ptx => Ok(ptx::module(self.name(), program().all_kernels())),
+            Emit::Loops | Emit::GpuLoops => each_kernel(&|kernel| Ok(kernel.to_string())),
             Emit::Clif => each_kernel(&cpu::clif),
             Emit::Asm => each_kernel(&|kernel| Ok(format!("; {}\n{}", kernel.name, cpu::assembly(kernel)?))),
         }

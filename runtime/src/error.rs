@@ -1,6 +1,6 @@
 //! Everything that can go wrong in a call.
 
-/// Why a call did nothing. When one is returned, no output has been written.
+/// Why a call did nothing. When one is returned, it has written no output, unless the GPU's driver failed midway.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -51,6 +51,9 @@ pub enum Error {
         /// What it was for.
         purpose: String,
     },
+    /// There is no NVIDIA driver or no such device, or the driver failed. A failure to compile has the driver's log.
+    #[error("{0}")]
+    Cuda(String),
     /// The code generator or the operating system failed.
     #[error("{0}")]
     System(String),

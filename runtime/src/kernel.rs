@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use gatherfuse_codegen::cpu;
 use gatherfuse_ir::passes::autodiff::differentiate;
-use gatherfuse_ir::schedule::{Prepared, Program, Variant};
+use gatherfuse_ir::schedule::{Prepared, Program, Target, Variant};
 use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type};
 
 use crate::bind::Bound;
 use crate::cache::Cache;
-use crate::{Arg, Call, Error, Tensor};
+use crate::{Arg, Call, Error, Tensor, cuda};
 
 /// A checked kernel. It compiles on first use, once for each variant, and may be called from any number of threads.
 ///
@@ -70,13 +70,17 @@ pub(crate) struct Form {
 /// One variant's loop nests, and their code once a call has needed it.
 pub(crate) struct Lowered {
     pub program: Program,
-    cpu: Cache<(), cpu::Module>,
+    pub cpu: Cache<(), cpu::Module>,
+    /// By device.
+    pub cuda: Cache<usize, cuda::Module>,
 }
 
 impl Form {
-    pub fn lowered(&self, variant: Variant) -> Result<Arc<Lowered>, Error> {
-        self.variants
-            .get(variant.clone(), || Ok(Lowered { program: self.prepared.lower(&variant), cpu: Cache::default() }))
+    pub fn lowered(&self, target: Target, bound: &Bound) -> Result<Arc<Lowered>, Error> {
+        let variant = self.prepared.variant(target, &bound.bindings);
+        let lower =
+            || Ok(Lowered { program: self.prepared.lower(&variant), cpu: Cache::default(), cuda: Cache::default() });
+        self.variants.get(variant.clone(), lower)
     }
 
     /// Gives each padding a value, before it has been measured.
@@ -169,12 +173,9 @@ impl Kernel {
             .get_or_init(|| Form { prepared: Prepared::new(&self.graph, is_fused), variants: Cache::default() })
     }
 
-    /// The code of the preflight, if there is one, and then of each launch.
-    pub(crate) fn cpu_code(&self, lowered: &Lowered) -> Result<Arc<cpu::Module>, Error> {
-        lowered.cpu.get((), || {
-            self.compilations.fetch_add(1, Ordering::Relaxed);
-            Ok(cpu::Module::compile(lowered.program.all_kernels())?)
-        })
+    /// Counts a compilation, if it succeeded.
+    pub(crate) fn counted<T>(&self, compiled: Result<T, Error>) -> Result<T, Error> {
+        compiled.inspect(|_| _ = self.compilations.fetch_add(1, Ordering::Relaxed))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The memory of a call, from its shapes and options: what a plan reports is what a launch lays out.
 
 use gatherfuse_ir::ValueId;
-use gatherfuse_ir::schedule::{Prepared, Program};
+use gatherfuse_ir::schedule::{Prepared, Program, Target};
 
 use crate::Error;
 use crate::bind::{Bound, Context, Extent, MAX_ELEMENTS};
@@ -20,6 +20,12 @@ pub struct Plan {
     pub output_bytes: usize,
     /// All else, which is freed when the call returns.
     pub workspace_bytes: usize,
+}
+
+impl Plan {
+    pub(crate) fn new(bound: &Bound, workspace_bytes: usize) -> Plan {
+        Plan { output_bytes: bound.outputs.iter().map(|extent| extent.bytes() as usize).sum(), workspace_bytes }
+    }
 }
 
 /// The parts of a workspace, as offsets from its start.
@@ -59,8 +65,9 @@ impl Workspace {
             let geometry =
                 kernel.evaluate(|input| bound.answer(input, Context { threads, ..Context::default() })).geometry;
             exchange = exchange.max(geometry.exchange_bytes as u128);
-            scratch = scratch
-                .max(scratch_stride(geometry.scratch_bytes) as u128 * geometry.workers.min(geometry.tasks) as u128);
+            // A GPU's scratch is its shared memory.
+            let workers = if program.target == Target::Cpu { geometry.workers.min(geometry.tasks) } else { 0 };
+            scratch = scratch.max(scratch_stride(geometry.scratch_bytes) as u128 * workers as u128);
         }
         let (exchange, scratch) = (reserve(exchange), reserve(scratch));
         Workspace { stored, exchange, scratch, bytes: if end == 0 { 0 } else { end.saturating_add(ALIGNMENT as u128) } }

@@ -16,18 +16,20 @@ pub(crate) struct Layout {
     pub shape: Vec<usize>,
     /// In elements.
     pub strides: Vec<isize>,
+    /// The GPU whose memory it is in, if any.
+    pub device: Option<usize>,
 }
 
 impl Layout {
     pub fn row_major(dtype: DType, address: usize, shape: &[usize]) -> Layout {
         let stride =
             |dim: usize| shape[dim + 1..].iter().fold(1, |stride: usize, &size| stride.wrapping_mul(size)) as isize;
-        Layout { dtype, address, shape: shape.to_vec(), strides: (0..shape.len()).map(stride).collect() }
+        Layout { dtype, address, shape: shape.to_vec(), strides: (0..shape.len()).map(stride).collect(), device: None }
     }
 
     fn of_array<S: RawData<Elem: Element>, D: Dimension>(array: &ArrayBase<S, D>, first: *const S::Elem) -> Layout {
         let (shape, strides) = (array.shape().to_vec(), array.strides().to_vec());
-        Layout { dtype: S::Elem::DTYPE, address: first.expose_provenance(), shape, strides }
+        Layout { dtype: S::Elem::DTYPE, address: first.expose_provenance(), shape, strides, device: None }
     }
 
     fn of_slice<T: Element>(data: *const [T], shape: &[usize]) -> Result<Layout, Error> {
@@ -43,9 +45,6 @@ impl Layout {
 
     /// The slice starts at the lowest address, which is not the first element if a stride is negative.
     fn of_strided_slice<T: Element>(data: *const [T], shape: &[usize], strides: &[isize]) -> Result<Layout, Error> {
-        if shape.len() != strides.len() {
-            return Err(Error::View(format!("shape {shape:?} and strides {strides:?} differ in length")));
-        }
         let reach = |backwards: bool| {
             let dims =
                 shape.iter().zip(strides).filter(|&(_, &stride)| (stride < 0) == backwards && !shape.contains(&0));
@@ -62,7 +61,23 @@ impl Layout {
             return Err(Error::View(problem));
         }
         let address = data.cast::<T>().wrapping_add(reach(true) as usize).expose_provenance();
-        Ok(Layout { dtype: T::DTYPE, address, shape: shape.to_vec(), strides: strides.to_vec() })
+        Layout::of_raw(None, T::DTYPE, address, shape, strides)
+    }
+
+    fn of_raw(
+        device: Option<usize>,
+        dtype: DType,
+        address: usize,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<Layout, Error> {
+        if shape.len() != strides.len() {
+            return Err(Error::View(format!("shape {shape:?} and strides {strides:?} differ in length")));
+        }
+        if !address.is_multiple_of(dtype.bytes()) && !shape.contains(&0) {
+            return Err(Error::View(format!("address {address:#x} is not aligned for {dtype}")));
+        }
+        Ok(Layout { dtype, address, shape: shape.to_vec(), strides: strides.to_vec(), device })
     }
 
     /// Requires each stride to step over all the smaller ones, so that no two indices share an element.
@@ -112,6 +127,23 @@ impl<'a, T: Element> View<'a, T> {
     }
 }
 
+impl View<'_> {
+    /// A view of another library's memory: on the GPU with the ordinal `device`, or else on the host. `address` is that
+    /// of the element at index zero, and `strides` are in elements.
+    ///
+    /// # Safety
+    /// Every index in `shape` is an initialised element, which nothing writes while the view or a launch uses it.
+    pub unsafe fn from_raw(
+        device: Option<usize>,
+        dtype: DType,
+        address: usize,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<Self, Error> {
+        Layout::of_raw(device, dtype, address, shape, strides).map(View::of)
+    }
+}
+
 impl<T> View<'_, T> {
     pub(crate) fn of(layout: Layout) -> Self {
         View { layout, borrow: PhantomData }
@@ -148,6 +180,20 @@ impl<'a> ViewMut<'a> {
     /// A view with `strides` in elements, which may be negative. `data` starts at the lowest address used.
     pub fn strided<T: Element>(data: &'a mut [T], shape: &[usize], strides: &[isize]) -> Result<Self, Error> {
         Layout::of_strided_slice(std::ptr::from_mut(data), shape, strides)?.without_overlap().map(ViewMut::of)
+    }
+
+    /// As [`View::from_raw`], for an output.
+    ///
+    /// # Safety
+    /// Every index in `shape` is valid memory, which nothing else reads or writes while the view or a launch uses it.
+    pub unsafe fn from_raw(
+        device: Option<usize>,
+        dtype: DType,
+        address: usize,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<Self, Error> {
+        Layout::of_raw(device, dtype, address, shape, strides)?.without_overlap().map(ViewMut::of)
     }
 
     pub(crate) fn of(layout: Layout) -> Self {

@@ -99,7 +99,9 @@ impl Translator<'_> {
                     self.fill(no, otherwise, after);
                     self.enter(after);
                 }
-                Stmt::Note(_) => {}
+                // The host reads a report only after the call has returned.
+                Stmt::Fence | Stmt::Note(_) => {}
+                Stmt::Barrier => unreachable!("a barrier in a schedule for CPUs"),
             }
         }
     }
@@ -146,6 +148,9 @@ impl Translator<'_> {
                 self.constant(self.constants[&result])
             }
             Operation::Input(_) => unreachable!("inputs belong to the host part"),
+            Operation::Mask(..) | Operation::Place(Place::Thread | Place::Shared) => {
+                unreachable!("{operation:?} in a schedule for CPUs")
+            }
             Operation::Place(Place::Task) => self.params[1],
             Operation::Place(Place::PreviousTask) => self.params[2],
             Operation::Place(Place::Scratch) => self.params[3],

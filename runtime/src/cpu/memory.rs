@@ -8,7 +8,7 @@ use crate::view::Layout;
 use crate::{Element, Error, Tensor};
 
 /// An empty vector with room for `count` elements.
-pub(super) fn reserve<T>(count: usize, purpose: &str) -> Result<Vec<T>, Error> {
+pub(crate) fn reserve<T>(count: usize, purpose: &str) -> Result<Vec<T>, Error> {
     let mut memory = Vec::<T>::new();
     let bytes = count as u128 * size_of::<T>() as u128;
     memory.try_reserve_exact(count).map_err(|_| Error::Allocation { bytes, purpose: purpose.to_owned() })?;

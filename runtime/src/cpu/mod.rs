@@ -5,41 +5,41 @@ mod threads;
 
 use std::sync::Arc;
 
-use gatherfuse_codegen::cpu::Function;
-use gatherfuse_ir::Scalar;
+use gatherfuse_codegen::cpu::{Function, Module};
 use gatherfuse_ir::loops::HostValues;
-pub(crate) use memory::Uninitialised;
+use gatherfuse_ir::schedule::Target;
+pub(crate) use memory::{Uninitialised, reserve};
 
 use crate::Error;
 use crate::bind::{Bound, Context};
-use crate::call::{Mode, Request};
 use crate::kernel::{Form, Lowered};
 use crate::plan::{Workspace, scratch_stride};
+use crate::request::Request;
 
 /// The plan's allowance for the small allocations of a call: shapes, argument words and jobs.
 const BOOKKEEPING_BYTES: usize = 32 << 10;
 const BOOKKEEPING_BYTES_PER_THREAD: usize = 512;
 
 pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<usize, Error> {
-    let form = request.kernel.form(request.mode == Mode::Fused);
-    if form.prepared.paddings.is_empty() || request.missing_data().is_some() {
+    let form = request.compiled_form()?;
+    let is_on_host = |id| bound.layout(id).is_some_and(|layout| layout.device.is_none());
+    if form.prepared.paddings.is_empty() || !form.prepared.checked().all(is_on_host) {
         form.bound_paddings(bound)?;
     } else {
         preflight(request, form, bound)?;
     }
-    let lowered = form.lowered(form.prepared.variant(&bound.bindings))?;
+    let lowered = form.lowered(Target::Cpu, bound)?;
     let bytes =
         Workspace::new(&form.prepared, &lowered.program, bound, request.threads).size_within(None, &form.prepared)?;
     Ok(bytes + BOOKKEEPING_BYTES + request.threads * BOOKKEEPING_BYTES_PER_THREAD)
 }
 
 pub(crate) fn run(request: &Request, mut bound: Bound) -> Result<(), Error> {
-    let form = request.kernel.form(request.mode == Mode::Fused);
+    let form = request.compiled_form()?;
     let lowered = preflight(request, form, &mut bound)?;
-    let (program, module) = (&lowered.program, request.kernel.cpu_code(&lowered)?);
+    let (program, module) = (&lowered.program, code(request, &lowered)?);
     let workspace = Workspace::new(&form.prepared, program, &bound, request.threads);
-    let budget = if let Mode::Unfused { budget } = request.mode { Some(budget) } else { None };
-    let mut memory = memory::reserve::<u8>(workspace.size_within(budget, &form.prepared)?, "the workspace")?;
+    let mut memory = memory::reserve::<u8>(workspace.size_within(request.budget(), &form.prepared)?, "the workspace")?;
     let (exchange, scratch) = workspace.lay_out(memory.as_mut_ptr().expose_provenance(), &mut bound);
 
     let context = Context { threads: request.threads, exchange, status: 0 };
@@ -54,12 +54,17 @@ pub(crate) fn run(request: &Request, mut bound: Bound) -> Result<(), Error> {
     Ok(())
 }
 
+/// The code of the preflight, if there is one, and then of each launch.
+fn code(request: &Request, lowered: &Lowered) -> Result<Arc<Module>, Error> {
+    lowered.cpu.get((), || request.kernel.counted(Module::compile(lowered.program.all_kernels()).map_err(Error::from)))
+}
+
 /// Runs the checks and measures the paddings. Gives the variant for the call as measured.
 fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lowered>, Error> {
     form.clear_paddings(bound);
-    let lowered = form.lowered(form.prepared.variant(&bound.bindings))?;
+    let lowered = form.lowered(Target::Cpu, bound)?;
     let Some(kernel) = &lowered.program.preflight else { return Ok(lowered) };
-    let (report, module) = (&lowered.program.report, request.kernel.cpu_code(&lowered)?);
+    let (report, module) = (&lowered.program.report, code(request, &lowered)?);
     let mut words = vec![0u64; report.words()];
     let context = Context { threads: 1, exchange: 0, status: words.as_mut_ptr().expose_provenance() };
     launch(&threads::Team::new(1)?, module.functions()[0], &kernel.evaluate(|input| bound.answer(input, context)), 0);
@@ -69,8 +74,8 @@ fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lo
     if form.prepared.paddings.is_empty() {
         return Ok(lowered);
     }
-    report.paddings(&words).for_each(|(symbol, size)| bound.bindings.symbols[symbol] = Scalar::I64(size));
-    form.lowered(form.prepared.variant(&bound.bindings))
+    bound.set_paddings(report, &words);
+    form.lowered(Target::Cpu, bound)
 }
 
 fn launch(team: &threads::Team, function: Function, values: &HostValues, scratch: usize) {

@@ -19,10 +19,7 @@ struct Hooks {
 
 static HOOKS: LazyLock<Hooks> = LazyLock::new(|| {
     let mappings = std::fs::read_to_string("/proc/self/maps").expect("the stand-in needs Linux");
-    assert!(
-        !mappings.contains("/libcuda.so"),
-        "the real CUDA driver was loaded before the stand-in"
-    );
+    assert!(!mappings.contains("/libcuda.so"), "the real CUDA driver was loaded before the stand-in");
     load().unwrap_or_else(|error| panic!("cannot install the stand-in driver: {error:?}"))
 });
 
@@ -52,8 +49,7 @@ pub fn install() {
 /// `LD_PRELOAD` to install it there.
 pub fn library_path() -> PathBuf {
     let executable = std::env::current_exe().expect("the test executable has a path");
-    let path =
-        executable.with_file_name(format!("{DLL_PREFIX}gatherfuse_cuda_stand_in{DLL_SUFFIX}"));
+    let path = executable.with_file_name(format!("{DLL_PREFIX}gatherfuse_cuda_stand_in{DLL_SUFFIX}"));
     assert!(path.exists(), "{} has not been built", path.display());
     path
 }

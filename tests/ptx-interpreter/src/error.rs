@@ -41,23 +41,11 @@ pub enum Space {
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 pub enum FaultKind {
     #[error("{space:?} access of {size} bytes at {address:#x} is out of range")]
-    OutOfRange {
-        space: Space,
-        address: u64,
-        size: usize,
-    },
+    OutOfRange { space: Space, address: u64, size: usize },
     #[error("{space:?} access of {size} bytes at {address:#x} is misaligned")]
-    Misaligned {
-        space: Space,
-        address: u64,
-        size: usize,
-    },
+    Misaligned { space: Space, address: u64, size: usize },
     #[error("{space:?} read of {size} bytes at {address:#x} meets uninitialised bytes")]
-    UninitialisedMemory {
-        space: Space,
-        address: u64,
-        size: usize,
-    },
+    UninitialisedMemory { space: Space, address: u64, size: usize },
     #[error("register {name} is read before it is written")]
     UnwrittenRegister { name: String },
     #[error("integer division by zero")]

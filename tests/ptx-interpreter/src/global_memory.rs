@@ -74,11 +74,7 @@ impl Allocation {
         let head = (offset.wrapping_neg() % 4).min(bytes.len());
         let (words, tail) = bytes[head..].as_chunks::<4>();
         for (index, word) in words.iter().enumerate() {
-            self.store(
-                offset + head + 4 * index,
-                4,
-                u32::from_le_bytes(*word).into(),
-            );
+            self.store(offset + head + 4 * index, 4, u32::from_le_bytes(*word).into());
         }
         for index in (0..head).chain(bytes.len() - tail.len()..bytes.len()) {
             self.store(offset + index, 1, bytes[index].into());
@@ -88,10 +84,7 @@ impl Allocation {
     /// Bytes that were never written come back as [`UNINITIALISED_BYTE`].
     pub fn read(&self, offset: usize, size: usize) -> Vec<u8> {
         self.assert_inside(offset, size);
-        let byte = |offset| {
-            self.load(offset, 1)
-                .map_or(UNINITIALISED_BYTE, |byte| byte as u8)
-        };
+        let byte = |offset| self.load(offset, 1).map_or(UNINITIALISED_BYTE, |byte| byte as u8);
         (offset..offset + size).map(byte).collect()
     }
 
@@ -108,10 +101,7 @@ impl Allocation {
     }
 
     fn assert_inside(&self, offset: usize, size: usize) {
-        assert!(
-            offset <= self.size && size <= self.size - offset,
-            "range outside the allocation"
-        );
+        assert!(offset <= self.size && size <= self.size - offset, "range outside the allocation");
     }
 
     /// Reads an aligned value, extended with zeros, unless a byte of it was never written.
@@ -121,8 +111,7 @@ impl Allocation {
             let (index, byte) = (self.first_word + offset / 4, offset % 4);
             let needed = ((1 << size) - 1) << byte;
             let value = u64::from(self.words[index].load(Relaxed)) >> (8 * byte);
-            (self.written[index].load(Relaxed) & needed == needed)
-                .then_some(value & ((1 << (8 * size)) - 1))
+            (self.written[index].load(Relaxed) & needed == needed).then_some(value & ((1 << (8 * size)) - 1))
         };
         match size {
             8 => Some(word(offset, 4)? | word(offset + 4, 4)? << 32),
@@ -157,23 +146,17 @@ pub struct GlobalMemory {
 
 impl GlobalMemory {
     pub const fn new() -> GlobalMemory {
-        GlobalMemory {
-            allocations: Vec::new(),
-        }
+        GlobalMemory { allocations: Vec::new() }
     }
 
     pub fn insert(&mut self, allocation: Arc<Allocation>) {
         let index = self.count_up_to(allocation.address);
-        self.allocations
-            .insert(index, (allocation.address, allocation));
+        self.allocations.insert(index, (allocation.address, allocation));
     }
 
     /// Takes out the allocation that starts at `address`.
     pub fn remove(&mut self, address: u64) -> Option<Arc<Allocation>> {
-        let index = self
-            .allocations
-            .binary_search_by_key(&address, |entry| entry.0)
-            .ok()?;
+        let index = self.allocations.binary_search_by_key(&address, |entry| entry.0).ok()?;
         Some(self.allocations.remove(index).1)
     }
 

@@ -53,11 +53,7 @@ pub(crate) enum Operation {
     Ternary(Slot, [Slot; 3], Ternary),
     Divide(Slot, [Slot; 2], Division),
     Convert(Slot, Slot, Conversion),
-    Unpack {
-        halves: [Slot; 2],
-        source: Slot,
-        half_bits: u8,
-    },
+    Unpack { halves: [Slot; 2], source: Slot, half_bits: u8 },
     Load(Transfer),
     Store(Transfer),
     Atomic(Box<Atomic>),
@@ -65,10 +61,7 @@ pub(crate) enum Operation {
     Return,
     Fence,
     BlockBarrier,
-    Warp {
-        mask: Slot,
-        collective: Collective,
-    },
+    Warp { mask: Slot, collective: Collective },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,19 +103,8 @@ pub(crate) struct Atomic {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Collective {
     Barrier,
-    Shuffle {
-        mode: ShuffleMode,
-        result: Slot,
-        in_range: Slot,
-        value: Slot,
-        lane: Slot,
-        bounds: Slot,
-    },
-    Vote {
-        mode: VoteMode,
-        result: Slot,
-        condition: Condition,
-    },
+    Shuffle { mode: ShuffleMode, result: Slot, in_range: Slot, value: Slot, lane: Slot, bounds: Slot },
+    Vote { mode: VoteMode, result: Slot, condition: Condition },
 }
 
 impl Collective {

@@ -78,23 +78,17 @@ impl Kernel {
     }
 
     pub fn parameter_bytes(&self) -> usize {
-        self.parameters
-            .last()
-            .map_or(0, |last| last.offset + last.size)
+        self.parameters.last().map_or(0, |last| last.offset + last.size)
     }
 
     pub fn static_shared_bytes(&self) -> usize {
-        self.shared_variables
-            .iter()
-            .fold(0, |end, variable| match variable.size {
-                Some(size) => end.next_multiple_of(variable.alignment) + size,
-                None => end,
-            })
+        self.shared_variables.iter().fold(0, |end, variable| match variable.size {
+            Some(size) => end.next_multiple_of(variable.alignment) + size,
+            None => end,
+        })
     }
 
     pub fn max_threads_per_block(&self) -> u32 {
-        self.max_threads
-            .unwrap_or(u32::MAX)
-            .min(MAX_THREADS_PER_BLOCK)
+        self.max_threads.unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK)
     }
 }

@@ -22,6 +22,6 @@ pub use error::{Fault, FaultKind, LaunchError, ParseError, Space};
 pub use execute::{Launch, Statistics};
 pub use global_memory::{Allocation, GlobalMemory, UNINITIALISED_BYTE};
 pub use kernel::{
-    Kernel, MAX_BLOCK, MAX_GRID, MAX_PARAMETER_BYTES, MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES,
-    MAX_THREADS_PER_BLOCK, Module, Parameter, WARP_SIZE,
+    Kernel, MAX_BLOCK, MAX_GRID, MAX_PARAMETER_BYTES, MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES, MAX_THREADS_PER_BLOCK,
+    Module, Parameter, WARP_SIZE,
 };

@@ -22,10 +22,7 @@ pub fn context_of(device: usize) -> Handle {
 }
 
 fn device_of(context: Handle) -> Result<usize, Error> {
-    context
-        .checked_sub(FIRST_CONTEXT)
-        .filter(|&device| device < DEVICE_COUNT)
-        .ok_or(Error::INVALID_CONTEXT)
+    context.checked_sub(FIRST_CONTEXT).filter(|&device| device < DEVICE_COUNT).ok_or(Error::INVALID_CONTEXT)
 }
 
 fn top() -> Option<usize> {
@@ -36,9 +33,7 @@ fn top() -> Option<usize> {
 pub fn current_device() -> Result<usize, Error> {
     let state = state::lock()?;
     let device = top().ok_or(Error::INVALID_CONTEXT)?;
-    (state.devices[device].retained > 0)
-        .then_some(device)
-        .ok_or(Error::CONTEXT_IS_DESTROYED)
+    (state.devices[device].retained > 0).then_some(device).ok_or(Error::CONTEXT_IS_DESTROYED)
 }
 
 #[unsafe(no_mangle)]
@@ -55,11 +50,7 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> Status {
     let mut state = state::lock()?;
     let retained = &mut state.devices[device].retained;
     *retained = retained.checked_sub(1).ok_or(Error::INVALID_CONTEXT)?;
-    if *retained == 0 {
-        state.destroy_context(device)
-    } else {
-        Ok(())
-    }
+    if *retained == 0 { state.destroy_context(device) } else { Ok(()) }
 }
 
 #[unsafe(no_mangle)]
@@ -88,9 +79,7 @@ extern "C" fn cuCtxPushCurrent_v2(context: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxPopCurrent_v2(context: Out<Handle>) -> Status {
-    let device = STACK
-        .with_borrow_mut(|stack| stack.pop())
-        .ok_or(Error::INVALID_CONTEXT)?;
+    let device = STACK.with_borrow_mut(|stack| stack.pop()).ok_or(Error::INVALID_CONTEXT)?;
     if let Some(context) = context {
         context.write(context_of(device));
     }

@@ -3,8 +3,7 @@
 use std::ffi::{c_char, c_int};
 
 use gatherfuse_ptx_interpreter::{
-    MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES, MAX_THREADS_PER_BLOCK,
-    WARP_SIZE,
+    MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES, MAX_THREADS_PER_BLOCK, WARP_SIZE,
 };
 
 use super::host_memory::write_text;
@@ -17,10 +16,7 @@ pub const DEVICE_BYTES: usize = 1 << 30;
 
 pub fn device_index(ordinal: c_int) -> Result<usize, Error> {
     drop(state::lock()?);
-    usize::try_from(ordinal)
-        .ok()
-        .filter(|&index| index < DEVICE_COUNT)
-        .ok_or(Error::INVALID_DEVICE)
+    usize::try_from(ordinal).ok().filter(|&index| index < DEVICE_COUNT).ok_or(Error::INVALID_DEVICE)
 }
 
 pub fn has_memory_pools(device: usize) -> bool {
@@ -75,12 +71,12 @@ extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: c_in
         5..=7 => MAX_GRID[attribute as usize - 5],
         8 => MAX_STATIC_SHARED_BYTES as u32, // MAX_SHARED_MEMORY_PER_BLOCK
         10 => WARP_SIZE as u32,
-        12 | 82 => 65536, // MAX_REGISTERS_PER_BLOCK, _PER_MULTIPROCESSOR
-        16 => 4,          // MULTIPROCESSOR_COUNT
-        19 | 41 => 1,     // CAN_MAP_HOST_MEMORY, UNIFIED_ADDRESSING
-        39 => 2048,       // MAX_THREADS_PER_MULTIPROCESSOR
-        75 => 7,          // COMPUTE_CAPABILITY_MAJOR
-        76 => 0,          // COMPUTE_CAPABILITY_MINOR
+        12 | 82 => 65536,                   // MAX_REGISTERS_PER_BLOCK, _PER_MULTIPROCESSOR
+        16 => 4,                            // MULTIPROCESSOR_COUNT
+        19 | 41 => 1,                       // CAN_MAP_HOST_MEMORY, UNIFIED_ADDRESSING
+        39 => 2048,                         // MAX_THREADS_PER_MULTIPROCESSOR
+        75 => 7,                            // COMPUTE_CAPABILITY_MAJOR
+        76 => 0,                            // COMPUTE_CAPABILITY_MINOR
         81 | 97 => MAX_SHARED_BYTES as u32, // _PER_MULTIPROCESSOR, _PER_BLOCK_OPTIN
         115 => has_memory_pools(device).into(),
         _ => return Err(Error::NOT_SUPPORTED),

@@ -36,8 +36,7 @@ impl std::ops::Sub for Counters {
             synchronisations: self.synchronisations - earlier.synchronisations,
             module_loads: self.module_loads - earlier.module_loads,
             instructions: self.instructions - earlier.instructions,
-            longest_warp_instructions: self.longest_warp_instructions
-                - earlier.longest_warp_instructions,
+            longest_warp_instructions: self.longest_warp_instructions - earlier.longest_warp_instructions,
         }
     }
 }

@@ -29,11 +29,7 @@ pub unsafe fn read_text<'a>(start: *const c_char) -> Result<&'a CStr, Error> {
 /// `start` is null or has room for `values`.
 pub unsafe fn write<T: Copy>(start: *mut T, values: &[T]) -> Status {
     if start.is_null() {
-        return if values.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::INVALID_VALUE)
-        };
+        return if values.is_empty() { Ok(()) } else { Err(Error::INVALID_VALUE) };
     }
     // SAFETY: the caller's promise.
     unsafe { start.copy_from(values.as_ptr(), values.len()) };
@@ -45,9 +41,7 @@ pub unsafe fn write<T: Copy>(start: *mut T, values: &[T]) -> Status {
 /// # Safety
 /// `start` is null or has room for `capacity` bytes.
 pub unsafe fn write_text(start: *mut u8, capacity: usize, text: &str) -> Result<usize, Error> {
-    let length = text
-        .len()
-        .min(capacity.checked_sub(1).ok_or(Error::INVALID_VALUE)?);
+    let length = text.len().min(capacity.checked_sub(1).ok_or(Error::INVALID_VALUE)?);
     // SAFETY: this is at most `capacity` bytes.
     unsafe { write(start, &[&text.as_bytes()[..length], &[0]].concat()) }?;
     Ok(length)

@@ -47,17 +47,11 @@ unsafe extern "C" fn cuLaunchKernel(
     let launch = Launch {
         dynamic_shared_bytes: dynamic_shared_bytes as usize,
         seed: NEXT_SEED.fetch_add(1, Ordering::Relaxed),
-        ..Launch::new(
-            [grid_x, grid_y, grid_z],
-            [block_x, block_y, block_z],
-            &parameters,
-        )
+        ..Launch::new([grid_x, grid_y, grid_z], [block_x, block_y, block_z], &parameters)
     };
     let limit = function.max_dynamic_shared_bytes;
     let outcome = if launch.dynamic_shared_bytes > limit {
-        Err(LaunchError::Configuration(format!(
-            "dynamic shared memory exceeds {limit} bytes"
-        )))
+        Err(LaunchError::Configuration(format!("dynamic shared memory exceeds {limit} bytes")))
     } else {
         function.kernel().launch(&launch, &memory)
     };

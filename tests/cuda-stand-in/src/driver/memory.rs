@@ -38,29 +38,19 @@ fn free(address: u64, on_host: bool) -> Status {
 }
 
 fn pool_device(stream: Handle) -> Result<usize, Error> {
-    Some(stream_device(stream)?)
-        .filter(|&device| has_memory_pools(device))
-        .ok_or(Error::NOT_SUPPORTED)
+    Some(stream_device(stream)?).filter(|&device| has_memory_pools(device)).ok_or(Error::NOT_SUPPORTED)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAlloc_v2(address: Out<u64>, size: usize) -> Status {
     let device = current_device()?;
-    if size == 0 {
-        Err(Error::INVALID_VALUE)
-    } else {
-        allocate(address, size, device)
-    }
+    if size == 0 { Err(Error::INVALID_VALUE) } else { allocate(address, size, device) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(address: Out<u64>, size: usize, stream: Handle) -> Status {
     let device = pool_device(stream)?;
-    if size == 0 {
-        answer(address, 0)
-    } else {
-        allocate(address, size, device)
-    }
+    if size == 0 { answer(address, 0) } else { allocate(address, size, device) }
 }
 
 /// The address names its own context, so none need be current.
@@ -78,10 +68,7 @@ extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Status {
     let device = current_device()?;
-    answer(
-        free,
-        DEVICE_BYTES - state::lock()?.devices[device].used_bytes,
-    )?;
+    answer(free, DEVICE_BYTES - state::lock()?.devices[device].used_bytes)?;
     answer(total, DEVICE_BYTES)
 }
 
@@ -118,11 +105,7 @@ extern "C" fn cuMemFreeHost(address: u64) -> Status {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuPointerGetAttribute(
-    value: *mut c_void,
-    attribute: u32,
-    address: u64,
-) -> Status {
+unsafe extern "C" fn cuPointerGetAttribute(value: *mut c_void, attribute: u32, address: u64) -> Status {
     const CONTEXT: u32 = 1;
     const MEMORY_TYPE: u32 = 2;
     const DEVICE_ORDINAL: u32 = 9;

@@ -44,14 +44,7 @@ impl State {
         let handle = self.create(device, Object::Module(module.clone()));
         for (index, kernel) in module.kernels().iter().enumerate() {
             let max_dynamic_shared_bytes = MAX_STATIC_SHARED_BYTES - kernel.static_shared_bytes();
-            self.create(
-                device,
-                Object::Function(Function {
-                    module: module.clone(),
-                    index,
-                    max_dynamic_shared_bytes,
-                }),
-            );
+            self.create(device, Object::Function(Function { module: module.clone(), index, max_dynamic_shared_bytes }));
         }
         handle
     }
@@ -76,8 +69,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     };
     let log = parsed.as_ref().err().map_or("", String::as_str);
     // SAFETY: the caller gives `option_count` options and values.
-    if !unsafe { write_error_log(log, option_count as usize, options, values) }? && parsed.is_err()
-    {
+    if !unsafe { write_error_log(log, option_count as usize, options, values) }? && parsed.is_err() {
         eprintln!("stand-in CUDA driver: {log}");
     }
     let parsed = Arc::new(parsed.map_err(|_| Error::INVALID_PTX)?);
@@ -90,30 +82,16 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 ///
 /// # Safety
 /// Both arrays have `count` entries, and a log buffer among them is as large as its size says.
-unsafe fn write_error_log(
-    log: &str,
-    count: usize,
-    options: *const u32,
-    values: *mut *mut u8,
-) -> Result<bool, Error> {
+unsafe fn write_error_log(log: &str, count: usize, options: *const u32, values: *mut *mut u8) -> Result<bool, Error> {
     // SAFETY: the caller's promise. `entries` is not used after `values` is written.
     unsafe {
-        let (options, entries) = (
-            host_memory::read(options, count)?,
-            host_memory::read(values, count)?,
-        );
+        let (options, entries) = (host_memory::read(options, count)?, host_memory::read(values, count)?);
         let position = |wanted| options.iter().position(|&option| option == wanted);
-        let (Some(buffer), Some(size)) = (
-            position(JIT_ERROR_LOG_BUFFER),
-            position(JIT_ERROR_LOG_BUFFER_SIZE),
-        ) else {
+        let (Some(buffer), Some(size)) = (position(JIT_ERROR_LOG_BUFFER), position(JIT_ERROR_LOG_BUFFER_SIZE)) else {
             return Ok(false);
         };
-        let length =
-            host_memory::write_text(entries[buffer], entries[size].addr() as u32 as usize, log)?;
-        values
-            .add(size)
-            .write(std::ptr::without_provenance_mut(length));
+        let length = host_memory::write_text(entries[buffer], entries[size].addr() as u32 as usize, log)?;
+        values.add(size).write(std::ptr::without_provenance_mut(length));
     }
     Ok(true)
 }
@@ -135,19 +113,11 @@ extern "C" fn cuModuleUnload(module: Handle) -> Status {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuModuleGetFunction(
-    function: Out<Handle>,
-    module: Handle,
-    name: *const c_char,
-) -> Status {
+unsafe extern "C" fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: *const c_char) -> Status {
     // SAFETY: the caller gives a name that ends in a zero byte.
     let name = unsafe { host_memory::read_text(name) }?.to_bytes();
     let state = state::lock()?;
-    let index = state
-        .module(module)?
-        .kernels()
-        .iter()
-        .position(|kernel| kernel.name().as_bytes() == name);
+    let index = state.module(module)?.kernels().iter().position(|kernel| kernel.name().as_bytes() == name);
     answer(function, module + 1 + index.ok_or(Error::NOT_FOUND)?)
 }
 
@@ -157,9 +127,7 @@ extern "C" fn cuFuncSetAttribute(function: Handle, attribute: u32, value: c_int)
     let (_, function) = state.function(function)?;
     let room = (MAX_SHARED_BYTES - function.kernel().static_shared_bytes()) as c_int;
     match attribute {
-        MAX_DYNAMIC_SHARED_SIZE if (0..=room).contains(&value) => {
-            function.max_dynamic_shared_bytes = value as usize
-        }
+        MAX_DYNAMIC_SHARED_SIZE if (0..=room).contains(&value) => function.max_dynamic_shared_bytes = value as usize,
         // Only a hint to the cache.
         PREFERRED_SHARED_CARVEOUT if (-1..=100).contains(&value) => {}
         _ => return Err(Error::INVALID_VALUE),

@@ -51,13 +51,7 @@ pub struct Block {
 
 static STATE: Mutex<State> = Mutex::new(State {
     is_initialised: false,
-    devices: [const {
-        Device {
-            retained: 0,
-            used_bytes: 0,
-            visible: GlobalMemory::new(),
-        }
-    }; DEVICE_COUNT],
+    devices: [const { Device { retained: 0, used_bytes: 0, visible: GlobalMemory::new() } }; DEVICE_COUNT],
     objects: BTreeMap::new(),
     blocks: BTreeMap::new(),
     // Above the built-in streams and the contexts.
@@ -65,15 +59,11 @@ static STATE: Mutex<State> = Mutex::new(State {
 });
 
 pub fn lock_uninitialised() -> MutexGuard<'static, State> {
-    STATE
-        .lock()
-        .expect("a panic in the driver aborts the process")
+    STATE.lock().expect("a panic in the driver aborts the process")
 }
 
 pub fn lock() -> Result<MutexGuard<'static, State>, Error> {
-    Some(lock_uninitialised())
-        .filter(|state| state.is_initialised)
-        .ok_or(Error::NOT_INITIALIZED)
+    Some(lock_uninitialised()).filter(|state| state.is_initialised).ok_or(Error::NOT_INITIALIZED)
 }
 
 impl State {
@@ -85,11 +75,7 @@ impl State {
 
     /// The block that holds the whole range, and the range's offset in it.
     pub fn block(&self, address: u64, size: usize) -> Result<(&Block, usize), Error> {
-        let (start, block) = self
-            .blocks
-            .range(..=address)
-            .next_back()
-            .ok_or(Error::INVALID_VALUE)?;
+        let (start, block) = self.blocks.range(..=address).next_back().ok_or(Error::INVALID_VALUE)?;
         let offset = (address - start) as usize;
         let fits = offset.saturating_add(size) <= block.allocation.size();
         fits.then_some((block, offset)).ok_or(Error::INVALID_VALUE)
@@ -97,20 +83,16 @@ impl State {
 
     pub fn add_block(&mut self, device: usize, allocation: Arc<Allocation>) {
         if allocation.is_host_mapped() {
-            self.devices
-                .iter_mut()
-                .for_each(|device| device.visible.insert(allocation.clone()));
+            self.devices.iter_mut().for_each(|device| device.visible.insert(allocation.clone()));
         } else {
             self.devices[device].visible.insert(allocation.clone());
             self.devices[device].used_bytes += allocation.size();
         }
-        self.blocks
-            .insert(allocation.address(), Block { device, allocation });
+        self.blocks.insert(allocation.address(), Block { device, allocation });
     }
 
     pub fn remove_block(&mut self, address: u64) -> Status {
-        let Block { device, allocation } =
-            self.blocks.remove(&address).ok_or(Error::INVALID_VALUE)?;
+        let Block { device, allocation } = self.blocks.remove(&address).ok_or(Error::INVALID_VALUE)?;
         if !allocation.is_host_mapped() {
             self.devices[device].used_bytes -= allocation.size();
         }
@@ -123,13 +105,8 @@ impl State {
     /// Frees all that a context owns, as happens when its last reference goes.
     pub fn destroy_context(&mut self, device: usize) -> Status {
         self.objects.retain(|_, (owner, _)| *owner != device);
-        let owned = self
-            .blocks
-            .iter()
-            .filter(|(_, block)| block.device == device);
+        let owned = self.blocks.iter().filter(|(_, block)| block.device == device);
         let addresses: Vec<u64> = owned.map(|(&address, _)| address).collect();
-        addresses
-            .into_iter()
-            .try_for_each(|address| self.remove_block(address))
+        addresses.into_iter().try_for_each(|address| self.remove_block(address))
     }
 }

@@ -31,11 +31,7 @@ fn create(handle: Out<Handle>, object: Object) -> Status {
 }
 
 fn destroy(handle: Handle) -> Status {
-    state::lock()?
-        .objects
-        .remove(&handle)
-        .map(drop)
-        .ok_or(Error::INVALID_HANDLE)
+    state::lock()?.objects.remove(&handle).map(drop).ok_or(Error::INVALID_HANDLE)
 }
 
 #[unsafe(no_mangle)]
@@ -87,9 +83,7 @@ extern "C" fn cuEventDestroy_v2(event: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
-    (event_device(event)? == stream_device(stream)?)
-        .then_some(())
-        .ok_or(Error::INVALID_HANDLE)
+    (event_device(event)? == stream_device(stream)?).then_some(()).ok_or(Error::INVALID_HANDLE)
 }
 
 #[unsafe(no_mangle)]

@@ -17,18 +17,11 @@ fn locate(address: u64, size: usize, stream: Handle) -> Result<(Arc<Allocation>,
     if size == 0 {
         return Ok((Allocation::new(0), 0));
     }
-    state::lock()?
-        .block(address, size)
-        .map(|(block, offset)| (block.allocation.clone(), offset))
+    state::lock()?.block(address, size).map(|(block, offset)| (block.allocation.clone(), offset))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
-    to: u64,
-    from: *const u8,
-    size: usize,
-    stream: Handle,
-) -> Status {
+unsafe extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, size: usize, stream: Handle) -> Status {
     let (allocation, offset) = locate(to, size, stream)?;
     // SAFETY: the caller gives `size` bytes.
     allocation.write(offset, unsafe { host_memory::read(from, size) }?);
@@ -37,12 +30,7 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
-    to: *mut u8,
-    from: u64,
-    size: usize,
-    stream: Handle,
-) -> Status {
+unsafe extern "C" fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, size: usize, stream: Handle) -> Status {
     let (allocation, offset) = locate(from, size, stream)?;
     // SAFETY: the caller gives room for `size` bytes.
     unsafe { host_memory::write(to, &allocation.read(offset, size)) }?;

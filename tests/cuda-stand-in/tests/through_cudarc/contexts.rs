@@ -12,12 +12,7 @@ fn there_are_two_devices() {
         assert_eq!(context.name().unwrap(), "gatherfuse PTX interpreter");
         assert_eq!(context.total_mem().unwrap(), 1 << 30);
         assert_eq!(context.compute_capability().unwrap(), (7, 0));
-        assert_eq!(
-            context
-                .attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)
-                .unwrap(),
-            65535
-        );
+        assert_eq!(context.attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y).unwrap(), 65535);
         assert_eq!(context.has_async_alloc(), ordinal == 0);
     }
     assert_eq!(CudaContext::device_count().unwrap(), 2);
@@ -36,10 +31,7 @@ fn contexts_stack_and_are_needed() {
         assert_eq!(sys::cuCtxPopCurrent_v2(&mut popped), CUDA_SUCCESS);
         assert_eq!((popped, current()), (first.cu_ctx(), Some(second.cu_ctx())));
         assert_eq!(sys::cuCtxPopCurrent_v2(&mut popped), CUDA_SUCCESS);
-        assert_eq!(
-            sys::cuCtxPopCurrent_v2(&mut popped),
-            CUDA_ERROR_INVALID_CONTEXT
-        );
+        assert_eq!(sys::cuCtxPopCurrent_v2(&mut popped), CUDA_ERROR_INVALID_CONTEXT);
         assert_eq!(code(result::malloc_sync(4)), CUDA_ERROR_INVALID_CONTEXT);
     }
     assert_eq!(code(result::ctx::synchronize()), CUDA_ERROR_INVALID_CONTEXT);
@@ -51,20 +43,13 @@ fn contexts_stack_and_are_needed() {
 fn events_order_but_do_not_time() {
     let context = open(0);
     let stream = context.new_stream().unwrap();
-    let record = || {
-        stream
-            .record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT))
-            .unwrap()
-    };
+    let record = || stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).unwrap();
     let (start, end) = (record(), record());
     context.default_stream().wait(&end).unwrap();
     end.synchronize().unwrap();
     assert!(end.is_complete());
     assert_eq!(code(start.elapsed_ms(&end)), CUDA_ERROR_NOT_SUPPORTED);
-    assert_eq!(
-        stream.capture_status().unwrap(),
-        sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
-    );
+    assert_eq!(stream.capture_status().unwrap(), sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
     drop((start, end, stream));
     assert_eq!(code(context.check_err()), CUDA_SUCCESS);
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError,
-    LaunchConfig, PushKernelArg,
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig, PushKernelArg,
 };
 
 pub const KERNELS: &str = include_str!("kernels.ptx");
@@ -16,11 +15,7 @@ pub fn open(ordinal: usize) -> Arc<CudaContext> {
 }
 
 pub fn function(context: &Arc<CudaContext>, name: &str) -> CudaFunction {
-    context
-        .load_module(KERNELS.into())
-        .unwrap()
-        .load_function(name)
-        .unwrap()
+    context.load_module(KERNELS.into()).unwrap().load_function(name).unwrap()
 }
 
 pub fn code<T>(result: Result<T, DriverError>) -> CUresult {
@@ -32,11 +27,7 @@ pub fn address<T>(slice: &CudaSlice<T>) -> u64 {
 }
 
 pub fn shape(blocks: u32, threads: u32) -> LaunchConfig {
-    LaunchConfig {
-        grid_dim: (blocks, 1, 1),
-        block_dim: (threads, 1, 1),
-        shared_mem_bytes: 0,
-    }
+    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
 }
 
 #[repr(C)]
@@ -49,22 +40,8 @@ struct Job {
 unsafe impl DeviceRepr for Job {}
 
 /// Doubles each value and adds one.
-pub fn affine(
-    stream: &CudaStream,
-    function: &CudaFunction,
-    values: u64,
-    shape: LaunchConfig,
-) -> CUresult {
-    let job = Job {
-        values,
-        shift: [1.0, 0.0],
-    };
+pub fn affine(stream: &CudaStream, function: &CudaFunction, values: u64, shape: LaunchConfig) -> CUresult {
+    let job = Job { values, shift: [1.0, 0.0] };
     // SAFETY: the arguments match the entry, and the stand-in checks every access.
-    code(unsafe {
-        stream
-            .launch_builder(function)
-            .arg(&2f32)
-            .arg(&job)
-            .launch(shape)
-    })
+    code(unsafe { stream.launch_builder(function).arg(&2f32).arg(&job).launch(shape) })
 }

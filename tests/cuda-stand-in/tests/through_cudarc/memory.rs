@@ -9,9 +9,7 @@ use crate::harness::{address, affine, code, function, open, shape};
 fn bytes_travel_between_host_and_devices() {
     let (first, second) = (open(0).default_stream(), open(1).default_stream());
     let bytes: Vec<u8> = (0..11).collect();
-    let near = first
-        .clone_dtod(&first.clone_htod(&bytes).unwrap())
-        .unwrap();
+    let near = first.clone_dtod(&first.clone_htod(&bytes).unwrap()).unwrap();
     let far = second.clone_dtod(&near).unwrap();
     assert_eq!(second.clone_dtoh(&far.slice(3..)).unwrap(), bytes[3..]);
     // SAFETY: the source is a live slice, and the stand-in checks the destination.
@@ -24,10 +22,7 @@ fn only_a_pool_gives_zero_bytes() {
     let stream = open(0).default_stream();
     let empty = stream.alloc_zeros::<f32>(0).unwrap();
     assert_eq!(stream.clone_dtoh(&empty).unwrap(), []);
-    assert_eq!(
-        code(open(1).default_stream().alloc_zeros::<f32>(0)),
-        CUDA_ERROR_INVALID_VALUE
-    );
+    assert_eq!(code(open(1).default_stream().alloc_zeros::<f32>(0)), CUDA_ERROR_INVALID_VALUE);
 }
 
 #[test]
@@ -54,19 +49,10 @@ fn kernels_write_to_mapped_host_memory() {
     unsafe {
         let host = result::malloc_host(8, sys::CU_MEMHOSTALLOC_DEVICEMAP).unwrap();
         host.cast::<[f32; 2]>().write([1.0, 2.0]);
-        assert_eq!(
-            sys::cuMemHostGetDevicePointer_v2(&mut mapped, host, 0),
-            CUDA_SUCCESS
-        );
-        assert_eq!(
-            affine(&stream, &function, mapped, shape(1, 2)),
-            CUDA_SUCCESS
-        );
+        assert_eq!(sys::cuMemHostGetDevicePointer_v2(&mut mapped, host, 0), CUDA_SUCCESS);
+        assert_eq!(affine(&stream, &function, mapped, shape(1, 2)), CUDA_SUCCESS);
         assert_eq!(host.cast::<[f32; 2]>().read(), [3.0, 5.0]);
-        assert_eq!(
-            affine(&stream, &function, mapped, shape(1, 3)),
-            CUDA_ERROR_ILLEGAL_ADDRESS
-        );
+        assert_eq!(affine(&stream, &function, mapped, shape(1, 3)), CUDA_ERROR_ILLEGAL_ADDRESS);
         result::free_host(host).unwrap();
     }
 }
@@ -77,23 +63,13 @@ fn pointers_know_their_device() {
         let mut ordinal = -1i32;
         // SAFETY: this attribute is an int.
         let status = unsafe {
-            sys::cuPointerGetAttribute(
-                (&raw mut ordinal).cast(),
-                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                address,
-            )
+            sys::cuPointerGetAttribute((&raw mut ordinal).cast(), CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
         };
         (status, ordinal)
     };
     for ordinal in 0..2 {
         let bytes = open(ordinal).default_stream().alloc_zeros::<u8>(8).unwrap();
-        assert_eq!(
-            device_of(address(&bytes) + 7),
-            (CUDA_SUCCESS, ordinal as i32)
-        );
-        assert_eq!(
-            device_of(address(&bytes) + 8),
-            (CUDA_ERROR_INVALID_VALUE, -1)
-        );
+        assert_eq!(device_of(address(&bytes) + 7), (CUDA_SUCCESS, ordinal as i32));
+        assert_eq!(device_of(address(&bytes) + 8), (CUDA_ERROR_INVALID_VALUE, -1));
     }
 }

@@ -34,12 +34,7 @@ pub(super) struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    pub fn new(
-        kernel: &'a Kernel,
-        launch: &'a Launch,
-        global: &'a GlobalMemory,
-        random: fastrand::Rng,
-    ) -> Self {
+    pub fn new(kernel: &'a Kernel, launch: &'a Launch, global: &'a GlobalMemory, random: fastrand::Rng) -> Self {
         let count = volume(launch.block) as usize;
         Block {
             kernel,
@@ -47,9 +42,7 @@ impl<'a> Block<'a> {
             memory: Memory::new(kernel, launch, global),
             random,
             threads: vec![Thread::default(); count],
-            thread_coordinates: (0..count as u64)
-                .map(|index| coordinates(index, launch.block))
-                .collect(),
+            thread_coordinates: (0..count as u64).map(|index| coordinates(index, launch.block)).collect(),
             ready: Vec::with_capacity(count),
             waiting_lanes: vec![0; count.div_ceil(WARP_SIZE)],
             blank_registers: RegisterFile::blank(kernel),
@@ -74,25 +67,13 @@ impl<'a> Block<'a> {
         loop {
             self.ready.extend(0..self.threads.len());
             while !self.ready.is_empty() {
-                let index = self
-                    .ready
-                    .swap_remove(self.random.usize(..self.ready.len()));
-                let budget = self
-                    .launch
-                    .block_instruction_budget
-                    .saturating_sub(instructions);
+                let index = self.ready.swap_remove(self.random.usize(..self.ready.len()));
+                let budget = self.launch.block_instruction_budget.saturating_sub(instructions);
                 instructions += self.give_turn(index, block, budget)?;
             }
-            if self
-                .threads
-                .iter()
-                .all(|thread| matches!(thread.state, State::Exited))
-            {
+            if self.threads.iter().all(|thread| matches!(thread.state, State::Exited)) {
                 let longest = self.threads.iter().map(|thread| thread.elapsed).max();
-                return Ok(Statistics {
-                    instructions,
-                    longest_warp_instructions: longest.unwrap_or(0),
-                });
+                return Ok(Statistics { instructions, longest_warp_instructions: longest.unwrap_or(0) });
             }
             self.pass_barrier()?;
         }
@@ -103,32 +84,15 @@ impl<'a> Block<'a> {
         if let State::Unstarted = thread.state {
             let spare = self.spare_registers.pop();
             thread.registers = spare.unwrap_or_else(|| self.blank_registers.clone());
-            let axes = [
-                self.thread_coordinates[index],
-                self.launch.block,
-                block,
-                self.launch.grid,
-            ];
-            let special = axes
-                .as_flattened()
-                .iter()
-                .copied()
-                .chain([(index % WARP_SIZE) as u32]);
+            let axes = [self.thread_coordinates[index], self.launch.block, block, self.launch.grid];
+            let special = axes.as_flattened().iter().copied().chain([(index % WARP_SIZE) as u32]);
             thread.registers.reset(&self.blank_registers, special);
         }
-        let turn = Turn {
-            thread_index: index,
-            budget,
-            patience: self.random.u32(..PATIENCE_LIMIT),
-        };
-        let executed = thread
-            .run(self.kernel, &mut self.memory, turn)
-            .map_err(|kind| (index, kind))?;
+        let turn = Turn { thread_index: index, budget, patience: self.random.u32(..PATIENCE_LIMIT) };
+        let executed = thread.run(self.kernel, &mut self.memory, turn).map_err(|kind| (index, kind))?;
         match thread.state {
             State::Unstarted | State::Ready => self.ready.push(index),
-            State::Exited => self
-                .spare_registers
-                .push(std::mem::take(&mut thread.registers)),
+            State::Exited => self.spare_registers.push(std::mem::take(&mut thread.registers)),
             State::AtCollective { mask, collective } => self.arrive(index, mask, collective)?,
             State::AtBlockBarrier => {}
         }
@@ -144,9 +108,7 @@ impl<'a> Block<'a> {
         self.waiting_lanes[warp_index] |= 1 << lane;
         let first = index - lane;
         let members = &mut self.threads[first..];
-        if self.waiting_lanes[warp_index] & mask != mask
-            || warp::absent_lane(members, mask, collective).is_some()
-        {
+        if self.waiting_lanes[warp_index] & mask != mask || warp::absent_lane(members, mask, collective).is_some() {
             return Ok(());
         }
         warp::complete(self.kernel, members, mask).map_err(|(lane, kind)| (first + lane, kind))?;
@@ -162,18 +124,13 @@ impl<'a> Block<'a> {
     fn pass_barrier(&mut self) -> Blamed<()> {
         for (index, thread) in self.threads.iter().enumerate() {
             if let State::AtCollective { mask, collective } = thread.state {
-                let lane =
-                    warp::absent_lane(&self.threads[index - index % WARP_SIZE..], mask, collective)
-                        .expect("a collective completes when its last lane arrives");
+                let lane = warp::absent_lane(&self.threads[index - index % WARP_SIZE..], mask, collective)
+                    .expect("a collective completes when its last lane arrives");
                 return Err((index, FaultKind::LaneNeverArrives { mask, lane }.into()));
             }
         }
         let waits = |thread: &Thread| matches!(thread.state, State::AtBlockBarrier);
-        let first = self
-            .threads
-            .iter()
-            .position(waits)
-            .expect("some thread has not exited");
+        let first = self.threads.iter().position(waits).expect("some thread has not exited");
         let barrier = self.threads[first].next_instruction;
         let strays = |thread: &Thread| !waits(thread) || thread.next_instruction != barrier;
         if let Some(other_thread) = self.threads.iter().position(strays) {

@@ -31,12 +31,7 @@ impl<'a> Memory<'a> {
     }
 
     #[inline(always)]
-    pub fn load(
-        &mut self,
-        load: &Transfer,
-        thread: usize,
-        registers: &mut Registers,
-    ) -> Checked<()> {
+    pub fn load(&mut self, load: &Transfer, thread: usize, registers: &mut Registers) -> Checked<()> {
         let (width, size) = (load.element.bytes(), load.size());
         let address = resolve(&load.address, size, registers)?;
         let slots = load.slots.iter().take(load.count.into()).enumerate();
@@ -55,11 +50,7 @@ impl<'a> Memory<'a> {
             }
         };
         for (index, &slot) in slots {
-            registers.write(
-                slot,
-                load.element
-                    .extend(decode(&bytes[index * width..][..width])),
-            );
+            registers.write(slot, load.element.extend(decode(&bytes[index * width..][..width])));
         }
         Ok(())
     }
@@ -84,19 +75,8 @@ impl<'a> Memory<'a> {
     }
 
     #[inline(always)]
-    pub fn atomic(
-        &mut self,
-        atomic: &Atomic,
-        thread: usize,
-        registers: &mut Registers,
-    ) -> Checked<()> {
-        let Atomic {
-            size,
-            update,
-            operands: [a, b],
-            result,
-            ..
-        } = *atomic;
+    pub fn atomic(&mut self, atomic: &Atomic, thread: usize, registers: &mut Registers) -> Checked<()> {
+        let Atomic { size, update, operands: [a, b], result, .. } = *atomic;
         let address = resolve(&atomic.address, size, registers)?;
         let (a, b) = (registers.read(a)?, registers.read(b)?);
         if atomic.address.space == Space::Shared {
@@ -106,9 +86,7 @@ impl<'a> Memory<'a> {
             registers.write(result, old);
         } else {
             let (allocation, offset) = self.global(address, size)?;
-            let _exclusive = GLOBAL_ATOMICS
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
+            let _exclusive = GLOBAL_ATOMICS.lock().unwrap_or_else(PoisonError::into_inner);
             let Some(old) = allocation.load(offset, size) else {
                 return uninitialised_global(address, size);
             };
@@ -122,11 +100,7 @@ impl<'a> Memory<'a> {
     fn global(&self, address: u64, size: usize) -> Checked<(&'a Allocation, usize)> {
         match self.global.find(address, size) {
             Some((allocation, offset)) => Ok((allocation, offset)),
-            None => fault(FaultKind::OutOfRange {
-                space: Space::Global,
-                address,
-                size,
-            }),
+            None => fault(FaultKind::OutOfRange { space: Space::Global, address, size }),
         }
     }
 
@@ -134,24 +108,10 @@ impl<'a> Memory<'a> {
     fn parameter(&self, address: u64, size: usize) -> Checked<&'a [u8]> {
         let space = Space::Parameter;
         let (index, offset) = window_and_offset(address);
-        match self
-            .parameter_layout
-            .get(index)
-            .filter(|found| offset + size <= found.size)
-        {
-            Some(found) if found.offset & (size - 1) == 0 => {
-                Ok(&self.parameters[found.offset + offset..][..size])
-            }
-            Some(_) => fault(FaultKind::Misaligned {
-                space,
-                address,
-                size,
-            }),
-            None => fault(FaultKind::OutOfRange {
-                space,
-                address,
-                size,
-            }),
+        match self.parameter_layout.get(index).filter(|found| offset + size <= found.size) {
+            Some(found) if found.offset & (size - 1) == 0 => Ok(&self.parameters[found.offset + offset..][..size]),
+            Some(_) => fault(FaultKind::Misaligned { space, address, size }),
+            None => fault(FaultKind::OutOfRange { space, address, size }),
         }
     }
 }
@@ -159,26 +119,16 @@ impl<'a> Memory<'a> {
 /// A vector must be aligned to its whole size.
 #[inline(always)]
 fn resolve(operand: &Address, size: usize, registers: &Registers) -> Checked<u64> {
-    let sum = registers
-        .read(operand.base)?
-        .wrapping_add_signed(operand.offset);
+    let sum = registers.read(operand.base)?.wrapping_add_signed(operand.offset);
     let address = sum & u64::MAX >> (64 - operand.bits);
     if address & (size as u64 - 1) != 0 {
-        return fault(FaultKind::Misaligned {
-            space: operand.space,
-            address,
-            size,
-        });
+        return fault(FaultKind::Misaligned { space: operand.space, address, size });
     }
     Ok(address)
 }
 
 fn uninitialised_global(address: u64, size: usize) -> Checked<()> {
-    fault(FaultKind::UninitialisedMemory {
-        space: Space::Global,
-        address,
-        size,
-    })
+    fault(FaultKind::UninitialisedMemory { space: Space::Global, address, size })
 }
 
 #[inline(always)]
@@ -188,9 +138,7 @@ fn decode(bytes: &[u8]) -> u64 {
     } else if let Ok(double_word) = bytes.try_into() {
         u64::from_le_bytes(double_word)
     } else {
-        bytes
-            .iter()
-            .rfold(0, |value, &byte| value << 8 | u64::from(byte))
+        bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
     }
 }
 

@@ -29,14 +29,7 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// A launch with no dynamic shared memory, seed 0, and a budget that lasts some seconds.
     pub fn new(grid: [u32; 3], block: [u32; 3], parameters: &'a [u8]) -> Self {
-        Launch {
-            grid,
-            block,
-            dynamic_shared_bytes: 0,
-            parameters,
-            seed: 0,
-            block_instruction_budget: 1 << 32,
-        }
+        Launch { grid, block, dynamic_shared_bytes: 0, parameters, seed: 0, block_instruction_budget: 1 << 32 }
     }
 }
 
@@ -51,51 +44,35 @@ pub struct Statistics {
 }
 
 impl Kernel {
-    pub fn launch(
-        &self,
-        launch: &Launch,
-        memory: &GlobalMemory,
-    ) -> Result<Statistics, LaunchError> {
+    pub fn launch(&self, launch: &Launch, memory: &GlobalMemory) -> Result<Statistics, LaunchError> {
         self.check(launch).map_err(LaunchError::Configuration)?;
         let mut random = fastrand::Rng::with_seed(launch.seed);
         let mut block = Block::new(self, launch, memory, random.fork());
         let mut statistics = Statistics::default();
         for index in shuffled(volume(launch.grid), &mut random) {
-            let Statistics {
-                instructions,
-                longest_warp_instructions,
-            } = block.run(coordinates(index, launch.grid))?;
+            let Statistics { instructions, longest_warp_instructions } = block.run(coordinates(index, launch.grid))?;
             statistics.instructions += instructions;
-            statistics.longest_warp_instructions = statistics
-                .longest_warp_instructions
-                .max(longest_warp_instructions);
+            statistics.longest_warp_instructions = statistics.longest_warp_instructions.max(longest_warp_instructions);
         }
         Ok(statistics)
     }
 
     fn check(&self, launch: &Launch) -> Result<(), String> {
         let Launch { grid, block, .. } = *launch;
-        let fits = |extents: [u32; 3], limits: [u32; 3]| {
-            (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]))
-        };
+        let fits = |extents: [u32; 3], limits: [u32; 3]| (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]));
         let max_threads = self.max_threads_per_block();
         if !fits(grid, MAX_GRID) {
             Err(format!("grid {grid:?} is empty or exceeds {MAX_GRID:?}"))
         } else if !fits(block, MAX_BLOCK) {
             Err(format!("block {block:?} is empty or exceeds {MAX_BLOCK:?}"))
         } else if volume(block) > max_threads.into() {
-            Err(format!(
-                "block {block:?} has more than {max_threads} threads"
-            ))
+            Err(format!("block {block:?} has more than {max_threads} threads"))
         } else if let Some(required) = self.required_block.filter(|&required| required != block) {
             Err(format!("block {block:?} is not the required {required:?}"))
         } else if launch.dynamic_shared_bytes > MAX_SHARED_BYTES - self.static_shared_bytes() {
             Err(format!("shared memory exceeds {MAX_SHARED_BYTES} bytes"))
         } else if launch.parameters.len() != self.parameter_bytes() {
-            Err(format!(
-                "the kernel takes {} bytes of parameters",
-                self.parameter_bytes()
-            ))
+            Err(format!("the kernel takes {} bytes of parameters", self.parameter_bytes()))
         } else {
             Ok(())
         }
@@ -108,12 +85,7 @@ fn volume(extents: [u32; 3]) -> u64 {
 
 fn coordinates(index: u64, extents: [u32; 3]) -> [u32; 3] {
     let [width, height, _] = extents.map(u64::from);
-    [
-        index % width,
-        index / width % height,
-        index / width / height,
-    ]
-    .map(|axis| axis as u32)
+    [index % width, index / width % height, index / width / height].map(|axis| axis as u32)
 }
 
 /// Visits `0..count` from a random start by a random stride that shares no factor with `count`.

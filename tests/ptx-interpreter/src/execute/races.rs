@@ -96,13 +96,7 @@ impl Order {
         let (warp, own_lane) = (thread / WARP_SIZE, 1 << (thread % WARP_SIZE));
         let time = self.warp_times[warp];
         if accessors.time < self.last_block_barrier {
-            *accessors = Accessors {
-                time,
-                lanes: own_lane,
-                warp: warp as u16,
-                outsider: None,
-                earlier: None,
-            };
+            *accessors = Accessors { time, lanes: own_lane, warp: warp as u16, outsider: None, earlier: None };
         } else if usize::from(accessors.warp) != warp {
             accessors.outsider = Some(thread as u16);
         } else if accessors.time == time {
@@ -112,10 +106,7 @@ impl Order {
             // races with it too.
             let lanes = self.unordered_lanes(accessors, thread);
             if lanes != 0 {
-                self.earlier.push(Accessors {
-                    lanes,
-                    ..*accessors
-                });
+                self.earlier.push(Accessors { lanes, ..*accessors });
                 accessors.earlier = Some(self.earlier.len() as u32 - 1);
             }
             accessors.time = time;

@@ -17,11 +17,7 @@ impl RegisterFile {
     /// A file that holds the kernel's literals and nothing else.
     pub fn blank(kernel: &Kernel) -> RegisterFile {
         RegisterFile {
-            values: kernel
-                .literals
-                .iter()
-                .map(|literal| literal.unwrap_or(0))
-                .collect(),
+            values: kernel.literals.iter().map(|literal| literal.unwrap_or(0)).collect(),
             written: kernel.literals.iter().map(Option::is_some).collect(),
         }
     }
@@ -38,11 +34,7 @@ impl RegisterFile {
     pub fn open<'a>(&'a mut self, kernel: &'a Kernel) -> Registers<'a> {
         // Slices of one length need one bounds check between them.
         let written = &mut self.written[..self.values.len()];
-        Registers {
-            values: &mut self.values,
-            written,
-            kernel,
-        }
+        Registers { values: &mut self.values, written, kernel }
     }
 }
 
@@ -55,11 +47,7 @@ pub(super) struct Registers<'a> {
 impl Registers<'_> {
     #[inline(always)]
     pub fn read(&self, slot: Slot) -> Checked<u64> {
-        if self.written[slot as usize] {
-            Ok(self.values[slot as usize])
-        } else {
-            Err(unwritten(self.kernel, slot))
-        }
+        if self.written[slot as usize] { Ok(self.values[slot as usize]) } else { Err(unwritten(self.kernel, slot)) }
     }
 
     #[inline(always)]
@@ -77,7 +65,5 @@ impl Registers<'_> {
 #[cold]
 #[inline(never)]
 fn unwritten(kernel: &Kernel, slot: Slot) -> Box<FaultKind> {
-    Box::new(FaultKind::UnwrittenRegister {
-        name: kernel.slot_names[slot as usize].clone(),
-    })
+    Box::new(FaultKind::UnwrittenRegister { name: kernel.slot_names[slot as usize].clone() })
 }

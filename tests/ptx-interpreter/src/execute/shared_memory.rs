@@ -42,9 +42,7 @@ impl SharedMemory {
     pub fn new(kernel: &Kernel, launch: &Launch) -> SharedMemory {
         let sizes = kernel.instructions.iter().filter_map(|instruction| {
             let (address, size) = match &instruction.operation {
-                Operation::Load(transfer) | Operation::Store(transfer) => {
-                    (transfer.address, transfer.size())
-                }
+                Operation::Load(transfer) | Operation::Store(transfer) => (transfer.address, transfer.size()),
                 Operation::Atomic(atomic) => (atomic.address, atomic.size),
                 _ => return None,
             };
@@ -53,11 +51,7 @@ impl SharedMemory {
         let cell_size = sizes.min().unwrap_or(16);
         let windows = kernel.shared_variables.iter().map(|variable| {
             let end = variable.alignment + variable.size.unwrap_or(launch.dynamic_shared_bytes);
-            Window {
-                start: variable.alignment,
-                bytes: vec![0; end],
-                cells: vec![Cell::default(); end / cell_size],
-            }
+            Window { start: variable.alignment, bytes: vec![0; end], cells: vec![Cell::default(); end / cell_size] }
         });
         SharedMemory {
             windows: windows.collect(),
@@ -72,27 +66,15 @@ impl SharedMemory {
     }
 
     /// Checks and records an aligned access, and gives its bytes.
-    pub fn access(
-        &mut self,
-        access: Access,
-        thread: usize,
-        address: u64,
-        size: usize,
-    ) -> Checked<&mut [u8]> {
+    pub fn access(&mut self, access: Access, thread: usize, address: u64, size: usize) -> Checked<&mut [u8]> {
         let space = Space::Shared;
         let (index, offset) = window_and_offset(address);
-        let holds =
-            |window: &&mut Window| offset >= window.start && offset + size <= window.bytes.len();
+        let holds = |window: &&mut Window| offset >= window.start && offset + size <= window.bytes.len();
         let Some(window) = self.windows.get_mut(index).filter(holds) else {
-            return fault(FaultKind::OutOfRange {
-                space,
-                address,
-                size,
-            });
+            return fault(FaultKind::OutOfRange { space, address, size });
         };
         let order = &mut self.order;
-        for cell in &mut window.cells[offset >> self.cell_shift..(offset + size) >> self.cell_shift]
-        {
+        for cell in &mut window.cells[offset >> self.cell_shift..(offset + size) >> self.cell_shift] {
             let rival = |accessors| order.unordered(accessors, thread);
             let conflict = rival(&cell.writers).or_else(|| match access {
                 Access::Read => rival(&cell.atomics),
@@ -100,17 +82,10 @@ impl SharedMemory {
                 Access::Write => rival(&cell.readers).or_else(|| rival(&cell.atomics)),
             });
             if let Some(other_thread) = conflict {
-                return fault(FaultKind::SharedMemoryRace {
-                    address,
-                    other_thread,
-                });
+                return fault(FaultKind::SharedMemoryRace { address, other_thread });
             }
             if access != Access::Write && cell.writers.time < self.block_start {
-                return fault(FaultKind::UninitialisedMemory {
-                    space,
-                    address,
-                    size,
-                });
+                return fault(FaultKind::UninitialisedMemory { space, address, size });
             }
             let accessors = match access {
                 Access::Read => &mut cell.readers,

@@ -54,16 +54,8 @@ impl Turn {
 
 impl<'kernel> Thread<'kernel> {
     /// Runs until the thread must wait, exits or uses up its turn. Gives the instructions run.
-    pub fn run(
-        &mut self,
-        kernel: &'kernel Kernel,
-        memory: &mut Memory,
-        turn: Turn,
-    ) -> Checked<u64> {
-        let mut cursor = Cursor {
-            next: self.next_instruction,
-            executed: 0,
-        };
+    pub fn run(&mut self, kernel: &'kernel Kernel, memory: &mut Memory, turn: Turn) -> Checked<u64> {
+        let mut cursor = Cursor { next: self.next_instruction, executed: 0 };
         let outcome = cursor.run(kernel, self.registers.open(kernel), memory, turn);
         self.next_instruction = cursor.next;
         self.elapsed += cursor.executed;
@@ -98,31 +90,20 @@ impl Cursor {
             }
             match instruction.operation {
                 Operation::Move(to, a) => registers.write(to, registers.read(a)?),
-                Operation::Unary(to, a, function) => {
-                    registers.write(to, function(registers.read(a)?))
-                }
+                Operation::Unary(to, a, function) => registers.write(to, function(registers.read(a)?)),
                 Operation::Binary(to, [a, b], function) => {
                     registers.write(to, function(registers.read(a)?, registers.read(b)?));
                 }
                 Operation::Ternary(to, [a, b, c], function) => {
-                    let value =
-                        function(registers.read(a)?, registers.read(b)?, registers.read(c)?);
+                    let value = function(registers.read(a)?, registers.read(b)?, registers.read(c)?);
                     registers.write(to, value);
                 }
-                Operation::Divide(to, [a, b], function) => {
-                    match function(registers.read(a)?, registers.read(b)?) {
-                        Some(value) => registers.write(to, value),
-                        None => return fault(FaultKind::DivisionByZero),
-                    }
-                }
-                Operation::Convert(to, a, ref conversion) => {
-                    registers.write(to, conversion.apply(registers.read(a)?))
-                }
-                Operation::Unpack {
-                    halves: [low, high],
-                    source,
-                    half_bits,
-                } => {
+                Operation::Divide(to, [a, b], function) => match function(registers.read(a)?, registers.read(b)?) {
+                    Some(value) => registers.write(to, value),
+                    None => return fault(FaultKind::DivisionByZero),
+                },
+                Operation::Convert(to, a, ref conversion) => registers.write(to, conversion.apply(registers.read(a)?)),
+                Operation::Unpack { halves: [low, high], source, half_bits } => {
                     let value = registers.read(source)?;
                     registers.write(low, value);
                     registers.write(high, value >> half_bits);
@@ -153,14 +134,8 @@ impl Cursor {
                 Operation::Fence => {}
                 Operation::Return => return Ok(State::Exited),
                 Operation::BlockBarrier => return Ok(State::AtBlockBarrier),
-                Operation::Warp {
-                    mask,
-                    ref collective,
-                } => {
-                    return Ok(State::AtCollective {
-                        mask: registers.read(mask)? as u32,
-                        collective,
-                    });
+                Operation::Warp { mask, ref collective } => {
+                    return Ok(State::AtCollective { mask: registers.read(mask)? as u32, collective });
                 }
             }
         }

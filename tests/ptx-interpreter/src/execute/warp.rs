@@ -13,10 +13,7 @@ use crate::semantics::warp::lanes;
 /// A lane of the mask that does not wait at a matching instruction with the same mask.
 pub(super) fn absent_lane(members: &[Thread], mask: u32, wanted: &Collective) -> Option<usize> {
     lanes(mask).find(|&lane| match members.get(lane).map(|thread| thread.state) {
-        Some(State::AtCollective {
-            mask: other,
-            collective,
-        }) => other != mask || !collective.meets(wanted),
+        Some(State::AtCollective { mask: other, collective }) => other != mask || !collective.meets(wanted),
         _ => true,
     })
 }
@@ -31,14 +28,10 @@ struct Offers {
 pub(super) fn complete(kernel: &Kernel, members: &mut [Thread], mask: u32) -> Blamed<()> {
     let mut offers = Offers::default();
     for lane in lanes(mask) {
-        offers
-            .collect(kernel, &mut members[lane], lane)
-            .map_err(|kind| (lane, kind))?;
+        offers.collect(kernel, &mut members[lane], lane).map_err(|kind| (lane, kind))?;
     }
     for lane in lanes(mask) {
-        offers
-            .deliver(kernel, &mut members[lane], lane, mask)
-            .map_err(|kind| (lane, kind))?;
+        offers.deliver(kernel, &mut members[lane], lane, mask).map_err(|kind| (lane, kind))?;
     }
     resume(members, mask);
     Ok(())
@@ -67,32 +60,17 @@ impl Offers {
         match collective {
             Collective::Barrier => {}
             Collective::Shuffle { value, .. } => self.values[lane] = registers.read(value)?,
-            Collective::Vote { condition, .. } => {
-                self.ballot |= u32::from(registers.holds(condition)?) << lane
-            }
+            Collective::Vote { condition, .. } => self.ballot |= u32::from(registers.holds(condition)?) << lane,
         }
         Ok(())
     }
 
-    fn deliver(
-        &self,
-        kernel: &Kernel,
-        thread: &mut Thread,
-        own_lane: usize,
-        mask: u32,
-    ) -> Checked<()> {
+    fn deliver(&self, kernel: &Kernel, thread: &mut Thread, own_lane: usize, mask: u32) -> Checked<()> {
         let collective = awaited(thread);
         let mut registers = thread.registers.open(kernel);
         match collective {
             Collective::Barrier => {}
-            Collective::Shuffle {
-                mode,
-                result,
-                in_range,
-                lane,
-                bounds,
-                ..
-            } => {
+            Collective::Shuffle { mode, result, in_range, lane, bounds, .. } => {
                 let source = mode.source(own_lane, registers.read(lane)?, registers.read(bounds)?);
                 let lane = source.unwrap_or(own_lane);
                 if mask & 1 << lane == 0 {
@@ -101,9 +79,7 @@ impl Offers {
                 registers.write(result, self.values[lane]);
                 registers.write(in_range, source.is_some().into());
             }
-            Collective::Vote { mode, result, .. } => {
-                registers.write(result, mode.outcome(self.ballot, mask))
-            }
+            Collective::Vote { mode, result, .. } => registers.write(result, mode.outcome(self.ballot, mask)),
         }
         Ok(())
     }

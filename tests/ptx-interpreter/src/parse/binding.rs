@@ -19,12 +19,7 @@ impl<'text> Symbols<'text> {
         }
     }
 
-    pub fn destination(
-        &mut self,
-        operand: &Operand<'text>,
-        wanted: Type,
-        rule: Rule,
-    ) -> Parsed<Slot> {
+    pub fn destination(&mut self, operand: &Operand<'text>, wanted: Type, rule: Rule) -> Parsed<Slot> {
         match operand {
             Operand::Name(name) => self.register(name, wanted, rule),
             _ => Err("the destination must be a register".into()),
@@ -32,12 +27,7 @@ impl<'text> Symbols<'text> {
     }
 
     /// A destination that may be `_`.
-    pub fn optional_destination(
-        &mut self,
-        operand: &Operand<'text>,
-        wanted: Type,
-        rule: Rule,
-    ) -> Parsed<Slot> {
+    pub fn optional_destination(&mut self, operand: &Operand<'text>, wanted: Type, rule: Rule) -> Parsed<Slot> {
         match operand {
             Operand::Name("_") => Ok(SINK),
             _ => self.destination(operand, wanted, rule),
@@ -47,18 +37,14 @@ impl<'text> Symbols<'text> {
     pub fn source(&mut self, operand: &Operand<'text>, wanted: Type, rule: Rule) -> Parsed<Slot> {
         match *operand {
             Operand::Name(name) => self.register(name, wanted, rule),
-            Operand::Integer(value) if wanted == Type::PREDICATE => {
-                Ok(self.literal((value != 0).into()))
-            }
+            Operand::Integer(value) if wanted == Type::PREDICATE => Ok(self.literal((value != 0).into())),
             Operand::Integer(value) if wanted.kind != Kind::Float => {
                 if !(-(1 << (wanted.bits - 1))..1 << wanted.bits).contains(&value) {
                     return Err(format!("{value} does not fit in {wanted}"));
                 }
                 Ok(self.literal(value as u64))
             }
-            Operand::Float { bits, width } if wanted.accepts(Type::new(Kind::Float, width)) => {
-                Ok(self.literal(bits))
-            }
+            Operand::Float { bits, width } if wanted.accepts(Type::new(Kind::Float, width)) => Ok(self.literal(bits)),
             _ => Err(format!("expected a register or literal of type {wanted}")),
         }
     }
@@ -76,12 +62,7 @@ impl<'text> Symbols<'text> {
     }
 
     /// The source of a `mov` or `cvt`, which alone may be a special register.
-    pub fn special_or_source(
-        &mut self,
-        operand: &Operand<'text>,
-        wanted: Type,
-        rule: Rule,
-    ) -> Parsed<Slot> {
+    pub fn special_or_source(&mut self, operand: &Operand<'text>, wanted: Type, rule: Rule) -> Parsed<Slot> {
         if let Operand::Name(name) = operand
             && let Some(slot) = SPECIAL_REGISTERS.iter().position(|special| special == name)
         {
@@ -114,10 +95,7 @@ impl<'text> Symbols<'text> {
             Operand::Negated(name) => (name, true),
             _ => return Err("expected a predicate register".into()),
         };
-        Ok(Condition {
-            predicate: self.register(name, Type::PREDICATE, Type::accepts)?,
-            negated,
-        })
+        Ok(Condition { predicate: self.register(name, Type::PREDICATE, Type::accepts)?, negated })
     }
 
     pub fn address(&mut self, operand: &Operand<'text>, space: Space) -> Parsed<Address> {
@@ -127,25 +105,14 @@ impl<'text> Symbols<'text> {
         let (base, bits) = match self.place(name)? {
             Place::Variable(home, address) if home == space => (self.literal(address), 64),
             Place::Register(slot, of) if Type::U64.accepts(of) => (slot, 64),
-            Place::Register(slot, of) if Type::U32.accepts(of) && space != Space::Global => {
-                (slot, 32)
-            }
+            Place::Register(slot, of) if Type::U32.accepts(of) && space != Space::Global => (slot, 32),
             _ => return Err(format!("`{name}` cannot be a {space:?} address")),
         };
-        Ok(Address {
-            space,
-            base,
-            bits,
-            offset,
-        })
+        Ok(Address { space, base, bits, offset })
     }
 
     /// The elements of a vector operand, which must agree in type.
-    pub fn elements<'list>(
-        &mut self,
-        operand: &'list Operand<'text>,
-        count: u8,
-    ) -> Parsed<&'list [Operand<'text>]> {
+    pub fn elements<'list>(&mut self, operand: &'list Operand<'text>, count: u8) -> Parsed<&'list [Operand<'text>]> {
         let elements = match operand {
             Operand::Vector(elements) => elements,
             scalar => std::slice::from_ref(scalar),
@@ -153,9 +120,7 @@ impl<'text> Symbols<'text> {
         if elements.len() != usize::from(count) {
             return Err(format!("expected {count} values, found {}", elements.len()));
         }
-        let has_integer = elements
-            .iter()
-            .any(|element| matches!(element, Operand::Integer(_)));
+        let has_integer = elements.iter().any(|element| matches!(element, Operand::Integer(_)));
         let mut earlier: Vec<Type> = Vec::new();
         for element in elements {
             let of = match *element {
@@ -163,9 +128,7 @@ impl<'text> Symbols<'text> {
                 Operand::Name(name) if let Ok(Place::Register(_, of)) = self.place(name) => of,
                 _ => continue,
             };
-            if (has_integer && of.kind == Kind::Float)
-                || !earlier.iter().all(|other| other.accepts(of))
-            {
+            if (has_integer && of.kind == Kind::Float) || !earlier.iter().all(|other| other.accepts(of)) {
                 return Err("the elements of a vector differ in type".into());
             }
             earlier.push(of);

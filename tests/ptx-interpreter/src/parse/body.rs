@@ -23,20 +23,13 @@ struct Jump<'text> {
 }
 
 /// Reads from after the entry's opening brace to its closing one.
-pub(super) fn body<'text>(
-    tokens: &mut Tokens<'text>,
-    symbols: &mut Symbols<'text>,
-) -> Parsed<Vec<Instruction>> {
+pub(super) fn body<'text>(tokens: &mut Tokens<'text>, symbols: &mut Symbols<'text>) -> Parsed<Vec<Instruction>> {
     let mut code = Vec::new();
     if let Some(jump) = scope(tokens, symbols, &mut code)?.first() {
         tokens.rewind(jump.token_position);
         return Err(format!("label `{}` is not defined", jump.label));
     }
-    code.push(Instruction {
-        guard: None,
-        operation: Operation::Return,
-        line: tokens.line(),
-    });
+    code.push(Instruction { guard: None, operation: Operation::Return, line: tokens.line() });
     Ok(code)
 }
 
@@ -61,37 +54,23 @@ fn scope<'text>(
                 symbols.declare(name, Symbol::Shared(variable))?;
             }
             ".pragma" => {
-                ["\"", "nounroll", "\"", ";"]
-                    .iter()
-                    .try_for_each(|word| tokens.expect(word))?;
+                ["\"", "nounroll", "\"", ";"].iter().try_for_each(|word| tokens.expect(word))?;
             }
             label if tokens.take_if(":") => {
-                if labels
-                    .defined
-                    .insert(identifier(label)?, code.len())
-                    .is_some()
-                {
+                if labels.defined.insert(identifier(label)?, code.len()).is_some() {
                     return Err(format!("label `{label}` is defined twice"));
                 }
             }
-            first => code.push(instruction(
-                first,
-                tokens,
-                symbols,
-                &mut labels,
-                code.len(),
-            )?),
+            first => code.push(instruction(first, tokens, symbols, &mut labels, code.len())?),
         }
     }
-    labels
-        .unresolved
-        .retain(|jump| match labels.defined.get(jump.label) {
-            Some(&target) => {
-                code[jump.instruction].operation = Operation::Branch(target);
-                false
-            }
-            None => true,
-        });
+    labels.unresolved.retain(|jump| match labels.defined.get(jump.label) {
+        Some(&target) => {
+            code[jump.instruction].operation = Operation::Branch(target);
+            false
+        }
+        None => true,
+    });
     Ok(labels.unresolved)
 }
 
@@ -102,11 +81,7 @@ fn registers<'text>(tokens: &mut Tokens<'text>, symbols: &mut Symbols<'text>) ->
         if !tokens.take_if("<") {
             return symbols.declare(name, Symbol::Register(of));
         }
-        let count = if tokens.take_if("0") {
-            0
-        } else {
-            tokens.count()?
-        };
+        let count = if tokens.take_if("0") { 0 } else { tokens.count()? };
         tokens.expect(">")?;
         symbols.declare_numbered(name, count, of)
     })?;
@@ -125,28 +100,15 @@ fn instruction<'text>(
         "@" => (Some(symbols.condition(&operand(tokens)?)?), tokens.take()?),
         _ => (None, first),
     };
-    let operands = if tokens.peek() == Some(";") {
-        Vec::new()
-    } else {
-        tokens.list(operand)?
-    };
+    let operands = if tokens.peek() == Some(";") { Vec::new() } else { tokens.list(operand)? };
     let operation = match (opcode, &operands[..]) {
         ("bra" | "bra.uni", &[Operand::Name(label)]) => {
             let token_position = tokens.position();
-            labels.unresolved.push(Jump {
-                label,
-                instruction: index,
-                token_position,
-            });
+            labels.unresolved.push(Jump { label, instruction: index, token_position });
             Operation::Branch(usize::MAX)
         }
-        _ => decode::operation(opcode, &operands, symbols)
-            .map_err(|message| format!("`{opcode}`: {message}"))?,
+        _ => decode::operation(opcode, &operands, symbols).map_err(|message| format!("`{opcode}`: {message}"))?,
     };
     tokens.expect(";")?;
-    Ok(Instruction {
-        guard,
-        operation,
-        line,
-    })
+    Ok(Instruction { guard, operation, line })
 }

@@ -15,11 +15,7 @@ pub(super) fn declared_type(tokens: &mut Tokens) -> Parsed<Type> {
 
 /// Reads `.align 8 .b8 name[24]` as its name, alignment and size. `name[]` has no size.
 fn variable<'text>(tokens: &mut Tokens<'text>) -> Parsed<(&'text str, usize, Option<usize>)> {
-    let alignment = if tokens.take_if(".align") {
-        tokens.count()? as usize
-    } else {
-        1
-    };
+    let alignment = if tokens.take_if(".align") { tokens.count()? as usize } else { 1 };
     if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
         return Err(format!("unsupported alignment {alignment}"));
     }
@@ -37,11 +33,7 @@ fn variable<'text>(tokens: &mut Tokens<'text>) -> Parsed<(&'text str, usize, Opt
         tokens.expect("]")?;
         Some(length)
     };
-    Ok((
-        name,
-        alignment.max(element.bytes()),
-        length.map(|length| length * element.bytes()),
-    ))
+    Ok((name, alignment.max(element.bytes()), length.map(|length| length * element.bytes())))
 }
 
 /// Reads what follows `.shared`.
@@ -52,18 +44,13 @@ pub(super) fn shared_variable<'text>(
     let (name, alignment, size) = variable(tokens)?;
     tokens.expect(";")?;
     if size.is_none() != is_extern {
-        return Err(format!(
-            "`{name}` must have a size or be .extern, and not both"
-        ));
+        return Err(format!("`{name}` must have a size or be .extern, and not both"));
     }
     Ok((name, SharedVariable { alignment, size }))
 }
 
 /// Reads one `.param`, lays it out after the kernel's others, and gives its name.
-pub(super) fn parameter<'text>(
-    tokens: &mut Tokens<'text>,
-    kernel: &mut Kernel,
-) -> Parsed<&'text str> {
+pub(super) fn parameter<'text>(tokens: &mut Tokens<'text>, kernel: &mut Kernel) -> Parsed<&'text str> {
     tokens.expect(".param")?;
     let (name, alignment, size) = variable(tokens)?;
     kernel.parameters.push(Parameter {
@@ -71,9 +58,7 @@ pub(super) fn parameter<'text>(
         size: size.ok_or_else(|| format!("parameter `{name}` has no size"))?,
     });
     if kernel.parameter_bytes() > MAX_PARAMETER_BYTES {
-        return Err(format!(
-            "parameters take more than {MAX_PARAMETER_BYTES} bytes"
-        ));
+        return Err(format!("parameters take more than {MAX_PARAMETER_BYTES} bytes"));
     }
     Ok(name)
 }

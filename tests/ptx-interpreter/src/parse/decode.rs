@@ -37,15 +37,7 @@ pub(super) fn operation<'text>(
             };
             let result = symbols.destination(result, of, Type::accepts)?;
             let condition = symbols.condition(condition)?;
-            warp(
-                Collective::Vote {
-                    mode,
-                    result,
-                    condition,
-                },
-                mask,
-                symbols,
-            )
+            warp(Collective::Vote { mode, result, condition }, mask, symbols)
         }
         (["mov", of], [to, from]) => copy(named(of)?, to, from, symbols),
         // Global addresses are the same in the generic space.
@@ -63,15 +55,9 @@ pub(super) fn operation<'text>(
                 conversion,
             ))
         }
-        (["ld", ..], [values, address]) => {
-            transfer(&parts, address, values, symbols).map(Operation::Load)
-        }
-        (["st", ..], [address, values]) => {
-            transfer(&parts, address, values, symbols).map(Operation::Store)
-        }
-        (["atom", modifiers @ ..], [result, operands @ ..]) => {
-            atomic(modifiers, Some(result), operands, symbols)
-        }
+        (["ld", ..], [values, address]) => transfer(&parts, address, values, symbols).map(Operation::Load),
+        (["st", ..], [address, values]) => transfer(&parts, address, values, symbols).map(Operation::Store),
+        (["atom", modifiers @ ..], [result, operands @ ..]) => atomic(modifiers, Some(result), operands, symbols),
         (["red", modifiers @ ..], _) => atomic(modifiers, None, operands, symbols),
         _ => arithmetic(opcode, operands, symbols),
     }
@@ -81,37 +67,28 @@ fn named(type_name: &str) -> Parsed<Type> {
     Type::named(type_name).ok_or_else(|| UNKNOWN.into())
 }
 
-fn arithmetic<'text>(
-    opcode: &str,
-    operands: &[Operand<'text>],
-    symbols: &mut Symbols<'text>,
-) -> Parsed<Operation> {
+fn arithmetic<'text>(opcode: &str, operands: &[Operand<'text>], symbols: &mut Symbols<'text>) -> Parsed<Operation> {
     let (name, type_name) = opcode.rsplit_once('.').ok_or(UNKNOWN)?;
     let of = named(type_name)?;
-    let function = semantics::function(name, of).ok_or_else(|| {
-        match semantics::function(&format!("{name}.rn"), of) {
+    let function =
+        semantics::function(name, of).ok_or_else(|| match semantics::function(&format!("{name}.rn"), of) {
             Some(_) => "needs an explicit .rn, or ptxas may fuse or approximate it",
             None => UNKNOWN,
-        }
-    })?;
+        })?;
     let mut result = |operand, of| symbols.destination(operand, of, Type::accepts);
     Ok(match (function, operands) {
-        (Function::Unary([of, from], function), [to, a]) => Operation::Unary(
-            result(to, of)?,
-            symbols.source(a, from, Type::accepts)?,
-            function,
-        ),
+        (Function::Unary([of, from], function), [to, a]) => {
+            Operation::Unary(result(to, of)?, symbols.source(a, from, Type::accepts)?, function)
+        }
         (Function::Binary([of, from @ ..], function), [to, a, b]) => {
             Operation::Binary(result(to, of)?, symbols.sources([a, b], &from)?, function)
         }
         (Function::Division([of, from @ ..], function), [to, a, b]) => {
             Operation::Divide(result(to, of)?, symbols.sources([a, b], &from)?, function)
         }
-        (Function::Ternary([of, from @ ..], function), [to, a, b, c]) => Operation::Ternary(
-            result(to, of)?,
-            symbols.sources([a, b, c], &from)?,
-            function,
-        ),
+        (Function::Ternary([of, from @ ..], function), [to, a, b, c]) => {
+            Operation::Ternary(result(to, of)?, symbols.sources([a, b, c], &from)?, function)
+        }
         _ => return Err("wrong number of operands".into()),
     })
 }
@@ -127,16 +104,14 @@ fn copy<'text>(
     }
     let half = Type::new(Kind::Bits, of.bits / 2);
     Ok(match (to, from) {
-        (Operand::Vector(halves), _) if of.kind == Kind::Bits && halves.len() == 2 => {
-            Operation::Unpack {
-                halves: [
-                    symbols.optional_destination(&halves[0], half, Type::accepts)?,
-                    symbols.optional_destination(&halves[1], half, Type::accepts)?,
-                ],
-                source: symbols.source(from, of, Type::accepts)?,
-                half_bits: half.bits,
-            }
-        }
+        (Operand::Vector(halves), _) if of.kind == Kind::Bits && halves.len() == 2 => Operation::Unpack {
+            halves: [
+                symbols.optional_destination(&halves[0], half, Type::accepts)?,
+                symbols.optional_destination(&halves[1], half, Type::accepts)?,
+            ],
+            source: symbols.source(from, of, Type::accepts)?,
+            half_bits: half.bits,
+        },
         (_, Operand::Vector(halves)) if of.kind == Kind::Bits && halves.len() == 2 => {
             let pack: Binary = match half.bits {
                 8 => |low, high| low & 0xff | high << 8,
@@ -146,10 +121,7 @@ fn copy<'text>(
             let sources = symbols.sources([&halves[0], &halves[1]], &[half; 2])?;
             Operation::Binary(symbols.destination(to, of, Type::accepts)?, sources, pack)
         }
-        _ => Operation::Move(
-            symbols.destination(to, of, Type::accepts)?,
-            symbols.move_source(from, of)?,
-        ),
+        _ => Operation::Move(symbols.destination(to, of, Type::accepts)?, symbols.move_source(from, of)?),
     })
 }
 
@@ -183,13 +155,7 @@ fn transfer<'text>(
         };
     }
     let address = symbols.address(address, space)?;
-    Ok(Transfer {
-        address,
-        element,
-        count,
-        volatile: head[1] == "volatile",
-        slots,
-    })
+    Ok(Transfer { address, element, count, volatile: head[1] == "volatile", slots })
 }
 
 fn atomic<'text>(
@@ -226,11 +192,7 @@ fn atomic<'text>(
     })))
 }
 
-fn shuffle<'text>(
-    mode: &str,
-    operands: &[Operand<'text>],
-    symbols: &mut Symbols<'text>,
-) -> Parsed<Collective> {
+fn shuffle<'text>(mode: &str, operands: &[Operand<'text>], symbols: &mut Symbols<'text>) -> Parsed<Collective> {
     let mode = match mode {
         "idx" => ShuffleMode::Index,
         "up" => ShuffleMode::Up,
@@ -246,30 +208,12 @@ fn shuffle<'text>(
             symbols.register(result, Type::B32, Type::accepts)?,
             symbols.register(in_range, Type::PREDICATE, Type::accepts)?,
         ),
-        _ => (
-            symbols.destination(results, Type::B32, Type::accepts)?,
-            SINK,
-        ),
+        _ => (symbols.destination(results, Type::B32, Type::accepts)?, SINK),
     };
-    let [value, lane, bounds] =
-        symbols.sources([value, lane, bounds], &[Type::B32, Type::U32, Type::U32])?;
-    Ok(Collective::Shuffle {
-        mode,
-        result,
-        in_range,
-        value,
-        lane,
-        bounds,
-    })
+    let [value, lane, bounds] = symbols.sources([value, lane, bounds], &[Type::B32, Type::U32, Type::U32])?;
+    Ok(Collective::Shuffle { mode, result, in_range, value, lane, bounds })
 }
 
-fn warp<'text>(
-    collective: Collective,
-    mask: &Operand<'text>,
-    symbols: &mut Symbols<'text>,
-) -> Parsed<Operation> {
-    Ok(Operation::Warp {
-        mask: symbols.source(mask, Type::U32, Type::accepts)?,
-        collective,
-    })
+fn warp<'text>(collective: Collective, mask: &Operand<'text>, symbols: &mut Symbols<'text>) -> Parsed<Operation> {
+    Ok(Operation::Warp { mask: symbols.source(mask, Type::U32, Type::accepts)?, collective })
 }

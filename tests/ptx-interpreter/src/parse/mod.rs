@@ -21,18 +21,13 @@ const HEADER: [&str; 6] = [".version", "6.3", ".target", "sm_70", ".address_size
 impl Module {
     pub fn parse(text: impl AsRef<[u8]>) -> Result<Module, ParseError> {
         let mut tokens = Tokens::new(text.as_ref())?;
-        module(&mut tokens).map_err(|message| ParseError {
-            line: tokens.line(),
-            message,
-        })
+        module(&mut tokens).map_err(|message| ParseError { line: tokens.line(), message })
     }
 }
 
 fn module(tokens: &mut Tokens) -> Parsed<Module> {
     HEADER.iter().try_for_each(|word| tokens.expect(word))?;
-    let mut module = Module {
-        kernels: Vec::new(),
-    };
+    let mut module = Module { kernels: Vec::new() };
     let mut shared_variables = Vec::new();
     while tokens.peek().is_some() {
         match tokens.take()? {
@@ -60,10 +55,7 @@ fn entry<'text>(
     name: &str,
     module_variables: &[(&'text str, SharedVariable)],
 ) -> Parsed<Kernel> {
-    let mut kernel = Kernel {
-        name: name.into(),
-        ..Kernel::default()
-    };
+    let mut kernel = Kernel { name: name.into(), ..Kernel::default() };
     let mut symbols = Symbols::new();
     for &(name, variable) in module_variables {
         symbols.declare(name, Symbol::Shared(variable))?;
@@ -81,9 +73,7 @@ fn entry<'text>(
     kernel.instructions = body::body(tokens, &mut symbols)?;
     symbols.finish(&mut kernel);
     if kernel.static_shared_bytes() > MAX_STATIC_SHARED_BYTES {
-        return Err(format!(
-            "`{name}` has over {MAX_STATIC_SHARED_BYTES} bytes of static shared memory"
-        ));
+        return Err(format!("`{name}` has over {MAX_STATIC_SHARED_BYTES} bytes of static shared memory"));
     }
     Ok(kernel)
 }

@@ -30,11 +30,7 @@ pub(super) fn operand<'text>(tokens: &mut Tokens<'text>) -> Parsed<Operand<'text
         Ok(Operand::Vector(elements))
     } else if tokens.take_if("[") {
         let base = tokens.identifier()?;
-        let offset = if tokens.take_if("+") {
-            offset(tokens)?
-        } else {
-            0
-        };
+        let offset = if tokens.take_if("+") { offset(tokens)? } else { 0 };
         tokens.expect("]")?;
         Ok(Operand::Address(base, offset))
     } else {
@@ -61,10 +57,7 @@ fn number(token: &str) -> Parsed<Operand<'static>> {
         _ => return integer(token).map(Operand::Integer),
     };
     let bits = u64::from_str_radix(&token[2..], 16);
-    Ok(Operand::Float {
-        bits: bits.map_err(|_| format!("`{token}` is not a hex float"))?,
-        width,
-    })
+    Ok(Operand::Float { bits: bits.map_err(|_| format!("`{token}` is not a hex float"))?, width })
 }
 
 fn integer(token: &str) -> Parsed<i128> {
@@ -75,7 +68,5 @@ fn integer(token: &str) -> Parsed<i128> {
 fn offset(tokens: &mut Tokens) -> Parsed<i64> {
     let sign = if tokens.take_if("-") { -1 } else { 1 };
     let offset = sign * integer(tokens.take()?)?;
-    i32::try_from(offset)
-        .map(i64::from)
-        .map_err(|_| format!("offset {offset} needs over 32 bits"))
+    i32::try_from(offset).map(i64::from).map_err(|_| format!("offset {offset} needs over 32 bits"))
 }

@@ -60,11 +60,7 @@ impl<'text> Symbols<'text> {
     pub fn new() -> Self {
         Symbols {
             scopes: vec![Scope::default()],
-            slots: SPECIAL_REGISTERS
-                .into_iter()
-                .chain(["_"])
-                .map(|name| (name, None))
-                .collect(),
+            slots: SPECIAL_REGISTERS.into_iter().chain(["_"]).map(|name| (name, None)).collect(),
             literal_slots: HashMap::new(),
             shared_variables: Vec::new(),
         }
@@ -79,9 +75,7 @@ impl<'text> Symbols<'text> {
     }
 
     fn innermost(&mut self) -> &mut Scope<'text> {
-        self.scopes
-            .last_mut()
-            .expect("the module's scope is never closed")
+        self.scopes.last_mut().expect("the module's scope is never closed")
     }
 
     pub fn declare(&mut self, name: &'text str, symbol: Symbol) -> Parsed<()> {
@@ -118,9 +112,7 @@ impl<'text> Symbols<'text> {
                 Place::Register(self.slots.len() as Slot - 1, of)
             }
             Symbol::Parameter(index) => Place::Variable(Space::Parameter, window_address(index, 0)),
-            Symbol::Shared(variable) => {
-                Place::Variable(Space::Shared, self.place_shared(variable)?)
-            }
+            Symbol::Shared(variable) => Place::Variable(Space::Shared, self.place_shared(variable)?),
         };
         self.scopes[depth].places.insert(name, place);
         Ok(place)
@@ -128,9 +120,7 @@ impl<'text> Symbols<'text> {
 
     fn place_shared(&mut self, variable: SharedVariable) -> Parsed<u64> {
         let variables = &mut self.shared_variables;
-        let alias = variables
-            .iter()
-            .position(|other| other.size.or(variable.size).is_none());
+        let alias = variables.iter().position(|other| other.size.or(variable.size).is_none());
         let index = alias.unwrap_or_else(|| {
             variables.push(variable);
             variables.len() - 1

@@ -19,32 +19,22 @@ impl<'text> Tokens<'text> {
         let mut tokens = Vec::new();
         for (bytes, line) in text.split(|&byte| byte == b'\n').zip(1..) {
             let Some(code) = str::from_utf8(bytes).ok().filter(|code| code.is_ascii()) else {
-                return Err(ParseError {
-                    line,
-                    message: "non-ASCII byte".into(),
-                });
+                return Err(ParseError { line, message: "non-ASCII byte".into() });
             };
             let mut rest = code.split_once("//").map_or(code, |(code, _)| code).trim();
             while !rest.is_empty() {
-                let word_length = rest
-                    .find(|next| !is_word_character(next))
-                    .unwrap_or(rest.len());
+                let word_length = rest.find(|next| !is_word_character(next)).unwrap_or(rest.len());
                 let (token, after) = rest.split_at(word_length.max(1));
                 tokens.push((token, line));
                 rest = after.trim_start();
             }
         }
-        Ok(Tokens {
-            tokens,
-            position: 0,
-        })
+        Ok(Tokens { tokens, position: 0 })
     }
 
     /// The line of the token taken last.
     pub fn line(&self) -> u32 {
-        self.tokens
-            .get(self.position.saturating_sub(1))
-            .map_or(1, |token| token.1)
+        self.tokens.get(self.position.saturating_sub(1)).map_or(1, |token| token.1)
     }
 
     pub fn position(&self) -> usize {
@@ -87,9 +77,7 @@ impl<'text> Tokens<'text> {
     pub fn count(&mut self) -> Parsed<u32> {
         let token = self.take()?;
         let count = integer(token).and_then(|count| u32::try_from(count).ok());
-        count
-            .filter(|&count| count > 0)
-            .ok_or_else(|| format!("`{token}` is not a positive count"))
+        count.filter(|&count| count > 0).ok_or_else(|| format!("`{token}` is not a positive count"))
     }
 
     /// One or more items with commas between them.
@@ -104,13 +92,8 @@ impl<'text> Tokens<'text> {
 
 pub(super) fn identifier(token: &str) -> Parsed<&str> {
     let (first, rest) = token.split_at(1);
-    let starts_well = first.starts_with(char::is_alphabetic)
-        || (matches!(first, "_" | "$" | "%") && !rest.is_empty());
-    if starts_well && !rest.contains(['.', '%']) {
-        Ok(token)
-    } else {
-        Err(format!("expected a name, found `{token}`"))
-    }
+    let starts_well = first.starts_with(char::is_alphabetic) || (matches!(first, "_" | "$" | "%") && !rest.is_empty());
+    if starts_well && !rest.contains(['.', '%']) { Ok(token) } else { Err(format!("expected a name, found `{token}`")) }
 }
 
 pub(super) fn integer(token: &str) -> Option<u64> {

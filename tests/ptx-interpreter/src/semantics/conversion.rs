@@ -33,11 +33,7 @@ impl Conversion {
             (_, Kind::Float) => to_integral.is_some(),
             _ => rounding.is_none(),
         };
-        legal.then_some(Conversion {
-            to,
-            from,
-            to_integral,
-        })
+        legal.then_some(Conversion { to, from, to_integral })
     }
 
     #[inline]
@@ -61,11 +57,7 @@ impl Conversion {
             _ => f64::from_bits(bits),
         };
         let value = self.to_integral.map_or(value, |round| round(value));
-        if to.is_integer() {
-            self.saturate(value)
-        } else {
-            self.write_float(value)
-        }
+        if to.is_integer() { self.saturate(value) } else { self.write_float(value) }
     }
 
     fn write_float(&self, value: f64) -> u64 {

@@ -14,11 +14,7 @@ pub(super) fn read_f32(bits: u64) -> f32 {
 
 /// Single-precision results carry no NaN payload: every NaN is the canonical one.
 pub(super) fn write_f32(value: f32) -> u64 {
-    if value.is_nan() {
-        0x7fff_ffff
-    } else {
-        value.to_bits().into()
-    }
+    if value.is_nan() { 0x7fff_ffff } else { value.to_bits().into() }
 }
 
 macro_rules! table {
@@ -42,9 +38,7 @@ macro_rules! table {
             "sub.rn" => binary(|a, b| $write($read(a) - $read(b))),
             "mul.rn" => binary(|a, b| $write($read(a) * $read(b))),
             "div.rn" => binary(|a, b| $write($read(a) / $read(b))),
-            "fma.rn" => Function::Ternary([of; 4], |a, b, c| {
-                $write($read(a).mul_add($read(b), $read(c)))
-            }),
+            "fma.rn" => Function::Ternary([of; 4], |a, b, c| $write($read(a).mul_add($read(b), $read(c)))),
             "sqrt.rn" => unary(|a| $write($read(a).sqrt())),
             "rcp.rn" => unary(|a| $write($read(a).recip())),
             "neg" => unary(|a| $write(-$read(a))),

@@ -26,20 +26,16 @@ macro_rules! table {
             ("mul.wide", Signed | Unsigned) if BITS < 64 => {
                 Function::Binary([wide, of, of], |a, b| product(a, b) as u64)
             }
-            ("mad.lo", Signed | Unsigned) => {
-                Function::Ternary([of; 4], |a, b, c| a.wrapping_mul(b).wrapping_add(c))
-            }
+            ("mad.lo", Signed | Unsigned) => Function::Ternary([of; 4], |a, b, c| a.wrapping_mul(b).wrapping_add(c)),
             ("mad.wide", Signed | Unsigned) if BITS < 64 => {
-                Function::Ternary([wide, of, of, wide], |a, b, c| {
-                    (product(a, b) as u64).wrapping_add(c)
-                })
+                Function::Ternary([wide, of, of, wide], |a, b, c| (product(a, b) as u64).wrapping_add(c))
             }
-            ("div", Signed | Unsigned) => Function::Division([of; 3], |a, b| {
-                (b as $int != 0).then(|| (a as $int).wrapping_div(b as $int) as u64)
-            }),
-            ("rem", Signed | Unsigned) => Function::Division([of; 3], |a, b| {
-                (b as $int != 0).then(|| (a as $int).wrapping_rem(b as $int) as u64)
-            }),
+            ("div", Signed | Unsigned) => {
+                Function::Division([of; 3], |a, b| (b as $int != 0).then(|| (a as $int).wrapping_div(b as $int) as u64))
+            }
+            ("rem", Signed | Unsigned) => {
+                Function::Division([of; 3], |a, b| (b as $int != 0).then(|| (a as $int).wrapping_rem(b as $int) as u64))
+            }
             ("min", Signed | Unsigned) => binary(|a, b| (a as $int).min(b as $int) as u64),
             ("max", Signed | Unsigned) => binary(|a, b| (a as $int).max(b as $int) as u64),
             ("neg", Signed) => unary(u64::wrapping_neg),
@@ -57,18 +53,10 @@ macro_rules! table {
             }),
             ("setp.eq", _) => compare(|a, b| (a as $int == b as $int).into()),
             ("setp.ne", _) => compare(|a, b| (a as $int != b as $int).into()),
-            ("setp.lt", Signed | Unsigned) | ("setp.lo", Unsigned) => {
-                compare(|a, b| ((a as $int) < b as $int).into())
-            }
-            ("setp.le", Signed | Unsigned) | ("setp.ls", Unsigned) => {
-                compare(|a, b| (a as $int <= b as $int).into())
-            }
-            ("setp.gt", Signed | Unsigned) | ("setp.hi", Unsigned) => {
-                compare(|a, b| (a as $int > b as $int).into())
-            }
-            ("setp.ge", Signed | Unsigned) | ("setp.hs", Unsigned) => {
-                compare(|a, b| (a as $int >= b as $int).into())
-            }
+            ("setp.lt", Signed | Unsigned) | ("setp.lo", Unsigned) => compare(|a, b| ((a as $int) < b as $int).into()),
+            ("setp.le", Signed | Unsigned) | ("setp.ls", Unsigned) => compare(|a, b| (a as $int <= b as $int).into()),
+            ("setp.gt", Signed | Unsigned) | ("setp.hi", Unsigned) => compare(|a, b| (a as $int > b as $int).into()),
+            ("setp.ge", Signed | Unsigned) | ("setp.hs", Unsigned) => compare(|a, b| (a as $int >= b as $int).into()),
             _ => None?,
         })
     }};

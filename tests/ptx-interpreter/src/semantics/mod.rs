@@ -34,9 +34,7 @@ pub(crate) fn function(name: &str, of: Type) -> Option<Function> {
         "not" if of == Type::PREDICATE => Function::Unary([of; 2], |a| a ^ 1),
         "not" if is_logical => Function::Unary([of; 2], |a| !a),
         "selp" if is_value => {
-            Function::Ternary([of, of, of, Type::PREDICATE], |a, b, condition| {
-                if condition != 0 { a } else { b }
-            })
+            Function::Ternary([of, of, of, Type::PREDICATE], |a, b, condition| if condition != 0 { a } else { b })
         }
         _ if of.kind == Kind::Float => return float::function(name, of),
         _ => return integer::function(name, of),

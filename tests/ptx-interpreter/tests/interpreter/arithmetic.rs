@@ -12,11 +12,7 @@ fn check(instructions: &str, expected: u64) {
         "%r0" => "cvt.u64.u32 %d0, %r0;",
         _ => "",
     };
-    let words = run(
-        1,
-        &format!("{instructions}; {widen} st.global.b64 [%buffer], %d0;"),
-    )
-    .words();
+    let words = run(1, &format!("{instructions}; {widen} st.global.b64 [%buffer], %d0;")).words();
     let actual = u64::from(words[0]) | u64::from(words[1]) << 32;
     assert_eq!(actual, expected, "{instructions} gave {actual:#x}");
 }
@@ -69,25 +65,16 @@ fn bit_operations() {
     check("bfind.s32 %r0, -1", 0xffff_ffff);
     check("bfind.s32 %r0, -9", 3);
     check("mov.b64 %d0, {-1, 2}", 0x2_ffff_ffff);
-    check(
-        "mov.b32 {%h1, %h2}, 0x12345678; mov.b32 %r0, {%h2, %h1}",
-        0x5678_1234,
-    );
+    check("mov.b32 {%h1, %h2}, 0x12345678; mov.b32 %r0, {%h2, %h1}", 0x5678_1234);
     check("mov.f32 %f0, 0f7FC00001; mov.b32 %r0, %f0", 0x7fc0_0001);
 }
 
 #[test]
 fn floats_round_once_and_keep_subnormals() {
     check("add.rn.f32 %r0, 0f3F800000, 0f33800000", 0x3f80_0000);
-    check(
-        "sub.rn.f64 %d0, 0d4008000000000000, 0d3FF0000000000000",
-        2f64.to_bits(),
-    );
+    check("sub.rn.f64 %d0, 0d4008000000000000, 0d3FF0000000000000", 2f64.to_bits());
     check("mul.rn.f32 %r0, 0f00800000, 0f3F000000", 0x0040_0000);
-    check(
-        "fma.rn.f32 %r0, 0f3F800001, 0f3F800001, 0fBF800002",
-        0x2880_0000,
-    );
+    check("fma.rn.f32 %r0, 0f3F800001, 0f3F800001, 0fBF800002", 0x2880_0000);
     check("div.rn.f32 %r0, 0f3F800000, 0f40400000", 0x3eaa_aaab);
     check("div.rn.f32 %r0, 0f00000000, 0f00000000", 0x7fff_ffff);
     check("sqrt.rn.f32 %r0, 0f40000000", 0x3fb5_04f3);
@@ -106,22 +93,12 @@ fn comparisons() {
     // Whether each holds for less, equal, greater and NaN.
     let table = "eq:0100 ne:1010 lt:1000 le:1100 gt:0010 ge:0110 num:1110 \
                  equ:0101 neu:1011 ltu:1001 leu:1101 gtu:0011 geu:0111 nan:0001";
-    for (index, (name, truths)) in table
-        .split(' ')
-        .flat_map(|row| row.split_once(':'))
-        .enumerate()
-    {
+    for (index, (name, truths)) in table.split(' ').flat_map(|row| row.split_once(':')).enumerate() {
         for (left, truth) in [-1.0, 0.0, 1.0, f64::NAN].into_iter().zip(truths.bytes()) {
             let (single, double) = ((left as f32).to_bits(), left.to_bits());
             let truth = (truth == b'1').into();
-            check(
-                &format!("setp.{name}.f32 %p0, 0f{single:08X}, 0f80000000"),
-                truth,
-            );
-            check(
-                &format!("setp.{name}.f64 %p0, 0d{double:016X}, 0d{:016X}", 0),
-                truth,
-            );
+            check(&format!("setp.{name}.f32 %p0, 0f{single:08X}, 0f80000000"), truth);
+            check(&format!("setp.{name}.f64 %p0, 0d{double:016X}, 0d{:016X}", 0), truth);
             if index < 6 && !left.is_nan() {
                 check(&format!("setp.{name}.s32 %p0, {left}, 0"), truth);
             }
@@ -133,12 +110,7 @@ fn comparisons() {
 
 #[test]
 fn floats_saturate_to_integers() {
-    for (mode, up, down) in [
-        ("rni", 2, -2),
-        ("rzi", 2, -2),
-        ("rmi", 2, -3),
-        ("rpi", 3, -2i64),
-    ] {
+    for (mode, up, down) in [("rni", 2, -2), ("rzi", 2, -2), ("rmi", 2, -3), ("rpi", 3, -2i64)] {
         check(&format!("cvt.{mode}.s64.f32 %d0, 0f40200000"), up);
         check(&format!("cvt.{mode}.s64.f32 %d0, 0fC0200000"), down as u64);
     }

@@ -3,9 +3,7 @@
 //! The lines start with `%thread` and `%block` set, `%buffer` at the buffer, `%mine` at the
 //! thread's word of it, and `%cell` at the thread's word of the 64-word shared array `tile`.
 
-use gatherfuse_ptx_interpreter::{
-    Allocation, Fault, GlobalMemory, Launch, LaunchError, Module, Statistics,
-};
+use gatherfuse_ptx_interpreter::{Allocation, Fault, GlobalMemory, Launch, LaunchError, Module, Statistics};
 
 pub const HEADER: &str = ".version 6.3\n.target sm_70\n.address_size 64\n";
 pub const FIRST_LINE: u32 = 12;
@@ -37,28 +35,14 @@ pub struct Run<'a> {
 }
 
 pub fn run(threads: u32, body: &str) -> Run<'_> {
-    Run {
-        body,
-        blocks: 1,
-        threads,
-        seed: 0,
-        input: &[],
-    }
+    Run { body, blocks: 1, threads, seed: 0, input: &[] }
 }
 
 impl Run<'_> {
     pub fn outcome(self) -> Result<(Vec<u32>, Statistics), LaunchError> {
-        let module =
-            Module::parse(module_text(self.body)).unwrap_or_else(|error| panic!("{error}"));
+        let module = Module::parse(module_text(self.body)).unwrap_or_else(|error| panic!("{error}"));
         let buffer = Allocation::new(256);
-        buffer.write(
-            0,
-            &self
-                .input
-                .iter()
-                .flat_map(|word| word.to_le_bytes())
-                .collect::<Vec<_>>(),
-        );
+        buffer.write(0, &self.input.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>());
         let mut memory = GlobalMemory::new();
         memory.insert(buffer.clone());
         // An overrun must not land in the next allocation.
@@ -72,21 +56,11 @@ impl Run<'_> {
         };
         let statistics = module.kernels()[0].launch(&launch, &memory)?;
         let bytes = buffer.read(0, 256);
-        Ok((
-            bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&word| u32::from_le_bytes(word))
-                .collect(),
-            statistics,
-        ))
+        Ok((bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect(), statistics))
     }
 
     pub fn words(self) -> Vec<u32> {
-        self.outcome()
-            .unwrap_or_else(|error| panic!("{error}\n{}", self.body))
-            .0
+        self.outcome().unwrap_or_else(|error| panic!("{error}\n{}", self.body)).0
     }
 
     /// The result, which must be the same under many schedules.

@@ -1,8 +1,6 @@
 //! Parameters, special registers, vectors, narrow accesses, atomics and host-side copies.
 
-use gatherfuse_ptx_interpreter::{
-    Allocation, GlobalMemory, Launch, LaunchError, Module, Parameter,
-};
+use gatherfuse_ptx_interpreter::{Allocation, GlobalMemory, Launch, LaunchError, Module, Parameter};
 
 use crate::harness::{HEADER, Run, run};
 
@@ -15,26 +13,8 @@ fn narrow_and_vector_accesses() {
         ld.global.s8 %r4, [%buffer+1]; ld.shared.u16 %r5, [dynamic+12];
         add.u64 %d2, %buffer, 40; st.global.v2.u32 [%d2+-8], {%r4, %r5};
         st.global.u8 [%buffer+5], %r4; st.global.b16 [%buffer+10], %r5;";
-    let words = Run {
-        input: &[0x1234_8001, 2, 3, 4],
-        ..run(1, body)
-    }
-    .words();
-    assert_eq!(
-        words[..10],
-        [
-            0x1234_8001,
-            0x8002,
-            0x8001_0003,
-            4,
-            4,
-            3,
-            2,
-            0x1234_8001,
-            0xffff_ff80,
-            0x8001
-        ]
-    );
+    let words = Run { input: &[0x1234_8001, 2, 3, 4], ..run(1, body) }.words();
+    assert_eq!(words[..10], [0x1234_8001, 0x8002, 0x8001_0003, 4, 4, 3, 2, 0x1234_8001, 0xffff_ff80, 0x8001]);
 }
 
 #[test]
@@ -45,11 +25,7 @@ fn atomics_combine_every_thread() {
         setp.eq.u32 %p0, %thread, 0; @%p0 st.shared.u32 [tile], 0; bar.sync 0;
         atom.shared.add.u32 %r1, [tile], 2; bar.sync 0;
         @%p0 ld.shared.u32 %r1, [tile]; @%p0 st.global.u32 [%buffer+16], %r1;";
-    let words = Run {
-        input: &[0; 4],
-        ..run(64, body)
-    }
-    .stable_words();
+    let words = Run { input: &[0; 4], ..run(64, body) }.stable_words();
     assert_eq!(words[..5], [2016, -10i32 as u32, u32::MAX, 63, 128]);
 }
 
@@ -58,14 +34,7 @@ fn lanes_of_one_warp_can_share_a_spin_lock() {
     let body = "spin: atom.global.cas.b32 %r0, [%buffer], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra spin;
         ld.volatile.global.u32 %r1, [%buffer+4]; add.u32 %r1, %r1, 1; st.global.u32 [%buffer+4], %r1;
         membar.gl; atom.global.exch.b32 %r0, [%buffer], 0;";
-    assert_eq!(
-        Run {
-            input: &[0, 0],
-            ..run(32, body)
-        }
-        .stable_words()[..2],
-        [0, 32]
-    );
+    assert_eq!(Run { input: &[0, 0], ..run(32, body) }.stable_words()[..2], [0, 32]);
 }
 
 #[test]
@@ -78,21 +47,14 @@ fn every_thread_of_a_grid_runs_once_and_reads_its_parameters() {
         mov.u64 address, list; ld.param.u64 address, [address+8]; ld.param.u8 size, [step];
         mad.wide.u32 address, index, 4, address; red.global.add.u32 [address], size; }}",
         ["ctaid.z", "ctaid.y", "ctaid.x", "tid.z", "tid.y", "tid.x"]
-            .map(|axis| format!("mov.u32 size, %n{axis}; mov.u32 position, %{axis}; mad.lo.u32 index, index, size, position;"))
+            .map(|axis| format!(
+                "mov.u32 size, %n{axis}; mov.u32 position, %{axis}; mad.lo.u32 index, index, size, position;"
+            ))
             .join("\n")
     ))
     .unwrap();
     let kernel = module.kernel("count").unwrap();
-    assert_eq!(
-        kernel.parameters(),
-        [
-            Parameter { offset: 0, size: 1 },
-            Parameter {
-                offset: 8,
-                size: 16
-            }
-        ]
-    );
+    assert_eq!(kernel.parameters(), [Parameter { offset: 0, size: 1 }, Parameter { offset: 8, size: 16 }]);
 
     let counts = Allocation::new(4 * 24 * 12);
     counts.write(0, &vec![0; counts.size()]);
@@ -100,15 +62,7 @@ fn every_thread_of_a_grid_runs_once_and_reads_its_parameters() {
     memory.insert(counts.clone());
     let parameters = [3, 0, counts.address()].map(u64::to_le_bytes).concat();
     for seed in 0..10 {
-        kernel
-            .launch(
-                &Launch {
-                    seed,
-                    ..Launch::new([4, 3, 2], [2, 3, 2], &parameters)
-                },
-                &memory,
-            )
-            .unwrap();
+        kernel.launch(&Launch { seed, ..Launch::new([4, 3, 2], [2, 3, 2], &parameters) }, &memory).unwrap();
     }
     assert_eq!(counts.read(0, counts.size()), [30, 0, 0, 0].repeat(24 * 12));
 
@@ -122,8 +76,5 @@ fn copies_carry_uninitialised_bytes() {
     source.write(1, &[1, 2, 3, 4, 5, 6, 7, 8]);
     destination.write(0, &[0; 11]);
     destination.copy_from(1, &source, 0, 10);
-    assert_eq!(
-        destination.read(0, 11),
-        [0, 0xff, 1, 2, 3, 4, 5, 6, 7, 8, 0xff]
-    );
+    assert_eq!(destination.read(0, 11), [0, 0xff, 1, 2, 3, 4, 5, 6, 7, 8, 0xff]);
 }

@@ -57,22 +57,10 @@ fn bad_statements_are_refused_with_their_line() {
 fn bad_modules_are_refused() {
     for (text, reason) in [
         (HEADER.replace("sm_70", "sm_80"), "sm_70"),
-        (
-            format!("{HEADER}.global .u32 counter;"),
-            "unknown directive",
-        ),
-        (
-            format!("{HEADER}.visible .entry open() {{ ret;"),
-            "end of the text",
-        ),
-        (
-            format!("{HEADER}.visible .entry wide(.param .b8 list[4097]) {{ }}"),
-            "4096",
-        ),
-        (
-            module_text(".shared .b8 big[49000]; mov.u32 %r0, big;"),
-            "static shared",
-        ),
+        (format!("{HEADER}.global .u32 counter;"), "unknown directive"),
+        (format!("{HEADER}.visible .entry open() {{ ret;"), "end of the text"),
+        (format!("{HEADER}.visible .entry wide(.param .b8 list[4097]) {{ }}"), "4096"),
+        (module_text(".shared .b8 big[49000]; mov.u32 %r0, big;"), "static shared"),
     ] {
         let error = Module::parse(&text).expect_err(&text);
         assert!(error.message.contains(reason), "{text} gave {error}");

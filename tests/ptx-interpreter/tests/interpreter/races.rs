@@ -15,24 +15,14 @@ fn global_races_depend_on_the_seed_and_on_nothing_else() {
     let lanes = run(32, "st.global.u32 [%buffer], %thread;");
     assert!(first_words(lanes).len() > 8);
     assert_eq!(first_words(lanes), first_words(lanes));
-    let blocks = Run {
-        blocks: 4,
-        ..run(1, "st.global.u32 [%buffer], %block;")
-    };
+    let blocks = Run { blocks: 4, ..run(1, "st.global.u32 [%buffer], %block;") };
     assert_eq!(first_words(blocks).len(), 4);
 }
 
 #[test]
 fn a_sum_without_atomics_loses_updates() {
     let body = "ld.global.u32 %r0, [%buffer]; add.u32 %r0, %r0, 1; st.global.u32 [%buffer], %r0;";
-    assert!(
-        first_words(Run {
-            input: &[0],
-            ..run(64, body)
-        })
-        .len()
-            > 1
-    );
+    assert!(first_words(Run { input: &[0], ..run(64, body) }).len() > 1);
 }
 
 /// Runs steps such as `3:read` (by thread 3) and `0x3:sync` (by the lanes of that mask, in warp 0)
@@ -58,15 +48,9 @@ fn is_race(steps: &str) -> bool {
         };
     }
     let verdict = |seed| {
-        let run = Run {
-            seed,
-            ..run(64, &body)
-        };
+        let run = Run { seed, ..run(64, &body) };
         run.outcome().is_err() && {
-            assert!(matches!(
-                run.fault().kind,
-                FaultKind::SharedMemoryRace { .. }
-            ));
+            assert!(matches!(run.fault().kind, FaultKind::SharedMemoryRace { .. }));
             true
         }
     };

@@ -1,0 +1,116 @@
+//! Arithmetic, made to mean what it does on a CPU where PTX differs.
+
+use gatherfuse_ir::loops::Var;
+use gatherfuse_ir::{BinaryOp, Prim, Scalar, UnaryOp};
+
+use super::registers::{Writer, immediate, suffix};
+use super::templates;
+
+impl Writer<'_> {
+    pub(super) fn instruction(&mut self, opcode: &str, result: &str, operands: &[Var]) {
+        let operands: Vec<_> = operands.iter().map(|&var| self.operand(var)).collect();
+        self.write(format!("{opcode} {result}, {};", operands.join(", ")));
+    }
+
+    pub(super) fn unary(&mut self, result: &str, op: UnaryOp, x: Var) {
+        let ty = suffix(self.prim(x));
+        let opcode = match op {
+            UnaryOp::Neg => "neg".into(),
+            UnaryOp::Abs => "abs".into(),
+            UnaryOp::Not => "not".into(),
+            UnaryOp::Sqrt => "sqrt.rn".into(),
+            UnaryOp::Floor => format!("cvt.rmi.{ty}"),
+            UnaryOp::Ceil => format!("cvt.rpi.{ty}"),
+            UnaryOp::Round => format!("cvt.rni.{ty}"),
+        };
+        self.instruction(&format!("{opcode}.{ty}"), result, &[x]);
+    }
+
+    pub(super) fn binary(&mut self, result: &str, op: BinaryOp, a: Var, b: Var) {
+        let prim = self.prim(a);
+        let (mut ty, bits) = (suffix(prim), 8 * prim.bytes());
+        let is_safe_divisor = self.constants.get(&b).is_some_and(|known| known.to_i64() > 0);
+        let opcode = match (op, prim.is_float()) {
+            (BinaryOp::Min | BinaryOp::Max, true) => {
+                let (a, b, is_nan) = (self.operand(a), self.operand(b), self.fresh(Prim::Bool));
+                return self.write(templates::Extreme {
+                    result,
+                    op: if op == BinaryOp::Min { "min" } else { "max" },
+                    ty,
+                    a,
+                    b,
+                    is_nan,
+                });
+            }
+            (BinaryOp::Div | BinaryOp::Rem, false) if !is_safe_divisor => {
+                let (a, b, spare, special) =
+                    (self.operand(a), self.operand(b), self.fresh(prim), self.fresh(Prim::Bool));
+                return self.write(templates::Divide {
+                    result,
+                    is_remainder: op == BinaryOp::Rem,
+                    bits,
+                    a,
+                    b,
+                    spare,
+                    special,
+                });
+            }
+            (BinaryOp::And | BinaryOp::Or, _) => {
+                ty = match prim {
+                    Prim::I32 => "b32",
+                    Prim::I64 => "b64",
+                    _ => ty,
+                };
+                if op == BinaryOp::And { "and" } else { "or" }
+            }
+            (BinaryOp::Add, true) => "add.rn",
+            (BinaryOp::Sub, true) => "sub.rn",
+            (BinaryOp::Mul, true) => "mul.rn",
+            (BinaryOp::Div, true) => "div.rn",
+            (BinaryOp::Ne, true) => "setp.neu",
+            (BinaryOp::Add, false) => "add",
+            (BinaryOp::Sub, false) => "sub",
+            (BinaryOp::Mul, false) => "mul.lo",
+            (BinaryOp::Div, false) => "div",
+            (BinaryOp::Ne, false) => "setp.ne",
+            (BinaryOp::Rem, _) => "rem",
+            (BinaryOp::Min, _) => "min",
+            (BinaryOp::Max, _) => "max",
+            (BinaryOp::Eq, _) => "setp.eq",
+            (BinaryOp::Lt, _) => "setp.lt",
+            (BinaryOp::Le, _) => "setp.le",
+        };
+        self.instruction(&format!("{opcode}.{ty}"), result, &[a, b]);
+    }
+
+    pub(super) fn select(&mut self, result: &str, condition: Var, a: Var, b: Var) {
+        match self.prim(a) {
+            Prim::Bool => {
+                let [condition, a, b] = [condition, a, b].map(|var| self.register(var));
+                self.write(format!("mov.pred {result}, {b};\n@{condition} mov.pred {result}, {a};"));
+            }
+            prim => self.instruction(&format!("selp.{}", suffix(prim)), result, &[a, b, condition]),
+        }
+    }
+
+    pub(super) fn cast(&mut self, result: &str, var: Var, to: Prim) {
+        let (from, x) = (self.prim(var), self.register(var));
+        let (source, target) = (suffix(from), suffix(to));
+        let number = |value, prim| immediate(Scalar::I64(value).cast(prim));
+        let text = match (from, to) {
+            (Prim::Bool, _) => format!("selp.{target} {result}, {}, {}, {x};", number(1, to), number(0, to)),
+            (_, Prim::Bool) => format!(
+                "setp.{}.{source} {result}, {x}, {};",
+                if from.is_float() { "neu" } else { "ne" },
+                number(0, from)
+            ),
+            (Prim::F32, Prim::F64) | (Prim::I32 | Prim::I64, Prim::I32 | Prim::I64) => {
+                format!("cvt.{target}.{source} {result}, {x};")
+            }
+            (_, Prim::F32 | Prim::F64) => format!("cvt.rn.{target}.{source} {result}, {x};"),
+            (_, Prim::I64) => templates::Truncate { result, ty: source, x, is_nan: self.fresh(Prim::Bool) }.to_string(),
+            (_, Prim::I32) => unreachable!("only schedules use i32, and not for floats"),
+        };
+        self.write(text);
+    }
+}

@@ -1,0 +1,69 @@
+//! Loads and stores, with the conversion between each element type and the type it is computed in.
+
+use gatherfuse_ir::loops::{Access, Var};
+use gatherfuse_ir::{DType, Prim, Scalar};
+
+use super::registers::{Class, Writer, immediate};
+use super::templates;
+
+/// The type of a load or store. Integers narrower than their register are extended and truncated by the access itself.
+fn access_type(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F16 => "b16",
+        DType::BF16 => "u16",
+        DType::F32 => "f32",
+        DType::F64 => "f64",
+        DType::U8 | DType::Bool => "u8",
+        DType::I32 => "s32",
+        DType::I64 => "s64",
+    }
+}
+
+impl Writer<'_> {
+    /// The state space, and the address in brackets.
+    fn place(&mut self, Access { address, offset, .. }: Access) -> (&'static str, String) {
+        let space = if self.prim(address) == Prim::I32 { "shared" } else { "global" };
+        let offset = if offset == 0 { String::new() } else { format!("+{offset}") };
+        (space, format!("[{}{offset}]", self.register(address)))
+    }
+
+    pub(super) fn load(&mut self, var: Var, access: Access, modifier: &str, guard: Option<Var>) {
+        let (result, (space, place)) = (self.register(var), self.place(access));
+        let (class, raw) = match access.dtype {
+            DType::F16 => (Class::Half, self.fresh(Class::Half)),
+            DType::BF16 | DType::Bool => (Prim::I32.into(), self.fresh(Prim::I32)),
+            _ => (self.prim(var).into(), result.clone()),
+        };
+        let predicate = guard.map_or(String::new(), |guard| format!("@{} ", self.register(guard)));
+        if guard.is_some() {
+            let zero = if let Class::Of(prim) = class { Scalar::I64(0).cast(prim) } else { Scalar::I64(0) };
+            self.write(format!("mov.{} {raw}, {};", class.ty(), immediate(zero)));
+        }
+        self.write(format!("{predicate}ld.{space}{modifier}.{} {raw}, {place};", access_type(access.dtype)));
+        match access.dtype {
+            DType::F16 => self.write(format!("cvt.f32.f16 {result}, {raw};")),
+            DType::BF16 => self.write(format!("shl.b32 {raw}, {raw}, 16;\nmov.b32 {result}, {raw};")),
+            DType::Bool => self.write(format!("setp.ne.s32 {result}, {raw}, 0;")),
+            _ => {}
+        }
+    }
+
+    pub(super) fn store(&mut self, access: Access, var: Var) {
+        let (x, (space, place)) = (self.register(var), self.place(access));
+        let raw = match access.dtype {
+            DType::F16 => self.fresh(Class::Half),
+            DType::BF16 | DType::Bool => self.fresh(Prim::I32),
+            _ => x.clone(),
+        };
+        match access.dtype {
+            DType::F16 => self.write(format!("cvt.rn.f16.f32 {raw}, {x};")),
+            DType::BF16 => {
+                let (odd, is_nan) = (self.fresh(Prim::I32), self.fresh(Prim::Bool));
+                self.write(templates::NarrowBf16 { result: &raw, x, odd, is_nan });
+            }
+            DType::Bool => self.cast(&raw, var, Prim::I32),
+            _ => {}
+        }
+        self.write(format!("st.{space}.{} {place}, {raw};", access_type(access.dtype)));
+    }
+}

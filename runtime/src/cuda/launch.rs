@@ -1,0 +1,157 @@
+//! Queues a call on a GPU: the preflight, then each launch.
+
+use std::ffi::c_void;
+use std::sync::{Arc, PoisonError};
+
+use cudarc::driver::{result, sys};
+use gatherfuse_ir::schedule::Target;
+
+use super::device::failed;
+use super::tensor::Allocation;
+use super::{Device, Module, Tensor};
+use crate::bind::{Bound, Context, bad_argument};
+use crate::kernel::Lowered;
+use crate::plan::Workspace;
+use crate::request::Request;
+use crate::{Call, Error, Outputs, Plan, ViewMut};
+
+/// Another library's stream, and a workspace from its allocator, for [`Call::launch_on`].
+#[derive(Clone, Copy, Debug)]
+pub struct Foreign {
+    /// A `CUstream` or `cudaStream_t` of the device's primary context; null for its default stream.
+    pub stream: *mut c_void,
+    /// The device address of the workspace, which needs no alignment.
+    pub workspace: usize,
+    /// Its size: at least what [`Call::plan_cuda`] says.
+    pub workspace_bytes: usize,
+}
+
+impl<Out: Outputs> Call<'_, Out> {
+    /// The device memory that a launch would take. It needs no driver, and is the same for every GPU.
+    ///
+    /// An unfused plan is an upper bound from the shapes, or [`Error::DependsOnData`].
+    pub fn plan_cuda(&self) -> Result<Plan, Error> {
+        let (mut bound, form) = (self.request.bind()?, self.request.compiled_form()?);
+        form.bound_paddings(&mut bound)?;
+        let lowered = form.lowered(Target::Cuda, &bound)?;
+        Ok(Plan::new(
+            &bound,
+            Workspace::new(&form.prepared, &lowered.program, &bound, 1).size_within(None, &form.prepared)?,
+        ))
+    }
+
+    /// Queues the kernel on the device that has its inputs, into new row-major tensors. It does not wait, unless it
+    /// is unfused and has rows to measure.
+    pub fn launch(&self, device: &Device) -> Result<Out::OnDevice, Error> {
+        let request = &self.request;
+        let mut bound = request.bind_data(Some(device.ordinal()))?;
+        let outputs = bound
+            .outputs
+            .iter()
+            .zip(request.kernel.outputs())
+            .map(|(extent, name)| Tensor::uninitialised(device, extent, name));
+        let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
+        request.place_outputs(&mut bound, outputs.iter().map(|output| output.layout.clone()));
+        launch(request, device, None, bound)?;
+        Ok(Out::from_device(outputs))
+    }
+
+    /// As [`launch`](Self::launch), into the caller's tensors.
+    pub fn launch_into<'o>(
+        &self,
+        device: &Device,
+        outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>,
+    ) -> Result<(), Error> {
+        launch(&self.request, device, None, self.request.bind_all(Some(device.ordinal()), outputs)?)
+    }
+
+    /// As [`launch_into`](Self::launch_into), on another library's stream and workspace. Once the variant's module has
+    /// been loaded, a fused launch neither copies, allocates nor synchronises, so a CUDA graph can capture it.
+    ///
+    /// # Safety
+    /// The stream belongs to the device's primary context. The inputs, outputs and workspace are ready in that
+    /// stream's order, and stay valid and otherwise unwritten until it has run the launch.
+    pub unsafe fn launch_on<'o>(
+        &self,
+        device: &Device,
+        foreign: Foreign,
+        outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>,
+    ) -> Result<(), Error> {
+        launch(&self.request, device, Some(foreign), self.request.bind_all(Some(device.ordinal()), outputs)?)
+    }
+}
+
+fn launch(request: &Request, device: &Device, foreign: Option<Foreign>, mut bound: Bound) -> Result<(), Error> {
+    let (form, _restore) = (request.compiled_form()?, device.enter()?);
+    let stream: sys::CUstream = foreign.map_or(device.stream().cu_stream(), |foreign| foreign.stream.cast());
+    report_earlier_failure(device, stream)?;
+    form.clear_paddings(&mut bound);
+    let mut variant = Variant::new(request, device, &bound)?;
+    let is_measured = !form.prepared.paddings.is_empty();
+    if is_measured {
+        variant.measure(stream, &mut bound)?;
+        variant = Variant::new(request, device, &bound)?;
+    }
+
+    let program = &variant.lowered.program;
+    let workspace = Workspace::new(&form.prepared, program, &bound, 1);
+    let bytes = workspace.size_within(request.budget(), &form.prepared)?;
+    let own = (foreign.is_none() && bytes > 0).then(|| Allocation::new(device, bytes, "the workspace")).transpose()?;
+    if let Some(Foreign { workspace_bytes: given, .. }) = foreign.filter(|foreign| foreign.workspace_bytes < bytes) {
+        return Err(bad_argument(
+            &request.kernel.graph,
+            "workspace",
+            format!("has {given} bytes, but the launch needs {bytes}"),
+        ));
+    }
+    let address = foreign.map(|foreign| foreign.workspace).or(own.as_ref().map(|own| own.address));
+    let exchange = workspace.lay_out(address.unwrap_or(0), &mut bound).0;
+    (usize::from(is_measured)..variant.module.functions.len())
+        .try_for_each(|position| variant.queue(position, stream, &bound, exchange))
+}
+
+/// While a graph is being captured, an error would spoil the capture for a fault that is not in it.
+fn report_earlier_failure(device: &Device, stream: sys::CUstream) -> Result<(), Error> {
+    // SAFETY: the stream is the device's own, or the caller has vouched for it.
+    let capture = || unsafe { result::stream::is_capturing(stream) }.map_err(failed("query the stream"));
+    if device.has_failure() && capture()? == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+        return device.take_failure("in an earlier launch, ").map_or(Ok(()), Err);
+    }
+    Ok(())
+}
+
+/// The loop nests for one call, and their module on its device.
+struct Variant {
+    lowered: Arc<Lowered>,
+    module: Arc<Module>,
+}
+
+impl Variant {
+    fn new(request: &Request, device: &Device, bound: &Bound) -> Result<Variant, Error> {
+        let (kernel, lowered) = (request.kernel, request.compiled_form()?.lowered(Target::Cuda, bound)?);
+        let module = lowered
+            .cuda
+            .get(device.ordinal(), || kernel.counted(Module::load(device, kernel.name(), &lowered.program)))?;
+        Ok(Variant { lowered, module })
+    }
+
+    fn queue(&self, position: usize, stream: sys::CUstream, bound: &Bound, exchange: usize) -> Result<(), Error> {
+        let kernel = self.lowered.program.all_kernels().nth(position).expect("each function has its kernel");
+        let context =
+            Context { threads: 1, exchange, status: self.module.status.as_ref().map_or(0, |status| status.address) };
+        // SAFETY: the arguments describe tensors on this device and a workspace laid out from the same host part. Ours
+        // are freed in this stream's order, and the caller has vouched for any others.
+        unsafe { self.module.functions[position].launch(stream, kernel.evaluate(|input| bound.answer(input, context))) }
+    }
+
+    /// Runs the preflight to its end, since the paddings decide the workspace.
+    fn measure(&self, stream: sys::CUstream, bound: &mut Bound) -> Result<(), Error> {
+        let _alone = self.module.measuring.lock().unwrap_or_else(PoisonError::into_inner);
+        let status = self.module.status.as_ref().expect("paddings have a preflight");
+        self.queue(0, stream, bound, 0)?;
+        // SAFETY: as for the launch.
+        unsafe { result::stream::synchronize(stream) }.map_err(failed("measure the rows"))?;
+        bound.set_paddings(&self.lowered.program.report, &status.read());
+        status.take_failure("").map_or(Ok(()), Err)
+    }
+}

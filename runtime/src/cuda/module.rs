@@ -1,0 +1,91 @@
+//! One variant's PTX, loaded on one device.
+
+use std::ffi::{CStr, CString, c_void};
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+use cudarc::driver::{result, sys};
+use gatherfuse_codegen::ptx;
+use gatherfuse_ir::loops::HostValues;
+use gatherfuse_ir::schedule::Program;
+
+use super::Device;
+use super::device::failed;
+use super::status::Status;
+use crate::Error;
+
+const LOG_BYTES: usize = 16 << 10;
+const MAX_BLOCKS: usize = i32::MAX as usize;
+
+/// It is never unloaded: launches may be in flight, or captured in a graph.
+pub(crate) struct Module {
+    /// The preflight, if there is one, then each launch.
+    pub(super) functions: Vec<Function>,
+    pub(super) status: Option<Arc<Status>>,
+    /// Held from a preflight's launch until its measurements have been read.
+    pub(super) measuring: Mutex<()>,
+}
+
+pub(super) struct Function(sys::CUfunction);
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Function {}
+// SAFETY: as above.
+unsafe impl Sync for Function {}
+
+impl Module {
+    /// The device's context must be current.
+    pub(super) fn load(device: &Device, name: &str, program: &Program) -> Result<Module, Error> {
+        let text = CString::new(ptx::module(name, program.all_kernels())).expect("PTX is printable");
+        let (mut module, mut log) = (std::ptr::null_mut(), vec![0u8; LOG_BYTES + 1]);
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast(), LOG_BYTES as *mut c_void];
+        // SAFETY: the text ends in a zero, and each option has the kind of value that the driver documents.
+        let outcome = unsafe {
+            sys::cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+        };
+        outcome.result().map_err(|error| {
+            let log = CStr::from_bytes_until_nul(&log).expect("its last byte is never written").to_string_lossy();
+            Error::Cuda(
+                format!("{}\n{log}", failed(&format!("compile `{name}` for {device:?}"))(error)).trim_end().to_owned(),
+            )
+        })?;
+        let function = |(position, kernel)| {
+            let entry = CString::new(ptx::entry_name(position, kernel)).expect("a name is printable");
+            // SAFETY: the module has just been loaded.
+            unsafe { result::module::get_function(module, entry) }
+                .map(Function)
+                .map_err(failed("find a kernel in its module"))
+        };
+        let functions = program.all_kernels().enumerate().map(function).collect::<Result<_, _>>()?;
+        let status =
+            program.preflight.as_ref().map(|_| Status::new(name, &program.report).map(Arc::new)).transpose()?;
+        status.iter().for_each(|status| device.watch(status.clone()));
+        Ok(Module { functions, status, measuring: Mutex::default() })
+    }
+}
+
+impl Function {
+    /// Queues every task: none if there are none, and in several grids if one cannot hold them.
+    ///
+    /// # Safety
+    /// The function's context is current and has `stream`. The arguments are its kernel's, for memory that stays valid
+    /// until the stream has run it.
+    pub unsafe fn launch(
+        &self,
+        stream: sys::CUstream,
+        HostValues { geometry, mut arguments }: HostValues,
+    ) -> Result<(), Error> {
+        for first in (0..geometry.tasks).step_by(MAX_BLOCKS) {
+            arguments.push(first as u64);
+            let (grid, block) =
+                (((geometry.tasks - first).min(MAX_BLOCKS) as u32, 1, 1), (geometry.workers as u32, 1, 1));
+            let parameters = &mut [arguments.as_mut_ptr().cast()];
+            // SAFETY: the entry's one parameter is these words, which the driver copies before it returns.
+            unsafe { result::launch_kernel(self.0, grid, block, geometry.scratch_bytes as u32, stream, parameters) }
+                .map_err(failed("launch a kernel"))?;
+            arguments.pop();
+        }
+        Ok(())
+    }
+}

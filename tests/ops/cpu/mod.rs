@@ -1,0 +1,5 @@
+//! Cases that are about the CPU's threads and buffers, or too large for an interpreted device.
+
+mod huge;
+mod large;
+mod threads;

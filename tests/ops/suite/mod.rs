@@ -1,0 +1,28 @@
+//! The cases that every back end must pass.
+//!
+//! `crate::backend` provides `run` and `run_into`. Both wait for the result, and return a bad row as `Error::Data`.
+
+mod bad_rows;
+mod dtypes;
+mod empty;
+mod fixtures;
+mod gradients;
+mod known_values;
+mod limits;
+mod modes;
+mod shapes;
+mod strides;
+pub mod support;
+
+/// How a back end is to run a call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Fused,
+    Unfused,
+    Interpreted,
+}
+
+impl Mode {
+    pub const ALL: [Mode; 3] = [Mode::Fused, Mode::Unfused, Mode::Interpreted];
+    pub const COMPILED: [Mode; 2] = [Mode::Fused, Mode::Unfused];
+}

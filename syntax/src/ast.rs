@@ -16,8 +16,6 @@ pub struct Helper {
     /// Each name, and for a tensor the names of its sizes.
     pub params: Vec<(Ident, Option<Vec<Ident>>)>,
     pub body: Expr,
-    /// Its tokens are not in the user's source, so mistakes in it are reported at the call.
-    pub is_imported: bool,
 }
 
 pub struct Kernel {

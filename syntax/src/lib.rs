@@ -6,15 +6,15 @@
 
 mod ast;
 mod check;
+mod helpers;
 mod parse;
-
-use std::collections::HashMap;
 
 use gatherfuse_ir::Graph;
 use proc_macro2::TokenStream;
 use syn::{Error, Ident, Result, Visibility};
 
-use ast::{Helper, Source};
+use ast::Source;
+use helpers::{Helpers, Layer};
 
 const PRELUDE: &str = include_str!("prelude.gf");
 
@@ -29,26 +29,8 @@ pub struct Kernel {
 pub type ReadModule<'a> = dyn FnMut(&str) -> std::result::Result<String, String> + 'a;
 
 pub fn check_tokens(tokens: TokenStream, read_module: &mut ReadModule) -> Result<Vec<Kernel>> {
-    let source: Source = syn::parse2(tokens)?;
-    let mut helpers = HashMap::new();
-    let import = |helper: Helper| (helper.name.to_string(), Helper { is_imported: true, ..helper });
-    helpers.extend(parse_text(PRELUDE).expect("the prelude parses").helpers.into_iter().map(import));
-    for path in &source.modules {
-        let fail = |problem| Error::new(path.span(), format!("in module {:?}: {problem}", path.value()));
-        let module = parse_text(&read_module(&path.value()).map_err(fail)?).map_err(|error| fail(error.to_string()))?;
-        if !module.kernels.is_empty() || !module.modules.is_empty() {
-            return Err(fail("a module holds only helpers; move its kernels and `use` lines here".into()));
-        }
-        helpers.extend(module.helpers.into_iter().map(import));
-    }
-    check::distinct(
-        source.helpers.iter().map(|helper| &helper.name).chain(source.kernels.iter().map(|kernel| &kernel.name)),
-    )?;
-    helpers.extend(source.helpers.into_iter().map(|helper| (helper.name.to_string(), helper)));
-    let check = |kernel: ast::Kernel| {
-        Ok(Kernel { graph: check::kernel(&kernel, &helpers)?, visibility: kernel.visibility, name: kernel.name })
-    };
-    source.kernels.into_iter().map(check).collect()
+    // The compiler gives no positions in text that a macro parses.
+    check_source(parse::source(tokens)?, read_module, |error, _| error.to_string())
 }
 
 /// A mistake in text given at run time. Lines and columns count from 1.
@@ -59,29 +41,57 @@ pub struct Mistake {
 }
 
 pub fn check_text(text: &str, read_module: &mut ReadModule) -> std::result::Result<Vec<Graph>, Mistake> {
-    match tokenise(text).and_then(|tokens| check_tokens(tokens, read_module)) {
+    let describe = |error: Error, module: &str| {
+        let Mistake { line, column, message } = locate(error, module);
+        format!("line {line}, column {column}: {message}")
+    };
+    match parse_text(text).and_then(|source| check_source(source, read_module, describe)) {
         Ok(kernels) => Ok(kernels.into_iter().map(|kernel| kernel.graph).collect()),
-        Err(error) => {
-            let (start, message) = (error.span().start(), error.to_string());
-            // An error at the end of the text has no token to point at.
-            Err(match error.span().byte_range().is_empty() && message.starts_with("unexpected end of input") {
-                true => Mistake {
-                    line: text.lines().count().max(1),
-                    column: text.lines().last().map_or(0, str::len) + 1,
-                    message,
-                },
-                false => Mistake { line: start.line, column: start.column + 1, message },
-            })
-        }
+        Err(error) => Err(locate(error, text)),
     }
 }
 
-fn tokenise(text: &str) -> Result<TokenStream> {
-    text.parse().map_err(|error: proc_macro2::LexError| {
-        Error::new(error.span(), "a bracket or quote is not matched, or this character is not part of the language")
-    })
+/// `describe` words a mistake in the text of a module.
+fn check_source(
+    source: Source,
+    read_module: &mut ReadModule,
+    describe: fn(Error, &str) -> String,
+) -> Result<Vec<Kernel>> {
+    let mut helpers = Helpers::default();
+    helpers.add(Layer::Prelude, parse_text(PRELUDE).expect("the prelude parses").helpers)?;
+    for path in &source.modules {
+        let fail = |problem| Error::new(path.span(), format!("in module {:?}: {problem}", path.value()));
+        let text = read_module(&path.value()).map_err(fail)?;
+        let module = parse_text(&text).map_err(|error| fail(describe(error, &text)))?;
+        if !module.kernels.is_empty() || !module.modules.is_empty() {
+            return Err(fail("a module holds only helpers; move its kernels and `use` lines here".into()));
+        }
+        helpers.add(Layer::Modules, module.helpers).map_err(|error| fail(describe(error, &text)))?;
+    }
+    check::item_names(&source)?;
+    helpers.add(Layer::Source, source.helpers)?;
+    let check = |kernel: ast::Kernel| {
+        Ok(Kernel { graph: check::kernel(&kernel, &helpers)?, visibility: kernel.visibility, name: kernel.name })
+    };
+    source.kernels.into_iter().map(check).collect()
+}
+
+fn without_byte_order_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }
 
 fn parse_text(text: &str) -> Result<Source> {
-    syn::parse2(tokenise(text)?)
+    parse::source(without_byte_order_mark(text).parse().map_err(|error: proc_macro2::LexError| {
+        Error::new(error.span(), "a bracket or quote is not matched, or this character is not part of the language")
+    })?)
+}
+
+fn locate(error: Error, text: &str) -> Mistake {
+    let (start, message) = (error.span().start(), error.to_string());
+    // An error at the end of the text has no token to point at.
+    if error.span().byte_range().is_empty() && message.starts_with("unexpected end of input") {
+        let (line, last) = without_byte_order_mark(text).trim_end().lines().enumerate().last().unwrap_or_default();
+        return Mistake { line: line + 1, column: last.chars().count() + 1, message };
+    }
+    Mistake { line: start.line, column: start.column + 1, message }
 }

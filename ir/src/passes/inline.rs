@@ -6,7 +6,7 @@ use crate::{Check, Definition, Expr, ExprId, Graph, Op, ValueId};
 
 /// Inlines every `let` but those in `stored`.
 #[derive(Default)]
-pub(crate) struct Inliner {
+pub struct Inliner {
     stored: BTreeSet<ValueId>,
     done: HashMap<ExprId, ExprId>,
 }

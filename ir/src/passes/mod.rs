@@ -2,7 +2,7 @@
 
 pub mod autodiff;
 pub mod fusion;
-mod inline;
+pub mod inline;
 pub mod limits;
 pub mod padding;
 pub mod taps;

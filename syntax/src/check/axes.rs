@@ -3,6 +3,7 @@
 use gatherfuse_ir::{BinaryOp, Definition, ExprId, Type, ValueId};
 use syn::{Ident, Result};
 
+use super::size::limit_rank;
 use super::{Checker, Operand, count, distinct, fail};
 use crate::ast::{Binder, Expr, ExprKind};
 
@@ -28,6 +29,7 @@ impl Checker<'_> {
         shape: Option<&[ExprId]>,
     ) -> Result<Vec<ExprId>> {
         distinct(binders.iter().map(|binder| &binder.name))?;
+        limit_rank(binders.iter().map(|binder| binder.name.span()))?;
         let mut axes = vec![];
         for (position, Binder { name, range }) in binders.iter().enumerate() {
             let (size, mut offset) = (shape.map(|shape| shape[position]), None);

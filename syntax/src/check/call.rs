@@ -5,9 +5,7 @@ use syn::{Error, Ident, Result};
 
 use super::{Checker, Operand, count, distinct, fail};
 use crate::ast::{Binder, Expr, Helper};
-
-/// Helpers that call helpers can multiply; past this many calls a kernel is refused.
-const MAX_EXPANSIONS: usize = 10_000;
+use crate::helpers::Layer;
 
 const FUNCTIONS: &[(&str, UnaryOp)] = &[
     ("abs", UnaryOp::Abs),
@@ -35,13 +33,16 @@ fn arguments<'e, const N: usize>(name: &Ident, args: &'e [Expr]) -> Result<&'e [
 }
 
 fn wrong_count(name: &Ident, expected: usize, args: &[Expr]) -> Error {
-    Error::new(name.span(), format!("`{name}` takes {}, not {}", count(expected, "argument", "arguments"), args.len()))
+    let (takes, given) = (count(expected, "argument", "arguments"), args.len());
+    let remedy = if given < expected { "add what is missing" } else { "remove the rest" };
+    Error::new(name.span(), format!("`{name}` takes {takes}, not {given}; {remedy}"))
 }
 
 impl Checker<'_> {
     pub(super) fn call(&mut self, name: &Ident, args: &[Expr]) -> Result<Operand> {
-        if let Some(helper) = self.helpers.get(&name.to_string()) {
-            return self.expand(name, helper, args);
+        let here = self.calls.last().map_or(Layer::Source, |&(layer, _)| layer);
+        if let Some((layer, helper)) = self.helpers.find(name, here) {
+            return self.expand(name, layer, helper, args);
         }
         Ok(Operand::Scalar(if let Some(op) = find(FUNCTIONS, name) {
             let [x] = arguments(name, args)?;
@@ -60,8 +61,9 @@ impl Checker<'_> {
             return fail(name.span(), format!("`{name}` needs an index to run over, as in `{name}(i => x[i])`"));
         } else {
             let builtin = FUNCTIONS.iter().map(|&(name, _)| name).chain(["min", "max", "detach"]);
-            let mut known: Vec<_> = builtin.chain(self.helpers.keys().map(String::as_str)).collect();
+            let mut known: Vec<_> = builtin.chain(self.helpers.names(here)).collect();
             known.sort_unstable();
+            known.dedup();
             return fail(
                 name.span(),
                 format!("unknown function `{name}`; define it with `fn`, or use one of: {}", known.join(", ")),
@@ -92,19 +94,12 @@ impl Checker<'_> {
         })
     }
 
-    fn expand(&mut self, name: &Ident, helper: &Helper, args: &[Expr]) -> Result<Operand> {
+    fn expand(&mut self, name: &Ident, layer: Layer, helper: &Helper, args: &[Expr]) -> Result<Operand> {
         if args.len() != helper.params.len() {
             return Err(wrong_count(name, helper.params.len(), args));
         }
-        if self.calls.contains(&name.to_string()) {
+        if self.calls.contains(&(layer, name.to_string())) {
             return fail(name.span(), format!("`{name}` calls itself; write the repetition as a reduction"));
-        }
-        self.expansions += 1;
-        if self.expansions > MAX_EXPANSIONS {
-            return fail(
-                name.span(),
-                format!("a kernel may make {MAX_EXPANSIONS} calls of helpers; share results with `let`"),
-            );
         }
         let mut scope = vec![];
         for ((param, size_names), arg) in helper.params.iter().zip(args) {
@@ -123,13 +118,14 @@ impl Checker<'_> {
             scope.push((param.to_string(), operand));
         }
         let outer = std::mem::replace(&mut self.scope, scope);
-        self.calls.push(name.to_string());
+        self.calls.push((layer, name.to_string()));
         let names = helper.params.iter().flat_map(|(param, sizes)| [param].into_iter().chain(sizes.iter().flatten()));
         let result = distinct(names).and_then(|()| self.operand(&helper.body));
         self.calls.pop();
         self.scope = outer;
+        // The tokens of a helper from elsewhere are not in the source, so its mistakes are reported at the call.
         result.map_err(|error| {
-            if helper.is_imported { Error::new(name.span(), format!("in `{name}`: {error}")) } else { error }
+            if layer != Layer::Source { Error::new(name.span(), format!("in `{name}`: {error}")) } else { error }
         })
     }
 

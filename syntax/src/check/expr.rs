@@ -8,7 +8,7 @@ use super::{Checker, Operand, count, distinct, fail};
 use crate::ast::{Expr, ExprKind};
 
 impl Checker<'_> {
-    pub(super) fn operand(&mut self, expr: &Expr) -> Result<Operand> {
+    pub(super) fn unlimited_operand(&mut self, expr: &Expr) -> Result<Operand> {
         let span = expr.span;
         Ok(Operand::Scalar(match &expr.kind {
             ExprKind::Int(value) => self.graph.exprs.int(*value),
@@ -20,7 +20,11 @@ impl Checker<'_> {
             ExprKind::Reduce(name, binders, body) => self.reduction(name, binders, body)?,
             ExprKind::Operator(operator, operands) => return self.operator(operator, operands, span),
             ExprKind::Tuple(parts) => {
-                return parts.iter().map(|part| self.operand(part)).collect::<Result<_>>().map(Operand::Tuple);
+                let part = |part: &Expr| match self.operand(part)? {
+                    Operand::Tuple(_) => fail(part.span, "tuples do not nest; list all the values in one"),
+                    operand => Ok(operand),
+                };
+                return parts.iter().map(part).collect::<Result<_>>().map(Operand::Tuple);
             }
             ExprKind::Cast(operand, ty) => match (self.operand(operand)?, self.scalar_type(ty)?) {
                 (Operand::Literal(value), ty) => self.graph.exprs.float(value, ty),

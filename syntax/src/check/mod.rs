@@ -1,19 +1,24 @@
 //! Checks a kernel and builds its graph. This file has the statements; the others have the signature, the ranges of
-//! indices, expressions and calls.
+//! indices, expressions, calls, and the limits on size.
 
 mod axes;
 mod call;
 mod expr;
 mod signature;
+mod size;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use gatherfuse_ir::passes::autodiff::{self, NoGradient};
 use gatherfuse_ir::{Bound, Check, Definition, Element, ExprId, Graph, Type, Value, ValueId};
 use proc_macro2::Span;
 use syn::{Error, Ident, LitStr, Result};
 
-use crate::ast::{Binder, Expr, Helper, Kernel, Statement, Target};
+use crate::ast::{Binder, Expr, Kernel, Source, Statement, Target};
+use crate::helpers::{Helpers, Layer};
+
+/// The most outputs of a kernel, or of its backward: the longest tuple that a typed call returns.
+const MAX_OUTPUTS: usize = 12;
 
 fn fail<T>(span: Span, message: impl std::fmt::Display) -> Result<T> {
     Err(Error::new(span, message))
@@ -24,12 +29,24 @@ fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
-pub(crate) fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
+fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
     let mut seen = HashSet::new();
     match names.into_iter().find(|&name| !seen.insert(name)) {
         Some(name) => fail(name.span(), format!("`{name}` appears twice; give each its own name")),
         None => Ok(()),
     }
+}
+
+/// The functions of a source, and the backwards that it implies, all have different names.
+pub(crate) fn item_names(source: &Source) -> Result<()> {
+    let kernels = || source.kernels.iter().map(|kernel| &kernel.name);
+    distinct(source.helpers.iter().map(|helper| &helper.name).chain(kernels()))?;
+    for Kernel { name, .. } in source.kernels.iter().filter(|kernel| !kernel.gradients.is_empty()) {
+        if let Some(other) = kernels().find(|&other| *other == format!("{name}_backward")) {
+            return fail(other.span(), format!("`{other}` is the backward of `{name}`; choose another name"));
+        }
+    }
+    Ok(())
 }
 
 /// What an expression or a name stands for.
@@ -53,7 +70,7 @@ struct Pending {
 
 struct Checker<'a> {
     graph: Graph,
-    helpers: &'a HashMap<String, Helper>,
+    helpers: &'a Helpers,
     /// Later entries hide earlier ones.
     scope: Vec<(String, Operand)>,
     outputs: Vec<Pending>,
@@ -61,14 +78,14 @@ struct Checker<'a> {
     float: Type,
     /// The indices whose range was not written out. Each may index only axes of that size.
     inferred: HashSet<ExprId>,
-    /// The helpers being expanded, and how many have been.
-    calls: Vec<String>,
-    expansions: usize,
+    /// The helpers being expanded, outermost first.
+    calls: Vec<(Layer, String)>,
+    size: size::Size,
 }
 
-pub(crate) fn kernel(kernel: &Kernel, helpers: &HashMap<String, Helper>) -> Result<Graph> {
-    let (graph, scope, outputs, inferred, calls) = Default::default();
-    let mut checker = Checker { graph, helpers, scope, outputs, float: Type::F32, inferred, calls, expansions: 0 };
+pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
+    let (graph, scope, outputs, inferred, calls, size) = Default::default();
+    let mut checker = Checker { graph, helpers, scope, outputs, float: Type::F32, inferred, calls, size };
     checker.signature(kernel)?;
     for statement in &kernel.body {
         match statement {
@@ -83,6 +100,7 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &HashMap<String, Helper>) -> Resu
             || Error::new(name.span(), format!("`{name}` is never defined; add `{name}[..] = ..;` to the body"));
         checker.graph.signature.outputs.push(defined.ok_or_else(missing)?);
     }
+    checker.limit_inlined_size(kernel.name.span())?;
     checker.gradients(&kernel.gradients)?;
     checker.graph.verify().expect("a checked kernel is a valid graph");
     Ok(checker.graph)
@@ -214,6 +232,12 @@ impl Checker<'_> {
 
     fn gradients(&mut self, names: &[Ident]) -> Result<()> {
         distinct(names)?;
+        if let Some(extra) = names.get(MAX_OUTPUTS) {
+            return fail(
+                extra.span(),
+                format!("a kernel may have {MAX_OUTPUTS} gradients; stack some inputs into one"),
+            );
+        }
         let mut wanted = vec![];
         for name in names {
             let input = self.graph.signature.inputs().find(|&input| *name == self.graph[input].name);

@@ -7,7 +7,8 @@ use gatherfuse_ir::{
 };
 use syn::{Ident, Result};
 
-use super::{Checker, Operand, Pending, distinct, fail};
+use super::size::limit_rank;
+use super::{Checker, MAX_OUTPUTS, Operand, Pending, distinct, fail};
 use crate::ast::{self, Expr, Kernel, TypeName};
 
 impl Checker<'_> {
@@ -17,6 +18,13 @@ impl Checker<'_> {
         distinct(
             kernel.params.iter().map(|param| &param.name).chain(kernel.outputs.iter().map(|output| &output.name)),
         )?;
+        let is_variant = |name: &&Ident| ["None", "Some", "Ok", "Err"].iter().any(|variant| name == variant);
+        if let Some(name) = kernel.params.iter().map(|param| &param.name).find(is_variant) {
+            return fail(name.span(), format!("Rust allows no parameter called `{name}`; choose another name"));
+        }
+        if let Some(extra) = kernel.outputs.get(MAX_OUTPUTS) {
+            return fail(extra.name.span(), format!("a kernel may have {MAX_OUTPUTS} outputs; stack some into one"));
+        }
         let tensors = || {
             kernel.params.iter().filter_map(|param| match &param.kind {
                 ast::ParamKind::Tensor(element, shape) => Some((element, shape)),
@@ -80,6 +88,13 @@ impl Checker<'_> {
     fn type_params(&mut self, kernel: &Kernel) -> Result<()> {
         distinct(kernel.type_params.iter().map(|(name, _)| name))?;
         for (name, bound) in &kernel.type_params {
+            let mut types = DType::ALL.iter().map(|dtype| dtype.name()).chain(["usize", "Size", "Wide"]);
+            if *name == kernel.name || types.any(|ty| name == ty) {
+                return fail(
+                    name.span(),
+                    format!("`{name}` already names a type or this kernel; use a name such as `T`"),
+                );
+            }
             let bound = match bound.to_string().as_str() {
                 "Float" => Bound::Float,
                 "Element" => Bound::Element,
@@ -106,7 +121,7 @@ impl Checker<'_> {
         Ok(Some(match &param.kind {
             ast::ParamKind::Tensor(..) => return Ok(None),
             ast::ParamKind::Sizes(names) if names.is_empty() => {
-                return fail(param.name.span(), "name at least one size");
+                return fail(param.name.span(), "this list of sizes is empty; name at least one, as in `[H, W]`");
             }
             ast::ParamKind::Sizes(names) => {
                 ParamKind::Sizes(names.iter().map(|name| self.symbol(name, SymbolKind::Size)).collect::<Result<_>>()?)
@@ -137,9 +152,10 @@ impl Checker<'_> {
     }
 
     fn shape(&mut self, sizes: &[Expr]) -> Result<Vec<ExprId>> {
+        limit_rank(sizes.iter().map(|size| size.span))?;
         let size = |size: &Expr| match self.typed(size, Type::Int)? {
             id if self.graph.exprs.is_uniform(id) => Ok(id),
-            _ => fail(size.span, "a shape cannot depend on a tensor's elements; pass the size as a `Size` option"),
+            _ => fail(size.span, "a shape cannot depend on elements or reductions; pass the size as a `Size` option"),
         };
         sizes.iter().map(size).collect()
     }

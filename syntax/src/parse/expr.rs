@@ -1,10 +1,10 @@
 //! Parses expressions, with Rust's precedence.
 
-use proc_macro2::TokenTree;
-use syn::parse::{Parse, ParseStream};
+use proc_macro2::{Delimiter, TokenTree};
+use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, Result, Token, braced, parenthesized, token};
 
-use super::{in_brackets, in_parentheses, list, one_or_tuple};
+use super::{in_brackets, in_parentheses, list, name, one_or_tuple};
 use crate::ast::{Expr, ExprKind};
 
 const COMPARISON: u8 = 3;
@@ -47,13 +47,20 @@ fn binary(input: ParseStream, weakest: u8) -> Result<Expr> {
 
 fn unary(input: ParseStream) -> Result<Expr> {
     let span = input.span();
+    // An `$x:expr` of `macro_rules!` comes in invisible brackets.
+    if let Some((inside, ..)) = input.cursor().group(Delimiter::None) {
+        input.parse::<TokenTree>()?;
+        return expression.parse2(inside.token_stream());
+    }
     let kind = if input.peek(Token![-]) || input.peek(Token![!]) {
         let operator = if input.peek(Token![-]) { "-" } else { "!" };
         input.parse::<TokenTree>()?;
         ExprKind::Operator(operator, vec![unary(input)?])
     } else if input.peek(Lit) {
         match input.parse()? {
-            Lit::Int(int) if int.suffix().is_empty() => ExprKind::Int(int.base10_parse()?),
+            Lit::Int(int) if int.suffix().is_empty() => ExprKind::Int(
+                int.base10_parse().map_err(|_| Error::new(span, "this does not fit an `i64`; write it as a float"))?,
+            ),
             Lit::Float(float) if float.suffix().is_empty() => ExprKind::Float(float.base10_parse()?),
             Lit::Bool(bool) => ExprKind::Bool(bool.value),
             _ => return Err(Error::new(span, "expected a number with no suffix; `as` gives it a type")),
@@ -80,7 +87,7 @@ fn unary(input: ParseStream) -> Result<Expr> {
 }
 
 fn named(input: ParseStream) -> Result<ExprKind> {
-    let name: Ident = input.parse()?;
+    let name = name(input)?;
     if input.peek(token::Bracket) {
         return Ok(ExprKind::Index(name, in_brackets(input, expression)?));
     }
@@ -118,7 +125,7 @@ fn lets_then_value(input: ParseStream) -> Result<Expr> {
             Err(input.error("a block ends with its value, with no `;` after it"))
         };
     };
-    let names = one_or_tuple(input, Ident::parse)?;
+    let names = one_or_tuple(input, name)?;
     if input.peek(token::Bracket) {
         return Err(input.error("a `let` in a block has no indices; move it to the kernel's body"));
     }

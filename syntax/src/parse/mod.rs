@@ -1,12 +1,24 @@
 //! Parses the items of a source: modules, helpers, and kernels with their statements.
 
 mod expr;
+mod nesting;
 
-use proc_macro2::TokenTree;
+use proc_macro2::{TokenStream, TokenTree};
+use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Ident, LitStr, Result, Token, braced, bracketed, parenthesized, token};
 
 use crate::ast::{Binder, Helper, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName};
+
+pub fn source(tokens: TokenStream) -> Result<Source> {
+    nesting::check(tokens.clone())?;
+    syn::parse2(tokens)
+}
+
+/// A name. `r#type` is the name `type`.
+fn name(input: ParseStream) -> Result<Ident> {
+    Ok(input.parse::<Ident>()?.unraw())
+}
 
 /// Items up to the end of `input`, with commas between them.
 fn list<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
@@ -29,6 +41,12 @@ fn maybe_in_brackets<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) 
     input.peek(token::Bracket).then(|| in_brackets(input, item)).transpose()
 }
 
+/// A `T`, or this message in place of the bare "expected".
+fn expect<T: Parse>(input: ParseStream, message: &str) -> Result<T> {
+    let error = input.error(message);
+    input.parse().map_err(|_| error)
+}
+
 /// `item`, or `(item, item, ..)`.
 fn one_or_tuple<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
     let span = input.span();
@@ -46,15 +64,18 @@ fn attributes(input: ParseStream) -> Result<(String, Vec<Ident>)> {
     while input.parse::<Option<Token![#]>>()?.is_some() {
         let content;
         bracketed!(content in input);
-        let name: Ident = content.parse()?;
-        if name == "doc" {
+        let attribute = name(&content)?;
+        if attribute == "doc" {
             content.parse::<Token![=]>()?;
             let line = content.parse::<LitStr>()?.value();
             lines.push(line.strip_prefix(' ').unwrap_or(&line).trim_end().to_owned());
-        } else if name == "grad" {
-            gradients.extend(in_parentheses(&content, Ident::parse)?);
+        } else if attribute == "grad" {
+            gradients.extend(in_parentheses(&content, name)?);
         } else {
-            return Err(Error::new(name.span(), "unknown attribute; a kernel takes doc comments and `#[grad(..)]`"));
+            return Err(Error::new(
+                attribute.span(),
+                "unknown attribute; a kernel takes doc comments and `#[grad(..)]`",
+            ));
         }
     }
     Ok((lines.join("\n"), gradients))
@@ -73,20 +94,17 @@ impl Parse for Source {
         let mut source = Source::default();
         while !input.is_empty() {
             if input.parse::<Option<Token![use]>>()?.is_some() {
-                let path = input
-                    .parse()
-                    .map_err(|error| Error::new(error.span(), "expected a path, as in `use \"taps.gf\";`"));
-                source.modules.push(path?);
+                source.modules.push(expect(input, "expected a path, as in `use \"taps.gf\";`")?);
                 input.parse::<Token![;]>()?;
                 continue;
             }
             let (attributes, visibility) = (attributes(input)?, input.parse()?);
             input.parse::<Token![fn]>()?;
-            let name = input.parse()?;
+            let name = name(input)?;
             if is_helper(input) {
                 doc_only(attributes)?;
                 let params = in_parentheses(input, helper_param)?;
-                source.helpers.push(Helper { name, params, body: expr::block(input)?, is_imported: false });
+                source.helpers.push(Helper { name, params, body: expr::block(input)? });
             } else {
                 let (doc, gradients) = attributes;
                 let (type_params, params) = (type_params(input)?, in_parentheses(input, Param::parse)?);
@@ -105,7 +123,7 @@ fn is_helper(input: ParseStream) -> bool {
 }
 
 fn helper_param(input: ParseStream) -> Result<(Ident, Option<Vec<Ident>>)> {
-    let param = (input.parse()?, maybe_in_brackets(input, Ident::parse)?);
+    let param = (name(input)?, maybe_in_brackets(input, name)?);
     if input.peek(Token![:]) {
         return Err(
             input.error("a helper's parameters have no types; for a kernel, add a result type such as `-> T[N]`")
@@ -118,10 +136,8 @@ fn type_params(input: ParseStream) -> Result<Vec<(Ident, Ident)>> {
     let mut params = vec![];
     if input.parse::<Option<Token![<]>>()?.is_some() {
         while input.parse::<Option<Token![>]>>()?.is_none() {
-            let name = input.parse()?;
-            input
-                .parse::<Token![:]>()
-                .map_err(|error| Error::new(error.span(), "expected a bound, as in `T: Float`"))?;
+            let name = name(input)?;
+            expect::<Token![:]>(input, "expected a bound, as in `T: Float`")?;
             params.push((name, input.parse()?));
             input.parse::<Option<Token![,]>>()?;
         }
@@ -131,20 +147,20 @@ fn type_params(input: ParseStream) -> Result<Vec<(Ident, Ident)>> {
 
 impl Parse for TypeName {
     fn parse(input: ParseStream) -> Result<TypeName> {
-        let name: Ident = input.parse()?;
-        if name != "Wide" {
-            return Ok(TypeName { name, is_wide: false });
+        let first = name(input)?;
+        if first != "Wide" {
+            return Ok(TypeName { name: first, is_wide: false });
         }
-        let (_, name, _): (Token![<], _, Token![>]) = (input.parse()?, input.parse()?, input.parse()?);
+        let (_, name, _): (Token![<], _, Token![>]) = (input.parse()?, name(input)?, input.parse()?);
         Ok(TypeName { name, is_wide: true })
     }
 }
 
 impl Parse for Param {
     fn parse(input: ParseStream) -> Result<Param> {
-        let (doc, name) = (doc_only(attributes(input)?)?, input.parse()?);
-        input.parse::<Token![:]>()?;
-        if let Some(sizes) = maybe_in_brackets(input, Ident::parse)? {
+        let (doc, name) = (doc_only(attributes(input)?)?, name(input)?);
+        expect::<Token![:]>(input, "expected a type, as in `x: f32[N]`; only a helper, which has no `->`, has none")?;
+        if let Some(sizes) = maybe_in_brackets(input, self::name)? {
             return Ok(Param { doc, name, kind: ParamKind::Sizes(sizes) });
         }
         let ty = input.parse()?;
@@ -159,23 +175,26 @@ impl Parse for Param {
 }
 
 fn outputs(input: ParseStream) -> Result<Vec<Output>> {
-    input.parse::<Token![->]>()?;
+    expect::<Token![->]>(input, "expected a result type, as in `-> T[N]`; a helper has none, and no `<..>` either")?;
     let is_tuple = input.peek(token::Paren);
     let named = |input: ParseStream| {
-        let (name, _): (_, Token![:]) = (input.parse()?, input.parse()?);
+        let (name, _): (_, Token![:]) = (name(input)?, input.parse()?);
         output(input, name)
     };
     if is_tuple { one_or_tuple(input, named) } else { Ok(vec![output(input, Ident::new("out", input.span()))?]) }
 }
 
 fn output(input: ParseStream, name: Ident) -> Result<Output> {
-    Ok(Output { name, element: input.parse()?, shape: in_brackets(input, expr::expression)? })
+    let element = input.parse()?;
+    let shape = maybe_in_brackets(input, expr::expression)?;
+    let shape = shape.ok_or_else(|| input.error("expected a shape, as in `f32[N]`, or `f32[]` for one value"))?;
+    Ok(Output { name, element, shape })
 }
 
 impl Parse for Binder {
     fn parse(input: ParseStream) -> Result<Binder> {
         let name =
-            input.parse().map_err(|error| Error::new(error.span(), "expected an index, as in `i` or `i in 0..n`"))?;
+            name(input).map_err(|error| Error::new(error.span(), "expected an index, as in `i` or `i in 0..n`"))?;
         if input.parse::<Option<Token![in]>>()?.is_none() {
             return Ok(Binder { name, range: None });
         }
@@ -186,7 +205,7 @@ impl Parse for Binder {
 
 impl Parse for Target {
     fn parse(input: ParseStream) -> Result<Target> {
-        Ok(Target { name: input.parse()?, axes: maybe_in_brackets(input, Binder::parse)?.unwrap_or_default() })
+        Ok(Target { name: name(input)?, axes: maybe_in_brackets(input, Binder::parse)?.unwrap_or_default() })
     }
 }
 
@@ -207,8 +226,9 @@ fn statement(input: ParseStream) -> Result<Statement> {
     if !is_let && targets[0].name == "require" {
         let content;
         parenthesized!(content in input);
+        let usage = "expected a message, as in `require(N > 0, \"there are no rows\")`";
         let (condition, _, message): (_, Token![,], _) =
-            (expr::expression(&content)?, content.parse()?, content.parse()?);
+            (expr::expression(&content)?, expect(&content, usage)?, expect(&content, usage)?);
         content.parse::<Option<Token![,]>>()?;
         return Ok(Statement::Require {
             axes: targets.remove(0).axes,
@@ -217,6 +237,6 @@ fn statement(input: ParseStream) -> Result<Statement> {
             details: list(&content, expr::expression)?,
         });
     }
-    input.parse::<Token![=]>()?;
+    expect::<Token![=]>(input, "expected `=`; a statement is `let y[i] = ..;`, `out[i] = ..;` or `require(..);`")?;
     Ok(Statement::Define { is_let, targets, value: expr::expression(input)? })
 }

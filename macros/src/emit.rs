@@ -7,21 +7,28 @@ use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
 
 pub fn kernel(Kernel { visibility, name, graph }: &Kernel) -> TokenStream {
+    let (text, span) = (name.to_string(), name.span());
+    let name = &Ident::new_raw(&text, span);
     let forward = function(graph, name, true, quote!(#name::kernel()));
     let backward = (!graph.signature.differentiable.is_empty()).then(|| {
         let graph = differentiate(graph, &graph.signature.differentiable).expect("the checker took this gradient");
         let kernel = quote!(#name::kernel().backward().expect("the kernel has a gradient"));
-        function(&graph, &format_ident!("{name}_backward"), false, kernel)
+        function(&graph, &Ident::new(&format!("{text}_backward"), span), false, kernel)
     });
     let functions = [Some(forward), backward].into_iter().flatten().map(|(doc, item)| {
         // The kernel's author chose the parameters, and may need only one direction.
-        quote!(#[doc = #doc] #[allow(clippy::too_many_arguments, dead_code, non_snake_case)] #visibility #item)
+        quote! {
+            #[doc = #doc]
+            #[allow(clippy::too_many_arguments, clippy::type_complexity, dead_code, non_camel_case_types, non_snake_case)]
+            #visibility #item
+        }
     });
-    let (encoded, module_doc) = (Literal::byte_string(&graph.encode()), format!("The kernel behind [`{name}()`]."));
+    let (encoded, module_doc) = (Literal::byte_string(&graph.encode()), format!("The kernel behind [`{text}()`]."));
     quote! {
         #(#functions)*
 
         #[doc = #module_doc]
+        #[allow(clippy::module_inception, non_snake_case, unreachable_pub)]
         #visibility mod #name {
             /// The kernel itself: for its signature, its dumps, and calls whose types are known only at run time.
             pub fn kernel() -> &'static ::gatherfuse::Kernel {
@@ -32,11 +39,9 @@ pub fn kernel(Kernel { visibility, name, graph }: &Kernel) -> TokenStream {
     }
 }
 
+/// Raw, since a name may be a keyword in the user's edition.
 fn ident(name: &str) -> Ident {
-    match name.strip_prefix("r#") {
-        Some(keyword) => Ident::new_raw(keyword, Span::call_site()),
-        None => Ident::new(name, Span::call_site()),
-    }
+    Ident::new_raw(name, Span::call_site())
 }
 
 /// The documentation and the item. Unless `takes_all_data`, a tensor that is never read is passed as its shape.
@@ -81,7 +86,8 @@ fn parameter(graph: &Graph, param: &Param, is_shape: bool) -> (TokenStream, Toke
         }
         ParamKind::Tensor(id) => {
             let element = element(graph, *id);
-            (quote!(impl ::core::convert::Into<::gatherfuse::View<'a, #element>>), quote!(from(#name.into())))
+            let arg = quote!(::core::convert::From::from(::core::convert::Into::into(#name)));
+            return (quote!(#name: impl ::core::convert::Into<::gatherfuse::View<'a, #element>>), arg);
         }
         ParamKind::Size(_) => (quote!(usize), quote!(Sizes(::std::vec![#name]))),
         ParamKind::Sizes(sizes) => {
@@ -91,7 +97,7 @@ fn parameter(graph: &Graph, param: &Param, is_shape: bool) -> (TokenStream, Toke
         ParamKind::Scalar { symbol, .. } => match graph.signature.symbols[*symbol].ty() {
             Type::Bool => (quote!(bool), quote!(Bool(#name))),
             Type::Int => (quote!(i64), quote!(Int(#name))),
-            Type::F32 => (quote!(f32), quote!(Float(#name.into()))),
+            Type::F32 => (quote!(f32), quote!(Float(::core::convert::From::from(#name)))),
             Type::F64 | Type::Wide(_) => (quote!(f64), quote!(Float(#name))),
         },
     };

@@ -163,13 +163,18 @@ impl Exprs {
         seen
     }
 
-    /// The terms of a conjunction; none for `true`.
+    /// The distinct terms of a conjunction; none for `true`.
     pub fn conjuncts(&self, id: ExprId) -> Vec<ExprId> {
-        match self[id].op {
-            Op::Binary(BinaryOp::And) => self[id].args.iter().flat_map(|&arg| self.conjuncts(arg)).collect(),
-            Op::Const(1) => vec![],
-            _ => vec![id],
+        let (mut terms, mut seen, mut pending) = (vec![], BTreeSet::new(), vec![id]);
+        while let Some(id) = pending.pop() {
+            match self[id].op {
+                _ if !seen.insert(id) => {}
+                Op::Binary(BinaryOp::And) => pending.extend(self[id].args.iter().rev()),
+                Op::Const(1) => {}
+                _ => terms.push(id),
+            }
         }
+        terms
     }
 }
 

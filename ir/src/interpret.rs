@@ -18,7 +18,19 @@ pub struct Bindings {
 impl Bindings {
     /// The value of a uniform expression.
     pub fn evaluate(&self, graph: &Graph, id: ExprId) -> Scalar {
-        self.apply(graph, id, |arg| self.evaluate(graph, arg))
+        self.evaluate_shared(graph, id, &mut HashMap::new())
+    }
+
+    fn evaluate_shared(&self, graph: &Graph, id: ExprId, known: &mut HashMap<ExprId, Scalar>) -> Scalar {
+        if let Some(&value) = known.get(&id) {
+            return value;
+        }
+        let value = self.apply(graph, id, |arg| self.evaluate_shared(graph, arg, known));
+        // Most sizes are bare symbols, for which nothing is allocated.
+        if !graph.exprs[id].args.is_empty() {
+            known.insert(id, value);
+        }
+        value
     }
 
     /// The sizes of a value that is not ragged. A negative size stays negative.

@@ -1,5 +1,6 @@
 //! Prints a graph as text close to the kernel language, or as Graphviz.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 
@@ -9,13 +10,13 @@ use petgraph::graph::DiGraph;
 use crate::{BinaryOp, Definition, Element, Expr, ExprId, Graph, Op, ParamKind, Type, UnaryOp, ValueId};
 
 impl Graph {
-    /// One expression, on one line.
+    /// One expression, on one line, cut short if it is very long.
     pub fn show(&self, id: ExprId) -> String {
-        Printer { graph: self, names: HashMap::new() }.expr(id, 0)
+        Printer::brief(self).expr(id, 0)
     }
 
     pub fn show_all(&self, ids: &[ExprId]) -> String {
-        Printer { graph: self, names: HashMap::new() }.list(ids)
+        Printer::brief(self).list(ids)
     }
 
     pub fn show_type(&self, ty: Type) -> String {
@@ -120,9 +121,16 @@ fn join(parts: impl Iterator<Item = String>) -> String {
 struct Printer<'g> {
     graph: &'g Graph,
     names: HashMap<ExprId, String>,
+    /// How many more operations it will print.
+    budget: Cell<usize>,
 }
 
 impl<'g> Printer<'g> {
+    /// A printer that names nothing. Shared parts are then repeated, which could go on almost without end.
+    fn brief(graph: &'g Graph) -> Self {
+        Printer { graph, names: HashMap::new(), budget: 200.into() }
+    }
+
     /// A printer that names each long expression used twice under `roots`, and the `where` lines that define them.
     fn naming_shared(graph: &'g Graph, roots: Vec<ExprId>) -> (Self, String) {
         const LONGEST_REPEATED: usize = 16;
@@ -131,7 +139,7 @@ impl<'g> Printer<'g> {
         for &id in all.iter().flat_map(|&id| &graph.exprs[id].args).chain(&roots) {
             *uses.entry(id).or_default() += 1;
         }
-        let mut printer = Printer { graph, names: HashMap::new() };
+        let mut printer = Printer { graph, names: HashMap::new(), budget: usize::MAX.into() };
         let mut lines = String::new();
         for id in all.into_iter().filter(|id| uses[id] > 1 && !graph.exprs[*id].args.is_empty()) {
             let text = printer.expr(id, 0);
@@ -158,6 +166,8 @@ impl<'g> Printer<'g> {
         if let Some(name) = self.names.get(&id) {
             return name.clone();
         }
+        let Some(budget) = self.budget.get().checked_sub(1) else { return "..".into() };
+        self.budget.set(budget);
         let exprs = &self.graph.exprs;
         let Expr { op, args, ty } = &exprs[id];
         let call = |name: &dyn fmt::Debug, args: String| (format!("{}({args})", format!("{name:?}").to_lowercase()), 9);

@@ -4,7 +4,7 @@
 //! sum(i in 0..rows[k] => ..)     =>     require[k](rows[k] <= 65536, "row k = {} needs {} samples along `i` ..")
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::inline::{Inliner, inline_checks};
 use crate::{BinaryOp, Check, Definition, ExprId, Graph, Op, SymbolKind, Type, ValueId};
@@ -119,23 +119,32 @@ fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) -> ExprId
 
 /// A uniform expression that `id` never exceeds; `i64::MAX` where only the data can tell.
 pub(crate) fn upper_bound(graph: &mut Graph, id: ExprId) -> ExprId {
+    bound(graph, id, &mut HashMap::new())
+}
+
+fn bound(graph: &mut Graph, id: ExprId, done: &mut HashMap<ExprId, ExprId>) -> ExprId {
     if graph.exprs.is_uniform(id) {
         return id;
     }
+    if let Some(&result) = done.get(&id) {
+        return result;
+    }
     let args = graph.exprs[id].args.clone();
-    match graph.exprs[id].op {
+    let result = match graph.exprs[id].op {
         Op::Select => {
-            let (a, b) = (upper_bound(graph, args[1]), upper_bound(graph, args[2]));
+            let (a, b) = (bound(graph, args[1], done), bound(graph, args[2], done));
             match graph.exprs.is_uniform(args[0]) {
                 true => graph.exprs.select(args[0], a, b),
                 false => graph.exprs.binary(BinaryOp::Max, a, b),
             }
         }
         Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)) => {
-            let (a, b) = (upper_bound(graph, args[0]), upper_bound(graph, args[1]));
+            let (a, b) = (bound(graph, args[0], done), bound(graph, args[1], done));
             graph.exprs.binary(op, a, b)
         }
-        Op::Axis(_) => upper_bound(graph, args[0]),
+        Op::Axis(_) => bound(graph, args[0], done),
         _ => graph.exprs.int(i64::MAX),
-    }
+    };
+    done.insert(id, result);
+    result
 }

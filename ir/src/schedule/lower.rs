@@ -238,6 +238,9 @@ impl<'b> Lowering<'b> {
                 siblings.push(other);
             }
         }
+        // While this loop is open, one that needs its results may not be taken up as a sibling of another.
+        let candidates = self.reductions.borrow().clone();
+        self.reductions.borrow_mut().retain(|&other| !siblings.iter().any(|&sibling| contains(other, sibling)));
         let accumulators: Vec<_> = siblings.iter().map(|&id| Accumulator::new(self, id)).collect();
         let axes: Vec<_> = siblings.iter().map(|&id| exprs[id].args[0]).collect();
         self.for_together(&axes, &|| {
@@ -245,6 +248,7 @@ impl<'b> Lowering<'b> {
                 accumulator.add(self.value(exprs[id].args[1]), self.value(axes[0]));
             }
         });
+        self.reductions.replace(candidates);
         for (&id, accumulator) in siblings.iter().zip(&accumulators) {
             self.provide(id, accumulator.result());
         }

@@ -2,13 +2,33 @@
 
 use std::collections::HashMap;
 
-use crate::{Expr, ExprId, Exprs, Op};
+use crate::{Expr, ExprId, Exprs, Op, Scalar};
 
 impl Exprs {
     /// `id` with each of `axes` replaced, all at once, by the matching one of `replacements`.
     pub fn substitute(&mut self, id: ExprId, axes: &[ExprId], replacements: &[ExprId]) -> ExprId {
         let pairs: Vec<_> = axes.iter().copied().zip(replacements.iter().copied()).collect();
         self.replace(id, &pairs, &mut HashMap::new())
+    }
+
+    /// Whether `index` is in the range of `axes`, and `body` there.
+    ///
+    /// Out of range the element is never used, but a loop in it might still run. So where an index sets the length of
+    /// a loop, 0 stands in for it: a stray index asks for no more work than a valid one.
+    pub fn element(&mut self, body: ExprId, axes: &[ExprId], index: &[ExprId]) -> (ExprId, ExprId) {
+        let sizes: Vec<_> = axes.iter().map(|&axis| self.substitute(self.extent(axis), axes, index)).collect();
+        let inside = self.in_range(index, &sizes);
+        let mut index = index.to_vec();
+        if self.as_const(inside) != Some(Scalar::Bool(true)) {
+            let mut loops = self.reachable([body]);
+            loops.retain(|&id| self.is_axis(id) && !axes.contains(&id));
+            for ((&axis, index), size) in axes.iter().zip(&mut index).zip(sizes) {
+                if !self.is_within(*index, size) && loops.iter().any(|&inner| self.depends_on(inner, axis)) {
+                    *index = self.guarded(inside, *index);
+                }
+            }
+        }
+        (inside, self.substitute(body, axes, &index))
     }
 
     /// An axis with the name and extent of `axis`, yet distinct from it.

@@ -28,11 +28,8 @@ impl Inliner {
                 let Definition::Map { axes, body } = self.definition(graph, value) else {
                     unreachable!("a scatter is never read")
                 };
-                let exprs = &mut graph.exprs;
-                let sizes: Vec<_> =
-                    axes.iter().map(|&axis| exprs.substitute(exprs.extent(axis), &axes, &args)).collect();
-                let (inside, element) = (exprs.in_range(&args, &sizes), exprs.substitute(body, &axes, &args));
-                exprs.guarded(inside, element)
+                let (inside, element) = graph.exprs.element(body, &axes, &args);
+                graph.exprs.guarded(inside, element)
             }
             _ => graph.exprs.make(op, args, ty),
         };

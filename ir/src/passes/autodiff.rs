@@ -17,9 +17,15 @@ use crate::{
     BinaryOp, Definition, Expr, ExprId, Graph, Op, Param, ParamKind, Reduction, Term, Type, UnaryOp, Value, ValueId,
 };
 
-/// No output varies smoothly with this input.
+/// The most expressions that are differentiated. One inside a reduction is visited apart from its other uses.
+const MAX_STEPS: usize = 100_000;
+
 #[derive(Debug)]
-pub struct NoGradient(pub ValueId);
+pub enum NoGradient {
+    /// No output varies smoothly with this input.
+    Unreached(ValueId),
+    TooLarge,
+}
 
 /// The backward of `forward` with respect to the float inputs `wanted`.
 pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGradient> {
@@ -29,6 +35,7 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
         active_exprs: HashMap::new(),
         names: forward.live().iter().map(|&id| forward[id].name.clone()).collect(),
         received: HashMap::new(),
+        steps: 0,
     };
     pass.names.extend(forward.signature.params.iter().map(|param| param.name.clone()));
     for id in forward.live() {
@@ -50,6 +57,9 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
     }
     for id in forward.live().into_iter().rev().filter(|&id| !forward.is_input(id)) {
         pass.pull_back_let(id);
+    }
+    if pass.steps > MAX_STEPS {
+        return Err(NoGradient::TooLarge);
     }
     let outputs = wanted.iter().map(|&input| pass.gradient_of_input(input)).collect::<Result<_, _>>()?;
 
@@ -92,6 +102,7 @@ struct Autodiff {
     names: BTreeSet<String>,
     /// What each value's readers have sent back to it.
     received: HashMap<ValueId, Vec<Term>>,
+    steps: usize,
 }
 
 impl Autodiff {
@@ -144,28 +155,63 @@ impl Autodiff {
 
     fn pull_back_let(&mut self, id: ValueId) {
         let Definition::Map { axes, body } = self.graph[id].definition.clone() else { return };
-        let mut dense = vec![];
+        let (mut dense, mut reached) = (vec![], vec![]);
         for term in self.received.remove(&id).unwrap_or_default() {
             if let Some(gradient) = self.as_dense(&term, &axes) {
                 dense.push(gradient);
+                reached.push(self.reaches(&term, &axes));
             } else {
-                let sizes = self.graph.sizes_at(id, &term.index);
-                let inside = self.graph.exprs.in_range(&term.index, &sizes);
+                let (inside, element) = self.graph.exprs.element(body, &axes, &term.index);
                 let guard = self.graph.exprs.all([term.guard, inside]);
-                let element = self.graph.exprs.substitute(body, &axes, &term.index);
                 self.propagate(&term.domain, element, Adjoint { guard, seed: term.value });
             }
         }
-        if let Some(sum) = self.sum(dense) {
-            let name = self.gradient_name(id);
-            let gradient = self.graph.add_let(name, axes.clone(), sum);
-            let adjoint = Adjoint { guard: self.graph.exprs.always(), seed: self.graph.read(gradient, axes.clone()) };
-            self.propagate(&axes, body, adjoint);
+        let Some(sum) = self.sum(dense) else { return };
+        let name = self.gradient_name(id);
+        let define = |graph: &mut Graph, name, body| {
+            let value = graph.add_let(name, axes.clone(), body);
+            graph.read(value, axes.clone())
+        };
+        let mut guard = self.graph.exprs.always();
+        if !reached.contains(&guard) {
+            let any = reached.into_iter().reduce(|a, b| self.graph.exprs.binary(BinaryOp::Or, a, b));
+            guard = define(&mut self.graph, format!("has_{name}"), any.expect("there is a term"));
         }
+        let seed = define(&mut self.graph, name, sum);
+        self.propagate(&axes, body, Adjoint { guard, seed });
+    }
+
+    /// Whether a dense `term` sends anything to the element at `axes`. A zero would not do: times infinity it is NaN.
+    fn reaches(&mut self, term: &Term, axes: &[ExprId]) -> ExprId {
+        let exprs = &mut self.graph.exprs;
+        let summed = term.domain.iter().rev().filter(|axis| !term.index.contains(axis));
+        let any = summed.fold(term.guard, |guard, &axis| {
+            if exprs.depends_on(guard, axis) {
+                return exprs.reduce(Reduction::Any, axis, guard);
+            }
+            let zero = exprs.int(0);
+            let has_steps = exprs.binary(BinaryOp::Lt, zero, exprs.extent(axis));
+            exprs.all([guard, has_steps])
+        });
+        exprs.substitute(any, &term.index, axes)
+    }
+
+    /// Records what a read of `value` sends back. Those of one element of a `let` are joined, so that its definition
+    /// is differentiated once however many paths lead to it.
+    fn receive(&mut self, value: ValueId, domain: &[ExprId], index: Vec<ExprId>, mut adjoint: Adjoint) {
+        let terms = self.received.entry(value).or_default();
+        if !self.graph.is_input(value)
+            && let Some(position) = terms.iter().position(|term| term.domain == domain && term.index == index)
+        {
+            let Term { guard, value: seed, .. } = terms.remove(position);
+            adjoint = self.combine(Adjoint { guard, seed }, adjoint);
+        }
+        let term = Term { domain: domain.to_vec(), index, guard: adjoint.guard, value: adjoint.seed };
+        self.received.entry(value).or_default().push(term);
     }
 
     fn gradient_of_input(&mut self, input: ValueId) -> Result<ValueId, NoGradient> {
-        let terms = self.received.remove(&input).ok_or(NoGradient(input))?;
+        let terms = self.received.remove(&input).ok_or(NoGradient::Unreached(input))?;
         let value = self.graph[input].clone();
         let exprs = &mut self.graph.exprs;
         let axes = terms[0].index.iter().zip(&value.shape).enumerate().map(|(position, (&index, &size))| {
@@ -211,15 +257,13 @@ impl Autodiff {
     fn propagate(&mut self, domain: &[ExprId], root: ExprId, adjoint: Adjoint) {
         let mut pending = BTreeMap::from([(root, adjoint)]);
         while let Some((id, adjoint)) = pending.pop_last() {
-            if !self.is_active(id) {
+            self.steps += 1;
+            if !self.is_active(id) || self.steps > MAX_STEPS {
                 continue;
             }
             let Expr { op, args, .. } = self.graph.exprs[id].clone();
             match op {
-                Op::Read(value) => {
-                    let term = Term { domain: domain.to_vec(), index: args, guard: adjoint.guard, value: adjoint.seed };
-                    self.received.entry(value).or_default().push(term);
-                }
+                Op::Read(value) => self.receive(value, domain, args, adjoint),
                 Op::Reduce(reduction) => self.propagate_reduction(domain, reduction, (args[0], args[1]), adjoint),
                 _ => {
                     for (position, &arg) in args.iter().enumerate() {

@@ -110,7 +110,9 @@ fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &
         let mut product = Product { guards: graph.exprs.conjuncts(term.guard), ..Product::default() };
         product.split(&graph.exprs, term.value, lane, false);
         let ty = graph.exprs[term.value].ty;
-        let dense = multiply(&mut graph.exprs, &product.dense, ty);
+        let on_lane: Vec<_> = product.guards.extract_if(.., |guard| graph.exprs.depends_on(*guard, lane)).collect();
+        let (wanted, factor) = (graph.exprs.all(on_lane), multiply(&mut graph.exprs, &product.dense, ty));
+        let dense = graph.exprs.guarded(wanted, factor);
         let is_outer = |&axis: &ExprId| axis == lane || graph.exprs.depends_on(dense, axis);
         let outer;
         (outer, product.axes) = term.domain.iter().copied().partition(is_outer);

@@ -256,10 +256,16 @@ impl Checker<'_> {
             };
             return fail(name.span(), format!("`{name}` has no gradient: {problem}"));
         }
-        if let Err(NoGradient(input)) = autodiff::differentiate(&self.graph, &wanted) {
-            let name = names.iter().find(|&name| *name == self.graph[input].name).expect("it was asked for");
-            let cause = "it reaches the outputs only through indices, conditions, rounding or `detach`, if at all";
-            return fail(name.span(), format!("`{name}` has no gradient: {cause}; remove it from `#[grad]`"));
+        match autodiff::differentiate(&self.graph, &wanted) {
+            Ok(_) => {}
+            Err(NoGradient::Unreached(input)) => {
+                let name = names.iter().find(|&name| *name == self.graph[input].name).expect("it was asked for");
+                let cause = "it reaches the outputs only through indices, conditions, rounding or `detach`, if at all";
+                return fail(name.span(), format!("`{name}` has no gradient: {cause}; remove it from `#[grad]`"));
+            }
+            Err(NoGradient::TooLarge) => {
+                return fail(names[0].span(), "the backward is too large; give each step a `let` in the kernel's body");
+            }
         }
         self.graph.signature.differentiable = wanted;
         Ok(())

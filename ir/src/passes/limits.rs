@@ -15,10 +15,10 @@ pub const MAX_EXTENT: i64 = 1 << 16;
 /// The most samples in one row of a nest whose data-dependent axes are enumerated one by one.
 pub const MAX_SAMPLES: i64 = 1 << 24;
 
-/// Adds a check of [`MAX_EXTENT`] for each capped axis.
+/// Adds a check of [`MAX_EXTENT`] for each capped axis, ahead of the kernel's own checks, which may loop over one.
 pub fn limit_extents(graph: &mut Graph) {
     let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
-    let mut seen = BTreeSet::new();
+    let (mut seen, own_checks) = (BTreeSet::new(), graph.checks.len());
     for axis in graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots))) {
         if graph.exprs.is_axis(axis) && graph.is_capped(graph.exprs.extent(axis)) {
             let extent = graph.exprs.extent(axis);
@@ -28,6 +28,7 @@ pub fn limit_extents(graph: &mut Graph) {
             }
         }
     }
+    graph.checks.rotate_left(own_checks);
     inline_checks(graph);
 }
 

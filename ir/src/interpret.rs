@@ -62,7 +62,8 @@ pub fn run(
     bindings: &Bindings,
     input: &dyn Fn(ValueId, &[i64]) -> Scalar,
 ) -> Result<Vec<Vec<Scalar>>, String> {
-    let mut machine = Machine { graph, bindings, input, axes: HashMap::new(), known: HashMap::new(), clock: 0 };
+    let (axes, known, last_read) = Default::default();
+    let mut machine = Machine { graph, bindings, input, axes, known, last_read, clock: 0 };
     for check in &graph.checks {
         let mut failure = None;
         machine.for_each(&check.domain, &mut |machine| {
@@ -84,6 +85,8 @@ struct Machine<'a> {
     axes: HashMap<ExprId, (i64, u64)>,
     /// Results, and when they were computed: each holds until one of its axes moves.
     known: HashMap<ExprId, (Scalar, u64)>,
+    /// The last element read of each `let`, which many paths may lead to.
+    last_read: HashMap<ValueId, (Vec<i64>, Option<Scalar>)>,
     clock: u64,
 }
 
@@ -159,7 +162,16 @@ impl Machine<'_> {
 
     fn read(&mut self, value: ValueId, index: &[i64]) -> Option<Scalar> {
         match &self.graph[value].definition {
-            Definition::Map { axes, body } => self.element(axes, index, *body),
+            _ if let Some((last, element)) = self.last_read.get(&value)
+                && last == index =>
+            {
+                *element
+            }
+            Definition::Map { axes, body } => {
+                let element = self.element(axes, index, *body);
+                self.last_read.insert(value, (index.to_vec(), element));
+                element
+            }
             _ => in_range(index, &self.bindings.shape(self.graph, value)).then(|| (self.input)(value, index)),
         }
     }

@@ -93,3 +93,6 @@ impl Graph {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

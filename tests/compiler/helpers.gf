@@ -1,0 +1,5 @@
+// A module, for the tests of `use`.
+
+fn double(x) {
+    x + x
+}

@@ -1,0 +1,124 @@
+//! Text given at run time: where its mistakes are, its modules, and that no text is too large to refuse.
+
+use std::fs;
+use std::path::Path;
+
+use gatherfuse::ndarray::array;
+use gatherfuse::{Arg, DType, Emit, Kernel, SourceError, Tensor, compile, compile_file};
+
+#[track_caller]
+fn check_error(outcome: Result<Vec<Kernel>, SourceError>, expected: &str) {
+    let message = outcome.expect_err("it is accepted").to_string();
+    assert!(message.contains(expected), "{message}");
+}
+
+/// Compiles the first of `files`, in a folder of their own.
+fn compile_files(folder: &str, files: &[(&str, &str)]) -> Result<Vec<Kernel>, SourceError> {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sources").join(folder);
+    fs::create_dir_all(&folder).unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.join(name), text).unwrap());
+    compile_file(folder.join(files[0].0))
+}
+
+fn with_body(helpers: &str, body: &str) -> Result<Vec<Kernel>, SourceError> {
+    compile(&format!("{helpers} #[grad(x)] fn f(x: f32[N], n: i64) -> f32[N] {{ {body} }}"))
+}
+
+fn chain(count: usize, link: impl Fn(usize, usize) -> String) -> String {
+    (0..count).map(|n| link(n, n + 1)).collect()
+}
+
+#[test]
+fn a_mistake_has_its_line_and_column() {
+    let source = "/// Größe.\nfn f(x: f32[N]) -> f32[N] {\n    out[é] = y[é];\n}\n";
+    for source in [source.to_owned(), source.replace('\n', "\r\n"), format!("\u{feff}{source}")] {
+        check_error(compile(&source), "<source>:3:14: unknown name `y`");
+    }
+    check_error(compile("\u{feff}fn 1"), "<source>:1:4: expected identifier");
+    check_error(compile("\nfn é(x: f32[N])\r\n\r\n"), "<source>:2:16: unexpected end of input, expected a result type");
+    check_error(compile("fn f(x) {\n  (x }"), "<source>:2:6: a bracket or quote is not matched");
+}
+
+#[test]
+fn every_prefix_of_a_source_is_accepted_or_located() {
+    let source = crate::values::kernels::BICUBIC;
+    for end in 0..source.len() {
+        if let Err(SourceError::Mistake { line, column, .. }) = compile(&source[..end]) {
+            let text = source[..end].split('\n').nth(line - 1).unwrap();
+            assert!((1..=text.len() + 1).contains(&column) && !text.trim().is_empty(), "{line}:{column} of {end}");
+        }
+    }
+}
+
+#[test]
+fn a_file_uses_modules_beside_it() {
+    let main = ("main.gf", "use \"a.gf\";\r\nfn f(x: f32[]) -> f32[] { out = double(x); }");
+    let kernels = compile_files("good", &[main, ("a.gf", "\u{feff}/// Twice.\r\nfn double(x) { x + x }\r\n")]).unwrap();
+    assert_eq!(kernels[0].to_string(), "fn f(x: f32[]) -> f32[]");
+
+    let with = |module| compile_files("bad", &[main, ("a.gf", module)]);
+    check_error(with("\nfn double(x) { x + }"), "main.gf:1:5: in module \"a.gf\": line 2, column 20: unexpected end");
+    check_error(with("fn double(x) { x } fn double(x) { x }"), "line 1, column 23: `double` appears twice");
+    check_error(with("fn double(x) { y }"), "main.gf:2:33: in `double`: unknown name `y`");
+    check_error(with("use \"a.gf\";"), "a module holds only helpers");
+    check_error(compile_files("missing", &[main]), "main.gf:1:5: in module \"a.gf\": ");
+    check_error(compile(main.1), "only a file can `use` another");
+    check_error(compile_file("no such file.gf"), "cannot read no such file.gf");
+}
+
+#[test]
+fn deep_text_is_refused() {
+    const DEEP: usize = 50_000;
+    for (open, close) in [("(", ")"), ("{", "}"), ("x[", "]"), ("abs(", ")")] {
+        let value = format!("{}1{}", open.repeat(DEEP), close.repeat(DEEP));
+        check_error(with_body("", &format!("out[i] = {value};")), "brackets may nest 32 deep");
+    }
+    for link in ["-", "!", "1 + ", "if ", "if true { 1 } else ", "let a = 1; ", "1 as f32 as "] {
+        check_error(with_body("", &format!("out[i] = {{ {}1 }};", link.repeat(DEEP))), "chains more than 200");
+    }
+    let helpers = chain(5000, |n, next| format!("fn h{n}(x) {{ h{next}(x) }}"));
+    check_error(with_body(&helpers, "out[i] = h0(x[i]);"), "nests over 250 deep");
+    let lets = chain(150, |n, next| format!("let v{next}[i] = v{n}[i] * 2 + 1;"));
+    check_error(with_body("", &format!("let v0[i] = x[i]; {lets} out[i] = v150[i];")), "chain of over 500");
+}
+
+#[test]
+fn text_that_doubles_at_each_step_is_refused() {
+    let helpers = chain(60, |n, next| format!("fn h{n}(x) {{ h{next}(x) + h{next}(x) }}")) + "fn h60(x) { x }";
+    check_error(with_body(&helpers, "out[i] = h0(x[i]);"), "over 100000 operations");
+    let lets = chain(40, |n, next| format!("let v{next}[i in 0..N] = v{n}[i - 1] + v{n}[i + 1];"));
+    check_error(with_body("", &format!("let v0[i] = x[i]; {lets} out[i] = v40[i];")), "over 100000 operations");
+    let steps = "let a = a + sum(j => a * x[j]);".repeat(40);
+    check_error(with_body("", &format!("out[i] = {{ let a = x[i]; {steps} a }};")), "the backward is too large");
+}
+
+/// Runs every stage, on the stack of a test's thread.
+#[track_caller]
+fn check_runs(body: &str, expected: f32) {
+    let (forward, x) = (&with_body("", body).unwrap()[0], Tensor::from(array![1f32]));
+    let args = [Arg::from(&x), Arg::Int(1)];
+    for (kernel, args) in [(forward, args.to_vec()), (forward.backward().unwrap(), [&args[..1], &args].concat())] {
+        assert!(kernel.dump(Emit::Fusion, DType::F32).unwrap().len() < 1 << 20);
+        let call = || kernel.call(args.clone());
+        for call in [call(), call().unfused(1 << 20), call().interpreted()] {
+            assert_eq!(call.run().unwrap()[0].as_array::<f32>().unwrap()[0], expected);
+        }
+    }
+}
+
+#[test]
+fn text_just_within_the_limits_runs() {
+    check_runs(&format!("out[i] = x[i]{};", " + x[i]".repeat(195)), 196.0);
+    let lets = chain(4, |n, next| format!("let v{next}[i] = v{n}[i]{};", " / x[i] * x[i]".repeat(58)));
+    check_runs(&format!("let v0[i] = x[i]; {lets} out[i] = v4[i];"), 1.0);
+}
+
+#[test]
+fn a_shared_expression_is_not_walked_once_for_each_use() {
+    let doubled = |start: &str, op: &str| format!("{{ let a = {start}; {} a }}", format!("let a = {op}; ").repeat(60));
+    let (size, condition) = (doubled("n", "a * a"), doubled("x[i] > 0", "a && a"));
+    let rows = doubled("x[i] as i64", "max(a, a)");
+    check_runs(&format!("let y[i in 0..{size}] = x[i]; out[i in 0..N] = y[i];"), 1.0);
+    check_runs(&format!("out[i] = sum(j in 0..{rows} => if {condition} {{ x[i + j] }} else {{ 0 }});"), 1.0);
+    check_error(with_body("", &format!("let y[i in 0..{size}] = 1; out[i] = y[i];")), "`i` runs over `N`");
+}

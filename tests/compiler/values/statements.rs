@@ -1,0 +1,84 @@
+//! Helpers, `require`, and the limits on work that data asks for.
+
+use gatherfuse::Arg;
+use gatherfuse::DType::*;
+
+use super::case::case;
+
+#[test]
+fn a_helper_takes_tensors_and_gives_tuples() {
+    let kernel = case(
+        "fn ends(row[L]) { if L > 0 { (row[0], row[L - 1]) } else { (-1, -1) } }
+        fn f(x: f32[R, C]) -> (first: f32[R], last: f32[R]) { (first[r], last[r]) = ends(x[r]); }",
+    );
+    kernel.with(gatherfuse::ndarray::array![[1f32, 2.0, 3.0]]).gives(&[&[1.0], &[3.0]]);
+    kernel.noise(F32, &[1, 0], 0.0..0.0).gives(&[&[-1.0], &[-1.0]]);
+}
+
+#[test]
+fn a_helpers_index_does_not_capture_the_callers() {
+    let kernel =
+        case("fn thrice(v) { sum(i in 0..3 => v) } fn f(x: f32[N]) -> f32[N] { out[i] = thrice(thrice(x[i])); }");
+    kernel.list(F32, &[1.0, 2.0]).gives(&[&[9.0, 18.0]]);
+}
+
+#[test]
+fn hiding_a_helper_does_not_change_the_prelude() {
+    let kernel = case(
+        "fn clamp(x) { x + 100 }
+        fn linear_tap(x) { linear(x) }
+        fn f(x: f32[H, W]) -> f32[] { out = clamp(bilinear(x, 0, 0.5)); }",
+    );
+    kernel.with(gatherfuse::ndarray::array![[1f32, 2.0]]).gives(&[&[101.5]]);
+}
+
+#[test]
+fn require_names_the_first_offender_of_the_first_check() {
+    let kernel = case(
+        r#"#[grad(x)] fn f(x: f32[N], at: i64[K], on: bool) -> f32[K] {
+            require(N > 0, "there are no rows");
+            let twice[k] = 2 * at[k];
+            require[k](twice[k] < N || !on, "{}: {} of {}, {} {}", k, twice[k], N, on, 0.5 * at[k]);
+            out[k] = x[twice[k]];
+        }"#,
+    );
+    let at = |x: &[f64], on| kernel.list(F32, x).list(I64, &[0.0, 3.0, 5.0]).option(Arg::Bool(on));
+    at(&[7.0], false).gives(&[&[7.0, 0.0, 0.0]]);
+    at(&[7.0], true).fails("1: 6 of 1, true 1.5");
+    at(&[], true).fails("there are no rows");
+}
+
+#[test]
+fn an_extent_from_data_or_an_option_is_capped() {
+    let data = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k] => 1); }");
+    data.list(I64, &[65536.0]).gives(&[&[65536.0]]);
+    data.list(I64, &[1.0, 65537.0]).fails("row k = 1 needs 65537 samples along `i`; the limit is 65536");
+    let option = case("fn f(n: i64) -> i64[] { out = sum(i in 0..n => 1); }");
+    option.option(Arg::Int(1 << 40)).fails("the call needs 1099511627776 samples along `i`; the limit is 65536");
+}
+
+#[test]
+fn nested_extents_are_capped_together() {
+    let kernel = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k], j in 0..n[k] => i * j); }");
+    kernel.list(I64, &[5000.0]).fails("row k = 0 needs 25000000 samples, taken one by one; the limit is 16777216");
+}
+
+#[test]
+fn the_cap_comes_before_a_check_that_would_exceed_it() {
+    let kernel =
+        case(r#"fn f(n: i64[K]) -> i64[K] { require[k](any(i in 0..n[k] => i == 3), "too short"); out[k] = n[k]; }"#);
+    kernel.list(I64, &[1e12]).fails("row k = 0 needs 1000000000000 samples along `i`; the limit is 65536");
+}
+
+#[test]
+fn a_row_that_does_not_exist_asks_for_no_samples() {
+    let kernel = case(
+        "#[grad(x)] fn f(x: f32[N], at: i64[K]) -> f32[K] {
+            let pairs[n in 0..N] = sum(i in 0..n, j in 0..n => x[i] * x[j]);
+            out[k] = pairs[at[k]];
+        }",
+    );
+    let call = kernel.list(F32, &[1.0, 2.0, 3.0]).list(I64, &[2.0, 60000.0, 1e12]);
+    call.gives(&[&[9.0, 0.0, 0.0]]);
+    call.backward_of_sum().gives(&[&[6.0, 6.0, 0.0]]);
+}

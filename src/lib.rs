@@ -77,6 +77,11 @@ pub use half::{bf16, f16};
 pub use ndarray;
 pub use source::{SourceError, compile, compile_file};
 
+/// Runs the examples of the language's reference as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+struct LanguageReference;
+
 /// For the macro's output only.
 #[doc(hidden)]
 pub mod __private {

@@ -21,6 +21,8 @@ const STAGES: &[(&str, Emit)] = &[
     ("loops", Emit::Loops),
     ("clif", Emit::Clif),
     ("asm", Emit::Asm),
+    ("gpu-loops", Emit::GpuLoops),
+    ("ptx", Emit::Ptx),
     ("dot", Emit::Dot),
 ];
 

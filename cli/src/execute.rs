@@ -4,6 +4,7 @@ use std::num::NonZero;
 
 use bytesize::ByteSize;
 use clap::{Arg, ArgMatches, value_parser};
+use gatherfuse::cuda::{self, Device};
 use gatherfuse::{Call, Error, Kernel, Plan, Tensor};
 
 use crate::options::{self, Value};
@@ -14,14 +15,41 @@ const MAX_THREADS: u16 = 1024;
 #[derive(Clone, Copy)]
 pub struct Executor {
     pub threads: usize,
+    /// The ordinal of the GPU, if they run on one.
+    pub gpu: Option<usize>,
     /// If there is one, fusion is off.
     unfused_budget: Option<usize>,
 }
 
+/// A call's tensors, copied to a GPU.
+pub struct Uploads<'a> {
+    values: &'a [Value],
+    tensors: Vec<Option<cuda::Tensor>>,
+}
+
+impl<'a> Uploads<'a> {
+    /// Of a tensor that the kernel does not read, only the shape is needed.
+    pub fn new(device: &Device, kernel: &Kernel, values: &'a [Value]) -> Result<Self, Error> {
+        let upload = |(param, value): (_, &Value)| match value {
+            Value::Tensor(tensor) if options::is_read(param) => device.upload(tensor).map(Some),
+            _ => Ok(None),
+        };
+        Ok(Uploads { values, tensors: kernel.params().iter().zip(values).map(upload).collect::<Result<_, _>>()? })
+    }
+
+    pub fn args(&self) -> impl Iterator<Item = gatherfuse::Arg<'_>> {
+        self.values
+            .iter()
+            .zip(&self.tensors)
+            .map(|(value, tensor)| tensor.as_ref().map_or_else(|| value.as_arg(), Into::into))
+    }
+}
+
 impl Executor {
-    /// Runs fused, as [`threads_option`] says.
+    /// Runs fused, as [`threads_option`] and [`device_option`] say.
     pub fn new(matches: &ArgMatches) -> Executor {
-        Executor { threads: options::get::<u16>(matches, "threads").into(), unfused_budget: None }
+        let threads = options::get::<u16>(matches, "threads").into();
+        Executor { threads, gpu: options::get(matches, "device"), unfused_budget: None }
     }
 
     pub fn unfused(self, budget: usize) -> Executor {
@@ -29,20 +57,47 @@ impl Executor {
     }
 
     pub fn run(self, kernel: &Kernel, values: &[Value]) -> Result<Vec<Tensor>, Error> {
-        self.call(kernel, values).run()
+        let Some(ordinal) = self.gpu else { return self.call(kernel, values.iter().map(Value::as_arg)).run() };
+        let device = Device::new(ordinal)?;
+        let outputs = self.call(kernel, Uploads::new(&device, kernel, values)?.args()).launch(&device)?;
+        device.check()?;
+        outputs.iter().map(|output| output.download()).collect()
     }
 
     pub fn plan(self, kernel: &Kernel, values: &[Value]) -> Result<Plan, Error> {
-        self.call(kernel, values).plan()
+        let call = self.call(kernel, values.iter().map(Value::as_arg));
+        if self.gpu.is_some() { call.plan_cuda() } else { call.plan() }
     }
 
-    fn call<'a>(self, kernel: &'a Kernel, values: &'a [Value]) -> Call<'a, Vec<Tensor>> {
-        let call = kernel.call(values.iter().map(Value::as_arg)).threads(self.threads);
+    pub fn call<'a>(
+        self,
+        kernel: &'a Kernel,
+        args: impl Iterator<Item = gatherfuse::Arg<'a>>,
+    ) -> Call<'a, Vec<Tensor>> {
+        let call = kernel.call(args).threads(self.threads);
         match self.unfused_budget {
             Some(budget) => call.unfused(budget),
             None => call,
         }
     }
+}
+
+pub fn device_option() -> Arg {
+    let gpu = |text: &str| match text {
+        "cpu" => Ok(None),
+        "cuda" => Ok(Some(0)),
+        _ => text
+            .strip_prefix("cuda:")
+            .and_then(|ordinal| ordinal.parse::<usize>().ok())
+            .map(Some)
+            .ok_or("give cpu, cuda or cuda:N"),
+    };
+    Arg::new("device")
+        .long("device")
+        .value_name("cpu|cuda[:N]")
+        .value_parser(gpu)
+        .default_value("cpu")
+        .help("Where the kernel runs")
 }
 
 pub fn threads_option() -> Arg {

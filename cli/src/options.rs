@@ -21,15 +21,6 @@ impl Value {
             Value::Plain(arg) => arg.clone(),
         }
     }
-
-    /// The element type, if this is a tensor or the shape of one.
-    pub fn dtype(&self) -> Option<DType> {
-        match self {
-            Value::Tensor(tensor) => Some(tensor.dtype()),
-            Value::Plain(Arg::Shape(dtype, _)) => Some(*dtype),
-            Value::Plain(_) => None,
-        }
-    }
 }
 
 /// The option's name without its dashes, which is also its id.
@@ -37,14 +28,13 @@ pub fn flag(param: &Param) -> String {
     param.name.trim_start_matches("r#").trim_matches('_').replace('_', "-")
 }
 
-/// A parameter's type, without its default.
-pub fn declared_type(param: &Param) -> &str {
-    param.declaration.split_once(" = ").map_or(&param.declaration, |(declared, _)| declared)
-}
-
 /// The element type of a tensor parameter, unless that is a type parameter.
 pub fn fixed_dtype(param: &Param) -> Option<DType> {
     if let ParamKind::Tensor { dtype, .. } = param.kind { dtype } else { None }
+}
+
+pub fn is_read(param: &Param) -> bool {
+    matches!(param.kind, ParamKind::Tensor { is_read: true, .. })
 }
 
 pub fn for_param(param: &Param, tensors: TensorOption) -> clap::Arg {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::ArgMatches;
-use gatherfuse::{Arg, DType, Error, Kernel, Param, View, bf16, f16};
+use gatherfuse::{Arg, Error, Kernel, Param};
 
 use crate::execute::{self, Executor};
 use crate::kernels::KernelCommand;
@@ -15,7 +15,7 @@ use crate::{gradients, npy};
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "plan",
     about: "Print the memory that a call would take, fused and unfused",
-    options: |_| vec![options::dtype(), execute::threads_option()],
+    options: |_| vec![options::dtype(), execute::device_option(), execute::threads_option()],
     tensors: Some(|option| option.value_name("SHAPE|NPY").value_parser(source)),
     action: plan,
 };
@@ -46,26 +46,11 @@ fn plan(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
     let (mut values, executor) = (options::values(kernel, matches, tensor)?, Executor::new(matches));
     let mut text = report("forward", executor, kernel, &values)?;
     if let Some(backward) = kernel.backward() {
-        let gradient = |param| {
-            let shape = gradients::shape(param, kernel, &values)?;
-            Ok(Value::Plain(zeros(gradients::dtype(param, kernel, &values), &shape)?))
-        };
-        let incoming: Vec<_> = gradients::incoming(kernel).iter().map(gradient).collect::<Result<_>>()?;
-        values.splice(0..0, incoming);
+        let incoming = gradients::shapes(kernel, &values)?;
+        values.splice(0..0, incoming.into_iter().map(|(dtype, shape)| Value::Plain(Arg::Shape(dtype, shape))));
         text += &report("backward", executor, backward, &values)?;
     }
     Ok(text)
-}
-
-/// A float tensor that takes no memory. An unfused plan measures the data only if no tensor is a bare shape.
-fn zeros(dtype: DType, shape: &[usize]) -> Result<Arg<'static>, Error> {
-    let strides = &vec![0; shape.len()];
-    Ok(match dtype {
-        DType::F16 => View::strided(&[f16::ZERO], shape, strides)?.into(),
-        DType::BF16 => View::strided(&[bf16::ZERO], shape, strides)?.into(),
-        DType::F32 => View::strided(&[0f32], shape, strides)?.into(),
-        _ => View::strided(&[0f64], shape, strides)?.into(),
-    })
 }
 
 fn report(direction: &str, executor: Executor, kernel: &Kernel, values: &[Value]) -> Result<String> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use gatherfuse::{Kernel, Param};
+use gatherfuse::Kernel;
 
 use crate::execute::{self, Executor};
 use crate::kernels::KernelCommand;
@@ -47,6 +47,7 @@ fn own_options(kernel: &Kernel) -> Vec<Arg> {
         out.required(true),
         grad.requires("grad-out"),
         grad_out.requires("grad"),
+        execute::device_option(),
         execute::threads_option(),
         Arg::new("unfused")
             .long("unfused")
@@ -78,8 +79,9 @@ fn run(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
         let flag = options::flag(param);
         read(&flag, &options::get::<PathBuf>(matches, &flag), options::fixed_dtype(param))
     })?;
-    let gradient = |(param, path): (&Param, _)| read("grad", path, Some(gradients::dtype(param, kernel, &values)));
-    let incoming: Vec<_> = gradients::incoming(kernel).iter().zip(grad).map(gradient).collect::<Result<_>>()?;
+    let gradient = |((dtype, _), path)| read("grad", path, Some(dtype));
+    let incoming: Vec<_> =
+        gradients::shapes(kernel, &values)?.into_iter().zip(grad).map(gradient).collect::<Result<_>>()?;
 
     let mut executor = Executor::new(matches);
     if matches.get_flag("unfused") {

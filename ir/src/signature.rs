@@ -73,6 +73,8 @@ pub struct Param {
     pub name: String,
     pub doc: String,
     pub kind: ParamKind,
+    /// For a parameter that autodiff added, the position of the output whose gradient it carries.
+    pub gradient_of: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

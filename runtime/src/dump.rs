@@ -36,8 +36,7 @@ impl Kernel {
             return Err(bad_argument(&self.graph, "dtype", format!("is {dtype}, but must be f16, bf16, f32 or f64")));
         }
         let prepared = &self.form(true).prepared;
-        let choose = |bound| if bound == Bound::Float { dtype } else { Prim::loaded_from(dtype).dtype() };
-        let dtypes: Vec<_> = self.graph.signature.type_params.iter().map(|param| choose(param.bound)).collect();
+        let dtypes = self.choose_dtypes(dtype, Prim::loaded_from(dtype).dtype());
         let target = if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu };
         let program = || prepared.lower(&prepared.typical_variant(target, &dtypes, i64::MAX));
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
@@ -52,5 +51,25 @@ impl Kernel {
             Emit::Clif => each_kernel(&cpu::clif),
             Emit::Asm => each_kernel(&|kernel| Ok(format!("; {}\n{}", kernel.name, cpu::assembly(kernel)?))),
         }
+    }
+
+    /// The PTX of each fused variant, widest first, and then of the unfused one: for tests of the assembler.
+    #[doc(hidden)]
+    pub fn every_ptx(&self, floats: DType, others: DType) -> Vec<String> {
+        let module = |(is_fused, size)| {
+            let prepared = &self.form(is_fused).prepared;
+            let variant = prepared.typical_variant(Target::Cuda, &self.choose_dtypes(floats, others), size);
+            ptx::module(self.name(), prepared.lower(&variant).all_kernels())
+        };
+        [(true, i64::MAX), (true, 4), (true, 1), (false, i64::MAX)].map(module).into()
+    }
+
+    fn choose_dtypes(&self, floats: DType, others: DType) -> Vec<DType> {
+        self.graph
+            .signature
+            .type_params
+            .iter()
+            .map(|param| if param.bound == Bound::Float { floats } else { others })
+            .collect()
     }
 }

@@ -50,6 +50,8 @@ pub enum ParamKind {
         dtype: Option<DType>,
         /// Whether the kernel reads its elements, or needs only its shape.
         is_read: bool,
+        /// For an incoming gradient of a backward, the position of the forward's output that it belongs to.
+        gradient_of: Option<usize>,
     },
     /// [`Arg::Sizes`], with this many.
     Sizes(usize),
@@ -109,7 +111,7 @@ pub fn from_graph(graph: Graph) -> Kernel {
         let kind = match &param.kind {
             ir::ParamKind::Tensor(id) => {
                 let dtype = if let ir::Element::Fixed(dtype) = graph[*id].element { Some(dtype) } else { None };
-                ParamKind::Tensor { dtype, is_read: live.contains(id) }
+                ParamKind::Tensor { dtype, is_read: live.contains(id), gradient_of: param.gradient_of }
             }
             ir::ParamKind::Size(_) => ParamKind::Sizes(1),
             ir::ParamKind::Sizes(sizes) => ParamKind::Sizes(sizes.len()),

@@ -22,34 +22,39 @@ pub enum Cell {
     TooLarge { needed_bytes: u128 },
 }
 
-pub fn measure(least_runs: usize, call: impl Fn() -> Result<Vec<Tensor>, Error>) -> Result<Cell, Error> {
-    match samples(least_runs, call) {
-        Ok(mut samples) => {
-            samples.sort();
-            let runs = samples.len();
-            let median = (samples[(runs - 1) / 2].0 + samples[runs / 2].0) / 2;
-            let peak_bytes = samples.iter().map(|&(_, bytes)| bytes).fold(0, usize::max);
-            Ok(Cell::Measured { median_ms: median.as_secs_f64() * 1e3, peak_bytes, runs })
-        }
-        Err(Error::OverBudget { needed: bytes, .. } | Error::Allocation { bytes, .. }) => {
-            Ok(Cell::TooLarge { needed_bytes: bytes })
-        }
-        Err(error) => Err(error),
-    }
+pub fn on_cpu(least_runs: usize, call: impl Fn() -> Result<Vec<Tensor>, Error>) -> Result<Cell, Error> {
+    or_too_large(|| {
+        repeat(least_runs, || {
+            ALLOCATOR.reset_peak_memory();
+            call().map(|outputs| (ALLOCATOR.get_peak_memory(), outputs))
+        })
+    })
 }
 
-/// The time and peak bytes of each run.
-fn samples(least_runs: usize, call: impl Fn() -> Result<Vec<Tensor>, Error>) -> Result<Vec<(Duration, usize)>, Error> {
+pub fn or_too_large(measure: impl FnOnce() -> Result<Cell, Error>) -> Result<Cell, Error> {
+    measure().or_else(|error| match error {
+        Error::OverBudget { needed: bytes, .. } | Error::Allocation { bytes, .. } => {
+            Ok(Cell::TooLarge { needed_bytes: bytes })
+        }
+        error => Err(error),
+    })
+}
+
+/// `run` gives its peak bytes, and something to be dropped once the clock has stopped.
+pub fn repeat<T>(least_runs: usize, mut run: impl FnMut() -> Result<(usize, T), Error>) -> Result<Cell, Error> {
     let (start, mut samples) = (Instant::now(), vec![]);
     while samples.len() < least_runs || start.elapsed() < TIME_PER_CELL {
-        ALLOCATOR.reset_peak_memory();
         let before = Instant::now();
-        let _outputs = call()?;
-        samples.push((before.elapsed(), ALLOCATOR.get_peak_memory()));
+        let (bytes, _outputs) = run()?;
+        samples.push((before.elapsed(), bytes));
     }
     // The first run also compiles. It counts only if it took all the time, and then compiling is a tiny part of it.
     if samples.len() > 1 {
         samples.remove(0);
     }
-    Ok(samples)
+    samples.sort();
+    let runs = samples.len();
+    let median = (samples[(runs - 1) / 2].0 + samples[runs / 2].0) / 2;
+    let peak_bytes = samples.iter().map(|&(_, bytes)| bytes).fold(0, usize::max);
+    Ok(Cell::Measured { median_ms: median.as_secs_f64() * 1e3, peak_bytes, runs })
 }

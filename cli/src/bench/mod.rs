@@ -1,5 +1,6 @@
 //! `gatherfuse bench`: each workload fused and unfused, forward and backward.
 
+mod gpu;
 mod measure;
 mod random;
 mod report;
@@ -8,6 +9,7 @@ mod workloads;
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use gatherfuse::Kernel;
+use gatherfuse::cuda::Device;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::execute::{self, Executor};
@@ -22,6 +24,7 @@ pub fn command() -> Command {
     Command::new("bench").about("Measure time and peak memory, fused against unfused").args([
         Arg::new("workload").value_name("WORKLOAD").value_parser(names).help("Run only this workload"),
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON, not a table"),
+        execute::device_option(),
         execute::threads_option(),
         execute::budget_option(),
     ])
@@ -34,9 +37,16 @@ pub fn respond(matches: &ArgMatches) -> Result<String> {
     let progress = ProgressBar::new(cells)
         .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {msg}")?)
         .with_finish(ProgressFinish::AndClear);
-    let bench = Bench { executor: Executor::new(matches), budget: options::get(matches, "budget"), progress };
+    let executor = Executor::new(matches);
+    let bench = Bench {
+        executor,
+        device: executor.gpu.map(Device::new).transpose()?,
+        budget: options::get(matches, "budget"),
+        progress,
+    };
 
-    let mut report = Report { threads: bench.executor.threads, budget_bytes: bench.budget, results: vec![] };
+    let device = bench.device.as_ref().map_or("cpu".into(), |device| format!("{device:?}"));
+    let mut report = Report { device, threads: bench.executor.threads, budget_bytes: bench.budget, results: vec![] };
     for workload in chosen {
         report.results.extend(bench.rows(workload).with_context(|| format!("workload `{}`", workload.name))?);
     }
@@ -45,6 +55,7 @@ pub fn respond(matches: &ArgMatches) -> Result<String> {
 
 struct Bench {
     executor: Executor,
+    device: Option<Device>,
     budget: usize,
     progress: ProgressBar,
 }
@@ -56,11 +67,10 @@ impl Bench {
         let mut values = (workload.values)(&mut random);
         let mut rows = vec![self.row(workload, "forward", kernel, &values)?];
         if let Some(backward) = kernel.backward() {
-            let gradient = |param| {
-                let noise = random.normal(&gradients::shape(param, kernel, &values)?);
-                convert::convert(noise, gradients::dtype(param, kernel, &values)).map(Value::Tensor)
-            };
-            let incoming: Vec<_> = gradients::incoming(kernel).iter().map(gradient).collect::<Result<_>>()?;
+            let gradient =
+                |(dtype, shape): (_, Vec<_>)| convert::convert(random.normal(&shape), dtype).map(Value::Tensor);
+            let incoming: Vec<_> =
+                gradients::shapes(kernel, &values)?.into_iter().map(gradient).collect::<Result<_>>()?;
             values.splice(0..0, incoming);
             rows.push(self.row(workload, "backward", backward, &values)?);
         }
@@ -70,7 +80,11 @@ impl Bench {
     fn row(&self, workload: &Workload, direction: &'static str, kernel: &Kernel, values: &[Value]) -> Result<Row> {
         let cell = |mode: &str, executor: Executor, least_runs| {
             self.progress.set_message(format!("{}: {direction}, {mode}", workload.name));
-            measure::measure(least_runs, || executor.run(kernel, values)).inspect(|_| self.progress.inc(1))
+            let cell = match &self.device {
+                Some(device) => gpu::measure(least_runs, device, executor, kernel, values),
+                None => measure::on_cpu(least_runs, || executor.run(kernel, values)),
+            };
+            cell.inspect(|_| self.progress.inc(1))
         };
         let fused = cell("fused", self.executor, 4)?;
         // One unfused run can take many seconds.

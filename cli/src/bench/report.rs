@@ -9,6 +9,7 @@ use super::measure::Cell;
 
 #[derive(Serialize)]
 pub struct Report {
+    pub device: String,
     pub threads: usize,
     pub budget_bytes: usize,
     pub results: Vec<Row>,
@@ -25,10 +26,10 @@ pub struct Row {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (threads, budget) = (self.threads, ByteSize(self.budget_bytes as u64));
+        let (device, threads, budget) = (&self.device, self.threads, ByteSize(self.budget_bytes as u64));
         writeln!(
             f,
-            "Median time and peak memory (outputs and workspace). Threads: {threads}. Unfused budget: {budget}.\n"
+            "Median time and peak memory (outputs and workspace). Device: {device}. Threads: {threads}. Unfused budget: {budget}.\n"
         )?;
         line(f, ["workload", "direction", "fused ms", "fused peak", "unfused ms", "unfused peak", "speed-up"])?;
         for Row { workload, direction, fused, unfused, .. } in &self.results {

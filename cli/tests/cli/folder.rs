@@ -9,18 +9,24 @@ use tempfile::TempDir;
 /// Pools `r.npy` from `x.npy` into one bin.
 pub const POOL: &str = "run roi_align --input x.npy --rois r.npy --output-size 1,1";
 
-pub struct Folder(TempDir);
+/// The folder, and a library to load into the command first.
+pub struct Folder(TempDir, Option<PathBuf>);
 
 impl Folder {
     /// It holds `x.npy`, a 4 x 4 map with x[y, x] = x; `r.npy`, the box (1, 1, 2, 2); `g.npy`, a gradient of 4; and
     /// the kernels of `kernels.gf`.
     pub fn new() -> Folder {
-        let folder = Folder(tempfile::tempdir().unwrap());
+        let folder = Folder(tempfile::tempdir().unwrap(), None);
         folder.save("x.npy", "(1, 1, 4, 4)", &[0.0, 1.0, 2.0, 3.0].repeat(4));
         folder.save("r.npy", "(1, 5)", &[0.0, 1.0, 1.0, 2.0, 2.0]);
         folder.save("g.npy", "(1, 1, 1, 1)", &[4.0]);
         folder.write("kernels.gf", include_str!("kernels.gf"));
         folder
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn preloading(self, library: PathBuf) -> Folder {
+        Folder(self.0, Some(library))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -55,6 +61,7 @@ impl Folder {
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gatherfuse"));
         command.args(words.split_whitespace()).current_dir(&self.0).env("COLUMNS", "200").env("NO_COLOR", "1");
+        command.envs(self.1.iter().map(|library| ("LD_PRELOAD", library)));
         command
     }
 

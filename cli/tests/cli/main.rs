@@ -1,6 +1,7 @@
 //! Tests of the `gatherfuse` command, each of which runs it in a folder of its own.
 
 mod bench;
+mod cuda;
 mod folder;
 mod inspect;
 mod npy;

@@ -66,6 +66,7 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
     let mut graph = pass.graph;
     graph.signature.name += "_backward";
     graph.signature.doc = format!("The backward of `{}`.", forward.signature.name);
+    graph.signature.params.iter_mut().for_each(|param| param.gradient_of = None);
     graph.signature.params.splice(0..0, params);
     graph.signature.outputs = outputs;
     keep_free_checks(&mut graph);
@@ -150,7 +151,13 @@ impl Autodiff {
             let seed = self.graph.read(incoming, term.index);
             self.propagate(&term.domain, term.value, Adjoint { guard, seed });
         }
-        Param { name, doc: format!("The gradient of `{}`.", value.name), kind: ParamKind::Tensor(incoming) }
+        let gradient_of = self.graph.signature.outputs.iter().position(|&other| other == output);
+        Param {
+            name,
+            doc: format!("The gradient of `{}`.", value.name),
+            kind: ParamKind::Tensor(incoming),
+            gradient_of,
+        }
     }
 
     fn pull_back_let(&mut self, id: ValueId) {

@@ -76,10 +76,9 @@ impl Function {
         stream: sys::CUstream,
         HostValues { geometry, mut arguments }: HostValues,
     ) -> Result<(), Error> {
-        for first in (0..geometry.tasks).step_by(MAX_BLOCKS) {
+        for (first, blocks) in grids(geometry.tasks) {
             arguments.push(first as u64);
-            let (grid, block) =
-                (((geometry.tasks - first).min(MAX_BLOCKS) as u32, 1, 1), (geometry.workers as u32, 1, 1));
+            let (grid, block) = ((blocks, 1, 1), (geometry.workers as u32, 1, 1));
             let parameters = &mut [arguments.as_mut_ptr().cast()];
             // SAFETY: the entry's one parameter is these words, which the driver copies before it returns.
             unsafe { result::launch_kernel(self.0, grid, block, geometry.scratch_bytes as u32, stream, parameters) }
@@ -87,5 +86,22 @@ impl Function {
             arguments.pop();
         }
         Ok(())
+    }
+}
+
+/// The first task and the number of blocks of each grid.
+fn grids(tasks: usize) -> impl Iterator<Item = (usize, u32)> {
+    (0..tasks).step_by(MAX_BLOCKS).map(move |first| (first, (tasks - first).min(MAX_BLOCKS) as u32))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_past_the_largest_grid_go_into_another() {
+        assert_eq!(grids(0).count(), 0);
+        assert_eq!(Vec::from_iter(grids(MAX_BLOCKS)), [(0, 0x7fff_ffff)]);
+        assert_eq!(Vec::from_iter(grids(MAX_BLOCKS + 5)), [(0, 0x7fff_ffff), (MAX_BLOCKS, 5)]);
     }
 }

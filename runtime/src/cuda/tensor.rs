@@ -28,7 +28,7 @@ impl Allocation {
         // SAFETY: no byte is read before a copy or a kernel has written it. The driver refuses a size of zero.
         let slice = unsafe { stream.alloc::<u8>(bytes.max(1)) }.map_err(|error| match error.0 {
             sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                Error::Allocation { bytes: bytes as u128, purpose: format!("{purpose} on cuda:{}", device.ordinal()) }
+                Error::Allocation { bytes: bytes as u128, purpose: purpose.to_owned() }
             }
             _ => failed("allocate memory")(error),
         })?;

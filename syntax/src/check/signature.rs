@@ -60,7 +60,12 @@ impl Checker<'_> {
                 }
                 _ => option.expect("it is an option"),
             };
-            self.graph.signature.params.push(Param { name: param.name.to_string(), doc: param.doc.clone(), kind });
+            self.graph.signature.params.push(Param {
+                name: param.name.to_string(),
+                doc: param.doc.clone(),
+                kind,
+                gradient_of: None,
+            });
         }
 
         for output in &kernel.outputs {

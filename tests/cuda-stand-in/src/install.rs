@@ -14,6 +14,7 @@ use crate::driver::Counters;
 struct Hooks {
     counters: extern "C" fn() -> Counters,
     fail_next_module_load: extern "C" fn(),
+    set_capturing: extern "C" fn(bool),
     _library: Library,
 }
 
@@ -33,6 +34,7 @@ fn load() -> Result<Hooks, libloading::Error> {
         Ok(Hooks {
             counters: *library.get("gatherfuse_stand_in_counters")?,
             fail_next_module_load: *library.get("gatherfuse_stand_in_fail_next_module_load")?,
+            set_capturing: *library.get("gatherfuse_stand_in_set_capturing")?,
             _library: library,
         })
     }
@@ -62,4 +64,9 @@ pub fn counters() -> Counters {
 /// Makes the calling thread's next module load fail, with [`crate::FORCED_FAILURE_LOG`] as its log.
 pub fn fail_next_module_load() {
     (HOOKS.fail_next_module_load)();
+}
+
+/// Makes every stream tell the calling thread that it is being captured, or not. Launches still run at once.
+pub fn set_capturing(is_capturing: bool) {
+    (HOOKS.set_capturing)(is_capturing);
 }

@@ -44,6 +44,11 @@ impl std::ops::Sub for Counters {
 thread_local! {
     static COUNTERS: RefCell<Counters> = RefCell::default();
     static FAIL_NEXT_MODULE_LOAD: Cell<bool> = const { Cell::new(false) };
+static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn is_capturing() -> bool {
+    IS_CAPTURING.get()
 }
 
 pub fn count(update: impl FnOnce(&mut Counters)) {
@@ -62,4 +67,9 @@ extern "C" fn gatherfuse_stand_in_counters() -> Counters {
 #[unsafe(no_mangle)]
 extern "C" fn gatherfuse_stand_in_fail_next_module_load() {
     FAIL_NEXT_MODULE_LOAD.set(true);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gatherfuse_stand_in_set_capturing(is_capturing: bool) {
+    IS_CAPTURING.set(is_capturing);
 }

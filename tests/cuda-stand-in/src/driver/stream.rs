@@ -65,9 +65,8 @@ extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) -> S
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Status {
-    const NOT_CAPTURING: u32 = 0;
     stream_device(stream)?;
-    answer(status, NOT_CAPTURING)
+    answer(status, super::hooks::is_capturing().into())
 }
 
 #[unsafe(no_mangle)]

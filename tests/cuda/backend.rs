@@ -1,0 +1,104 @@
+//! Runs the suites' calls on a CUDA device, with every tensor's strides as they are on the host.
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use gatherfuse::cuda::{self, Device};
+use gatherfuse::{Arg, Call, Error, Kernel, Tensor, View, ViewMut};
+
+pub use crate::suite::Mode;
+use crate::suite::support::{check_bits, check_close, values};
+
+pub const GROUPS: &[&[Mode]] = &[&[Mode::Fused], &[Mode::Unfused]];
+
+/// More than one block of threads.
+pub const MANY_ROWS: usize = 300;
+
+/// A failed check is kept for the whole device, so each test has it alone from its launch to its check.
+static DEVICE: LazyLock<Mutex<Device>> = LazyLock::new(|| {
+    if std::env::var_os("GATHERFUSE_TEST_GPU").is_none() {
+        gatherfuse_cuda_stand_in::install();
+    }
+    Mutex::new(Device::new(0).unwrap())
+});
+
+pub fn device() -> MutexGuard<'static, Device> {
+    DEVICE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Every result must agree with the CPU's. A fused call is launched twice, and must give the same bits: the stand-in
+/// shuffles each launch in a new way.
+pub fn run(kernel: &Kernel, args: Vec<Arg>, mode: Mode) -> Result<Vec<Tensor>, Error> {
+    if mode == Mode::Interpreted {
+        return kernel.call(args).interpreted().run();
+    }
+    let launch = |device: &Device, call: &Call<Vec<Tensor>>| {
+        let outputs = call.launch(device)?;
+        device.check()?;
+        outputs.iter().map(|output| output.download()).collect::<Result<Vec<_>, _>>()
+    };
+    let on_cpu = with_mode(kernel.call(args.clone()), mode).run();
+    on_device(kernel, args, mode, |device, call| {
+        let first = launch(device, &call).inspect_err(|error| assert_eq!(on_cpu.as_ref().err(), Some(error)))?;
+        first.iter().zip(&on_cpu.unwrap()).for_each(|(result, on_cpu)| check_agrees(result, on_cpu, kernel.name()));
+        if mode == Mode::Fused {
+            for (first, second) in first.iter().zip(launch(device, &call)?) {
+                check_bits(&values(&second), &values(first), &format!("a second launch of `{}`", kernel.name()));
+            }
+        }
+        Ok(first)
+    })
+}
+
+/// All the memory that an output spans goes to the device and back, so that a write between its elements shows.
+pub fn run_into(kernel: &Kernel, args: Vec<Arg>, mode: Mode, outputs: Vec<ViewMut>) -> Result<(), Error> {
+    if mode == Mode::Interpreted {
+        return kernel.call(args).interpreted().run_into(outputs);
+    }
+    on_device(kernel, args, mode, |device, call| {
+        let [output] = outputs.as_slice() else { panic!("the suite's kernels have one output") };
+        let (dtype, address, shape, strides) = output.raw_parts();
+        let reaches =
+            || shape.iter().zip(strides).map(|(&size, stride)| (size as isize - 1) * stride * dtype.bytes() as isize);
+        let before = reaches().map(|reach| reach.min(0).unsigned_abs()).sum::<usize>();
+        let length = reaches().map(isize::unsigned_abs).sum::<usize>() + dtype.bytes();
+        // SAFETY: the suite's outputs are views of whole, initialised arrays, which it does not touch meanwhile.
+        let span = unsafe {
+            std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut::<u8>(address - before), length)
+        };
+        let mirror = device.upload(View::new(span, &[length])?)?;
+        // SAFETY: the mirror holds the same span.
+        call.launch_into(
+            device,
+            [unsafe { ViewMut::from_raw(Some(0), dtype, mirror.address() + before, shape, strides) }?],
+        )?;
+        device.check()?;
+        span.copy_from_slice(mirror.download()?.as_slice().unwrap());
+        Ok(())
+    })
+}
+
+fn on_device<R>(
+    kernel: &Kernel,
+    args: Vec<Arg>,
+    mode: Mode,
+    body: impl FnOnce(&Device, Call<Vec<Tensor>>) -> Result<R, Error>,
+) -> Result<R, Error> {
+    let device = device();
+    let upload =
+        |arg: &Arg| if let Arg::Tensor(view) = arg { Some(device.upload(view.clone()).unwrap()) } else { None };
+    let uploads: Vec<Option<cuda::Tensor>> = args.iter().map(upload).collect();
+    let call = kernel.call(args.into_iter().zip(&uploads).map(|(arg, upload)| upload.as_ref().map_or(arg, Arg::from)));
+    body(&device, with_mode(call, mode))
+}
+
+fn with_mode(call: Call<Vec<Tensor>>, mode: Mode) -> Call<Vec<Tensor>> {
+    if mode == Mode::Unfused { call.unfused(1 << 29) } else { call }
+}
+
+/// What is not finite must be the same, and the rest close.
+fn check_agrees(result: &Tensor, on_cpu: &Tensor, label: &str) {
+    let part =
+        |tensor, is_finite| values(tensor).mapv(|value| if value.is_finite() == is_finite { value } else { 0.0 });
+    check_bits(&part(result, false), &part(on_cpu, false), label);
+    check_close(&part(result, true), &part(on_cpu, true), result.dtype(), label);
+}

@@ -77,10 +77,14 @@ pub use half::{bf16, f16};
 pub use ndarray;
 pub use source::{SourceError, compile, compile_file};
 
-/// Runs the examples of the language's reference as doctests.
+/// Runs the examples of the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/language.md")]
 struct LanguageReference;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct RustGuide;
 
 /// For the macro's output only.
 #[doc(hidden)]

@@ -56,7 +56,10 @@ fn a_shape_is_enough_to_plan_but_not_to_run() {
     let call = roi_align::kernel().call(valid());
     assert_eq!(call.plan().unwrap().output_bytes, 6 * 3 * 7 * 7 * size_of::<f32>());
     check_error(call.run(), "roi_align: `input` is read by the kernel, so a shape is not enough");
-    check_error(call.interpreted().plan(), "roi_align: `interpreted` calls run only on the CPU, and have no memory plan");
+    check_error(
+        call.interpreted().plan(),
+        "roi_align: `interpreted` calls run only on the CPU, and have no memory plan",
+    );
 }
 
 #[test]

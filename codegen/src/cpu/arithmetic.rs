@@ -51,6 +51,10 @@ impl Translator<'_> {
         if matches!(op, BinaryOp::Div | BinaryOp::Rem) && !is_float {
             return self.divide(op, a, right);
         }
+        if let (BinaryOp::Mul, Some(places)) = (op, self.power_of_two(right)) {
+            let places = self.integer(places, Prim::I32);
+            return self.builder.ins().ishl(a, places);
+        }
         let ins = self.builder.ins();
         match (op, is_float) {
             (BinaryOp::Add, true) => ins.fadd(a, b),
@@ -78,9 +82,28 @@ impl Translator<'_> {
         }
     }
 
+    /// The exponent, if `var` is an integer constant and a power of two.
+    fn power_of_two(&self, var: Var) -> Option<i64> {
+        let known = self.constants.get(&var).filter(|known| !known.prim().is_float())?.to_i64();
+        (known > 0 && known.count_ones() == 1).then(|| known.ilog2().into())
+    }
+
+    /// A shift rounds down, so a negative dividend is first raised to just below the next multiple.
+    fn shift_towards_zero(&mut self, a: Value, places: i64, prim: Prim) -> Value {
+        let [sign_place, mask, places] =
+            [8 * prim.bytes() - 1, (1 << places) - 1, places].map(|x| self.integer(x, prim));
+        let sign = self.builder.ins().sshr(a, sign_place);
+        let bias = self.builder.ins().band(sign, mask);
+        let raised = self.builder.ins().iadd(a, bias);
+        self.builder.ins().sshr(raised, places)
+    }
+
     /// Division traps on 0, and on -1 when it overflows. For both, the quotient is the product and the remainder 0.
     fn divide(&mut self, op: BinaryOp, a: Value, divisor: Var) -> Value {
         let (b, prim) = (self.values[&divisor], self.kernel.ty(divisor).prim);
+        if let (BinaryOp::Div, Some(places)) = (op, self.power_of_two(divisor)) {
+            return self.shift_towards_zero(a, places, prim);
+        }
         let divide = |builder: &mut FunctionBuilder, b| match op {
             BinaryOp::Div => builder.ins().sdiv(a, b),
             _ => builder.ins().srem(a, b),

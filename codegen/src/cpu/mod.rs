@@ -69,7 +69,7 @@ impl Drop for Module {
     }
 }
 
-/// The kernel in Cranelift's own IR, before its optimiser.
+/// The kernel in Cranelift's own IR.
 pub fn clif(kernel: &Kernel) -> Result<String, Error> {
     Ok(translate::function(kernel, &*host()?).to_string())
 }
@@ -85,7 +85,9 @@ pub fn assembly(kernel: &Kernel) -> Result<String, Error> {
 fn host() -> Result<OwnedTargetIsa, Error> {
     let mut flags = settings::builder();
     let verify = if cfg!(debug_assertions) { "true" } else { "false" };
-    for (name, value) in [("opt_level", "speed"), ("is_pic", "false"), ("enable_verifier", verify)] {
+    // Loop nests arrive hoisted, shared and in order. Cranelift's optimiser would move arithmetic below all the loads
+    // of a loop, which spills the accumulators, and sink invariants back into loops.
+    for (name, value) in [("opt_level", "none"), ("is_pic", "false"), ("enable_verifier", verify)] {
         flags.set(name, value).map_err(error)?;
     }
     cranelift_native::builder().map_err(error)?.finish(settings::Flags::new(flags)).map_err(error)

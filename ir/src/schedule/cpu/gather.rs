@@ -257,7 +257,7 @@ impl<'b> Gather<'_, 'b> {
         let sums: Vec<_> = lanes.registers().map(|_| self.b.cell(self.b.zero(lanes.ty()))).collect();
         self.tables.for_entries(entries, origin, strides, &|pixel, weight| {
             for (lane, sum) in lanes.registers().zip(&sums) {
-                sum.update(|sum| sum + weight * load(pixel, lane));
+                sum.update(|sum| sum + load(pixel, lane) * weight);
             }
         });
         sums.iter().map(|sum| sum.get()).collect()

@@ -10,6 +10,7 @@ pub mod cuda;
 mod dump;
 mod element;
 mod error;
+pub mod guest;
 mod kernel;
 mod outputs;
 mod plan;

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use gatherfuse_codegen::cpu::{Function, Module};
 use gatherfuse_ir::loops::HostValues;
 use gatherfuse_ir::schedule::Target;
-pub(crate) use memory::{Uninitialised, reserve};
+pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
 
 use crate::Error;
 use crate::bind::{Bound, Context};
+use crate::guest::Allocate;
 use crate::kernel::{Form, Lowered};
 use crate::plan::{Workspace, scratch_stride};
 use crate::request::Request;
@@ -34,13 +35,22 @@ pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<us
     Ok(bytes + BOOKKEEPING_BYTES + request.threads * BOOKKEEPING_BYTES_PER_THREAD)
 }
 
-pub(crate) fn run(request: &Request, mut bound: Bound) -> Result<(), Error> {
+pub(crate) fn run(request: &Request, bound: Bound) -> Result<(), Error> {
+    let mut memory = vec![];
+    run_in(request, bound, &mut |bytes| {
+        memory = reserve::<u8>(bytes, "the workspace")?;
+        Ok(memory.as_mut_ptr().expose_provenance())
+    })
+}
+
+/// Asks `allocate` for the workspace, if the call needs one.
+pub(crate) fn run_in(request: &Request, mut bound: Bound, allocate: &mut Allocate) -> Result<(), Error> {
     let form = request.compiled_form()?;
     let lowered = preflight(request, form, &mut bound)?;
     let (program, module) = (&lowered.program, code(request, &lowered)?);
     let workspace = Workspace::new(&form.prepared, program, &bound, request.threads);
-    let mut memory = memory::reserve::<u8>(workspace.size_within(request.budget(), &form.prepared)?, "the workspace")?;
-    let (exchange, scratch) = workspace.lay_out(memory.as_mut_ptr().expose_provenance(), &mut bound);
+    let bytes = workspace.size_within(request.budget(), &form.prepared)?;
+    let (exchange, scratch) = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, &mut bound);
 
     let context = Context { threads: request.threads, exchange, status: 0 };
     let launches: Vec<_> =

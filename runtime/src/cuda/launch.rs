@@ -10,6 +10,7 @@ use super::device::failed;
 use super::tensor::Allocation;
 use super::{Device, Module, Tensor};
 use crate::bind::{Bound, Context, bad_argument};
+use crate::guest::Allocate;
 use crate::kernel::Lowered;
 use crate::plan::Workspace;
 use crate::request::Request;
@@ -52,7 +53,7 @@ impl<Out: Outputs> Call<'_, Out> {
             .map(|(extent, name)| Tensor::uninitialised(device, extent, name));
         let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
         request.place_outputs(&mut bound, outputs.iter().map(|output| output.layout.clone()));
-        launch(request, device, None, bound)?;
+        launch(request, device, bound)?;
         Ok(Out::from_device(outputs))
     }
 
@@ -62,7 +63,7 @@ impl<Out: Outputs> Call<'_, Out> {
         device: &Device,
         outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>,
     ) -> Result<(), Error> {
-        launch(&self.request, device, None, self.request.bind_all(Some(device.ordinal()), outputs)?)
+        launch(&self.request, device, self.request.bind_all(Some(device.ordinal()), outputs)?)
     }
 
     /// As [`launch_into`](Self::launch_into), on another library's stream and workspace. Once the variant's module has
@@ -77,13 +78,33 @@ impl<Out: Outputs> Call<'_, Out> {
         foreign: Foreign,
         outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>,
     ) -> Result<(), Error> {
-        launch(&self.request, device, Some(foreign), self.request.bind_all(Some(device.ordinal()), outputs)?)
+        let (request, given) = (&self.request, foreign.workspace_bytes);
+        let bound = request.bind_all(Some(device.ordinal()), outputs)?;
+        launch_in(request, device, foreign.stream.cast(), bound, &mut |bytes| {
+            let problem = || format!("has {given} bytes, but the launch needs {bytes}");
+            (bytes <= given)
+                .then_some(foreign.workspace)
+                .ok_or_else(|| bad_argument(&request.kernel.graph, "workspace", problem()))
+        })
     }
 }
 
-fn launch(request: &Request, device: &Device, foreign: Option<Foreign>, mut bound: Bound) -> Result<(), Error> {
+fn launch(request: &Request, device: &Device, bound: Bound) -> Result<(), Error> {
+    let mut memory = None;
+    launch_in(request, device, device.stream().cu_stream(), bound, &mut |bytes| {
+        Ok(memory.insert(Allocation::new(device, bytes, "the workspace")?).address)
+    })
+}
+
+/// Asks `allocate` for the workspace, if the call needs one.
+pub(crate) fn launch_in(
+    request: &Request,
+    device: &Device,
+    stream: sys::CUstream,
+    mut bound: Bound,
+    allocate: &mut Allocate,
+) -> Result<(), Error> {
     let (form, _restore) = (request.compiled_form()?, device.enter()?);
-    let stream: sys::CUstream = foreign.map_or(device.stream().cu_stream(), |foreign| foreign.stream.cast());
     report_earlier_failure(device, stream)?;
     form.clear_paddings(&mut bound);
     let mut variant = Variant::new(request, device, &bound)?;
@@ -96,16 +117,7 @@ fn launch(request: &Request, device: &Device, foreign: Option<Foreign>, mut boun
     let program = &variant.lowered.program;
     let workspace = Workspace::new(&form.prepared, program, &bound, 1);
     let bytes = workspace.size_within(request.budget(), &form.prepared)?;
-    let own = (foreign.is_none() && bytes > 0).then(|| Allocation::new(device, bytes, "the workspace")).transpose()?;
-    if let Some(Foreign { workspace_bytes: given, .. }) = foreign.filter(|foreign| foreign.workspace_bytes < bytes) {
-        return Err(bad_argument(
-            &request.kernel.graph,
-            "workspace",
-            format!("has {given} bytes, but the launch needs {bytes}"),
-        ));
-    }
-    let address = foreign.map(|foreign| foreign.workspace).or(own.as_ref().map(|own| own.address));
-    let exchange = workspace.lay_out(address.unwrap_or(0), &mut bound).0;
+    let exchange = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, &mut bound).0;
     (usize::from(is_measured)..variant.module.functions.len())
         .try_for_each(|position| variant.queue(position, stream, &bound, exchange))
 }

@@ -11,5 +11,6 @@ mod tensor;
 
 pub use device::Device;
 pub use launch::Foreign;
+pub(crate) use launch::launch_in;
 pub(crate) use module::Module;
 pub use tensor::Tensor;

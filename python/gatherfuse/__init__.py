@@ -1,0 +1,8 @@
+"""Fused, deterministic kernels for PyTorch. Call `patch()` to put them under torchvision, or use `ops` directly."""
+
+from . import ops
+from ._launch import check
+from ._patch import Patch, patch
+from ._registry import stats
+
+__all__ = ["Patch", "check", "ops", "patch", "stats"]

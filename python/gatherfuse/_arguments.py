@@ -1,0 +1,45 @@
+"""Checks and conversions that the ops' Python signatures share."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def check_tensor(name: str, value: object) -> None:
+    """Refuses what the dispatcher would refuse without naming the argument, or would get wrong in silence."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"`{name}` must be a tensor, not {type(value).__name__}")
+    if value.layout != torch.strided or value.is_quantized or value.is_nested:
+        raise TypeError(f"`{name}` must be a dense tensor: not sparse, nested or quantized")
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
+        raise NotImplementedError(f"`{name}` has a tangent, but forward-mode differentiation is not supported")
+
+
+def as_pair(size: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(size) if isinstance(size, Iterable) else (size, size)
+
+
+def as_rois(boxes: Tensor | Sequence[Tensor]) -> Tensor:
+    """Boxes as rows of (image index, x1, y1, x2, y2). A wrong shape is an AssertionError, as in torchvision."""
+    if isinstance(boxes, Tensor):
+        check_tensor("boxes", boxes)
+        if boxes.dim() != 2 or boxes.size(1) != 5:
+            raise AssertionError(f"`boxes` has shape {list(boxes.shape)}, but must be Tensor[K, 5]")
+        return boxes
+    if not isinstance(boxes, (list, tuple)):
+        raise AssertionError(f"`boxes` must be a Tensor[K, 5] or a List[Tensor[L, 4]], not {type(boxes).__name__}")
+    if not boxes:
+        raise ValueError("`boxes` is an empty list, but must have a Tensor[L, 4] for each image")
+    for part in boxes:
+        check_tensor("boxes", part)
+        if part.dim() != 2 or part.size(1) != 4:
+            raise AssertionError(f"`boxes` holds shape {list(part.shape)}, but must be List[Tensor[L, 4]]")
+        if part.device != boxes[0].device:
+            raise ValueError(f"`boxes` holds tensors on both {boxes[0].device} and {part.device}")
+    corners = torch.cat(list(boxes))
+    # A narrower type cannot hold every image index.
+    dtype = corners.dtype if corners.element_size() >= 4 else torch.float32
+    images = [torch.full_like(part[:, :1], image, dtype=dtype) for image, part in enumerate(boxes)]
+    return torch.cat([torch.cat(images), corners.to(dtype)], dim=1)

@@ -1,0 +1,46 @@
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final
+
+Formula: TypeAlias = bool | int | float | tuple[Any, ...]
+
+class _Memory(Protocol):
+    def data_ptr(self) -> int: ...
+
+_Block = TypeVar("_Block", bound=_Memory)
+
+@final
+class Param:
+    name: str
+    kind: Literal["tensor", "shape", "sizes", "int", "float", "bool"]
+    sizes: list[Formula]
+
+@final
+class Output:
+    name: str
+    dtype: int | None
+    dtype_of: int | None
+    sizes: list[Formula]
+
+@final
+class Kernel:
+    name: str
+    params: list[Param]
+    outputs: list[Output]
+    differentiable: list[int]
+    seeded: list[int]
+    launches: int
+    compilations: int
+    def backward(self) -> Kernel | None: ...
+    def run(
+        self,
+        args: Sequence[object],
+        allocate: Callable[[int], _Block],
+        threads: int,
+        gpu: tuple[int, int] | None,
+        budget: int | None,
+    ) -> list[tuple[_Block, int, list[int]]]: ...
+
+def dtypes() -> list[str]: ...
+def library() -> list[Kernel]: ...
+def compile(source: str) -> list[Kernel]: ...
+def check(device: int) -> None: ...

@@ -1,0 +1,139 @@
+//! A kernel as a Python object.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gatherfuse::{Error, ParamKind, cuda};
+use gatherfuse_runtime::guest;
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use crate::arguments::{self, dtype_code};
+use crate::error::raise;
+use crate::signature::{self, Output, Param};
+
+/// An output's memory, element type and shape.
+type Written = (Py<PyAny>, usize, Vec<usize>);
+
+#[pyclass(frozen, module = "gatherfuse._native")]
+pub struct Kernel {
+    kernel: &'static gatherfuse::Kernel,
+    launches: AtomicU64,
+}
+
+impl Kernel {
+    pub fn new(kernel: &'static gatherfuse::Kernel) -> Kernel {
+        Kernel { kernel, launches: AtomicU64::new(0) }
+    }
+}
+
+#[pymethods]
+impl Kernel {
+    #[getter]
+    fn name(&self) -> &str {
+        self.kernel.name()
+    }
+
+    #[getter]
+    fn params(&self, py: Python) -> PyResult<Vec<Param>> {
+        signature::params(py, self.kernel)
+    }
+
+    #[getter]
+    fn outputs(&self, py: Python) -> PyResult<Vec<Output>> {
+        signature::outputs(py, guest::graph(self.kernel))
+    }
+
+    /// For each output of the backward, the position of the parameter whose gradient it is.
+    #[getter]
+    fn differentiable(&self) -> Vec<usize> {
+        let graph = guest::graph(self.kernel);
+        let position = |&input| signature::position(graph, |id| id == input).expect("only inputs have gradients");
+        graph.signature.differentiable.iter().map(position).collect()
+    }
+
+    /// The positions of the outputs whose gradients the backward takes, as its first parameters.
+    #[getter]
+    fn seeded(&self) -> Vec<usize> {
+        let params = self.kernel.backward().map_or(&[][..], |backward| backward.params());
+        let output = |param: &gatherfuse::Param| match param.kind {
+            ParamKind::Tensor { gradient_of, .. } => gradient_of,
+            _ => None,
+        };
+        params.iter().take(params.len().saturating_sub(self.kernel.params().len())).filter_map(output).collect()
+    }
+
+    /// The calls of `run` on this object that have succeeded.
+    #[getter]
+    fn launches(&self) -> u64 {
+        self.launches.load(Ordering::Relaxed)
+    }
+
+    #[getter]
+    fn compilations(&self) -> usize {
+        self.kernel.compilations()
+    }
+
+    fn backward(&self) -> Option<Kernel> {
+        self.kernel.backward().map(Kernel::new)
+    }
+
+    /// Runs on the CPU, or queues on `gpu`, a device's ordinal and a stream. The GIL is held only to allocate.
+    ///
+    /// `allocate(bytes)` gives an object with `data_ptr()`. With a `budget`, the kernel runs unfused.
+    fn run(
+        &self,
+        py: Python,
+        args: Vec<Bound<PyAny>>,
+        allocate: &Bound<PyAny>,
+        threads: usize,
+        gpu: Option<(usize, usize)>,
+        budget: Option<usize>,
+    ) -> PyResult<Vec<Written>> {
+        let (name, params, device) = (self.kernel.name(), self.kernel.params(), gpu.map(|(device, _)| device));
+        if args.len() != params.len() {
+            return Err(PyValueError::new_err(format!("{name} takes {} arguments, not {}", params.len(), args.len())));
+        }
+        let args = params.iter().zip(&args).map(|(param, value)| {
+            // SAFETY: the package describes only tensors that it holds until this returns, on the call's device.
+            let arg = unsafe { arguments::read(param, value, device) };
+            arg.map_err(|error| PyValueError::new_err(format!("{name}: `{}`: {}", param.name, error.value(py))))
+        });
+        let call = self.kernel.call(args.collect::<PyResult<Vec<_>>>()?).threads(threads);
+        let call = if let Some(budget) = budget { call.unfused(budget) } else { call };
+
+        let mut memory = Memory { allocate: allocate.as_unbound(), blocks: vec![], refusal: None };
+        let outcome = py.detach(|| {
+            let device = device.map(cuda::Device::new).transpose()?;
+            let stream = gpu.map(|(_, stream)| std::ptr::with_exposed_provenance_mut(stream));
+            // SAFETY: the blocks are new, and are kept until this returns. After that, torch reuses a GPU's only in
+            // the order of the stream that was current when they were allocated, which is this one.
+            unsafe { guest::run(&call, device.as_ref().zip(stream), &mut |bytes| memory.allocate(bytes)) }
+        });
+        let extents = outcome.map_err(|error| memory.refusal.unwrap_or_else(|| raise(error)))?;
+        self.launches.fetch_add(1, Ordering::Relaxed);
+        let outputs = memory.blocks.into_iter().zip(extents);
+        Ok(outputs.map(|(block, (dtype, shape))| (block, dtype_code(dtype), shape)).collect())
+    }
+}
+
+/// What one call has taken from Python's allocator.
+struct Memory<'a> {
+    allocate: &'a Py<PyAny>,
+    blocks: Vec<Py<PyAny>>,
+    /// Raised as it is, since callers catch torch's own out-of-memory error.
+    refusal: Option<PyErr>,
+}
+
+impl Memory<'_> {
+    fn allocate(&mut self, bytes: usize) -> Result<usize, Error> {
+        let address = Python::attach(|py| {
+            let block = self.blocks.push_mut(self.allocate.call1(py, (bytes,))?);
+            block.call_method0(py, intern!(py, "data_ptr"))?.extract(py)
+        });
+        address.map_err(|refusal| {
+            self.refusal = Some(refusal);
+            Error::Allocation { bytes: bytes as u128, purpose: "a call".into() }
+        })
+    }
+}

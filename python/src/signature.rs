@@ -1,0 +1,115 @@
+//! A kernel's signature as Python data, with each size as a formula that torch can evaluate on symbols.
+
+use gatherfuse_ir::{Element, Expr, ExprId, Graph, Op, ParamKind, Scalar, SymbolId, Type, ValueId};
+use gatherfuse_runtime::guest;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::arguments::dtype_code;
+
+#[pyclass(frozen, get_all, module = "gatherfuse._native")]
+pub struct Param {
+    name: String,
+    /// `tensor`, `shape` for a tensor that is not read, `sizes`, `int`, `float` or `bool`.
+    kind: &'static str,
+    /// A formula for each axis of a tensor, or for each of a list of sizes.
+    sizes: Vec<Py<PyAny>>,
+}
+
+#[pyclass(frozen, get_all, module = "gatherfuse._native")]
+pub struct Output {
+    name: String,
+    /// Its element type, or else the position of a parameter that has the same.
+    dtype: Option<usize>,
+    dtype_of: Option<usize>,
+    sizes: Vec<Py<PyAny>>,
+}
+
+pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
+    let graph = guest::graph(kernel);
+    let describe = |(param, public): (&gatherfuse_ir::Param, &gatherfuse::Param)| {
+        let symbols = |ids: &[SymbolId]| ids.iter().map(|&id| source(py, graph, id)).collect::<PyResult<_>>();
+        let (kind, sizes) = match &param.kind {
+            &ParamKind::Tensor(id) => {
+                let is_read = matches!(public.kind, gatherfuse::ParamKind::Tensor { is_read: true, .. });
+                (if is_read { "tensor" } else { "shape" }, formulas(py, graph, &graph[id].shape)?)
+            }
+            ParamKind::Size(id) => ("sizes", symbols(&[*id])?),
+            ParamKind::Sizes(ids) => ("sizes", symbols(ids)?),
+            ParamKind::Scalar { symbol, .. } => (type_name(graph.signature.symbols[*symbol].ty()), vec![]),
+        };
+        Ok(Param { name: param.name.clone(), kind, sizes })
+    };
+    graph.signature.params.iter().zip(kernel.params()).map(describe).collect()
+}
+
+pub fn outputs(py: Python, graph: &Graph) -> PyResult<Vec<Output>> {
+    let describe = |&id: &ValueId| {
+        let value = &graph[id];
+        let (dtype, dtype_of) = match value.element {
+            Element::Param(_) => (None, position(graph, |input| graph[input].element == value.element)),
+            fixed => (Some(dtype_code(fixed.resolve(&[]))), None),
+        };
+        Ok(Output { name: value.name.clone(), dtype, dtype_of, sizes: formulas(py, graph, &value.shape)? })
+    };
+    graph.signature.outputs.iter().map(describe).collect()
+}
+
+/// The position of the first tensor parameter that passes a test.
+pub fn position(graph: &Graph, test: impl Fn(ValueId) -> bool) -> Option<usize> {
+    graph.signature.params.iter().position(|param| matches!(param.kind, ParamKind::Tensor(id) if test(id)))
+}
+
+fn type_name(ty: Type) -> &'static str {
+    match ty {
+        Type::Bool => "bool",
+        Type::Int => "int",
+        _ => "float",
+    }
+}
+
+fn formulas(py: Python, graph: &Graph, ids: &[ExprId]) -> PyResult<Vec<Py<PyAny>>> {
+    ids.iter().map(|&id| formula(py, graph, id)).collect()
+}
+
+/// A constant, or a tuple of an operation's name and its operands.
+fn formula(py: Python, graph: &Graph, id: ExprId) -> PyResult<Py<PyAny>> {
+    let Expr { op, args, ty } = &graph.exprs[id];
+    let name = match *op {
+        Op::Const(_) => {
+            return match graph.exprs.as_const(id).expect("a constant") {
+                Scalar::Bool(value) => value.into_py_any(py),
+                value if ty.is_float() => value.to_f64().into_py_any(py),
+                value => value.to_i64().into_py_any(py),
+            };
+        }
+        Op::Symbol(symbol) => return source(py, graph, symbol),
+        Op::Unary(op) => format!("{op:?}"),
+        Op::Binary(op) => format!("{op:?}"),
+        op => format!("{op:?}"),
+    };
+    // The prefix keeps float arithmetic apart, which Python would round differently.
+    let name = if ty.is_float() { format!("Float{name}") } else { name };
+    let parts = [name.into_py_any(py)?].into_iter().chain(formulas(py, graph, args)?);
+    PyTuple::new(py, parts.collect::<Vec<_>>())?.into_py_any(py)
+}
+
+/// Where a symbol comes from: `("Axis", parameter, axis)`, `("Item", parameter, index)` or `("Option", parameter)`.
+fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
+    let params = || graph.signature.params.iter().enumerate();
+    let option = params().find_map(|(position, param)| match &param.kind {
+        ParamKind::Scalar { symbol: id, .. } if *id == symbol => Some(("Option", position).into_py_any(py)),
+        ParamKind::Size(id) if *id == symbol => Some(("Item", position, 0).into_py_any(py)),
+        ParamKind::Sizes(ids) => Some(("Item", position, ids.iter().position(|&id| id == symbol)?).into_py_any(py)),
+        _ => None,
+    });
+    let axis = || {
+        params().find_map(|(position, param)| {
+            let ParamKind::Tensor(id) = param.kind else { return None };
+            let axis = graph[id].shape.iter().position(|&size| graph.exprs[size].op == Op::Symbol(symbol))?;
+            Some(("Axis", position, axis).into_py_any(py))
+        })
+    };
+    option.or_else(axis).expect("each symbol of a signature comes from a parameter")
+}

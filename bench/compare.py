@@ -1,4 +1,4 @@
-"""Checks roi_align's output and gradient against torchvision's CPU kernel, then times the two in turn.
+"""Checks roi_align's output and gradient against torchvision's CPU kernel, then times the two in turn from Python.
 
 The exit status reflects the values alone: a missed speed target is only printed.
 """
@@ -8,19 +8,21 @@ import platform
 import re
 import sys
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
-import ours
+import overhead
 import problems
-import theirs
+import sides
 from problems import Problem
+from sides import OURS, THEIRS, Side
 from workloads import ROI_ALIGN
 
 DIRECTIONS = ("forward", "backward")
 TOLERANCE = 1e-5
+MODES = {"normal": False, "deterministic": True}
 FIRST_CALL_TARGET_MS = 100
+TINY_CALL_TARGET_US = 50
 # Forward and backward, as multiples of torchvision's speed at 2 threads.
 TARGETS = {
     "box": (8, 20),
@@ -40,33 +42,43 @@ def distance(result: np.ndarray, oracle: np.ndarray) -> float:
     return float(np.sqrt(np.square(result - wide).sum() / max(np.square(wide).sum(), sys.float_info.min)))
 
 
-def check_values(program: Path, problem: Problem, threads: int) -> bool:
+def check_values(problem: Problem) -> bool:
     """Passes within the tolerance of torchvision's f32 result, or if no farther than that from its f64 result."""
-    single, double = theirs.Theirs(problem, np.float32, threads), theirs.Theirs(problem, np.float64, threads)
+    results = [
+        side.results() for side in (Side(OURS, problem), Side(THEIRS, problem), Side(THEIRS, problem, np.float64))
+    ]
     verdicts = []
-    with ours.start(program, problem, threads) as process:
-        for direction in DIRECTIONS:
-            result, oracle, exact = process.result(direction), single.result(direction), double.result(direction)
-            error, our_drift, their_drift = distance(result, oracle), distance(result, exact), distance(oracle, exact)
-            verdicts.append(error <= TOLERANCE or our_drift <= their_drift)
-            figures = f"{error:12.1e}{our_drift:12.1e}{their_drift:16.1e}"
-            print(f"{problem.name:14}{direction:10}{figures}  {'ok' if verdicts[-1] else 'WRONG'}", flush=True)
+    for direction, result, oracle, exact in zip(DIRECTIONS, *results, strict=True):
+        error, our_drift, their_drift = distance(result, oracle), distance(result, exact), distance(oracle, exact)
+        verdicts.append(error <= TOLERANCE or our_drift <= their_drift)
+        figures = f"{error:12.1e}{our_drift:12.1e}{their_drift:16.1e}"
+        print(f"{problem.name:14}{direction:10}{figures}  {'ok' if verdicts[-1] else 'WRONG'}", flush=True)
     return all(verdicts)
 
 
-def time_calls(program: Path, problem: Problem, threads: int, repeats: int) -> None:
+def time_calls(problem: Problem, threads: int, repeats: int) -> None:
     """Prints medians. Compile time is what the first call in a fresh process takes beyond our median."""
-    rival = theirs.Theirs(problem, np.float32, threads)
-    with ours.start(program, problem, threads) as process:
-        for direction, target in zip(DIRECTIONS, TARGETS[problem.name], strict=True):
-            rival.seconds(direction)
-            first_ms = 1000 * process.seconds(direction)
-            turns = [(rival.seconds(direction), process.seconds(direction)) for _ in range(repeats)]
-            their_ms, our_ms = (1000 * median(side) for side in zip(*turns, strict=True))
-            ratio, compile_ms = their_ms / our_ms, max(first_ms - our_ms, 0)
+    first = overhead.first_call_seconds(problem.name, threads)
+    pair = (Side(THEIRS, problem), Side(OURS, problem))
+    for mode, is_deterministic in MODES.items():
+        sides.configure(threads, is_deterministic)
+        turns = [[side.seconds() for side in pair] for _ in range(1 + repeats)]
+        theirs, ours = 1000 * np.median(turns[1:], axis=0)
+        for direction, target, their_ms, our_ms, first_seconds in zip(
+            DIRECTIONS, TARGETS[problem.name], theirs, ours, first, strict=True
+        ):
+            ratio, compile_ms = their_ms / our_ms, max(1000 * first_seconds - our_ms, 0)
             speed = f"{their_ms:16.1f}{our_ms:10.2f}{ratio:8.1f}{target:8} {verdict(ratio >= target)}"
-            compiling = f"{compile_ms:12.0f} {verdict(compile_ms < FIRST_CALL_TARGET_MS)}"
-            print(f"{problem.name:14}{direction:10}{speed}{compiling}".rstrip(), flush=True)
+            compiling = "" if is_deterministic else f"{compile_ms:12.0f} {verdict(compile_ms < FIRST_CALL_TARGET_MS)}"
+            print(f"{problem.name:14}{mode:15}{direction:10}{speed}{compiling}".rstrip(), flush=True)
+
+
+def time_tiny_calls(threads: int, repeats: int) -> None:
+    for mode, is_deterministic in MODES.items():
+        sides.configure(threads, is_deterministic)
+        for label, needs_gradient in (("no gradient", False), ("requires_grad", True)):
+            theirs, ours = (1e6 * overhead.tiny_call_seconds(pool, needs_gradient, repeats) for pool in (THEIRS, OURS))
+            print(f"{mode:15}{label:15}{theirs:16.1f}{ours:10.1f} {verdict(ours <= TINY_CALL_TARGET_US)}".rstrip())
 
 
 def verdict(is_met: bool) -> str:
@@ -88,11 +100,10 @@ def positive(text: str) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(ROI_ALIGN)} (default: all)")
-    parser.add_argument("--program", type=Path, required=True, help="the built gatherfuse-bench")
     parser.add_argument("--boxes", type=Path, help="also check values on this CSV of image_id,x,y,width,height")
     parser.add_argument("--threads", type=positive, default=2, help="for both sides (default: 2, as the targets)")
     parser.add_argument("--repeats", type=positive, default=9, help="timed calls of each side (default: 9)")
-    parser.add_argument("--only", choices=("values", "speed"), help="leave out the other table")
+    parser.add_argument("--only", choices=("values", "speed", "tiny"), help="leave out the other tables")
     args = parser.parse_args()
     names = args.workloads or list(ROI_ALIGN)
     if unknown := [name for name in names if name not in ROI_ALIGN]:
@@ -104,18 +115,23 @@ def main() -> int:
     except (OSError, TypeError, ValueError) as error:
         parser.error(f"cannot read {args.boxes}: {error}")
 
-    print(f"{cpu_name()}, {args.threads} threads, torchvision {theirs.VERSION}")
+    print(f"{cpu_name()}, {args.threads} threads, {sides.VERSIONS}")
+    sides.configure(args.threads)
     verdicts = []
-    if args.only != "speed":
+    if args.only in (None, "values"):
         print(f"\nRelative error against torchvision's f32 and f64 results; the tolerance is {TOLERANCE}")
         print(f"{'':24}{'ours to f32':>12}{'ours to f64':>12}{'its f32 to f64':>16}")
-        verdicts += [check_values(args.program, problems.named(name), args.threads) for name in names]
-        verdicts += [check_values(args.program, problem, args.threads) for problem in real]
-    if args.only != "values":
+        verdicts += [check_values(problems.named(name)) for name in names]
+        verdicts += [check_values(problem) for problem in real]
+    if args.only in (None, "speed"):
         print(f"\nMedians of {args.repeats} calls; the target for compiling is {FIRST_CALL_TARGET_MS} ms")
-        print(f"{'':24}{'torchvision ms':>16}{'ours ms':>10}{'ratio':>8}{'target':>8}{'compile ms':>19}")
+        print(f"{'':39}{'torchvision ms':>16}{'ours ms':>10}{'ratio':>8}{'target':>8}{'compile ms':>19}")
         for name in names:
-            time_calls(args.program, problems.named(name), args.threads, args.repeats)
+            time_calls(problems.named(name), args.threads, args.repeats)
+    if args.only in (None, "tiny"):
+        print(f"\nA tiny forward call; the target is {TINY_CALL_TARGET_US} microseconds")
+        print(f"{'':30}{'torchvision us':>16}{'ours us':>10}")
+        time_tiny_calls(args.threads, args.repeats)
     return 0 if all(verdicts) else 1
 
 

@@ -1,0 +1,34 @@
+"""Trains Mask R-CNN twice on two spawned gloo processes. Each prints a line of JSON."""
+
+import json
+import sys
+
+import torch
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+
+import gatherfuse
+
+sys.path.append(sys.argv[1])
+
+import mask_rcnn
+
+# A spawned worker runs the module again, and so gets its own patch.
+gatherfuse.patch()
+
+
+def work(rank):
+    torch.set_num_threads(1)
+    torch.use_deterministic_algorithms(True)
+    distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
+    settings, hashes = mask_rcnn.Settings(torch.device("cpu"), steps=3, size=64, proposals=4), []
+    for _ in range(2):
+        model = DistributedDataParallel(mask_rcnn.build_model(settings))
+        losses = [sum(step.values()) for step in mask_rcnn.train(model, settings, seed=rank)]
+        hashes.append(mask_rcnn.hash_weights(model))
+    sys.stdout.write(json.dumps({"hashes": hashes, "losses": losses, "stats": gatherfuse.stats()}) + "\n")
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, nprocs=2)

@@ -8,6 +8,8 @@ from torch_cases import CASES, NEED_CUDA
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NEED_CUDA])
 def test_on_the_cpu(name):
+    # The workspace grows with the thread count.
+    torch.set_num_threads(2)
     print(CASES[name](torch.device("cpu")))
 
 

@@ -85,7 +85,8 @@ fn may_store(graph: &Graph, id: ValueId) -> Result<(), String> {
     }
 }
 
-fn is_proper_subset(part: &[ExprId], whole: &[ExprId]) -> bool {
+/// Counting repeats.
+pub(super) fn is_proper_subset(part: &[ExprId], whole: &[ExprId]) -> bool {
     let count = |sizes: &[ExprId], size| sizes.iter().filter(|&other| other == size).count();
     part.len() < whole.len() && part.iter().all(|size| count(part, size) <= count(whole, size))
 }

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::fusion::is_proper_subset;
 use super::inline::{Inliner, inline_checks};
 use crate::{BinaryOp, Check, Definition, ExprId, Graph, Op, SymbolKind, Type, ValueId};
 
@@ -51,50 +52,67 @@ pub struct SampleLimit {
     pub holds: ExprId,
 }
 
-/// Adds a check of [`MAX_SAMPLES`] for each nest in the definitions of `values`.
+/// Adds a check of [`MAX_SAMPLES`] for each nest in the definitions of `values`, and ahead of each check for its own.
 ///
 /// A row's samples are the product of its capped extents and of the extents given as size options. Sizes of inputs and
 /// constants do not count: memory or the kernel's author has bounded them.
 pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) -> Vec<SampleLimit> {
-    let mut inliner = Inliner::default();
-    let mut nests: Vec<Vec<ExprId>> = vec![];
+    let (mut inliner, mut limits) = (Inliner::default(), vec![]);
+    for check in std::mem::take(&mut graph.checks) {
+        limit_nests(graph, &[check.domain.clone()], check.roots(), &mut limits);
+        graph.checks.push(check);
+    }
     for &value in values {
         let definition = inliner.definition(graph, value);
-        match &definition {
-            Definition::Input => {}
-            Definition::Map { axes, .. } => nests.push(axes.clone()),
-            Definition::Scatter(terms) => nests.extend(terms.iter().map(|term| term.domain.clone())),
-        }
-        for id in graph.exprs.reachable(definition.roots()) {
-            if let Op::Reduce(_) = graph.exprs[id].op {
-                nests.push([graph.exprs.free_axes(id), &graph.exprs[id].args[..1]].concat());
-            }
-        }
+        let domains = match &definition {
+            Definition::Input => vec![],
+            Definition::Map { axes, .. } => vec![axes.clone()],
+            Definition::Scatter(terms) => terms.iter().map(|term| term.domain.clone()).collect(),
+        };
+        limit_nests(graph, &domains, definition.roots(), &mut limits);
     }
-    let counts: BTreeSet<_> = nests.iter().filter_map(|nest| counted_extents(graph, nest)).collect();
-    let mut limits = vec![];
-    for extents in &counts {
-        if !counts.iter().any(|other| other.len() > extents.len() && extents.iter().all(|id| other.contains(id))) {
+    limits
+}
+
+/// Limits each level of `domains` and of the reductions under `roots`.
+///
+/// Where an extent depends on a capped axis, its check loops over that axis. So outer levels are checked first, and no
+/// check takes more steps than an earlier one has allowed.
+fn limit_nests(graph: &mut Graph, domains: &[Vec<ExprId>], roots: Vec<ExprId>, limits: &mut Vec<SampleLimit>) {
+    let exprs = &graph.exprs;
+    let reductions = exprs.reachable(roots).into_iter().filter(|&id| matches!(exprs[id].op, Op::Reduce(_)));
+    let nests = reductions.map(|id| [exprs.free_axes(id), &exprs[id].args[..1]].concat()).chain(domains.to_vec());
+    let levels = nests.flat_map(|nest| (1..=nest.len()).map(move |depth| nest[..depth].to_vec()));
+    let mut counts: Vec<_> = levels.filter_map(|level| counted_extents(graph, &level)).collect();
+    counts.sort_by_key(|extents| (extents.last().copied(), extents.clone()));
+    counts.dedup();
+    let rows = |extents: &[ExprId]| BTreeSet::from_iter(extents.iter().flat_map(|&id| exprs.free_axes(id)));
+    let covers =
+        |deeper: &[ExprId], extents: &[ExprId]| is_proper_subset(extents, deeper) && rows(deeper) == rows(extents);
+    let needed = counts.iter().filter(|extents| !counts.iter().any(|deeper| covers(deeper, extents)));
+    for extents in needed.cloned().collect::<Vec<_>>() {
+        if limits.iter().all(|limit| limit.extents != extents) {
             let exprs = &mut graph.exprs;
-            // In floats, since the product may overflow; a negative extent is an empty one.
-            let (zero, mut samples) = (exprs.int(0), exprs.float(1.0, Type::F64));
-            for &extent in extents {
-                let steps = exprs.binary(BinaryOp::Max, extent, zero);
+            // In floats, since the product may overflow. The loops around an empty one still run.
+            let (one, mut samples) = (exprs.int(1), exprs.float(1.0, Type::F64));
+            for &extent in &extents {
+                let steps = exprs.binary(BinaryOp::Max, extent, one);
                 let steps = exprs.cast(steps, Type::F64);
                 samples = exprs.binary(BinaryOp::Mul, samples, steps);
             }
             let samples = exprs.cast(samples, Type::Int);
             let holds = add_limit(graph, samples, MAX_SAMPLES, "samples, taken one by one");
-            limits.push(SampleLimit { extents: extents.clone(), holds });
+            limits.push(SampleLimit { extents, holds });
         }
     }
-    limits
 }
 
-/// The extents that count towards a row's samples, if any of them depends on data.
+/// The extents that count towards a row's samples, if there are several and one depends on data.
 fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
     let exprs = &graph.exprs;
-    let is_row = |axis: ExprId| nest.iter().any(|&other| exprs.depends_on(exprs.extent(other), axis));
+    let is_row = |axis: ExprId| {
+        !graph.is_capped(exprs.extent(axis)) && nest.iter().any(|&other| exprs.depends_on(exprs.extent(other), axis))
+    };
     let counts = |&axis: &ExprId| {
         let extent = exprs.extent(axis);
         let is_option = |id| graph.symbol_kind(id) == Some(SymbolKind::Size);
@@ -103,7 +121,7 @@ fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
     let counted = nest.iter().copied().filter(|&axis| !is_row(axis)).filter(counts);
     let mut extents: Vec<_> = counted.map(|axis| exprs.extent(axis)).collect();
     extents.sort();
-    extents.iter().any(|&extent| !graph.values_read([extent]).is_empty()).then_some(extents)
+    (extents.len() > 1 && !graph.values_read(extents.iter().copied()).is_empty()).then_some(extents)
 }
 
 fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) -> ExprId {

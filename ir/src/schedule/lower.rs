@@ -133,7 +133,17 @@ impl<'b> Lowering<'b> {
         let is_bound = |axis| self.axes.borrow().get(axis).is_some_and(|&position| self.b.is_visible(position));
         let applies = |limit: &&SampleLimit| {
             let is_ragged = !self.graph.exprs.is_uniform(extent);
-            is_ragged && limit.extents.contains(&extent) && self.graph.exprs.free_axes(limit.holds).iter().all(is_bound)
+            // An extent may be computed by a loop over another of the limit's own extents.
+            let is_circular = || {
+                self.graph.exprs.reachable([limit.holds]).into_iter().any(|id| {
+                    matches!(self.graph.exprs[id].op, Op::Reduce(_))
+                        && self.graph.exprs.extent(self.graph.exprs[id].args[0]) == extent
+                })
+            };
+            is_ragged
+                && limit.extents.contains(&extent)
+                && self.graph.exprs.free_axes(limit.holds).iter().all(is_bound)
+                && !is_circular()
         };
         let limits = self.limits.iter().filter(applies).map(|limit| self.value(limit.holds));
         (steps.le(MAX_EXTENT) & self.b.all(limits)).select(steps, 0)

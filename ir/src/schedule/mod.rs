@@ -41,7 +41,9 @@ pub struct Prepared {
     pub paddings: Vec<Padding>,
     fusion: Fusion,
     taps: Vec<Result<Vec<TapForm>, &'static str>>,
-    is_fused: bool,
+    /// Unfused, every nest is limited. Fused, which are depends on the variant.
+    limits: Vec<SampleLimit>,
+    pub is_fused: bool,
 }
 
 /// All that the code for one call depends on.
@@ -83,18 +85,19 @@ impl Prepared {
         let mut graph = source.clone();
         let verify = |graph: &Graph| graph.verify().expect("each pass keeps the graph valid");
         verify(&graph);
-        let (fusion, paddings) = if is_fused {
-            limits::limit_extents(&mut graph);
-            verify(&graph);
-            (fusion::fuse(&mut graph, |graph, value| taps::analyse(graph, value).is_ok()), vec![])
+        limits::limit_extents(&mut graph);
+        verify(&graph);
+        let (mut limits, mut paddings) = (vec![], vec![]);
+        let fusion = if is_fused {
+            fusion::fuse(&mut graph, |graph, value| taps::analyse(graph, value).is_ok())
         } else {
-            graph = with_limits(source);
-            verify(&graph);
-            (fusion::store_everything(&graph), padding::pad(&mut graph))
+            limits = limits::limit_samples(&mut graph, &source.signature.outputs);
+            paddings = padding::pad(&mut graph);
+            fusion::store_everything(&graph)
         };
         verify(&graph);
         let taps = fusion.launches.iter().map(|values| taps::analyse(&mut graph, values[0])).collect();
-        Prepared { graph, paddings, fusion, taps, is_fused }
+        Prepared { graph, paddings, fusion, taps, limits, is_fused }
     }
 
     /// The intermediates that live in the workspace.
@@ -137,7 +140,7 @@ impl Prepared {
     }
 
     pub fn lower(&self, variant: &Variant) -> Program {
-        let mut unit = Unit { graph: self.graph.clone(), dtypes: variant.dtypes.clone(), limits: vec![] };
+        let mut unit = Unit { graph: self.graph.clone(), dtypes: variant.dtypes.clone(), limits: self.limits.clone() };
         let launches = || self.fusion.launches.iter().zip(&self.taps).zip(&variant.lanes);
         if self.is_fused {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);

@@ -82,3 +82,41 @@ fn a_row_that_does_not_exist_asks_for_no_samples() {
     call.gives(&[&[9.0, 0.0, 0.0]]);
     call.backward_of_sum().gives(&[&[6.0, 6.0, 0.0]]);
 }
+
+#[test]
+fn a_check_has_the_limit_on_samples_too() {
+    let kernel = case(
+        r#"fn f(n: i64[K]) -> i64[K] {
+            require[k](sum(i in 0..n[k], j in 0..n[k], l in 0..n[k] => i + j + l) != 12, "twelve");
+            out[k] = n[k];
+        }"#,
+    );
+    kernel.list(I64, &[3.0]).gives(&[&[3.0]]);
+    kernel.list(I64, &[2.0]).fails("twelve");
+    let message = format!("row k = 1 needs {} samples, taken one by one; the limit is 16777216", 1u64 << 48);
+    kernel.list(I64, &[2.0, 65536.0]).fails(&message);
+}
+
+#[test]
+fn ranges_that_depend_on_one_another_are_capped_together() {
+    let kernel = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k], j in 0..i, l in 0..j => 1); }");
+    kernel.list(I64, &[6.0]).gives(&[&[20.0]]);
+    kernel
+        .list(I64, &[65536.0])
+        .fails("row k = 0, i = 257 needs 16842752 samples, taken one by one; the limit is 16777216");
+}
+
+#[test]
+fn an_empty_inner_range_does_not_excuse_the_outer_ones() {
+    let kernel = case(
+        "fn f(n: i64[K, 2]) -> i64[K] { out[k] = sum(i in 0..n[k, 0], j in 0..n[k, 0], l in 0..n[k, 1] => i + j); }",
+    );
+    let message = "row k = 0 needs 4294967296 samples, taken one by one; the limit is 16777216";
+    kernel.with(gatherfuse::ndarray::array![[65536i64, 0]]).fails(message);
+}
+
+#[test]
+fn an_extent_may_be_a_sum_over_the_range_around_it() {
+    let kernel = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k], j in 0..sum(l in 0..n[k] => 2) => i); }");
+    kernel.list(I64, &[3.0]).gives(&[&[18.0]]);
+}

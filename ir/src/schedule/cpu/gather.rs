@@ -11,14 +11,16 @@ use std::ops::Range;
 use super::lanes::Lanes;
 use super::tables::{self, Entries, Record, Span, Tables, Word, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
-use super::{TASKS_PER_WORKER, workers};
+use super::{TASKS_PER_WORKER, share_of, workers};
 use crate::loops::{Builder, Cell, Kernel, Place, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::length;
 use crate::schedule::lower::{Lowering, Strided, Tensor};
 use crate::{BinaryOp, ExprId, Op, UnaryOp, ValueId};
 
+/// A plane of at most this size can be staged whole. Of a larger one, a thread stages at most its share of the second.
 const STAGE_BYTES: i64 = 4 << 20;
+const ALL_WINDOW_BYTES: i64 = 12 << 20;
 /// So many items' tables usually fit the arena at once.
 const ITEMS_PER_REGION: i64 = 2048;
 const MAX_PLANES: i64 = 256;
@@ -37,7 +39,9 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let tasks = items.div_ceil(per_region) * lane_tasks;
 
     let plane_pixels = b.product(form.groups.iter().map(|group| source.sizes[group.dim]));
-    let stage_pixels = plane_pixels.min(if lanes.count > 1 { STAGE_BYTES / lanes.bytes() } else { 0 });
+    let window_pixels = share_of(b, ALL_WINDOW_BYTES, STAGE_BYTES / 8..=STAGE_BYTES) / lanes.bytes();
+    let stage_pixels =
+        plane_pixels.le(STAGE_BYTES / lanes.bytes()).select(plane_pixels, window_pixels) * i64::from(lanes.count > 1);
     let plane_bytes = 8 * Plane::words(form) as i64;
     let gather = Gather {
         stage: b.scratch(stage_pixels * lanes.bytes()).named("stage"),
@@ -101,7 +105,6 @@ struct Gather<'a, 'b> {
     b: &'b Builder,
     lowering: &'a Lowering<'b>,
     form: &'a TapForm,
-
     body: ExprId,
     lanes: Lanes<'b>,
     tables: &'a Tables<'a, 'b>,

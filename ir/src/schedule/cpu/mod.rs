@@ -12,6 +12,8 @@ mod scatter;
 mod tables;
 mod transfer;
 
+use std::ops::RangeInclusive;
+
 pub(super) use lanes::lane_count;
 pub(super) use tables::MAX_BIN_ENTRIES;
 
@@ -48,4 +50,9 @@ pub(super) fn schedule(unit: &Unit, values: &[ValueId], taps: Option<(&[TapForm]
 /// How many threads to use on about `elements` units of work.
 fn workers<'b>(b: &'b Builder, elements: Val<'b>) -> Val<'b> {
     (elements / ELEMENTS_PER_WORKER).max(1).min(b.input(Input::Threads, Prim::I64))
+}
+
+/// One thread's part of `bytes`, held to a range: the workspace grows more slowly than the number of threads.
+fn share_of(b: &Builder, bytes: i64, range: RangeInclusive<i64>) -> Val<'_> {
+    (b.int(bytes) / b.input(Input::Threads, Prim::I64)).max(*range.start()).min(*range.end())
 }

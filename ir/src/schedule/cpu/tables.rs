@@ -4,9 +4,10 @@
 //! weights. A bin of g x g bilinear samples thus costs about (g + 1)^2 reads rather than 4g^2. Records are appended to
 //! an arena of fixed size; when it is full, its items are used up and the next ones take their place.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::lanes::Lanes;
+use super::share_of;
 use crate::loops::{Builder, Cell, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
@@ -15,8 +16,9 @@ use crate::{DType, Prim};
 
 /// The most entries in the table of one bin. Past it, a launch takes the plain schedule, which needs no table.
 pub(crate) const MAX_BIN_ENTRIES: i64 = 1 << 18;
-/// No record starts past this many bytes of the arena.
-const ARENA_BYTES: i64 = 2 << 20;
+/// No record starts past this many bytes of a thread's arena: its share of those of all threads.
+const ARENA_BYTES: RangeInclusive<i64> = 256 << 10..=2 << 20;
+const ALL_ARENA_BYTES: i64 = 6 << 20;
 /// The most bins of the last group in one item, and of each other group.
 const MAX_INNER_BINS: i64 = 256;
 const MAX_OUTER_BINS: i64 = 64;
@@ -148,7 +150,8 @@ impl<'a, 'b> Tables<'a, 'b> {
             longest = longest.max(lowering.tensor(form.tensor).sizes[group.dim]);
         }
         let largest_record = offsets[form.groups.len()] + entries * (2 * lanes.prim.bytes());
-        let room = ((items.count.min(ARENA_BYTES) - 1).max(0) * largest_record).min(ARENA_BYTES);
+        let most = share_of(b, ALL_ARENA_BYTES, ARENA_BYTES);
+        let room = ((items.count.min(most) - 1).max(0) * largest_record).min(most);
         let arena = b.scratch(room + largest_record).named("arena");
         let inner = b.product(items.block[1..].iter().copied());
         let buffered = (b.int(BUFFERED_BINS) / inner).max(1);

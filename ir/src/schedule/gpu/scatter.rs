@@ -18,6 +18,8 @@ const THREADS: i64 = 256;
 /// A batch takes as many items as fit about this much shared memory, and at most `MAX_BATCH`.
 const BATCH_BYTES: i64 = 20 << 10;
 const MAX_BATCH: i64 = 32;
+/// A dense factor that is more than a plain read takes registers of its own in each lane.
+const MAX_COMPUTED_LANES: i64 = 4;
 /// The most weights of one item in one group.
 const MAX_WEIGHTS: i64 = 2048;
 
@@ -34,6 +36,9 @@ pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> It
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
     let (b, form) = (lowering.b, &forms[0]);
     let (target, prim) = (lowering.tensor(form.tensor), lowering.prim(form.ty));
+    let (footprints, exchange_bytes) = Footprints::of(lowering, forms);
+    let is_plain = footprints.iter().all(|footprints| footprints.items.dense_tensor().is_some());
+    let lanes = if is_plain { lanes } else { lanes.min(MAX_COMPUTED_LANES) };
     let sides: Vec<_> = sides(form).iter().map(|&side| b.int(side)).collect();
     let (channels, tiles) = (target.sizes[form.lane_dim], b.product(Tile::grid(form, &target, &sides)));
     let digits = b.place(Place::Task).digits(&[channels.div_ceil(lanes), tiles]);
@@ -41,7 +46,6 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let own_lanes = digits[0] * lanes;
     let first_lane = own_lanes.min(channels - lanes).named("lane");
 
-    let (footprints, exchange_bytes) = Footprints::of(lowering, forms);
     let block = Block {
         b,
         prim,

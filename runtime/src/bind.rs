@@ -65,7 +65,7 @@ impl Extent {
     }
 }
 
-fn is_too_large(shape: &[usize]) -> bool {
+pub(crate) fn is_too_large(shape: &[usize]) -> bool {
     shape.iter().fold(1, |count: u128, &size| count.saturating_mul(size.max(1) as u128)) > MAX_ELEMENTS
 }
 

@@ -3,7 +3,7 @@
 use gatherfuse::cuda::Device;
 use gatherfuse::ndarray::{Array4, Axis, array};
 use gatherfuse::ops::{roi_align, roi_align_backward};
-use gatherfuse::{Arg, Error};
+use gatherfuse::{Arg, Error, View};
 use gatherfuse_cuda_stand_in::{FORCED_FAILURE_LOG, counters, fail_next_module_load, set_capturing};
 
 use crate::{boxes, device, features, message};
@@ -118,4 +118,13 @@ fn a_row_with_too_many_enumerated_samples_takes_none() {
         message(device.check()),
         "pairs: row k = 1 needs 4294967296 samples, taken one by one; the limit is 16777216"
     );
+}
+
+#[test]
+fn a_view_too_large_to_bring_back_is_an_error() {
+    let (device, _turn) = device();
+    let empty = View::<f32>::new(&[], &[0, usize::MAX]).unwrap();
+    assert!(message(device.upload(empty)).ends_with("is past the limit of 2^48 elements"));
+    let repeated = device.upload(View::strided(&[1f32], &[1 << 48], &[0]).unwrap()).unwrap();
+    assert_eq!(message(repeated.download()), format!("cannot allocate {} bytes for a download", 4u64 << 48));
 }

@@ -137,3 +137,11 @@ fn a_workspace_that_cannot_be_allocated_is_an_error() {
     assert_eq!(error.to_string(), format!("cannot allocate {bytes} bytes for the workspace"));
     assert!((MIB..=forward.plan().unwrap().workspace_bytes).contains(&(bytes as usize)));
 }
+
+#[test]
+fn a_large_plane_takes_little_workspace_on_many_threads() {
+    let _turn = counting::turn();
+    for call in Problem::new([1, 256, 200, 304], 1000, [7, 7], 0).calls(None) {
+        assert!(call.threads(16).plan().unwrap().workspace_bytes <= 32 * MIB);
+    }
+}

@@ -42,7 +42,7 @@ impl<Out: Outputs> Call<'_, Out> {
     }
 
     /// Queues the kernel on the device that has its inputs, into new row-major tensors. It does not wait, unless it
-    /// is unfused and has rows to measure.
+    /// is unfused and has rows to check or measure.
     pub fn launch(&self, device: &Device) -> Result<Out::OnDevice, Error> {
         let request = &self.request;
         let mut bound = request.bind_data(Some(device.ordinal()))?;
@@ -108,7 +108,7 @@ pub(crate) fn launch_in(
     report_earlier_failure(device, stream)?;
     form.clear_paddings(&mut bound);
     let mut variant = Variant::new(request, device, &bound)?;
-    let is_measured = !form.prepared.paddings.is_empty();
+    let is_measured = !form.prepared.is_fused && variant.module.status.is_some();
     if is_measured {
         variant.measure(stream, &mut bound)?;
         variant = Variant::new(request, device, &bound)?;
@@ -140,10 +140,15 @@ struct Variant {
 
 impl Variant {
     fn new(request: &Request, device: &Device, bound: &Bound) -> Result<Variant, Error> {
-        let (kernel, lowered) = (request.kernel, request.compiled_form()?.lowered(Target::Cuda, bound)?);
-        let module = lowered
-            .cuda
-            .get(device.ordinal(), || kernel.counted(Module::load(device, kernel.name(), &lowered.program)))?;
+        let (kernel, form) = (request.kernel, request.compiled_form()?);
+        let lowered = form.lowered(Target::Cuda, bound)?;
+        let load = || {
+            let module = kernel.counted(Module::load(device, kernel.name(), &lowered.program))?;
+            // An unfused launch reads its own report, which no other thread may take from it.
+            module.status.iter().filter(|_| form.prepared.is_fused).for_each(|status| device.watch(status.clone()));
+            Ok(module)
+        };
+        let module = lowered.cuda.get(device.ordinal(), load)?;
         Ok(Variant { lowered, module })
     }
 
@@ -156,10 +161,10 @@ impl Variant {
         unsafe { self.module.functions[position].launch(stream, kernel.evaluate(|input| bound.answer(input, context))) }
     }
 
-    /// Runs the preflight to its end, since the paddings decide the workspace.
+    /// Runs the preflight to its end, since the paddings decide the workspace, and stored extents heed no limit on samples.
     fn measure(&self, stream: sys::CUstream, bound: &mut Bound) -> Result<(), Error> {
         let _alone = self.module.measuring.lock().unwrap_or_else(PoisonError::into_inner);
-        let status = self.module.status.as_ref().expect("paddings have a preflight");
+        let status = self.module.status.as_ref().expect("there is a preflight");
         self.queue(0, stream, bound, 0)?;
         // SAFETY: as for the launch.
         unsafe { result::stream::synchronize(stream) }.map_err(failed("measure the rows"))?;

@@ -60,7 +60,7 @@ impl Module {
         let functions = program.all_kernels().enumerate().map(function).collect::<Result<_, _>>()?;
         let status =
             program.preflight.as_ref().map(|_| Status::new(name, &program.report).map(Arc::new)).transpose()?;
-        status.iter().for_each(|status| device.watch(status.clone()));
+
         Ok(Module { functions, status, measuring: Mutex::default() })
     }
 }

@@ -9,7 +9,7 @@ use ndarray::{ArrayD, ArrayView, ShapeBuilder};
 
 use super::Device;
 use super::device::failed;
-use crate::bind::Extent;
+use crate::bind::{Extent, is_too_large};
 use crate::element::with_element;
 use crate::view::Layout;
 use crate::{Element, Error, Untyped, View, ViewMut, cpu};
@@ -66,20 +66,25 @@ fn span(layout: &Layout) -> Range<isize> {
 }
 
 impl Device {
-    /// Copies a tensor to the device. It keeps its strides, so the gaps in a strided view are copied too.
+    /// Copies a tensor to the device, and waits. It keeps its strides, so the gaps in a strided view are copied too.
     pub fn upload<'a, T: 'a>(&self, view: impl Into<View<'a, T>>) -> Result<Tensor<T>, Error> {
         let source = view.into().layout;
         if let Some(ordinal) = source.device {
             return Err(Error::View(format!("only host memory can be uploaded, and this is on cuda:{ordinal}")));
         }
+        if is_too_large(&source.shape) {
+            return Err(Error::View(format!("shape {:?} is past the limit of 2^48 elements", source.shape)));
+        }
         let span = span(&source);
         let (memory, _restore) = (Allocation::new(self, span.len(), "an upload")?, self.enter()?);
         if !span.is_empty() {
             let start = std::ptr::with_exposed_provenance(source.address.wrapping_add_signed(span.start));
-            // SAFETY: the span lies in one allocation that the view borrows, and the copy is over when this returns.
+            // SAFETY: the span lies in one allocation that the view borrows, and has been read when this returns.
             unsafe { sys::cuMemcpyHtoD_v2(memory.address as u64, start, span.len()) }
                 .result()
                 .map_err(failed("copy to the device"))?;
+            // From pageable memory that call only stages the copy, which other streams would not wait for.
+            self.stream().synchronize().map_err(failed("copy to the device"))?;
         }
         let layout =
             Layout { address: memory.address + span.start.unsigned_abs(), device: Some(self.ordinal()), ..source };
@@ -120,7 +125,10 @@ impl<T> Tensor<T> {
             return Ok(ArrayD::from_shape_vec(shape.clone(), elements).expect(whole));
         }
         let strides: Vec<_> = strides.iter().map(|&stride| stride as usize).collect();
-        Ok(ArrayView::from_shape(shape.clone().strides(strides), &elements).expect(whole).to_owned())
+        let view = ArrayView::from_shape(shape.clone().strides(strides), &elements).expect(whole);
+        let mut dense = cpu::reserve::<E>(view.len(), "a download")?;
+        dense.extend(view.iter().copied());
+        Ok(ArrayD::from_shape_vec(shape.clone(), dense).expect("it has every element"))
     }
 }
 

@@ -1,0 +1,125 @@
+"""roi_align on each workload: its values, its bits, and its time beside each peer."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+import torchvision
+from torch import Tensor
+
+import gatherfuse
+import problems
+from gatherfuse import _launch, _op, _registry
+from report import Row, brief
+
+DIRECTIONS = ("forward", "backward")
+TOLERANCE = 1e-5
+EQUAL_RUNS = 20
+UNFUSED_BUDGET = 16 << 30
+# As multiples of the speed of torchvision's atomic kernels, on an H100.
+TARGETS = {name: (1.5, 1.0) for name in ("box", "mask", "adaptive")}
+# A call is timed this often, or for this long.
+MAX_RUNS, MAX_SECONDS = 50, 0.5
+# Work queued ahead of a timed call, so that the events measure the device and not Python.
+HEAD_START_CYCLES = 2_000_000
+
+Calls = tuple[Callable[[], Tensor], Callable[[], Tensor]]
+
+
+class Workload:
+    def __init__(self, name: str, device: torch.device) -> None:
+        problem = problems.named(name)
+        self.name, self.device, options = name, device, problem.options
+        self.input, self.rois, self.grad = (
+            torch.from_numpy(array).to(device) for array in (problem.input, problem.rois, problem.grad)
+        )
+        self.options = (options.output_size, options.spatial_scale, options.sampling_ratio, options.aligned)
+
+    def through_autograd(self, pool: Callable[..., Tensor], device: torch.device | None = None) -> Calls:
+        features, rois, grad = (tensor.to(device) for tensor in (self.input, self.rois, self.grad))
+        leaf = features.detach().requires_grad_()
+        pooled = pool(leaf, rois, *self.options)
+        return (
+            lambda: pool(leaf, rois, *self.options).detach(),
+            lambda: torch.autograd.grad(pooled, leaf, grad, retain_graph=True)[0],
+        )
+
+    def unfused(self) -> Calls:
+        shaped = _op.Shaped(self.input.shape, self.input.dtype)
+
+        def run(name: str, *tensors: object) -> Tensor:
+            return _launch.launch(_registry.OPS[name], [*tensors, *self.options], UNFUSED_BUDGET)[0]
+
+        return (
+            partial(run, "roi_align", self.input, self.rois),
+            partial(run, "roi_align_backward", self.grad, shaped, self.rois),
+        )
+
+    def milliseconds(self, call: Callable[[], Tensor]) -> float:
+        call()
+        times: list[float] = []
+        deadline = time.perf_counter() + MAX_SECONDS
+        while not times or (len(times) < MAX_RUNS and time.perf_counter() < deadline):
+            times.append(_gpu_milliseconds(call) if self.device.type == "cuda" else _cpu_milliseconds(call))
+        return statistics.median(times)
+
+
+def _gpu_milliseconds(call: Callable[[], Tensor]) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(HEAD_START_CYCLES)
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end))
+
+
+def _cpu_milliseconds(call: Callable[[], Tensor]) -> float:
+    start = time.perf_counter()
+    call()
+    return 1000 * (time.perf_counter() - start)
+
+
+def _distance(result: Tensor, oracle: Tensor) -> float:
+    return float((result.cpu().double() - oracle).norm() / oracle.double().norm())
+
+
+def check(name: str, device: torch.device) -> None:
+    workload = Workload(name, device)
+    oracles = [call() for call in workload.through_autograd(torchvision.ops.roi_align, torch.device("cpu"))]
+    sides = zip(
+        DIRECTIONS,
+        workload.through_autograd(gatherfuse.ops.roi_align),
+        workload.through_autograd(torchvision.ops.roi_align),
+        oracles,
+        TARGETS.get(name, (None, None)),
+        strict=True,
+    )
+    for direction, ours, atomic, oracle, target in sides:
+        result = ours()
+        repeats = all(torch.equal(ours().view(torch.int32), result.view(torch.int32)) for _ in range(EQUAL_RUNS))
+        error = _distance(result, oracle)
+        gatherfuse.check(device)
+        times = {"ours": workload.milliseconds(ours), "atomic": workload.milliseconds(atomic)}
+        speed = f"{times['atomic'] / times['ours']:.2f}x atomic" + (f" (target {target})" if target else "")
+        detail = f"{speed}, error {error:.1e}, bits {'equal' if repeats else 'DIFFER'} over {EQUAL_RUNS} runs"
+        Row(f"{name} {direction}", "ok" if repeats and error <= TOLERANCE else "FAILED", detail, times).send()
+    # Last, so that a fault in the baseline loses none of the above.
+    for direction, unfused, oracle in zip(DIRECTIONS, workload.unfused(), oracles, strict=True):
+        error = _distance(unfused(), oracle)
+        row = Row(f"{name} {direction}", milliseconds={"unfused": workload.milliseconds(unfused)})
+        (row if error <= TOLERANCE else replace(row, status="FAILED", detail=f"unfused error {error:.1e}")).send()
+
+
+def time_deterministic(name: str, device: torch.device) -> None:
+    """Its rows pass or fail nothing: torchvision running out of memory or failing to compile is only a finding."""
+    workload = Workload(name, device)
+    torch.use_deterministic_algorithms(True)
+    try:
+        for direction, call in zip(DIRECTIONS, workload.through_autograd(torchvision.ops.roi_align), strict=True):
+            Row(f"{name} {direction}", "skipped", milliseconds={"deterministic": workload.milliseconds(call)}).send()
+    except Exception as error:
+        Row(f"{name} forward", "skipped", f"deterministic mode: {brief(error)}").send()

@@ -86,6 +86,10 @@ struct LanguageReference;
 #[doc = include_str!("../docs/rust.md")]
 struct RustGuide;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 /// For the macro's output only.
 #[doc(hidden)]
 pub mod __private {

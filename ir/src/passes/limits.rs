@@ -59,7 +59,7 @@ pub struct SampleLimit {
 pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) -> Vec<SampleLimit> {
     let (mut inliner, mut limits) = (Inliner::default(), vec![]);
     for check in std::mem::take(&mut graph.checks) {
-        limit_nests(graph, &[check.domain.clone()], check.roots(), &mut limits);
+        limit_nests(graph, std::slice::from_ref(&check.domain), check.roots(), &mut limits);
         graph.checks.push(check);
     }
     for &value in values {

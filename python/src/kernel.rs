@@ -60,7 +60,7 @@ impl Kernel {
             ParamKind::Tensor { gradient_of, .. } => gradient_of,
             _ => None,
         };
-        params.iter().take(params.len().saturating_sub(self.kernel.params().len())).filter_map(output).collect()
+        params.iter().filter_map(output).collect()
     }
 
     /// The calls of `run` on this object that have succeeded.

@@ -155,9 +155,10 @@ impl Kernel {
     /// gradients.
     pub fn backward(&self) -> Option<&Kernel> {
         let wanted = &self.graph.signature.differentiable;
-        let make =
-            || differentiate(&self.graph, wanted).ok().filter(|_| !wanted.is_empty()).map(from_graph).map(Box::new);
-        self.backward.get_or_init(make).as_deref()
+        if wanted.is_empty() {
+            return None;
+        }
+        self.backward.get_or_init(|| differentiate(&self.graph, wanted).ok().map(from_graph).map(Box::new)).as_deref()
     }
 
     /// A call with one argument for each parameter. They are checked when it is planned or run.

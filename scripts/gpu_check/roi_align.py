@@ -14,6 +14,7 @@ import gatherfuse
 import problems
 from gatherfuse import _launch, _op, _registry
 from report import Row, brief
+from torch_cases import distance
 
 DIRECTIONS = ("forward", "backward")
 TOLERANCE = 1e-5
@@ -83,10 +84,6 @@ def _cpu_milliseconds(call: Callable[[], Tensor]) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def _distance(result: Tensor, oracle: Tensor) -> float:
-    return float((result.cpu().double() - oracle).norm() / oracle.double().norm())
-
-
 def check(name: str, device: torch.device) -> None:
     workload = Workload(name, device)
     oracles = [call() for call in workload.through_autograd(torchvision.ops.roi_align, torch.device("cpu"))]
@@ -101,7 +98,7 @@ def check(name: str, device: torch.device) -> None:
     for direction, ours, atomic, oracle, target in sides:
         result = ours()
         repeats = all(torch.equal(ours().view(torch.int32), result.view(torch.int32)) for _ in range(EQUAL_RUNS))
-        error = _distance(result, oracle)
+        error = distance(result, oracle)
         gatherfuse.check(device)
         times = {"ours": workload.milliseconds(ours), "atomic": workload.milliseconds(atomic)}
         speed = f"{times['atomic'] / times['ours']:.2f}x atomic" + (f" (target {target})" if target else "")
@@ -109,7 +106,7 @@ def check(name: str, device: torch.device) -> None:
         Row(f"{name} {direction}", "ok" if repeats and error <= TOLERANCE else "FAILED", detail, times).send()
     # Last, so that a fault in the baseline loses none of the above.
     for direction, unfused, oracle in zip(DIRECTIONS, workload.unfused(), oracles, strict=True):
-        error = _distance(unfused(), oracle)
+        error = distance(unfused(), oracle)
         row = Row(f"{name} {direction}", milliseconds={"unfused": workload.milliseconds(unfused)})
         (row if error <= TOLERANCE else replace(row, status="FAILED", detail=f"unfused error {error:.1e}")).send()
 

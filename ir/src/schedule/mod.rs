@@ -10,21 +10,62 @@ mod lower;
 mod preflight;
 mod slices;
 
+use lower::Lowering;
 pub use preflight::Report;
 
 use crate::interpret::Bindings;
-use crate::loops::Kernel;
+use crate::loops::{Builder, Kernel};
 use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
-use crate::{Check, DType, Graph, ValueId};
+use crate::{Check, DType, Definition, Graph, Prim, Term, ValueId};
 
 /// The kind of machine that code is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Cpu,
     Cuda,
+}
+
+impl Target {
+    fn schedules(self) -> Schedules {
+        match self {
+            Target::Cpu => cpu::SCHEDULES,
+            Target::Cuda => gpu::SCHEDULES,
+        }
+    }
+}
+
+/// A target's schedule for each kind of launch. Those of tap forms take their lane count last.
+struct Schedules {
+    /// Given the size of the pass-through axis.
+    lane_count: fn(Prim, i64) -> i64,
+    plain_map: fn(&Lowering, &[ValueId]) -> Kernel,
+    plain_scatter: fn(&Lowering, ValueId, &[Term]) -> Kernel,
+    gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
+    footprints: fn(&Lowering, &[TapForm]) -> Kernel,
+    scatter: fn(&Lowering, &[TapForm], i64) -> Kernel,
+}
+
+impl Schedules {
+    /// The launches that compute `values`, given their tap forms and lane count if they are to use tables.
+    fn launches(&self, unit: &Unit, values: &[ValueId], taps: Option<(&[TapForm], i64)>) -> Vec<Kernel> {
+        let b = Builder::new();
+        let lowering = &Lowering::new(&b, unit);
+        match (&unit.graph[values[0]].definition, taps) {
+            (Definition::Input, _) => unreachable!("an input is not computed"),
+            (Definition::Map { .. }, None) => vec![(self.plain_map)(lowering, values)],
+            (Definition::Scatter(terms), None) => vec![(self.plain_scatter)(lowering, values[0], terms)],
+            (Definition::Map { .. }, Some((forms, lanes))) => {
+                vec![(self.gather)(lowering, values[0], &forms[0], lanes)]
+            }
+            (Definition::Scatter(_), Some((forms, lanes))) => {
+                let survey = Builder::new();
+                vec![(self.footprints)(&Lowering::new(&survey, unit), forms), (self.scatter)(lowering, forms, lanes)]
+            }
+        }
+    }
 }
 
 /// What every launch of one program is lowered from.
@@ -131,7 +172,7 @@ impl Prepared {
 
     /// `lane_size` gives the size of a launch's pass-through axis, or nothing if it cannot have tables.
     fn choose(&self, target: Target, dtypes: &[DType], lane_size: impl Fn(&[TapForm]) -> Option<i64>) -> Variant {
-        let lane_count = if target == Target::Cpu { cpu::lane_count } else { gpu::lane_count };
+        let lane_count = target.schedules().lane_count;
         let lanes = self.taps.iter().map(|forms| {
             let forms = forms.as_ref().ok()?;
             Some(lane_count(forms[0].ty.resolve(dtypes), lane_size(forms)?))
@@ -146,9 +187,9 @@ impl Prepared {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);
             unit.limits = limits::limit_samples(&mut unit.graph, &plain.copied().collect::<Vec<_>>());
         }
-        let schedule = if variant.target == Target::Cpu { cpu::schedule } else { gpu::schedule };
-        let kernels =
-            launches().flat_map(|((values, forms), &lanes)| schedule(&unit, values, forms.as_deref().ok().zip(lanes)));
+        let schedules = variant.target.schedules();
+        let kernels = launches()
+            .flat_map(|((values, forms), &lanes)| schedules.launches(&unit, values, forms.as_deref().ok().zip(lanes)));
         let report = Report::new(&unit, &self.paddings);
         Program {
             target: variant.target,

@@ -7,7 +7,7 @@ use crate::{DType, Prim};
 const MAX_VECTORS: i64 = 8;
 
 /// The widest of three blocks that an axis of `size` fills. So few classes keep the variants few.
-pub(crate) fn lane_count(prim: Prim, size: i64) -> i64 {
+pub(super) fn lane_count(prim: Prim, size: i64) -> i64 {
     [MAX_VECTORS * VECTOR_BYTES / prim.bytes(), 8].into_iter().find(|&count| count <= size).unwrap_or(1)
 }
 

@@ -9,7 +9,7 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, Scalar, SymbolId, Type, UnaryOp, ValueId};
+use crate::{BinaryOp, Element, Scalar, SymbolId, Type, UnaryOp, ValueId};
 
 /// Operands have smaller ids than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Op {
     /// Operands: the condition and the two alternatives.
     Select,
     Cast,
+    /// Its operand, rounded as a tensor of these floats would hold it.
+    Narrow(Element),
     /// Its operand, hidden from autodiff.
     Detach,
     /// Operands: one index an axis. Out of range, nothing is read and the result is zero.
@@ -140,12 +142,25 @@ impl Exprs {
         self[id].op == Op::Const(0)
     }
 
+    /// The two branches of a choice that is made before the launch; or else `id` itself.
+    pub fn alternatives<'a>(&'a self, id: &'a ExprId) -> &'a [ExprId] {
+        match &self[*id] {
+            Expr { op: Op::Select, args, .. } if self.is_uniform(args[0]) => &args[1..],
+            _ => std::slice::from_ref(id),
+        }
+    }
+
     /// Whether `index` is in `0..size` whatever the data.
     pub fn is_within(&self, index: ExprId, size: ExprId) -> bool {
         let constant = |id| self.as_const(id).map(Scalar::to_i64);
         if self.is_axis(index) {
             let extent = self.extent(index);
-            extent == size || constant(extent).zip(constant(size)).is_some_and(|(extent, size)| extent <= size)
+            let fits = |&extent: &ExprId| {
+                extent == size
+                    || self.is_zero(extent)
+                    || constant(extent).zip(constant(size)).is_some_and(|(extent, size)| extent <= size)
+            };
+            extent == size || self.alternatives(&extent).iter().all(fits)
         } else {
             constant(index).zip(constant(size)).is_some_and(|(index, size)| (0..size).contains(&index))
         }

@@ -65,9 +65,21 @@ impl Definition {
     }
 }
 
+/// How a caller holds a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ValueKind {
+    Tensor,
+    /// A tensor for each position of the first axis, each with an address and strides of its own. Where their sizes
+    /// differ, the shape has the [longest](SymbolKind::Longest).
+    List,
+    /// A list of options, or the sizes of a list's tensors. It is known before the launch.
+    Numbers,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Value {
     pub name: String,
+    pub kind: ValueKind,
     pub element: Element,
     /// Uniform for every value that is stored. A `let` may be ragged: a size may depend on its earlier axes.
     pub shape: Vec<ExprId>,
@@ -123,7 +135,7 @@ impl Graph {
     pub fn add_let(&mut self, name: String, axes: Vec<ExprId>, body: ExprId) -> ValueId {
         let shape = axes.iter().map(|&axis| self.exprs.extent(axis)).collect();
         let element = Element::Computed(self.exprs[body].ty);
-        self.add(Value { name, element, shape, definition: Definition::Map { axes, body } })
+        self.add(Value { name, kind: ValueKind::Tensor, element, shape, definition: Definition::Map { axes, body } })
     }
 
     pub fn redefine(&mut self, id: ValueId, shape: Vec<ExprId>, definition: Definition) {
@@ -154,8 +166,20 @@ impl Graph {
             Definition::Map { axes, .. } => {
                 axes.iter().map(|&axis| self.exprs.substitute(self.exprs.extent(axis), &axes, index)).collect()
             }
-            _ => self[value].shape.clone(),
+            _ => {
+                let shape = self[value].shape.clone();
+                let size_at = |size| match (self.size_table(size), index.first()) {
+                    (Some(table), Some(&entry)) => self.read(table, vec![entry]),
+                    _ => size,
+                };
+                shape.into_iter().map(size_at).collect()
+            }
         }
+    }
+
+    /// If `size` is the longest among the tensors of a list, the numbers that give each one's.
+    pub fn size_table(&self, size: ExprId) -> Option<ValueId> {
+        if let Some(SymbolKind::Longest(table)) = self.symbol_kind(size) { Some(table) } else { None }
     }
 
     /// The values that `roots` read directly.
@@ -200,10 +224,11 @@ impl Graph {
     }
 
     /// Whether an extent is held to [`MAX_EXTENT`](crate::passes::limits::MAX_EXTENT): all are, but those made of
-    /// sizes alone.
+    /// sizes alone, and a choice between two such.
     pub fn is_capped(&self, extent: ExprId) -> bool {
         let is_option = |id| matches!(self.symbol_kind(id), Some(SymbolKind::Scalar(_)));
-        !self.exprs.is_uniform(extent) || self.exprs.reachable([extent]).into_iter().any(is_option)
+        let parts = || self.exprs.reachable(self.exprs.alternatives(&extent).iter().copied());
+        !self.exprs.is_uniform(extent) || parts().into_iter().any(is_option)
     }
 
     pub fn symbol_kind(&self, id: ExprId) -> Option<SymbolKind> {

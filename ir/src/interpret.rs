@@ -50,13 +50,14 @@ impl Bindings {
             Op::Select if operand(args[0]).is_true() => operand(args[1]),
             Op::Select => operand(args[2]),
             Op::Cast | Op::Detach => operand(args[0]).cast(prim),
+            Op::Narrow(element) => operand(args[0]).narrowed(element.resolve(&self.dtypes)),
             Op::Axis(_) | Op::Read(_) | Op::Reduce(_) => unreachable!("{op:?} is not uniform"),
         }
     }
 }
 
 /// Computes each output in row-major order, unrounded, or gives the message of the first check that fails.
-/// `input` is asked only for elements in range.
+/// `input` is asked only for elements in range. The tensors of a list come out padded to the longest.
 pub fn run(
     graph: &Graph,
     bindings: &Bindings,
@@ -172,7 +173,14 @@ impl Machine<'_> {
                 self.last_read.insert(value, (index.to_vec(), element));
                 element
             }
-            _ => in_range(index, &self.bindings.shape(self.graph, value)).then(|| (self.input)(value, index)),
+            _ => {
+                let is_in_entry = |(&size, &position)| {
+                    self.graph.size_table(size).is_none_or(|table| position < (self.input)(table, &index[..1]).to_i64())
+                };
+                let is_inside = in_range(index, &self.bindings.shape(self.graph, value))
+                    && self.graph[value].shape.iter().zip(index).all(is_in_entry);
+                is_inside.then(|| (self.input)(value, index))
+            }
         }
     }
 

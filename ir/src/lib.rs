@@ -18,7 +18,7 @@ mod types;
 mod verify;
 
 pub use expr::{Expr, ExprId, Exprs, Op, Reduction};
-pub use graph::{Check, Definition, Graph, Term, Value, ValueId};
+pub use graph::{Check, Definition, Graph, Term, Value, ValueId, ValueKind};
 pub use scalar::{BinaryOp, Scalar, UnaryOp};
 pub use signature::{Bound, Param, ParamKind, Signature, Symbol, SymbolId, SymbolKind, TypeParam};
 pub use types::{DType, Element, Prim, Type};

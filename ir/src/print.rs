@@ -7,7 +7,7 @@ use std::fmt::{self, Write};
 use petgraph::dot::{Config, Dot};
 use petgraph::graph::DiGraph;
 
-use crate::{BinaryOp, Definition, Element, Expr, ExprId, Graph, Op, ParamKind, Type, UnaryOp, ValueId};
+use crate::{BinaryOp, Definition, Element, Expr, ExprId, Graph, Op, ParamKind, Type, UnaryOp, ValueId, ValueKind};
 
 impl Graph {
     /// One expression, on one line, cut short if it is very long.
@@ -26,14 +26,22 @@ impl Graph {
         }
     }
 
-    /// The element type and shape of a value: `T[N, C]`.
-    pub fn show_tensor(&self, id: ValueId) -> String {
-        let element = match self[id].element {
+    fn show_element(&self, element: Element) -> String {
+        match element {
             Element::Fixed(dtype) => dtype.to_string(),
             Element::Param(param) => self.signature.type_params[param].name.clone(),
             Element::Computed(ty) => self.show_type(ty),
-        };
-        format!("{element}[{}]", self.show_all(&self[id].shape))
+        }
+    }
+
+    /// The element type and shape of a value: `T[N, C]`.
+    pub fn show_tensor(&self, id: ValueId) -> String {
+        let (element, shape) = (self.show_element(self[id].element), &self[id].shape);
+        match self[id].kind {
+            ValueKind::Tensor => format!("{element}[{}]", self.show_all(shape)),
+            ValueKind::List => format!("[{element}[{}]; {}]", self.show_all(&shape[1..]), self.show(shape[0])),
+            ValueKind::Numbers => format!("[{element}; {}]", self.show(shape[0])),
+        }
     }
 
     /// The type of a parameter, as it is declared.
@@ -202,6 +210,9 @@ impl<'g> Printer<'g> {
             Op::Cast if exprs[args[0]].ty == Type::Int && ty.is_float() => return self.expr(args[0], context),
             Op::Cast => (format!("{} as {}", self.expr(args[0], 6), self.graph.show_type(*ty)), 3),
             Op::Detach => call(op, self.list(args)),
+            Op::Narrow(element) => {
+                (format!("round_like({}, {})", self.list(args), self.graph.show_element(element)), 9)
+            }
             Op::Read(value) => (format!("{}[{}]", self.graph[value].name, self.list(args)), 9),
             Op::Reduce(reduction) => {
                 let (mut axes, mut body) = (vec![args[0]], args[1]);

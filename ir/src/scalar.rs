@@ -6,7 +6,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Prim;
+use crate::loops::Builder;
+use crate::{DType, Prim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum UnaryOp {
@@ -18,6 +19,18 @@ pub enum UnaryOp {
     Ceil,
     /// To the nearest integer, ties to even.
     Round,
+    Exp,
+    Log2,
+    Sin,
+    Cos,
+    Atan,
+}
+
+impl UnaryOp {
+    /// Whether it is defined by a series, which schedules write out.
+    pub fn is_series(self) -> bool {
+        matches!(self, Self::Exp | Self::Log2 | Self::Sin | Self::Cos | Self::Atan)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,7 +96,7 @@ macro_rules! float_unary {
             UnaryOp::Floor => $x.floor(),
             UnaryOp::Ceil => $x.ceil(),
             UnaryOp::Round => $x.round_ties_even(),
-            UnaryOp::Not => unreachable!("`not` of a float"),
+            op => unreachable!("{op:?} of a float"),
         }
     };
 }
@@ -167,8 +180,19 @@ impl Scalar {
         }
     }
 
+    /// Rounds to `dtype`, if that is a half-precision type.
+    pub fn narrowed(self, dtype: DType) -> Scalar {
+        match (self, dtype) {
+            (Scalar::F32(x), DType::F16) => Scalar::F32(half::f16::from_f32(x).into()),
+            (Scalar::F32(x), DType::BF16) => Scalar::F32(half::bf16::from_f32(x).into()),
+            _ => self,
+        }
+    }
+
     pub fn unary(self, op: UnaryOp) -> Scalar {
         match (self, op) {
+            // A size may be computed this way, so it must be the very series that generated code runs.
+            _ if op.is_series() => Builder::new().constant(self).unary(op).as_const().expect("constants fold"),
             (Scalar::F32(x), _) => Scalar::F32(float_unary!(op, x)),
             (Scalar::F64(x), _) => Scalar::F64(float_unary!(op, x)),
             (Scalar::Bool(x), UnaryOp::Not) => Scalar::Bool(!x),

@@ -8,7 +8,7 @@ use crate::{DType, Scalar, Type, ValueId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Bound {
     Float,
-    /// Any element type, read as a float. Such a tensor is only ever an input, and has no gradient.
+    /// Any element type, read as a float. Only an input has such a type, and only floats have a gradient.
     Element,
 }
 
@@ -31,6 +31,8 @@ pub type SymbolId = usize;
 pub enum SymbolKind {
     /// The size of an axis of an input.
     Dimension,
+    /// The greatest size of an axis along which the tensors of a list differ, with the numbers that give each one's.
+    Longest(ValueId),
     /// A size that the caller gives as an option.
     Size,
     /// Any other option.
@@ -57,6 +59,7 @@ impl Symbol {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ParamKind {
+    /// A tensor or a list, as the value's kind says.
     Tensor(ValueId),
     /// `bins: Size`
     Size(SymbolId),
@@ -95,7 +98,7 @@ impl Signature {
         self.symbols.len() - 1
     }
 
-    /// The tensor parameters, in order.
+    /// The parameters that are tensors or lists, in order.
     pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
         self.params.iter().filter_map(|param| match param.kind {
             ParamKind::Tensor(value) => Some(value),

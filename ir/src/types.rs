@@ -130,10 +130,8 @@ impl Type {
             Type::Int => Prim::I64,
             Type::F32 => Prim::F32,
             Type::F64 => Prim::F64,
-            Type::Wide(param) => match dtypes[param] {
-                DType::F64 | DType::I32 | DType::I64 => Prim::F64,
-                _ => Prim::F32,
-            },
+            Type::Wide(param) if dtypes[param] == DType::F64 => Prim::F64,
+            Type::Wide(_) => Prim::F32,
         }
     }
 }
@@ -144,7 +142,7 @@ pub enum Element {
     Fixed(DType),
     /// A type parameter.
     Param(usize),
-    /// An intermediate, stored as it is computed.
+    /// Stored as it is computed: an intermediate, a number in a list, or a tensor of `Wide<T>`.
     Computed(Type),
 }
 

@@ -72,6 +72,7 @@ impl Graph {
             (Op::Symbol(symbol), []) => self.signature.symbols.get(symbol).is_some_and(|symbol| symbol.ty() == ty),
             (Op::Axis(_), [Type::Int]) => ty == Type::Int,
             (Op::Detach, &[x]) => x == ty,
+            (Op::Narrow(element), &[x]) => x == ty && ty == element.computed() && ty.is_float(),
             (Op::Unary(UnaryOp::Not), &[x]) => x == ty && ty == Type::Bool,
             (Op::Unary(UnaryOp::Neg | UnaryOp::Abs), &[x]) => x == ty && ty != Type::Bool,
             (Op::Unary(_), &[x]) => x == ty && ty.is_float(),

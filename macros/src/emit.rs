@@ -1,10 +1,10 @@
 //! Writes the Rust items for a checked kernel: its function, its backward, and a module that holds its graph.
 
 use gatherfuse_ir::passes::autodiff::differentiate;
-use gatherfuse_ir::{Bound, DType, Element, Graph, Param, ParamKind, Type, ValueId};
+use gatherfuse_ir::{Bound, DType, Element, Graph, Param, ParamKind, Type, ValueId, ValueKind};
 use gatherfuse_syntax::Kernel;
 use proc_macro2::{Ident, Literal, Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 
 pub fn kernel(Kernel { visibility, name, graph }: &Kernel) -> TokenStream {
     let (text, span) = (name.to_string(), name.span());
@@ -47,8 +47,7 @@ fn ident(name: &str) -> Ident {
 /// The documentation and the item. Unless `takes_all_data`, a tensor that is never read is passed as its shape.
 fn function(graph: &Graph, name: &Ident, takes_all_data: bool, kernel: TokenStream) -> (String, TokenStream) {
     let live = graph.live();
-    let is_shape =
-        |param: &Param| matches!(param.kind, ParamKind::Tensor(id) if !takes_all_data && !live.contains(&id));
+    let is_shape = |param: &Param| matches!(param.kind, ParamKind::Tensor(id) if graph[id].kind != ValueKind::Numbers && !takes_all_data && !live.contains(&id));
     let params = &graph.signature.params;
     let (declarations, args): (Vec<_>, Vec<_>) =
         params.iter().map(|param| parameter(graph, param, is_shape(param))).unzip();
@@ -80,44 +79,83 @@ fn function(graph: &Graph, name: &Ident, takes_all_data: bool, kernel: TokenStre
 fn parameter(graph: &Graph, param: &Param, is_shape: bool) -> (TokenStream, TokenStream) {
     let name = ident(&param.name);
     let (ty, arg) = match &param.kind {
-        ParamKind::Tensor(id) if is_shape => {
-            let (element, rank) = (element(graph, *id), graph[*id].shape.len());
-            (quote!([usize; #rank]), quote!(Shape(<#element as ::gatherfuse::Element>::DTYPE, #name.to_vec())))
+        ParamKind::Tensor(id) if graph[*id].kind == ValueKind::Numbers => {
+            let (ty, arg) = option(graph[*id].element.computed(), &ident("number"));
+            (quote!(&[#ty]), quote!(::gatherfuse::Arg::List(#name.iter().map(|&number| #arg).collect())))
         }
-        ParamKind::Tensor(id) => {
-            let element = element(graph, *id);
-            let arg = quote!(::core::convert::From::from(::core::convert::Into::into(#name)));
-            return (quote!(#name: impl ::core::convert::Into<::gatherfuse::View<'a, #element>>), arg);
+        ParamKind::Tensor(id) if graph[*id].kind == ValueKind::List => {
+            let (ty, arg) = tensor(graph, *id, is_shape, &ident("tensor"));
+            let tensors = quote!(::core::iter::IntoIterator::into_iter(#name));
+            (
+                quote!(impl ::core::iter::IntoIterator<Item = #ty>),
+                quote!(::gatherfuse::Arg::List(#tensors.map(|tensor| #arg).collect())),
+            )
         }
-        ParamKind::Size(_) => (quote!(usize), quote!(Sizes(::std::vec![#name]))),
+        ParamKind::Tensor(id) => tensor(graph, *id, is_shape, &name),
+        ParamKind::Size(_) => (quote!(usize), quote!(::gatherfuse::Arg::Sizes(::std::vec![#name]))),
         ParamKind::Sizes(sizes) => {
             let count = sizes.len();
-            (quote!([usize; #count]), quote!(Sizes(#name.to_vec())))
+            (quote!([usize; #count]), quote!(::gatherfuse::Arg::Sizes(#name.to_vec())))
         }
-        ParamKind::Scalar { symbol, .. } => match graph.signature.symbols[*symbol].ty() {
-            Type::Bool => (quote!(bool), quote!(Bool(#name))),
-            Type::Int => (quote!(i64), quote!(Int(#name))),
-            Type::F32 => (quote!(f32), quote!(Float(::core::convert::From::from(#name)))),
-            Type::F64 | Type::Wide(_) => (quote!(f64), quote!(Float(#name))),
-        },
+        ParamKind::Scalar { symbol, .. } => option(graph.signature.symbols[*symbol].ty(), &name),
     };
-    (quote!(#name: #ty), quote!(::gatherfuse::Arg::#arg))
+    (quote!(#name: #ty), quote!(#arg))
+}
+
+/// The Rust type of one tensor of `id`, and the `Arg` that `name` of that type gives.
+fn tensor(graph: &Graph, id: ValueId, is_shape: bool, name: &Ident) -> (TokenStream, TokenStream) {
+    let (element, rank) = (element(graph, id), rank(graph, id));
+    if is_shape {
+        (
+            quote!([usize; #rank]),
+            quote!(::gatherfuse::Arg::Shape(<#element as ::gatherfuse::Element>::DTYPE, #name.to_vec())),
+        )
+    } else {
+        let view = quote!(::gatherfuse::View<'a, #element>);
+        (
+            quote!(impl ::core::convert::Into<#view>),
+            quote!(::core::convert::From::from(::core::convert::Into::<#view>::into(#name))),
+        )
+    }
+}
+
+/// As [`tensor`], for an option.
+fn option(ty: Type, name: &Ident) -> (TokenStream, TokenStream) {
+    match ty {
+        Type::Bool => (quote!(bool), quote!(::gatherfuse::Arg::Bool(#name))),
+        Type::Int => (quote!(i64), quote!(::gatherfuse::Arg::Int(#name))),
+        Type::F32 => (quote!(f32), quote!(::gatherfuse::Arg::Float(::core::convert::From::from(#name)))),
+        Type::F64 | Type::Wide(_) => (quote!(f64), quote!(::gatherfuse::Arg::Float(#name))),
+    }
+}
+
+/// Of each tensor, if `id` is a list.
+fn rank(graph: &Graph, id: ValueId) -> usize {
+    graph[id].shape.len() - usize::from(graph[id].kind == ValueKind::List)
 }
 
 fn element(graph: &Graph, id: ValueId) -> TokenStream {
-    let name = match graph[id].element {
-        Element::Param(param) => ident(&graph.signature.type_params[param].name),
-        Element::Fixed(dtype) => ident(dtype.name()),
-        Element::Computed(_) => unreachable!("only intermediates are stored as computed"),
-    };
-    let is_half = matches!(graph[id].element, Element::Fixed(DType::F16 | DType::BF16));
-    if is_half { quote!(::gatherfuse::#name) } else { quote!(#name) }
+    let param = |param: usize| ident(&graph.signature.type_params[param].name);
+    match graph[id].element {
+        Element::Param(position) => param(position).into_token_stream(),
+        Element::Fixed(dtype @ (DType::F16 | DType::BF16)) => {
+            let name = ident(dtype.name());
+            quote!(::gatherfuse::#name)
+        }
+        Element::Fixed(dtype) => ident(dtype.name()).into_token_stream(),
+        Element::Computed(Type::Wide(position)) => {
+            let name = param(position);
+            quote!(<#name as ::gatherfuse::Element>::Wide)
+        }
+        Element::Computed(_) => unreachable!("a signature names every other type"),
+    }
 }
 
 fn array(graph: &Graph, id: ValueId) -> TokenStream {
     /// The greatest rank that ndarray has a type for.
     const MAX_FIXED_RANK: usize = 6;
-    let (element, rank) = (element(graph, id), graph[id].shape.len());
+    let (element, rank) = (element(graph, id), rank(graph, id));
     let array = if rank <= MAX_FIXED_RANK { format_ident!("Array{rank}") } else { format_ident!("ArrayD") };
-    quote!(::gatherfuse::ndarray::#array<#element>)
+    let array = quote!(::gatherfuse::ndarray::#array<#element>);
+    if graph[id].kind == ValueKind::List { quote!(::std::vec::Vec<#array>) } else { array }
 }

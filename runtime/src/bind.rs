@@ -1,173 +1,66 @@
 //! Matches a call's arguments to a kernel's signature.
 
+use std::collections::BTreeMap;
+
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::loops::Input;
-use gatherfuse_ir::schedule::Report;
-use gatherfuse_ir::{DType, Element, Graph, Op, ParamKind, Prim, Scalar, SymbolKind, ValueId};
+use gatherfuse_ir::{DType, Element, ExprId, Graph, Op, ParamKind, Scalar, SymbolKind, Type, ValueId, ValueKind};
 
-use crate::view::Layout;
-use crate::{Error, Tensor, View, cuda};
-
-/// The most elements in a tensor, not counting its empty axes. No sum or product of offsets can then overflow.
-pub(crate) const MAX_ELEMENTS: u128 = 1 << 48;
-
-/// One argument of a call whose types are known only at run time.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Arg<'a> {
-    /// A tensor.
-    Tensor(View<'a>),
-    /// A tensor without its elements: enough for a plan, and for a tensor that the kernel does not read.
-    Shape(DType, Vec<usize>),
-    /// A `Size`, or a list of them such as `[PH, PW]`.
-    Sizes(Vec<usize>),
-    /// An `i64` option.
-    Int(i64),
-    /// A float option.
-    Float(f64),
-    /// A `bool` option.
-    Bool(bool),
-}
-
-impl<'a, T> From<View<'a, T>> for Arg<'a> {
-    fn from(view: View<'a, T>) -> Arg<'a> {
-        Arg::Tensor(View::of(view.layout))
-    }
-}
-
-impl<'a> From<&'a Tensor> for Arg<'a> {
-    fn from(tensor: &'a Tensor) -> Arg<'a> {
-        Arg::Tensor(tensor.into())
-    }
-}
-
-impl<'a, T> From<&'a cuda::Tensor<T>> for Arg<'a> {
-    fn from(tensor: &'a cuda::Tensor<T>) -> Arg<'a> {
-        View::from(tensor).into()
-    }
-}
-
-/// The element type and shape of a value.
-#[derive(Clone, Debug)]
-pub(crate) struct Extent {
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-}
-
-impl Extent {
-    pub fn of(graph: &Graph, bindings: &Bindings, id: ValueId) -> Extent {
-        let shape = bindings.shape(graph, id).into_iter().map(|size| size.max(0) as usize).collect();
-        Extent { dtype: graph[id].element.resolve(&bindings.dtypes), shape }
-    }
-
-    pub fn bytes(&self) -> u128 {
-        self.shape.iter().fold(self.dtype.bytes() as u128, |bytes, &size| bytes.saturating_mul(size as u128))
-    }
-}
-
-pub(crate) fn is_too_large(shape: &[usize]) -> bool {
-    shape.iter().fold(1, |count: u128, &size| count.saturating_mul(size.max(1) as u128)) > MAX_ELEMENTS
-}
-
-/// All that a launch is told.
-pub(crate) struct Bound {
-    pub bindings: Bindings,
-    /// By value: the inputs that came with data, and later the outputs and intermediates.
-    layouts: Vec<Option<Layout>>,
-    pub outputs: Vec<Extent>,
-}
+use crate::bound::{Bound, Extent, is_too_large};
+use crate::{Arg, Error};
 
 pub(crate) fn bad_argument(graph: &Graph, name: &str, problem: impl Into<String>) -> Error {
     Error::Argument { kernel: graph.signature.name.clone(), name: name.to_owned(), problem: problem.into() }
 }
 
-impl Bound {
-    pub fn new(graph: &Graph, args: &[Arg]) -> Result<Bound, Error> {
-        let signature = &graph.signature;
-        if args.len() != signature.params.len() {
-            return Err(bad_argument(
-                graph,
-                "args",
-                format!("has {} values for {} parameters", args.len(), signature.params.len()),
-            ));
-        }
-        let mut binder = Binder {
-            graph,
-            dtypes: vec![None; signature.type_params.len()],
-            symbols: vec![Scalar::I64(0); signature.symbols.len()],
-            origins: vec![None; signature.symbols.len()],
-        };
-        let mut layouts = vec![None; graph.value_count()];
-        let mut shapes = vec![];
-        // By id, a backward's incoming gradient comes last, so it is the one blamed if it does not match the rest.
-        let mut pairs: Vec<_> = signature.params.iter().zip(args).collect();
-        pairs.sort_by_key(|(param, _)| if let ParamKind::Tensor(id) = param.kind { Some(id) } else { None });
-        for (param, arg) in pairs {
-            let outcome = match (&param.kind, arg) {
-                (&ParamKind::Tensor(id), Arg::Tensor(View { layout, .. })) => {
-                    layouts[id.index()] = Some(layout.clone());
-                    shapes.push((id, &layout.shape));
-                    binder.tensor(id, layout.dtype, &layout.shape)
-                }
-                (&ParamKind::Tensor(id), Arg::Shape(dtype, shape)) => {
-                    shapes.push((id, shape));
-                    binder.tensor(id, *dtype, shape)
-                }
-                (kind, arg) => binder.option(kind, arg),
-            };
-            outcome.map_err(|problem| bad_argument(graph, &param.name, problem))?;
-        }
-
-        let dtypes: Vec<_> =
-            binder.dtypes.iter().map(|bound| bound.expect("each type parameter has an input").0).collect();
-        let symbols = binder
-            .symbols
+pub(crate) fn bind(graph: &Graph, args: &[Arg]) -> Result<Bound, Error> {
+    let signature = &graph.signature;
+    if args.len() != signature.params.len() {
+        let problem = format!("has {} values for {} parameters", args.len(), signature.params.len());
+        return Err(bad_argument(graph, "args", problem));
+    }
+    let mut binder = Binder {
+        graph,
+        dtypes: vec![None; signature.type_params.len()],
+        symbols: vec![Scalar::I64(0); signature.symbols.len()],
+        origins: vec![None; signature.symbols.len()],
+        numbers: BTreeMap::new(),
+    };
+    // By id, a backward's incoming gradient comes last, so it is the one blamed if it does not match the rest.
+    let mut pairs: Vec<_> = signature.params.iter().zip(args).collect();
+    pairs.sort_by_key(|(param, _)| if let ParamKind::Tensor(id) = param.kind { Some(id) } else { None });
+    for (param, arg) in &pairs {
+        binder.param(&param.kind, arg).map_err(|problem| bad_argument(graph, &param.name, problem))?;
+    }
+    let bindings = binder.resolve();
+    let inputs = || {
+        pairs
             .iter()
-            .zip(&signature.symbols)
-            .map(|(value, symbol)| value.cast(symbol.ty().resolve(&dtypes)));
-        let bindings = Bindings { symbols: symbols.collect(), dtypes };
-        for (id, shape) in shapes {
-            binder
-                .confirm_shape(&bindings, id, shape)
-                .map_err(|problem| bad_argument(graph, &graph[id].name, problem))?;
+            .filter_map(|&(param, arg)| if let ParamKind::Tensor(id) = param.kind { Some((id, arg)) } else { None })
+    };
+    for (id, arg) in inputs() {
+        binder.confirm(&bindings, id, arg).map_err(|problem| bad_argument(graph, &graph[id].name, problem))?;
+    }
+    let mut outputs = vec![];
+    for &id in &signature.outputs {
+        let whole = output_extent(graph, &bindings, id)?;
+        if graph[id].kind == ValueKind::List {
+            let shape = |entry| binder.entry_shape(&bindings, id, entry).iter().map(|&size| size as usize).collect();
+            outputs.extend((0..whole.shape[0]).map(|entry| Extent { shape: shape(entry), ..whole }));
+        } else {
+            outputs.push(whole);
         }
-        let outputs =
-            signature.outputs.iter().map(|&id| output_extent(graph, &bindings, id)).collect::<Result<_, _>>()?;
-        Ok(Bound { bindings, layouts, outputs })
     }
 
-    pub fn layout(&self, id: ValueId) -> Option<&Layout> {
-        self.layouts[id.index()].as_ref()
+    let mut bound = Bound::new(graph, bindings, binder.numbers);
+    bound.outputs = outputs;
+    for (id, arg) in inputs() {
+        let layouts =
+            || arg.parts().iter().map(|part| if let Arg::Tensor(view) = part { Some(&view.layout) } else { None });
+        if layouts().all(|layout| layout.is_some()) {
+            layouts().flatten().for_each(|layout| bound.place(id, layout.clone()));
+        }
     }
-
-    pub fn place(&mut self, id: ValueId, layout: Layout) {
-        self.layouts[id.index()] = Some(layout);
-    }
-
-    /// Takes the paddings that a preflight has measured.
-    pub fn set_paddings(&mut self, report: &Report, words: &[u64]) {
-        report.paddings(words).for_each(|(symbol, size)| self.bindings.symbols[symbol] = Scalar::I64(size));
-    }
-
-    /// The answer to one question of a kernel's host part. A tensor that has no place yet is at 0.
-    pub fn answer(&self, input: Input, context: Context) -> Scalar {
-        Scalar::I64(match input {
-            Input::Symbol(symbol) => return self.bindings.symbols[symbol],
-            Input::Address(id) => self.layout(id).map_or(0, |layout| layout.address as i64),
-            Input::Stride(id, dim) => self.layout(id).map_or(0, |layout| layout.byte_stride(dim)),
-            Input::Threads => context.threads as i64,
-            Input::Exchange => context.exchange as i64,
-            Input::Status => context.status as i64,
-        })
-    }
-}
-
-/// What a host part may ask that is not about the arguments.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Context {
-    pub threads: usize,
-    pub exchange: usize,
-    pub status: usize,
+    Ok(bound)
 }
 
 fn output_extent(graph: &Graph, bindings: &Bindings, id: ValueId) -> Result<Extent, Error> {
@@ -183,70 +76,70 @@ fn output_extent(graph: &Graph, bindings: &Bindings, id: ValueId) -> Result<Exte
     }
 }
 
+fn dtype_and_shape<'a>(arg: &'a Arg) -> Option<(DType, &'a [usize])> {
+    match arg {
+        Arg::Tensor(view) => Some((view.layout.dtype, &view.layout.shape)),
+        Arg::Shape(dtype, shape) => Some((*dtype, shape)),
+        _ => None,
+    }
+}
+
+/// `arg` as an option of type `ty`, before it is rounded to that.
+fn number(ty: Type, arg: &Arg) -> Option<Scalar> {
+    match *arg {
+        Arg::Bool(value) if ty == Type::Bool => Some(Scalar::Bool(value)),
+        Arg::Int(value) if ty != Type::Bool => Some(Scalar::I64(value)),
+        Arg::Float(value) if ty.is_float() => Some(Scalar::F64(value)),
+        _ => None,
+    }
+}
+
 struct Binder<'g> {
     graph: &'g Graph,
     /// Each type parameter, and each size, with the tensor that first gave it.
     dtypes: Vec<Option<(DType, ValueId)>>,
     symbols: Vec<Scalar>,
     origins: Vec<Option<ValueId>>,
+    numbers: BTreeMap<ValueId, Vec<Scalar>>,
 }
 
+/// Takes from each argument the types and sizes that no earlier one gave.
 impl Binder<'_> {
-    fn tensor(&mut self, id: ValueId, dtype: DType, shape: &[usize]) -> Result<(), String> {
+    fn param(&mut self, kind: &ParamKind, arg: &Arg) -> Result<(), String> {
         let graph = self.graph;
-        match graph[id].element {
-            Element::Param(param) if !graph.signature.type_params[param].bound.admits(dtype) => {
-                return Err(format!("holds {dtype}, but must hold f16, bf16, f32 or f64"));
-            }
-            Element::Param(param) => match *self.dtypes[param].get_or_insert((dtype, id)) {
-                (other, first) if other != dtype => {
-                    return Err(format!("holds {dtype}, but must hold {other}, as `{}` does", graph[first].name));
-                }
-                _ => {}
-            },
-            fixed if fixed.resolve(&[]) != dtype => {
-                return Err(format!("holds {dtype}, but must hold {}", fixed.resolve(&[])));
-            }
-            _ => {}
-        }
-        if shape.len() != graph[id].shape.len() {
-            return Err(format!("has shape {shape:?}, but must be [{}]", graph.show_all(&graph[id].shape)));
-        }
-        if is_too_large(shape) {
-            return Err(format!("has shape {shape:?}, past the limit of 2^48 elements"));
-        }
-        for (&expected, &size) in graph[id].shape.iter().zip(shape) {
-            if let Op::Symbol(symbol) = graph.exprs[expected].op
-                && graph.signature.symbols[symbol].kind == SymbolKind::Dimension
-                && self.origins[symbol].is_none()
-            {
-                (self.symbols[symbol], self.origins[symbol]) = (Scalar::I64(size as i64), Some(id));
-            }
-        }
-        Ok(())
-    }
-
-    fn option(&mut self, kind: &ParamKind, arg: &Arg) -> Result<(), String> {
-        let mismatch = || {
-            Err(format!("must be given as `{}`", self.graph.show_param(kind).split(" = ").next().unwrap_or_default()))
-        };
+        let mismatch =
+            || format!("must be given as `{}`", graph.show_param(kind).split(" = ").next().unwrap_or_default());
         let (symbols, sizes) = match (kind, arg) {
             (ParamKind::Size(symbol), Arg::Sizes(sizes)) => (std::slice::from_ref(symbol), sizes),
             (ParamKind::Sizes(symbols), Arg::Sizes(sizes)) => (symbols.as_slice(), sizes),
             (&ParamKind::Scalar { symbol, .. }, _) => {
-                let any_float = vec![DType::F64; self.dtypes.len()];
-                self.symbols[symbol] = match (self.graph.signature.symbols[symbol].ty().resolve(&any_float), arg) {
-                    (Prim::Bool, &Arg::Bool(value)) => Scalar::Bool(value),
-                    (Prim::I64 | Prim::F32 | Prim::F64, &Arg::Int(value)) => Scalar::I64(value),
-                    (Prim::F32 | Prim::F64, &Arg::Float(value)) => Scalar::F64(value),
-                    _ => return mismatch(),
-                };
+                self.symbols[symbol] = number(graph.signature.symbols[symbol].ty(), arg).ok_or_else(mismatch)?;
                 return Ok(());
             }
-            _ => return mismatch(),
+            (&ParamKind::Tensor(id), Arg::List(parts)) if graph[id].kind == ValueKind::Numbers => {
+                let numbers = parts.iter().map(|part| number(graph[id].element.computed(), part));
+                self.numbers.insert(id, numbers.collect::<Option<_>>().ok_or_else(mismatch)?);
+                self.size(id, graph[id].shape[0], parts.len());
+                return Ok(());
+            }
+            (&ParamKind::Tensor(id), Arg::List(parts)) if graph[id].kind == ValueKind::List => {
+                if parts.is_empty() {
+                    return Err("is empty, but must hold a tensor".into());
+                }
+                self.size(id, graph[id].shape[0], parts.len());
+                return parts.iter().enumerate().try_for_each(|(entry, part)| {
+                    let (dtype, shape) = dtype_and_shape(part).ok_or_else(mismatch)?;
+                    self.tensor(id, dtype, shape).map_err(|problem| format!("at {entry} {problem}"))
+                });
+            }
+            (&ParamKind::Tensor(id), _) if graph[id].kind == ValueKind::Tensor => {
+                let (dtype, shape) = dtype_and_shape(arg).ok_or_else(mismatch)?;
+                return self.tensor(id, dtype, shape);
+            }
+            _ => return Err(mismatch()),
         };
         if sizes.len() != symbols.len() {
-            return mismatch();
+            return Err(mismatch());
         }
         if let Some(size) = sizes.iter().find(|&&size| is_too_large(&[size])) {
             return Err(format!("is {size}, past the limit of 2^48"));
@@ -255,18 +148,114 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn confirm_shape(&self, bindings: &Bindings, id: ValueId, shape: &[usize]) -> Result<(), String> {
-        let graph = self.graph;
-        let expected = bindings.shape(graph, id);
+    /// The declared shape of a tensor, or of each in a list.
+    fn declared(graph: &Graph, id: ValueId) -> &[ExprId] {
+        &graph[id].shape[usize::from(graph[id].kind == ValueKind::List)..]
+    }
+
+    fn tensor(&mut self, id: ValueId, dtype: DType, shape: &[usize]) -> Result<(), String> {
+        let (graph, declared) = (self.graph, Self::declared(self.graph, id));
+        if let Element::Param(param) = graph[id].element {
+            if !graph.signature.type_params[param].bound.admits(dtype) {
+                return Err(format!("holds {dtype}, but must hold f16, bf16, f32 or f64"));
+            }
+            let (other, first) = *self.dtypes[param].get_or_insert((dtype, id));
+            if other != dtype {
+                let entry = if graph[first].kind == ValueKind::List { "[0]" } else { "" };
+                return Err(format!("holds {dtype}, but must hold {other}, as `{}{entry}` does", graph[first].name));
+            }
+        }
+        if shape.len() != declared.len() {
+            return Err(format!("has shape {shape:?}, but must be [{}]", graph.show_all(declared)));
+        }
+        if is_too_large(shape) {
+            return Err(format!("has shape {shape:?}, past the limit of 2^48 elements"));
+        }
+        for (dim, (&expected, &size)) in declared.iter().zip(shape).enumerate() {
+            if !declared[..dim].contains(&expected) {
+                self.size(id, expected, size);
+            }
+        }
+        Ok(())
+    }
+
+    fn size(&mut self, id: ValueId, declared: ExprId, size: usize) {
+        let (Op::Symbol(symbol), size) = (self.graph.exprs[declared].op, size as i64) else { return };
+        match self.graph.signature.symbols[symbol].kind {
+            SymbolKind::Dimension if self.origins[symbol].is_none() => {
+                (self.symbols[symbol], self.origins[symbol]) = (Scalar::I64(size), Some(id));
+            }
+            SymbolKind::Longest(table) if *self.origins[symbol].get_or_insert(id) == id => {
+                self.symbols[symbol] = Scalar::I64(self.symbols[symbol].to_i64().max(size));
+                self.numbers.entry(table).or_default().push(Scalar::I64(size));
+            }
+            _ => {}
+        }
+    }
+
+    /// Rounds each option to its type, now that all types are known.
+    fn resolve(&mut self) -> Bindings {
+        let dtypes: Vec<_> =
+            self.dtypes.iter().map(|bound| bound.expect("each type parameter has an input").0).collect();
+        for (&id, numbers) in &mut self.numbers {
+            let prim = self.graph[id].element.computed().resolve(&dtypes);
+            numbers.iter_mut().for_each(|number| *number = number.cast(prim));
+        }
+        let symbols = self.symbols.iter().zip(&self.graph.signature.symbols);
+        Bindings { symbols: symbols.map(|(value, symbol)| value.cast(symbol.ty().resolve(&dtypes))).collect(), dtypes }
+    }
+}
+
+/// Holds each argument to the types and sizes that were taken.
+impl Binder<'_> {
+    fn confirm(&self, bindings: &Bindings, id: ValueId, arg: &Arg) -> Result<(), String> {
+        let (graph, whole) = (self.graph, bindings.shape(self.graph, id));
+        if graph[id].kind == ValueKind::Tensor {
+            return self.confirm_tensor(bindings, id, arg, &whole);
+        }
+        let (length, declared) = (arg.parts().len(), graph[id].shape[0]);
+        if length as i64 != whole[0] {
+            let reason = self.reason(declared, whole[0]);
+            return Err(format!("has length {length}, but must have length {}{reason}", graph.show(declared)));
+        }
+        for (entry, part) in arg.parts().iter().enumerate().filter(|_| graph[id].kind == ValueKind::List) {
+            self.confirm_tensor(bindings, id, part, &self.entry_shape(bindings, id, entry))
+                .map_err(|problem| format!("at {entry} {problem}"))?;
+        }
+        match is_too_large(&Extent::of(graph, bindings, id).shape) {
+            true => Err(format!("spans {whole:?}, past the limit of 2^48 elements")),
+            false => Ok(()),
+        }
+    }
+
+    /// The shape that one tensor of a list must have.
+    fn entry_shape(&self, bindings: &Bindings, id: ValueId, entry: usize) -> Vec<i64> {
+        let size = |&size| match self.graph.size_table(size) {
+            Some(table) => self.numbers[&table][entry].to_i64(),
+            None => bindings.evaluate(self.graph, size).to_i64(),
+        };
+        Self::declared(self.graph, id).iter().map(size).collect()
+    }
+
+    fn confirm_tensor(&self, bindings: &Bindings, id: ValueId, arg: &Arg, expected: &[i64]) -> Result<(), String> {
+        let (graph, (dtype, shape)) = (self.graph, dtype_and_shape(arg).expect("it was taken as a tensor"));
+        let (wanted, declared) = (graph[id].element.resolve(&bindings.dtypes), Self::declared(graph, id));
+        if dtype != wanted {
+            return Err(format!("holds {dtype}, but must hold {wanted}"));
+        }
         let Some(dim) = (0..shape.len()).find(|&dim| expected[dim] != shape[dim] as i64) else { return Ok(()) };
-        let size = graph[id].shape[dim];
-        let reason = match graph.exprs[size].op {
+        let reason = self.reason(declared[dim], expected[dim]);
+        Err(format!("has shape {shape:?}, but must be [{}]{reason}", graph.show_all(declared)))
+    }
+
+    fn reason(&self, size: ExprId, expected: i64) -> String {
+        let graph = self.graph;
+        match graph.exprs[size].op {
             Op::Const(_) => String::new(),
             Op::Symbol(symbol) if let Some(origin) = self.origins[symbol] => {
-                format!(", where `{}` makes {} = {}", graph[origin].name, graph.show(size), expected[dim])
+                format!(", where `{}` makes {} = {expected}", graph[origin].name, graph.show(size))
             }
-            _ => format!(", where {} = {}", graph.show(size), expected[dim]),
-        };
-        Err(format!("has shape {shape:?}, but must be [{}]{reason}", graph.show_all(&graph[id].shape)))
+            _ => format!(", where {} = {expected}", graph.show(size)),
+        }
     }
 }

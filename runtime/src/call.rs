@@ -63,24 +63,24 @@ impl<'a, Out: Outputs> Call<'a, Out> {
         cpu::workspace_bytes(&self.request, &mut bound).map(|bytes| Plan::new(&bound, bytes))
     }
 
-    /// The element type and the shape of each output.
+    /// The element type and the shape of each output. A list counts as its tensors.
     pub fn output_shapes(&self) -> Result<Vec<(DType, Vec<usize>)>, Error> {
         Ok(self.request.bind()?.outputs.into_iter().map(|extent| (extent.dtype, extent.shape)).collect())
     }
 
     /// Runs the kernel on the CPU, into new row-major arrays.
     pub fn run(&self) -> Result<Out, Error> {
-        let (mut bound, kernel) = (self.request.bind_data(None)?, self.request.kernel);
-        let outputs = bound.outputs.iter().zip(kernel.outputs()).map(|(extent, name)| Uninitialised::new(extent, name));
+        let (mut bound, graph) = (self.request.bind_data(None)?, &self.request.kernel.graph);
+        let outputs = bound.outputs.iter().map(|extent| Uninitialised::new(extent, &graph[extent.value].name));
         let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
-        self.request.place_outputs(&mut bound, outputs.iter().map(|output| output.layout.clone()));
-        self.request.run(bound)?;
+        bound.place_outputs(outputs.iter().map(|output| output.layout.clone()));
+        self.request.run(&mut bound)?;
         // SAFETY: a run that succeeds writes every element of every output.
-        Ok(Out::from_tensors(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect()))
+        Ok(Out::from_tensors(bound.by_output(outputs.into_iter().map(|output| unsafe { output.assume_written() }))))
     }
 
-    /// Runs the kernel into the caller's arrays, one for each output, overwriting them. On an error they are untouched.
+    /// Runs the kernel into the caller's arrays, one for each output tensor, overwriting them. On an error they are untouched.
     pub fn run_into<'o>(&self, outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>) -> Result<(), Error> {
-        self.request.run(self.request.bind_all(None, outputs)?)
+        self.request.run(&mut self.request.bind_all(None, outputs)?)
     }
 }

@@ -7,6 +7,9 @@ use half::{bf16, f16};
 pub trait Element: sealed::Convert + Copy + std::fmt::Debug + Send + Sync + 'static {
     /// Its name at run time.
     const DTYPE: DType;
+
+    /// `Wide<T>` in a kernel: `f64` for `f64`, and otherwise `f32`.
+    type Wide: Float;
 }
 
 /// A floating-point [`Element`].
@@ -23,9 +26,10 @@ pub(crate) mod sealed {
 }
 
 macro_rules! elements {
-    ($($rust:ident $dtype:ident $computed:ident $narrow:expr;)*) => {$(
+    ($($rust:ident $wide:ident $dtype:ident $computed:ident $narrow:expr;)*) => {$(
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
+            type Wide = $wide;
         }
 
         impl sealed::Convert for $rust {
@@ -42,14 +46,14 @@ macro_rules! elements {
 }
 
 elements! {
-    f16 F16 F32 f16::from_f32;
-    bf16 BF16 F32 bf16::from_f32;
-    f32 F32 F32 f32::from;
-    f64 F64 F64 f64::from;
-    u8 U8 I64 |value| value as u8;
-    i32 I32 I64 |value| value as i32;
-    i64 I64 I64 i64::from;
-    bool Bool Bool bool::from;
+    f16 f32 F16 F32 f16::from_f32;
+    bf16 f32 BF16 F32 bf16::from_f32;
+    f32 f32 F32 F32 f32::from;
+    f64 f64 F64 F64 f64::from;
+    u8 f32 U8 I64 |value| value as u8;
+    i32 f32 I32 I64 |value| value as i32;
+    i64 f32 I64 I64 i64::from;
+    bool f32 Bool Bool bool::from;
 }
 
 impl Float for f16 {}

@@ -17,7 +17,7 @@ pub fn graph(kernel: &Kernel) -> &Graph {
 
 /// Runs a call on the CPU, or queues it on a stream of a GPU. Gives the element type and the shape of each output.
 ///
-/// `allocate` is asked for each row-major output in order, and then for the workspace if there is one.
+/// `allocate` is asked for each row-major output tensor in order, and then for any workspace.
 ///
 /// # Safety
 /// Each allocation is where the call runs, is aligned for any element, and is the call's alone until it has run. A
@@ -41,11 +41,11 @@ pub unsafe fn run(
         Ok(Layout { device, ..Layout::row_major(extent.dtype, address, &extent.shape) })
     });
     let outputs: Vec<_> = outputs.collect::<Result<_, Error>>()?;
-    request.place_outputs(&mut bound, outputs);
+    bound.place_outputs(outputs);
     let extents = bound.outputs.iter().map(|extent| (extent.dtype, extent.shape.clone())).collect();
     match gpu {
-        Some((device, stream)) => cuda::launch_in(request, device, stream.cast(), bound, &mut allocate)?,
-        None => cpu::run_in(request, bound, &mut allocate)?,
+        Some((device, stream)) => cuda::launch_in(request, device, stream.cast(), &mut bound, &mut allocate)?,
+        None => cpu::run_in(request, &mut bound, &mut allocate)?,
     }
     Ok(extents)
 }

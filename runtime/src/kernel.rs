@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use gatherfuse_codegen::cpu;
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::schedule::{Prepared, Program, Target, Variant};
-use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type};
+use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type, ValueKind};
 
-use crate::bind::Bound;
+use crate::bound::Bound;
 use crate::cache::Cache;
 use crate::{Arg, Call, Error, Tensor, cuda};
 
@@ -46,7 +46,7 @@ pub enum ParamKind {
     /// [`Arg::Tensor`], or [`Arg::Shape`].
     #[non_exhaustive]
     Tensor {
-        /// Its element type, unless that is a type parameter.
+        /// Its element type, unless that depends on a type parameter.
         dtype: Option<DType>,
         /// Whether the kernel reads its elements, or needs only its shape.
         is_read: bool,
@@ -61,6 +61,8 @@ pub enum ParamKind {
     Float(Option<f64>),
     /// [`Arg::Bool`], with the default if there is one.
     Bool(Option<bool>),
+    /// [`Arg::List`], each of whose parts is of this kind.
+    List(Box<ParamKind>),
 }
 
 /// The kernel with fusion on, or with it off.
@@ -107,19 +109,24 @@ impl Form {
 /// Wraps a checked graph.
 pub fn from_graph(graph: Graph) -> Kernel {
     let live = graph.live();
+    let option = |ty, default: Option<Scalar>| match ty {
+        Type::Bool => ParamKind::Bool(default.map(Scalar::is_true)),
+        Type::Int => ParamKind::Int(default.map(Scalar::to_i64)),
+        _ => ParamKind::Float(default.map(Scalar::to_f64)),
+    };
     let describe = |param: &ir::Param| {
         let kind = match &param.kind {
+            ir::ParamKind::Tensor(id) if graph[*id].kind == ValueKind::Numbers => {
+                ParamKind::List(Box::new(option(graph[*id].element.computed(), None)))
+            }
             ir::ParamKind::Tensor(id) => {
                 let dtype = if let ir::Element::Fixed(dtype) = graph[*id].element { Some(dtype) } else { None };
-                ParamKind::Tensor { dtype, is_read: live.contains(id), gradient_of: param.gradient_of }
+                let tensor = ParamKind::Tensor { dtype, is_read: live.contains(id), gradient_of: param.gradient_of };
+                if graph[*id].kind == ValueKind::List { ParamKind::List(Box::new(tensor)) } else { tensor }
             }
             ir::ParamKind::Size(_) => ParamKind::Sizes(1),
             ir::ParamKind::Sizes(sizes) => ParamKind::Sizes(sizes.len()),
-            ir::ParamKind::Scalar { symbol, default } => match graph.signature.symbols[*symbol].ty() {
-                Type::Bool => ParamKind::Bool(default.map(Scalar::is_true)),
-                Type::Int => ParamKind::Int(default.map(Scalar::to_i64)),
-                _ => ParamKind::Float(default.map(Scalar::to_f64)),
-            },
+            ir::ParamKind::Scalar { symbol, default } => option(graph.signature.symbols[*symbol].ty(), *default),
         };
         Param { name: param.name.clone(), doc: param.doc.clone(), declaration: graph.show_param(&param.kind), kind }
     };
@@ -162,6 +169,8 @@ impl Kernel {
     }
 
     /// A call with one argument for each parameter. They are checked when it is planned or run.
+    ///
+    /// Among its results, the gradient of a list is that list's number of tensors in a row.
     pub fn call<'a>(&'a self, args: impl IntoIterator<Item = Arg<'a>>) -> Call<'a, Vec<Tensor>> {
         Call::new(self, args.into_iter().collect())
     }

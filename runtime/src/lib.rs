@@ -2,7 +2,9 @@
 //!
 //! Use it through `gatherfuse`, which re-exports what is stable.
 
+mod arg;
 mod bind;
+mod bound;
 mod cache;
 mod call;
 mod cpu;
@@ -19,7 +21,7 @@ mod request;
 mod tensor;
 mod view;
 
-pub use bind::Arg;
+pub use arg::Arg;
 pub use call::{Call, typed};
 pub use dump::Emit;
 pub use element::{Element, Float};

@@ -4,40 +4,52 @@ use ndarray::{Array, Dimension};
 
 use crate::{Element, Tensor, cuda};
 
-/// What a [`Call`](crate::Call) returns: an array, a tuple of arrays, or a `Vec` of [`Tensor`]s.
+/// What a [`Call`](crate::Call) returns: an array, a `Vec` of arrays, a tuple of those, or a `Vec` of [`Tensor`]s.
 pub trait Outputs: Sized {
     /// The same on a GPU, with a [`cuda::Tensor`] for each array.
     type OnDevice;
 
     #[doc(hidden)]
-    fn from_tensors(tensors: Vec<Tensor>) -> Self;
+    fn from_tensors(tensors: Vec<Vec<Tensor>>) -> Self;
 
     #[doc(hidden)]
-    fn from_device(tensors: Vec<cuda::Tensor>) -> Self::OnDevice;
+    fn from_device(tensors: Vec<Vec<cuda::Tensor>>) -> Self::OnDevice;
 }
 
 impl Outputs for Vec<Tensor> {
     type OnDevice = Vec<cuda::Tensor>;
 
-    fn from_tensors(tensors: Vec<Tensor>) -> Self {
-        tensors
+    fn from_tensors(tensors: Vec<Vec<Tensor>>) -> Self {
+        tensors.into_iter().flatten().collect()
     }
 
-    fn from_device(tensors: Vec<cuda::Tensor>) -> Self::OnDevice {
-        tensors
+    fn from_device(tensors: Vec<Vec<cuda::Tensor>>) -> Self::OnDevice {
+        tensors.into_iter().flatten().collect()
+    }
+}
+
+impl<T: Element, D: Dimension> Outputs for Vec<Array<T, D>> {
+    type OnDevice = Vec<cuda::Tensor<T>>;
+
+    fn from_tensors(tensors: Vec<Vec<Tensor>>) -> Self {
+        let arrays = tensors.into_iter().flatten().map(|tensor| tensor.into_array()?.into_dimensionality().ok());
+        arrays.collect::<Option<_>>().expect("the macro declared the kernel's own output type")
+    }
+
+    fn from_device(tensors: Vec<Vec<cuda::Tensor>>) -> Self::OnDevice {
+        tensors.into_iter().flatten().map(cuda::Tensor::typed).collect()
     }
 }
 
 impl<T: Element, D: Dimension> Outputs for Array<T, D> {
     type OnDevice = cuda::Tensor<T>;
 
-    fn from_tensors(mut tensors: Vec<Tensor>) -> Self {
-        let array = tensors.pop().and_then(Tensor::into_array).and_then(|array| array.into_dimensionality().ok());
-        array.expect("the macro declared the kernel's own output type")
+    fn from_tensors(tensors: Vec<Vec<Tensor>>) -> Self {
+        Vec::<Self>::from_tensors(tensors).remove(0)
     }
 
-    fn from_device(mut tensors: Vec<cuda::Tensor>) -> Self::OnDevice {
-        tensors.remove(0).typed()
+    fn from_device(tensors: Vec<Vec<cuda::Tensor>>) -> Self::OnDevice {
+        Vec::<Self>::from_device(tensors).remove(0)
     }
 }
 
@@ -54,12 +66,12 @@ macro_rules! tuple {
         impl<$($part: Outputs),+> Outputs for ($($part),+) {
             type OnDevice = ($($part::OnDevice),+);
 
-            fn from_tensors(tensors: Vec<Tensor>) -> Self {
+            fn from_tensors(tensors: Vec<Vec<Tensor>>) -> Self {
                 let mut tensors = tensors.into_iter();
                 ($($part::from_tensors(Vec::from_iter(tensors.next()))),+)
             }
 
-            fn from_device(tensors: Vec<cuda::Tensor>) -> Self::OnDevice {
+            fn from_device(tensors: Vec<Vec<cuda::Tensor>>) -> Self::OnDevice {
                 let mut tensors = tensors.into_iter();
                 ($($part::from_device(Vec::from_iter(tensors.next()))),+)
             }

@@ -1,10 +1,9 @@
 //! The memory of a call, from its shapes and options: what a plan reports is what a launch lays out.
 
-use gatherfuse_ir::ValueId;
-use gatherfuse_ir::schedule::{Prepared, Program, Target};
+use gatherfuse_ir::schedule::{Prepared, Program, Target, UPLOAD_WORDS};
 
 use crate::Error;
-use crate::bind::{Bound, Context, Extent, MAX_ELEMENTS};
+use crate::bound::{Bound, Context, Extent, MAX_ELEMENTS};
 use crate::view::Layout;
 
 /// Every part of the workspace starts on a boundary of this many bytes.
@@ -28,9 +27,9 @@ impl Plan {
     }
 }
 
-/// The parts of a workspace, as offsets from its start.
+/// The parts of a workspace, as offsets from its start. On a GPU, the tables of lists come first.
 pub(crate) struct Workspace {
-    stored: Vec<(ValueId, Extent, u128)>,
+    stored: Vec<(Extent, u128)>,
     exchange: u128,
     scratch: u128,
     /// With room to align the start.
@@ -46,6 +45,22 @@ pub(crate) fn scratch_stride(bytes: usize) -> usize {
     bytes.next_multiple_of(ALIGNMENT)
 }
 
+/// What the uploads of a call write.
+fn table_bytes(program: &Program, bound: &Bound) -> usize {
+    program.upload.as_ref().map_or(0, |_| 8 * bound.table_words.next_multiple_of(UPLOAD_WORDS))
+}
+
+/// The size of a workspace that holds the tables alone.
+pub(crate) fn least_workspace(program: &Program, bound: &Bound) -> usize {
+    let bytes = table_bytes(program, bound);
+    if bytes == 0 { 0 } else { bytes + ALIGNMENT }
+}
+
+/// Where the first part is, in a workspace at `address`.
+pub(crate) fn start(address: usize) -> usize {
+    address.next_multiple_of(ALIGNMENT)
+}
+
 impl Workspace {
     pub fn new(prepared: &Prepared, program: &Program, bound: &Bound, threads: usize) -> Workspace {
         let mut end: u128 = 0;
@@ -54,10 +69,11 @@ impl Workspace {
             end = end.saturating_add(aligned(bytes));
             start
         };
+        reserve(table_bytes(program, bound) as u128);
         let place = |id| {
             let extent = Extent::of(&prepared.graph, &bound.bindings, id);
             let offset = reserve(extent.bytes());
-            (id, extent, offset)
+            (extent, offset)
         };
         let stored = prepared.stored().map(place).collect();
         let (mut exchange, mut scratch) = (0, 0);
@@ -75,12 +91,12 @@ impl Workspace {
 
     /// Its size, if it is within `budget` and could ever be allocated.
     pub fn size_within(&self, budget: Option<usize>, prepared: &Prepared) -> Result<usize, Error> {
-        let largest = self.stored.iter().rev().max_by_key(|(_, extent, _)| extent.bytes());
+        let largest = self.stored.iter().rev().max_by_key(|(extent, _)| extent.bytes());
         match (budget, largest) {
-            (Some(budget), Some((id, extent, _))) if self.bytes > budget as u128 => Err(Error::OverBudget {
+            (Some(budget), Some((extent, _))) if self.bytes > budget as u128 => Err(Error::OverBudget {
                 needed: self.bytes,
                 budget,
-                value: prepared.graph[*id].name.clone(),
+                value: prepared.graph[extent.value].name.clone(),
                 value_bytes: extent.bytes(),
             }),
             _ if self.bytes > 8 * MAX_ELEMENTS => {
@@ -92,9 +108,9 @@ impl Workspace {
 
     /// Places the intermediates in memory that starts at `address`. Gives the addresses of the exchange and the scratch.
     pub fn lay_out(&self, address: usize, bound: &mut Bound) -> (usize, usize) {
-        let at = |offset: u128| address.next_multiple_of(ALIGNMENT) + offset as usize;
-        for (id, extent, offset) in &self.stored {
-            bound.place(*id, Layout::row_major(extent.dtype, at(*offset), &extent.shape));
+        let at = |offset: u128| start(address) + offset as usize;
+        for (extent, offset) in &self.stored {
+            bound.place(extent.value, Layout::row_major(extent.dtype, at(*offset), &extent.shape));
         }
         (at(self.exchange), at(self.scratch))
     }

@@ -1,22 +1,32 @@
 //! Runs a call in the reference interpreter, on the same views as compiled code.
 
 use gatherfuse_ir::schedule::with_limits;
-use gatherfuse_ir::{Graph, Scalar, ValueId, interpret};
+use gatherfuse_ir::{Graph, Scalar, ValueId, ValueKind, interpret};
 use ndarray::Dimension;
 
 use crate::Element;
-use crate::bind::Bound;
+use crate::bound::Bound;
 use crate::element::with_element;
 use crate::view::Layout;
 
 pub(crate) fn run(graph: &Graph, bound: &Bound) -> Result<(), String> {
-    let layout = |id| bound.layout(id).expect("every tensor that is read or written has its place");
-    let input = |id: ValueId, index: &[i64]| with_element!(layout(id).dtype, read(layout(id), index));
+    let input = |id: ValueId, index: &[i64]| {
+        let (layout, index) = match graph[id].kind {
+            ValueKind::Numbers => return bound.numbers[&id][index[0] as usize],
+            ValueKind::List => (&bound.layouts(id)[index[0] as usize], &index[1..]),
+            ValueKind::Tensor => (&bound.layouts(id)[0], index),
+        };
+        with_element!(layout.dtype, read(layout, index))
+    };
     let results = interpret::run(&with_limits(graph), &bound.bindings, &input)?;
     for (&id, elements) in graph.signature.outputs.iter().zip(results) {
-        for (index, element) in ndarray::indices(layout(id).shape.as_slice()).into_iter().zip(elements) {
-            let index: Vec<_> = index.slice().iter().map(|&position| position as i64).collect();
-            with_element!(layout(id).dtype, write(layout(id), &index, element));
+        let padded = bound.bindings.shape(graph, id).split_off(usize::from(graph[id].kind == ValueKind::List));
+        for (entry, layout) in (0..).zip(bound.layouts(id)) {
+            for index in ndarray::indices(layout.shape.as_slice()) {
+                let index: Vec<_> = index.slice().iter().map(|&position| position as i64).collect();
+                let place = index.iter().zip(&padded).fold(entry, |place, (position, size)| place * size + position);
+                with_element!(layout.dtype, write(layout, &index, elements[place as usize]));
+            }
         }
     }
     Ok(())

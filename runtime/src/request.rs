@@ -1,6 +1,7 @@
 //! What a call has been told, checked against its kernel and against where it is to run.
 
-use crate::bind::{Bound, bad_argument};
+use crate::bind::{bad_argument, bind};
+use crate::bound::Bound;
 use crate::kernel::Form;
 use crate::view::Layout;
 use crate::{Arg, Error, Kernel, ParamKind, ViewMut, cpu, reference};
@@ -31,21 +32,24 @@ impl Request<'_> {
         if !(1..=MAX_THREADS).contains(&self.threads) {
             return self.refuse("threads", format!("is {}, but must be from 1 to {MAX_THREADS}", self.threads));
         }
-        Bound::new(&self.kernel.graph, &self.args)
+        bind(&self.kernel.graph, &self.args)
     }
 
     /// Also requires the elements of every tensor that the kernel reads, on the GPU `device` or else on the host.
     pub fn bind_data(&self, device: Option<usize>) -> Result<Bound, Error> {
         let bound = self.bind()?;
         for (param, arg) in self.kernel.params().iter().zip(&self.args) {
-            match (&param.kind, arg) {
-                (ParamKind::Tensor { is_read: true, .. }, Arg::Tensor(view)) => {
-                    self.confirm_place(&param.name, &view.layout, device)?
+            let kind = if let ParamKind::List(kind) = &param.kind { kind } else { &param.kind };
+            for part in arg.parts() {
+                match (kind, part) {
+                    (ParamKind::Tensor { is_read: true, .. }, Arg::Tensor(view)) => {
+                        self.confirm_place(&param.name, &view.layout, device)?
+                    }
+                    (ParamKind::Tensor { is_read: true, .. }, _) => {
+                        self.refuse(&param.name, "is read by the kernel, so a shape is not enough")?
+                    }
+                    _ => {}
                 }
-                (ParamKind::Tensor { is_read: true, .. }, _) => {
-                    self.refuse(&param.name, "is read by the kernel, so a shape is not enough")?
-                }
-                _ => {}
             }
         }
         Ok(bound)
@@ -66,7 +70,8 @@ impl Request<'_> {
                 format!("has {} arrays, but the kernel gives {}", outputs.len(), bound.outputs.len()),
             );
         }
-        for ((layout, extent), name) in outputs.iter().zip(&bound.outputs).zip(self.kernel.outputs()) {
+        for (layout, extent) in outputs.iter().zip(&bound.outputs) {
+            let name = &self.kernel.graph[extent.value].name;
             if (layout.dtype, &layout.shape) != (extent.dtype, &extent.shape) {
                 return self.refuse(
                     name,
@@ -75,7 +80,7 @@ impl Request<'_> {
             }
             self.confirm_place(name, layout, device)?;
         }
-        self.place_outputs(&mut bound, outputs);
+        bound.place_outputs(outputs);
         Ok(bound)
     }
 
@@ -86,10 +91,6 @@ impl Request<'_> {
             false => self
                 .refuse(name, format!("is on {}, but the call runs on {}", describe(layout.device), describe(device))),
         }
-    }
-
-    pub fn place_outputs(&self, bound: &mut Bound, outputs: impl IntoIterator<Item = Layout>) {
-        self.kernel.graph.signature.outputs.iter().zip(outputs).for_each(|(&id, layout)| bound.place(id, layout));
     }
 
     /// The form of the kernel that this call compiles.
@@ -108,9 +109,9 @@ impl Request<'_> {
         Error::Data { kernel: self.kernel.name().to_owned(), message }
     }
 
-    pub fn run(&self, bound: Bound) -> Result<(), Error> {
+    pub fn run(&self, bound: &mut Bound) -> Result<(), Error> {
         match self.mode {
-            Mode::Interpreted => reference::run(&self.kernel.graph, &bound).map_err(|message| self.bad_data(message)),
+            Mode::Interpreted => reference::run(&self.kernel.graph, bound).map_err(|message| self.bad_data(message)),
             _ => cpu::run(self, bound),
         }
     }

@@ -1,12 +1,37 @@
 //! The library of kernels. Each is written in the kernel language, and gets no help that yours would not.
 
+mod iou;
+mod matching;
+mod resize;
 mod roi;
 
+pub use iou::*;
+pub use matching::*;
+pub use resize::*;
 pub use roi::*;
 
 use crate::Kernel;
 
 /// Every kernel of the library.
 pub fn all() -> Vec<&'static Kernel> {
-    vec![roi_align::kernel()]
+    vec![
+        roi_align::kernel(),
+        roi_align_list::kernel(),
+        multi_scale_roi_align::kernel(),
+        mask_targets::kernel(),
+        box_iou::kernel(),
+        generalized_box_iou::kernel(),
+        distance_box_iou::kernel(),
+        complete_box_iou::kernel(),
+        batched_box_iou::kernel(),
+        batched_generalized_box_iou::kernel(),
+        batched_distance_box_iou::kernel(),
+        batched_complete_box_iou::kernel(),
+        match_boxes::kernel(),
+        label_boxes::kernel(),
+        paste_masks::kernel(),
+        paste_binary_masks::kernel(),
+        resize_masks::kernel(),
+        resize_pad::kernel(),
+    ]
 }

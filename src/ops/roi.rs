@@ -10,6 +10,16 @@ crate::kernel! {
         (start, bin, if !usable || n == 0 { 0 } else if ratio > 0 { ratio } else { max(ceil(bin) as i64, 0) })
     }
 
+    /// Where sample `i` of bin `p` lies.
+    fn position(start, bin, samples, p, i) {
+        (start + p * bin) + (i + 0.5) * bin / samples
+    }
+
+    /// Whether the last four numbers of a row are.
+    fn is_finite_box(row[F]) {
+        is_finite(row[F - 4]) && is_finite(row[F - 3]) && is_finite(row[F - 2]) && is_finite(row[F - 1])
+    }
+
     /// Averages bilinear samples of each box over a grid of bins, as torchvision's `roi_align` does.
     ///
     /// A box with a NaN or infinite coordinate gives zeros and no gradient. Any other box whose image index is not in
@@ -30,15 +40,112 @@ crate::kernel! {
         aligned: bool = false,
     ) -> T[K, C, PH, PW] {
         let roi[k, n] = rois[k, n] as Wide<T>;
-        let finite[k] = is_finite(roi[k, 1]) && is_finite(roi[k, 2]) && is_finite(roi[k, 3]) && is_finite(roi[k, 4]);
+        let finite[k] = is_finite_box(roi[k]);
         let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
         require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, aligned, usable[k]);
         let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, spatial_scale, sampling_ratio, aligned, usable[k]);
-        let y[k, p in 0..PH, i in 0..rows[k]] = (top[k] + p * bin_h[k]) + (i + 0.5) * bin_h[k] / rows[k];
-        let x[k, q in 0..PW, j in 0..cols[k]] = (left[k] + q * bin_w[k]) + (j + 0.5) * bin_w[k] / cols[k];
+        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
+        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
         let sample[k, c, p, q, i, j] = bilinear(input[rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
+        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+    }
+
+    /// `roi_align` on feature maps of different sizes, one for each image, so that none needs padding.
+    #[grad(inputs)]
+    pub fn roi_align_list<T: Float, B: Element>(
+        /// The feature map of each image.
+        inputs: [T[C, H[N], W[N]]; N],
+        /// Each box as (image index, x1, y1, x2, y2).
+        rois: B[K, 5],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// From the boxes' coordinates to the feature maps'.
+        spatial_scale: Wide<T> = 1.0,
+        /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
+        sampling_ratio: i64 = -1,
+        /// Whether pixel centres lie at half-integer coordinates.
+        aligned: bool = false,
+    ) -> T[K, C, PH, PW] {
+        let roi[k, n] = rois[k, n] as Wide<T>;
+        let finite[k] = is_finite_box(roi[k]);
+        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+
+        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, aligned, usable[k]);
+        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, spatial_scale, sampling_ratio, aligned, usable[k]);
+        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
+        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
+        let sample[k, c, p, q, i, j] = bilinear(inputs[rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
+        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+    }
+
+    /// `roi_align` of each box on the level of a feature pyramid that suits its size, as in torchvision's
+    /// `MultiScaleRoIAlign` and detectron2's `ROIPooler`.
+    ///
+    /// Among several levels, a box whose area is negative or NaN gives zeros.
+    #[grad(levels)]
+    pub fn multi_scale_roi_align<T: Float, B: Element>(
+        /// The feature maps of each level, finest first.
+        levels: [T[N, C, H[L], W[L]]; L],
+        /// Each box as (image index, x1, y1, x2, y2).
+        rois: B[K, 5],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// From the boxes' coordinates to each level's: powers of two, each half the one before.
+        scales: [Wide<T>; L],
+        /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
+        sampling_ratio: i64 = -1,
+        /// Whether pixel centres lie at half-integer coordinates.
+        aligned: bool = false,
+        /// The side of a box that goes to the canonical level.
+        canonical_scale: Wide<B> = 224.0,
+        /// That level, as the base-2 logarithm of its stride.
+        canonical_level: i64 = 4,
+    ) -> T[K, C, PH, PW] {
+        let finest = -log2(scales[0] as f32) as i64;
+        let coarsest = -log2(scales[L - 1] as f32) as i64;
+        let side[k] = sqrt((rois[k, 3] - rois[k, 1]) * (rois[k, 4] - rois[k, 2]));
+        let ideal[k] = floor((canonical_level + log2(side[k] / canonical_scale)) + 1e-6);
+        let level[k] = if L == 1 { 0 } else if ideal[k] != ideal[k] { -1 } else { clamp(ideal[k] as i64, finest, coarsest) - finest };
+
+        let roi[k, n] = rois[k, n] as Wide<T>;
+        let finite[k] = is_finite_box(roi[k]);
+        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+
+        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, scales[level[k]], sampling_ratio, aligned, usable[k]);
+        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, scales[level[k]], sampling_ratio, aligned, usable[k]);
+        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
+        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
+        let sample[k, c, p, q, i, j] = bilinear(levels[level[k], rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
+        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+    }
+
+    /// The training targets of a mask head: each box's part of its matched mask, read straight from bytes or booleans.
+    ///
+    /// This is `roi_align` at full size, adaptive and not aligned, as in torchvision's `project_masks_on_boxes`.
+    pub fn mask_targets<E: Element, T: Float>(
+        /// The ground-truth masks, usually with one channel.
+        masks: E[G, C, H, W],
+        /// Each box as (x1, y1, x2, y2).
+        boxes: T[K, 4],
+        /// The mask of each box.
+        matched: i64[K],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+    ) -> T[K, C, PH, PW] {
+        let finite[k] = is_finite_box(boxes[k]);
+        let usable[k] = finite[k] && matched[k] >= 0 && matched[k] < G;
+        require[k](usable[k] || !finite[k], "row {} of `matched` is {}, outside 0..{}", k, matched[k], G);
+
+        let pixel[g, c, y, x] = masks[g, c, y, x] as Wide<T>;
+        let (top[k], bin_h[k], rows[k]) = bins(boxes[k, 1], boxes[k, 3], PH, 1, -1, false, usable[k]);
+        let (left[k], bin_w[k], cols[k]) = bins(boxes[k, 0], boxes[k, 2], PW, 1, -1, false, usable[k]);
+        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
+        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
+        let sample[k, c, p, q, i, j] = bilinear(pixel[matched[k], c], y[k, p, i], x[k, q, j]);
         out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
     }
 }

@@ -6,6 +6,8 @@ use syn::{Ident, LitStr, Visibility};
 #[derive(Default)]
 pub struct Source {
     pub modules: Vec<LitStr>,
+    /// The names after `use std::`.
+    pub standard_modules: Vec<Ident>,
     pub helpers: Vec<Helper>,
     pub kernels: Vec<Kernel>,
 }
@@ -38,6 +40,12 @@ pub struct Param {
 
 pub enum ParamKind {
     Tensor(TypeName, Vec<Expr>),
+    /// `[T[..]; length]`, or with no shape a list of numbers.
+    List {
+        element: TypeName,
+        shape: Option<Vec<Expr>>,
+        length: Expr,
+    },
     Sizes(Vec<Ident>),
     /// With its default. `Size` is among these.
     Scalar(TypeName, Option<Expr>),

@@ -10,6 +10,7 @@ use crate::ast::Helper;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Layer {
     Prelude,
+    Standard,
     Modules,
     Source,
 }
@@ -30,7 +31,8 @@ impl Helpers {
 
     /// What `name` means to code in the layer `from`.
     pub fn find(&self, name: &Ident, from: Layer) -> Option<(Layer, &Helper)> {
-        let mut layers = [Layer::Source, Layer::Modules, Layer::Prelude].into_iter().filter(|&layer| layer <= from);
+        let mut layers =
+            [Layer::Source, Layer::Modules, Layer::Standard, Layer::Prelude].into_iter().filter(|&layer| layer <= from);
         layers.find_map(|layer| Some((layer, self.0.get(&(layer, name.to_string()))?)))
     }
 

@@ -17,6 +17,7 @@ use ast::Source;
 use helpers::{Helpers, Layer};
 
 const PRELUDE: &str = include_str!("prelude.gf");
+const STANDARD_MODULES: &[(&str, &str)] = &[("boxes", include_str!("boxes.gf"))];
 
 /// A kernel that has passed every check, its gradients included.
 pub struct Kernel {
@@ -59,11 +60,21 @@ fn check_source(
 ) -> Result<Vec<Kernel>> {
     let mut helpers = Helpers::default();
     helpers.add(Layer::Prelude, parse_text(PRELUDE).expect("the prelude parses").helpers)?;
+    if let Some(name) =
+        source.standard_modules.iter().find(|&name| STANDARD_MODULES.iter().all(|(known, _)| name != known))
+    {
+        let known: Vec<_> = STANDARD_MODULES.iter().map(|&(name, _)| name).collect();
+        return Err(Error::new(name.span(), format!("`std` has no module `{name}`; use one of: {}", known.join(", "))));
+    }
+    for (_, text) in STANDARD_MODULES.iter().filter(|(name, _)| source.standard_modules.iter().any(|used| used == name))
+    {
+        helpers.add(Layer::Standard, parse_text(text).expect("a standard module parses").helpers)?;
+    }
     for path in &source.modules {
         let fail = |problem| Error::new(path.span(), format!("in module {:?}: {problem}", path.value()));
         let text = read_module(&path.value()).map_err(fail)?;
         let module = parse_text(&text).map_err(|error| fail(describe(error, &text)))?;
-        if !module.kernels.is_empty() || !module.modules.is_empty() {
+        if !module.kernels.is_empty() || !module.modules.is_empty() || !module.standard_modules.is_empty() {
             return Err(fail("a module holds only helpers; move its kernels and `use` lines here".into()));
         }
         helpers.add(Layer::Modules, module.helpers).map_err(|error| fail(describe(error, &text)))?;

@@ -84,11 +84,25 @@ fn on_device<R>(
     body: impl FnOnce(&Device, Call<Vec<Tensor>>) -> Result<R, Error>,
 ) -> Result<R, Error> {
     let device = device();
-    let upload =
-        |arg: &Arg| if let Arg::Tensor(view) = arg { Some(device.upload(view.clone()).unwrap()) } else { None };
-    let uploads: Vec<Option<cuda::Tensor>> = args.iter().map(upload).collect();
-    let call = kernel.call(args.into_iter().zip(&uploads).map(|(arg, upload)| upload.as_ref().map_or(arg, Arg::from)));
-    body(&device, with_mode(call, mode))
+    let uploads: Vec<_> = args.iter().flat_map(views).map(|view| device.upload(view).unwrap()).collect();
+    let mut uploads = uploads.iter();
+    body(&device, with_mode(kernel.call(args.into_iter().map(|arg| uploaded(arg, &mut uploads))), mode))
+}
+
+fn views<'a>(arg: &Arg<'a>) -> Vec<View<'a>> {
+    match arg {
+        Arg::Tensor(view) => vec![view.clone()],
+        Arg::List(parts) => parts.iter().flat_map(views).collect(),
+        _ => vec![],
+    }
+}
+
+fn uploaded<'a>(arg: Arg<'a>, uploads: &mut std::slice::Iter<'a, cuda::Tensor>) -> Arg<'a> {
+    match arg {
+        Arg::Tensor(_) => uploads.next().unwrap().into(),
+        Arg::List(parts) => Arg::List(parts.into_iter().map(|part| uploaded(part, uploads)).collect()),
+        _ => arg,
+    }
 }
 
 fn with_mode(call: Call<Vec<Tensor>>, mode: Mode) -> Call<Vec<Tensor>> {

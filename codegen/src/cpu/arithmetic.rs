@@ -42,7 +42,7 @@ impl Translator<'_> {
             UnaryOp::Floor => ins.floor(x),
             UnaryOp::Ceil => ins.ceil(x),
             UnaryOp::Round => ins.nearest(x),
-            UnaryOp::Not => unreachable!("handled above"),
+            _ => unreachable!("{op:?} is written out by now"),
         }
     }
 

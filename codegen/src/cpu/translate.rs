@@ -11,6 +11,8 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use gatherfuse_ir::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
 use gatherfuse_ir::{Prim, Scalar};
 
+use super::arithmetic::reinterpret;
+
 pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
     let mut signature = Signature::new(isa.default_call_conv());
     signature.params = vec![AbiParam::new(types::I64); 4];
@@ -163,6 +165,7 @@ impl Translator<'_> {
                 self.builder.ins().select(self.values[condition], self.values[a], self.values[b])
             }
             Operation::Cast(x) => self.cast(*x, ty.prim),
+            Operation::Reinterpret(x) => reinterpret(&mut self.builder, machine_type(ty), self.values[x]),
             Operation::Load(access) | Operation::Read(access, None) => {
                 self.load(ty, *access, self.values[&access.address])
             }

@@ -22,6 +22,7 @@ impl Writer<'_> {
             UnaryOp::Floor => format!("cvt.rmi.{ty}"),
             UnaryOp::Ceil => format!("cvt.rpi.{ty}"),
             UnaryOp::Round => format!("cvt.rni.{ty}"),
+            _ => unreachable!("{op:?} is written out by now"),
         };
         self.instruction(&format!("{opcode}.{ty}"), result, &[x]);
     }

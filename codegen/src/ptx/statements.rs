@@ -105,6 +105,7 @@ impl Writer<'_> {
             Operation::Binary(op, a, b) => self.binary(result, op, a, b),
             Operation::Select(condition, a, b) => self.select(result, condition, a, b),
             Operation::Cast(x) => self.cast(result, x, prim),
+            Operation::Reinterpret(x) => self.instruction(&format!("mov.b{}", 8 * prim.bytes()), result, &[x]),
             Operation::Load(access) => self.load(var, access, "", None),
             Operation::Read(access, guard) => self.load(var, access, ".nc", guard),
             Operation::Mask(op, ref operands) => self.mask(result, op, operands),

@@ -23,6 +23,7 @@ impl Kernel {
                 Operation::Binary(op, a, b) => values[a.0].binary(op, values[b.0]),
                 Operation::Select(condition, a, b) => values[if values[condition.0].is_true() { a.0 } else { b.0 }],
                 Operation::Cast(x) => values[x.0].cast(prim),
+                Operation::Reinterpret(x) => Scalar::from_bits(prim, values[x.0].to_bits()),
                 _ => unreachable!("{operation:?} in the host part"),
             });
         }

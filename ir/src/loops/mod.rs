@@ -6,6 +6,7 @@
 //! uses the memory come from the same expressions.
 
 mod builder;
+mod elementary;
 mod host;
 mod print;
 mod prune;
@@ -40,7 +41,8 @@ impl From<Prim> for Ty {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
     Symbol(SymbolId),
-    /// The address of a tensor's first element.
+    /// The address of a tensor's first element. For a list of tensors, that of a row of 64-bit words for each: its
+    /// address, then its strides.
     Address(ValueId),
     /// The stride of one axis of a tensor, in bytes.
     Stride(ValueId, usize),
@@ -49,6 +51,8 @@ pub enum Input {
     Exchange,
     /// The address of the words through which a preflight reports.
     Status,
+    /// One of the words that an upload writes.
+    Word(usize),
 }
 
 /// What tells one execution of the body from another.
@@ -102,6 +106,8 @@ pub enum Operation {
     /// The condition is a scalar.
     Select(Var, Var, Var),
     Cast(Var),
+    /// The same bits, as another type of the same size.
+    Reinterpret(Var),
     Load(Access),
     /// A load of memory that does not change during the launch. Where the guard is false it reads nothing and gives 0.
     Read(Access, Option<Var>),
@@ -120,7 +126,11 @@ impl Operation {
     pub fn operands(&self) -> Vec<Var> {
         match *self {
             Operation::Const(_) | Operation::Input(_) | Operation::Place(_) => vec![],
-            Operation::Copy(x) | Operation::Unary(_, x) | Operation::Cast(x) | Operation::Splat(x) => vec![x],
+            Operation::Copy(x)
+            | Operation::Unary(_, x)
+            | Operation::Cast(x)
+            | Operation::Reinterpret(x)
+            | Operation::Splat(x) => vec![x],
             Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => vec![a, b],
             Operation::Select(condition, a, b) => vec![condition, a, b],
             Operation::Load(access) => vec![access.address],

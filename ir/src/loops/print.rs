@@ -76,6 +76,7 @@ impl Printer<'_> {
             }
             Operation::Select(..) => format!("{} ? {} : {}", args[0], args[1], args[2]),
             Operation::Cast(_) => call(&format_args!("cast")),
+            Operation::Reinterpret(_) => call(&format_args!("reinterpret")),
             Operation::Load(access) | Operation::Read(access, None) => self.access(*access),
             Operation::Read(access, Some(_)) => format!("{} ? {} : 0", args[1], self.access(*access)),
             Operation::Mask(op, _) => call(op),

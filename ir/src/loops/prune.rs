@@ -116,7 +116,11 @@ impl Numbering<'_> {
     fn operation(&mut self, operation: &mut Operation) {
         match operation {
             Operation::Const(_) | Operation::Input(_) | Operation::Place(_) => {}
-            Operation::Copy(x) | Operation::Unary(_, x) | Operation::Cast(x) | Operation::Splat(x) => self.vars([x]),
+            Operation::Copy(x)
+            | Operation::Unary(_, x)
+            | Operation::Cast(x)
+            | Operation::Reinterpret(x)
+            | Operation::Splat(x) => self.vars([x]),
             Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => self.vars([a, b]),
             Operation::Select(condition, a, b) => self.vars([condition, a, b]),
             Operation::Load(access) => self.vars([&mut access.address]),

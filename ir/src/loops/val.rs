@@ -11,7 +11,7 @@ pub(crate) struct Val<'b> {
     pub(crate) var: Var,
 }
 
-/// A second operand: a value, or an integer that takes the first operand's type.
+/// A second operand: a value, or a number that takes the first operand's type.
 pub(crate) trait IntoVal<'b>: Copy {
     fn like(self, other: Val<'b>) -> Val<'b>;
 }
@@ -24,7 +24,13 @@ impl<'b> IntoVal<'b> for Val<'b> {
 
 impl<'b> IntoVal<'b> for i64 {
     fn like(self, other: Val<'b>) -> Val<'b> {
-        other.builder.constant(Scalar::I64(self).cast(other.ty().prim))
+        other.builder.constant(Scalar::I64(self).cast(other.ty().prim)).spread(other.ty())
+    }
+}
+
+impl<'b> IntoVal<'b> for f64 {
+    fn like(self, other: Val<'b>) -> Val<'b> {
+        other.builder.constant(Scalar::F64(self).cast(other.ty().prim)).spread(other.ty())
     }
 }
 
@@ -45,6 +51,7 @@ impl<'b> Val<'b> {
 
     pub fn unary(self, op: UnaryOp) -> Self {
         match self.as_const() {
+            _ if let Some(result) = self.elementary(op) => result,
             Some(x) => self.builder.constant(x.unary(op)),
             None => self.builder.pure(Operation::Unary(op, self.var), self.ty()),
         }
@@ -89,6 +96,14 @@ impl<'b> Val<'b> {
             _ if self.ty().prim == to => self,
             Some(x) => self.builder.constant(x.cast(to)),
             None => self.builder.pure(Operation::Cast(self.var), to.into()),
+        }
+    }
+
+    pub fn reinterpret(self, to: Prim) -> Self {
+        match self.as_const() {
+            _ if self.ty().prim == to => self,
+            Some(x) => self.builder.constant(Scalar::from_bits(to, x.to_bits())),
+            None => self.builder.pure(Operation::Reinterpret(self.var), Ty { prim: to, ..self.ty() }),
         }
     }
 

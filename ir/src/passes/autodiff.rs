@@ -14,11 +14,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{
-    BinaryOp, Definition, Expr, ExprId, Graph, Op, Param, ParamKind, Reduction, Term, Type, UnaryOp, Value, ValueId,
+    BinaryOp, Bound, Definition, Element, Expr, ExprId, Exprs, Graph, Op, Param, ParamKind, Reduction, Term, Type,
+    UnaryOp, Value, ValueId, ValueKind,
 };
 
 /// The most expressions that are differentiated. One inside a reduction is visited apart from its other uses.
 const MAX_STEPS: usize = 100_000;
+
+/// An axis of at most this constant size, such as a box's, holds *fields*: each may have its own dense gradient.
+const MAX_FIELDS: i64 = 16;
 
 #[derive(Debug)]
 pub enum NoGradient {
@@ -69,6 +73,11 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
     graph.signature.params.iter_mut().for_each(|param| param.gradient_of = None);
     graph.signature.params.splice(0..0, params);
     graph.signature.outputs = outputs;
+    for &input in wanted {
+        if let Element::Param(param) = graph[input].element {
+            graph.signature.type_params[param].bound = Bound::Float;
+        }
+    }
     keep_free_checks(&mut graph);
     graph.signature.differentiable = linear_inputs(&graph, forward);
     Ok(graph)
@@ -78,7 +87,7 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
 fn keep_free_checks(graph: &mut Graph) {
     let checks = std::mem::take(&mut graph.checks);
     let needed = graph.live();
-    let is_free = |id: &ValueId| !graph.is_input(*id) || needed.contains(id);
+    let is_free = |id: &ValueId| !graph.is_input(*id) || graph[*id].kind == ValueKind::Numbers || needed.contains(id);
     let kept = checks.into_iter().filter(|check| graph.needed_by(graph.values_read(check.roots())).iter().all(is_free));
     graph.checks = kept.collect();
 }
@@ -146,7 +155,8 @@ impl Autodiff {
             Definition::Input => unreachable!("an output is computed"),
         };
         for term in terms {
-            let inside = self.graph.exprs.in_range(&term.index, &value.shape);
+            let sizes = self.graph.sizes_at(incoming, &term.index);
+            let inside = self.graph.exprs.in_range(&term.index, &sizes);
             let guard = self.graph.exprs.all([term.guard, inside]);
             let seed = self.graph.read(incoming, term.index);
             self.propagate(&term.domain, term.value, Adjoint { guard, seed });
@@ -226,8 +236,8 @@ impl Autodiff {
             exprs.new_axis(name, size)
         });
         let axes: Vec<_> = axes.collect();
-        let dense: Option<Vec<_>> = terms.iter().map(|term| self.as_dense(term, &axes)).collect();
-        let definition = match dense.and_then(|dense| self.sum(dense)) {
+        let dense: Option<Vec<_>> = terms.iter().map(|term| self.as_dense_field(term, &axes)).collect();
+        let definition = match dense.filter(|_| value.kind == ValueKind::Tensor).and_then(|dense| self.sum(dense)) {
             Some(body) => Definition::Map { axes, body },
             None => Definition::Scatter(terms),
         };
@@ -237,6 +247,25 @@ impl Autodiff {
 
     fn sum(&mut self, terms: Vec<ExprId>) -> Option<ExprId> {
         terms.into_iter().reduce(|a, b| self.graph.exprs.binary(BinaryOp::Add, a, b))
+    }
+
+    /// As [`as_dense`](Self::as_dense), where a constant index may also choose a field.
+    fn as_dense_field(&mut self, term: &Term, axes: &[ExprId]) -> Option<ExprId> {
+        let exprs = &self.graph.exprs;
+        let is_field = |&(index, axis): &(ExprId, ExprId)| {
+            exprs
+                .as_const(index)
+                .and(exprs.as_const(exprs.extent(axis)))
+                .is_some_and(|size| size.to_i64() <= MAX_FIELDS)
+        };
+        let (fields, others): (Vec<_>, Vec<_>) =
+            term.index.iter().copied().zip(axes.iter().copied()).partition(is_field);
+        let (index, axes): (Vec<_>, Vec<_>) = others.into_iter().unzip();
+        let dense = self.as_dense(&Term { index, ..term.clone() }, &axes)?;
+        let exprs = &mut self.graph.exprs;
+        let matches: Vec<_> = fields.into_iter().map(|(index, axis)| exprs.binary(BinaryOp::Eq, axis, index)).collect();
+        let is_chosen = exprs.all(matches);
+        Some(exprs.guarded(is_chosen, dense))
     }
 
     /// What `term` adds to the element at `axes`, if its index is distinct axes with exactly their ranges.
@@ -318,7 +347,7 @@ impl Autodiff {
         let Expr { op, args, ty } = exprs[id].clone();
         let (this, other) = (args[position], args[args.len() - 1 - position]);
         let seed = match (op, position) {
-            (Op::Binary(BinaryOp::Add), _) | (Op::Binary(BinaryOp::Sub), 0) => seed,
+            (Op::Binary(BinaryOp::Add) | Op::Narrow(_), _) | (Op::Binary(BinaryOp::Sub), 0) => seed,
             (Op::Unary(UnaryOp::Neg) | Op::Binary(BinaryOp::Sub), _) => exprs.unary(UnaryOp::Neg, seed),
             (Op::Binary(BinaryOp::Mul), _) => exprs.binary(BinaryOp::Mul, seed, other),
             (Op::Binary(BinaryOp::Div), 0) => exprs.binary(BinaryOp::Div, seed, other),
@@ -329,6 +358,10 @@ impl Autodiff {
             (Op::Unary(UnaryOp::Sqrt), _) => {
                 let twice = exprs.binary(BinaryOp::Add, id, id);
                 exprs.binary(BinaryOp::Div, seed, twice)
+            }
+            (Op::Unary(op), _) if op.is_series() => {
+                let slope = slope(exprs, op, this);
+                exprs.binary(BinaryOp::Mul, seed, slope)
             }
             (Op::Unary(UnaryOp::Abs), _) => {
                 let zero = exprs.zero(ty);
@@ -357,5 +390,28 @@ impl Autodiff {
             _ => unreachable!("{op:?} has no active operand"),
         };
         Adjoint { guard, seed }
+    }
+}
+
+/// The derivative at `x` of a function that is defined by a series.
+fn slope(exprs: &mut Exprs, op: UnaryOp, x: ExprId) -> ExprId {
+    let ty = exprs[x].ty;
+    match op {
+        UnaryOp::Exp => exprs.unary(op, x),
+        UnaryOp::Sin => exprs.unary(UnaryOp::Cos, x),
+        UnaryOp::Cos => {
+            let sine = exprs.unary(UnaryOp::Sin, x);
+            exprs.unary(UnaryOp::Neg, sine)
+        }
+        UnaryOp::Log2 => {
+            let factor = exprs.float(std::f64::consts::LOG2_E, ty);
+            exprs.binary(BinaryOp::Div, factor, x)
+        }
+        UnaryOp::Atan => {
+            let (one, square) = (exprs.float(1.0, ty), exprs.binary(BinaryOp::Mul, x, x));
+            let divisor = exprs.binary(BinaryOp::Add, square, one);
+            exprs.binary(BinaryOp::Div, one, divisor)
+        }
+        _ => unreachable!("{op:?} is no series"),
     }
 }

@@ -12,7 +12,7 @@
 use std::fmt;
 
 use super::inline::Inliner;
-use crate::{Definition, ExprId, Graph, Op, ValueId};
+use crate::{Definition, ExprId, Graph, Op, Scalar, ValueId};
 
 /// The outcome: what each launch computes, in order, and why.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +79,9 @@ fn may_store(graph: &Graph, id: ValueId) -> Result<(), String> {
         return Err(format!("may not be stored, as its extent `{}` is not a size", graph.show(size)));
     }
     let mut arguments = graph.signature.inputs().chain(graph.signature.outputs.iter().copied());
-    match arguments.any(|argument| is_proper_subset(shape, &graph[argument].shape)) {
+    let is_one = |size| graph.exprs.as_const(size) == Some(Scalar::I64(1));
+    let sizes = |id: ValueId| Vec::from_iter(graph[id].shape.iter().copied().filter(|&size| !is_one(size)));
+    match arguments.any(|argument| is_proper_subset(&sizes(id), &sizes(argument))) {
         true => Ok(()),
         false => Err("may not be stored, as its axes are not a proper subset of any argument's".into()),
     }

@@ -13,7 +13,7 @@
 use std::collections::BTreeSet;
 
 use super::limits::{MAX_EXTENT, upper_bound};
-use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId};
+use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId, ValueKind};
 
 const MAX_GROUPS: usize = 3;
 
@@ -206,6 +206,9 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
     let (dims, selectors): (Vec<_>, Vec<_>) = other_dims().partition(|&dim| touches(index[dim], &product.axes));
     if !(1..=MAX_GROUPS).contains(&dims.len()) {
         return Err("its taps move along none, or more than three, of the tensor's axes");
+    }
+    if graph[tensor].kind == ValueKind::List && !selectors.contains(&0) {
+        return Err("one sum reads several tensors of a list");
     }
     let mut summed: Vec<_> = dims.iter().map(|&dim| connected(exprs, &pieces, &product.axes, index[dim])).collect();
     if summed.iter().map(Vec::len).sum::<usize>() != summed.iter().flatten().collect::<BTreeSet<_>>().len() {

@@ -74,14 +74,25 @@ impl<'a, 'b> Items<'a, 'b> {
         });
     }
 
+    /// Which tensor of a list the current item taps; 0 if it taps no list.
+    pub fn entry(&self) -> Val<'b> {
+        let (lowering, form) = (self.lowering, self.form);
+        if lowering.is_list(form.tensor) { lowering.value(form.selectors[0].1) } else { lowering.b.int(0) }
+    }
+
+    /// The tensor that the current item taps.
+    pub fn tensor(&self) -> Tensor<'b> {
+        self.lowering.tensor_at(self.form.tensor, &[self.entry()])
+    }
+
     /// The offset of the plane that the current item taps, and the range of each group's axis in it: empty, if the
     /// selectors are out of range.
     pub fn plane(&self) -> (Val<'b>, Vec<Range<Val<'b>>>) {
         let (lowering, form, b) = (self.lowering, self.form, self.lowering.b);
-        let tensor = lowering.tensor(form.tensor);
+        let tensor = self.tensor();
         let (mut exists, mut offset) = (b.boolean(true), b.int(0));
         for &(dim, index) in &form.selectors {
-            exists = exists & lowering.dim_in_range(form.tensor, dim, index);
+            exists = exists & lowering.dim_in_range(form.tensor, &tensor, dim, index);
             offset = offset + lowering.value(index) * tensor.strides[dim];
         }
         let clips = form.groups.iter().map(|group| b.int(0)..exists.select(tensor.sizes[group.dim], 0));
@@ -99,7 +110,8 @@ impl<'a, 'b> Items<'a, 'b> {
         let (graph, dense) = (self.lowering.graph, &self.lowering.graph.exprs[self.form.dense]);
         let Op::Read(value) = dense.op else { return None };
         let is_plain = |(&index, &size)| graph.exprs.is_axis(index) && graph.exprs.is_within(index, size);
-        dense.args.iter().zip(&graph[value].shape).all(is_plain).then(|| self.lowering.strided(value, &dense.args))
+        (!self.lowering.is_list(value) && dense.args.iter().zip(&graph[value].shape).all(is_plain))
+            .then(|| self.lowering.strided(value, &dense.args))
     }
 
     /// The address in `tensor` of the current rows, at lane 0 and at `bins`.
@@ -117,18 +129,23 @@ pub(super) struct Tile<'b> {
     selectors: usize,
     /// The address of its first element, at lane 0.
     pub corner: Val<'b>,
+    pub target: Tensor<'b>,
+    /// The tiles of a list cover its longest sizes, so some lie outside the smaller tensors.
+    pub exists: Val<'b>,
 }
 
 impl<'b> Tile<'b> {
     /// The number of tiles along each selector's axis and each group's, for tiles of these `sides` along the latter.
-    pub fn grid(form: &TapForm, target: &Tensor<'b>, sides: &[Val<'b>]) -> Vec<Val<'b>> {
-        let tiled = form.groups.iter().zip(sides).map(|(group, &side)| target.sizes[group.dim].div_ceil(side));
-        form.selectors.iter().map(|&(dim, _)| target.sizes[dim]).chain(tiled).collect()
+    pub fn grid(lowering: &Lowering<'b>, form: &TapForm, sides: &[Val<'b>]) -> Vec<Val<'b>> {
+        let sizes = lowering.sizes(form.tensor);
+        let tiled = form.groups.iter().zip(sides).map(|(group, &side)| sizes[group.dim].div_ceil(side));
+        form.selectors.iter().map(|&(dim, _)| sizes[dim]).chain(tiled).collect()
     }
 
-    pub fn new(form: &TapForm, target: &Tensor<'b>, sides: &[Val<'b>], number: Val<'b>) -> Self {
-        let digits = number.digits(&Self::grid(form, target, sides));
+    pub fn new(lowering: &Lowering<'b>, form: &TapForm, sides: &[Val<'b>], number: Val<'b>) -> Self {
+        let digits = number.digits(&Self::grid(lowering, form, sides));
         let (selected, tiled) = digits.split_at(form.selectors.len());
+        let target = lowering.tensor_at(form.tensor, selected);
         let windows = form
             .groups
             .iter()
@@ -137,9 +154,11 @@ impl<'b> Tile<'b> {
             .map(|((group, &at), &side)| at * side..(at * side + side).min(target.sizes[group.dim]));
         let ranges: Vec<_> = selected.iter().map(|&at| at..at + 1).chain(windows).collect();
         let dims = form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim));
-        let corner =
-            dims.zip(&ranges).fold(target.address, |address, (dim, range)| address + range.start * target.strides[dim]);
-        Tile { ranges, selectors: form.selectors.len(), corner }
+        let starts: Vec<_> = dims.zip(ranges.iter().map(|range| range.start)).collect();
+        let corner = starts.iter().fold(target.address, |address, &(dim, start)| address + start * target.strides[dim]);
+        let may_be_outside = starts.iter().filter(|_| lowering.is_list(form.tensor));
+        let exists = lowering.b.all(may_be_outside.map(|&(dim, start)| start.lt(target.sizes[dim])));
+        Tile { ranges, selectors: form.selectors.len(), corner, target, exists }
     }
 
     /// The range along each group's axis.

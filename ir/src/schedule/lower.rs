@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use super::Unit;
 use crate::loops::{Builder, Cell, Input, IntoVal, Val, Var};
 use crate::passes::limits::{MAX_EXTENT, SampleLimit};
-use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId};
+use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId, ValueKind};
 
 /// Loops of at most this constant length are unrolled, so that their positions fold into the body.
 const MAX_UNROLLED: i64 = 4;
@@ -29,7 +29,8 @@ pub(crate) struct Lowering<'b> {
     copies: std::cell::Cell<i64>,
 }
 
-/// A tensor in memory.
+/// A tensor in memory. One from a list keeps the list's axis, with a stride of 0.
+#[derive(Clone)]
 pub(crate) struct Tensor<'b> {
     pub dtype: DType,
     pub address: Val<'b>,
@@ -45,6 +46,7 @@ impl<'b> Tensor<'b> {
 }
 
 /// A tensor whose indices are plain axes.
+#[derive(Clone)]
 pub(crate) struct Strided<'b> {
     pub dtype: DType,
     pub address: Val<'b>,
@@ -69,13 +71,46 @@ impl<'b> Lowering<'b> {
         ty.resolve(self.dtypes)
     }
 
+    /// The shape of a value; for a list, one that holds each of its tensors.
+    pub fn sizes(&self, id: ValueId) -> Vec<Val<'b>> {
+        self.graph[id].shape.iter().map(|&size| self.value(size).max(0)).collect()
+    }
+
+    pub fn is_list(&self, id: ValueId) -> bool {
+        self.graph[id].kind == ValueKind::List
+    }
+
+    pub fn dtype(&self, id: ValueId) -> DType {
+        self.graph[id].element.resolve(self.dtypes)
+    }
+
+    /// The tensor that `index`, or a start of it, falls in. Outside a list, which is never empty, that is its first.
+    pub fn tensor_at(&self, id: ValueId, index: &[Val<'b>]) -> Tensor<'b> {
+        if !self.is_list(id) {
+            return self.tensor(id);
+        }
+        let (b, value, mut sizes) = (self.b, &self.graph[id], self.sizes(id));
+        let entry = index[0].within(0, sizes[0]).select(index[0], 0);
+        let read = |address| b.read(DType::I64, address, b.boolean(true)).named(&value.name);
+        for (size, &declared) in sizes.iter_mut().zip(&value.shape) {
+            if let Some(table) = self.graph.size_table(declared) {
+                *size = read(self.tensor(table).element(&[entry]));
+            }
+        }
+        let rank = sizes.len() as i64;
+        let row = b.input(Input::Address(id), Prim::I64) + entry * (8 * rank);
+        let strides = [b.int(0)].into_iter().chain((1..rank).map(|dim| read(row + 8 * dim))).collect();
+        Tensor { dtype: self.dtype(id), address: read(row), sizes, strides }
+    }
+
     pub fn tensor(&self, id: ValueId) -> Tensor<'b> {
         let value = &self.graph[id];
+        assert!(!self.is_list(id), "`{}` is a list", value.name);
         let input = |input| self.b.input(input, Prim::I64).named(&value.name);
         Tensor {
-            dtype: value.element.resolve(self.dtypes),
+            dtype: self.dtype(id),
             address: input(Input::Address(id)),
-            sizes: value.shape.iter().map(|&size| self.value(size).max(0)).collect(),
+            sizes: self.sizes(id),
             strides: (0..value.shape.len()).map(|dim| input(Input::Stride(id, dim))).collect(),
         }
     }
@@ -214,9 +249,11 @@ impl<'b> Lowering<'b> {
             Op::Binary(op) => self.value(args[0]).binary(op, self.value(args[1])),
             Op::Select => self.value(args[0]).select(self.value(args[1]), self.value(args[2])),
             Op::Cast | Op::Detach => self.value(args[0]).cast(prim),
+            Op::Narrow(element) => self.value(args[0]).narrowed(element.resolve(self.dtypes)),
             Op::Read(value) => {
-                let tensor = self.tensor(value);
-                b.read(tensor.dtype, tensor.element(&self.values(args)), self.in_range(value, args)).cast(prim)
+                let index = self.values(args);
+                let tensor = self.tensor_at(value, &index);
+                b.read(tensor.dtype, tensor.element(&index), self.in_range(value, args)).cast(prim)
             }
             Op::Reduce(_) => b.hoisted(&self.positions(id), || self.reduce(id)),
         };
@@ -224,15 +261,17 @@ impl<'b> Lowering<'b> {
         value
     }
 
-    pub fn in_range(&self, tensor: ValueId, index: &[ExprId]) -> Val<'b> {
-        self.b.all(index.iter().enumerate().map(|(dim, &index)| self.dim_in_range(tensor, dim, index)))
+    pub fn in_range(&self, value: ValueId, index: &[ExprId]) -> Val<'b> {
+        let tensor = self.tensor_at(value, &self.values(index));
+        self.b.all(index.iter().enumerate().map(|(dim, &index)| self.dim_in_range(value, &tensor, dim, index)))
     }
 
-    pub fn dim_in_range(&self, tensor: ValueId, dim: usize, index: ExprId) -> Val<'b> {
-        let size = self.graph[tensor].shape[dim];
-        match self.graph.exprs.is_within(index, size) {
+    /// `tensor` is the one of `value` that the index falls in.
+    pub fn dim_in_range(&self, value: ValueId, tensor: &Tensor<'b>, dim: usize, index: ExprId) -> Val<'b> {
+        let size = self.graph[value].shape[dim];
+        match self.graph.size_table(size).is_none() && self.graph.exprs.is_within(index, size) {
             true => self.b.boolean(true),
-            false => self.value(index).within(0, self.value(size)),
+            false => self.value(index).within(0, tensor.sizes[dim]),
         }
     }
 

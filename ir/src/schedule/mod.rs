@@ -10,6 +10,7 @@ mod lower;
 mod preflight;
 mod slices;
 
+pub use gpu::upload::UPLOAD_WORDS;
 use lower::Lowering;
 pub use preflight::Report;
 
@@ -19,7 +20,7 @@ use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
-use crate::{Check, DType, Definition, Graph, Prim, Term, ValueId};
+use crate::{Check, DType, Definition, Graph, Prim, Term, ValueId, ValueKind};
 
 /// The kind of machine that code is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,12 +105,14 @@ pub struct Program {
     pub preflight: Option<Kernel>,
     pub report: Report,
     pub kernels: Vec<Kernel>,
+    /// On a GPU, if the kernel takes a list.
+    pub upload: Option<Kernel>,
 }
 
 impl Program {
-    /// The preflight, if there is one, then the rest.
+    /// The preflight, if there is one, then each launch, then the upload.
     pub fn all_kernels(&self) -> impl Iterator<Item = &Kernel> {
-        self.preflight.iter().chain(&self.kernels)
+        self.preflight.iter().chain(&self.kernels).chain(&self.upload)
     }
 }
 
@@ -191,7 +194,9 @@ impl Prepared {
         let kernels = launches()
             .flat_map(|((values, forms), &lanes)| schedules.launches(&unit, values, forms.as_deref().ok().zip(lanes)));
         let report = Report::new(&unit, &self.paddings);
+        let takes_lists = self.graph.signature.inputs().any(|input| self.graph[input].kind != ValueKind::Tensor);
         Program {
+            upload: (takes_lists && variant.target == Target::Cuda).then(gpu::upload::kernel),
             target: variant.target,
             kernels: kernels.collect(),
             preflight: report.kernel(&unit, variant.target),

@@ -3,15 +3,15 @@
 //! A *slice* is the part of the target at one position of the axes that every term indexes plainly. One thread owns a
 //! slice, and walks in order all the points of each term that go with that position.
 
-use super::lower::{Lowering, Tensor};
+use super::lower::Lowering;
 use crate::loops::Val;
-use crate::{Prim, Term, ValueId};
+use crate::{DType, Prim, Term, ValueId};
 
 pub(super) struct Slices<'a, 'b> {
     lowering: &'a Lowering<'b>,
     value: ValueId,
     terms: &'a [Term],
-    target: Tensor<'b>,
+    dtype: DType,
     /// The target's axes that choose a slice, and those that lie within one.
     owned: Vec<usize>,
     spanned: Vec<usize>,
@@ -28,11 +28,12 @@ impl<'a, 'b> Slices<'a, 'b> {
             exprs.is_axis(index) && exprs.extent(index) == shape[dim] && !term.index[..dim].contains(&index)
         };
         let (owned, spanned) = (0..shape.len()).partition(|&dim| terms.iter().all(|term| is_plain(term, dim)));
-        Slices { lowering, value, terms, target: lowering.tensor(value), owned, spanned }
+        Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned }
     }
 
     fn sizes(&self, dims: &[usize]) -> Vec<Val<'b>> {
-        dims.iter().map(|&dim| self.target.sizes[dim]).collect()
+        let sizes = self.lowering.sizes(self.value);
+        dims.iter().map(|&dim| sizes[dim]).collect()
     }
 
     /// The number of slices that have elements.
@@ -45,13 +46,13 @@ impl<'a, 'b> Slices<'a, 'b> {
     }
 
     fn wide(&self) -> Prim {
-        Prim::loaded_from(self.target.dtype)
+        Prim::loaded_from(self.dtype)
     }
 
     /// The bytes of wide sums that a thread needs, given the most that it may have: none, if the target is wide.
     pub fn buffer_bytes(&self, most: Val<'b>) -> Val<'b> {
         let bytes = self.wide().bytes();
-        if self.wide().dtype() == self.target.dtype {
+        if self.wide().dtype() == self.dtype {
             self.lowering.b.int(0)
         } else {
             self.elements().min(most / bytes) * bytes
@@ -60,18 +61,11 @@ impl<'a, 'b> Slices<'a, 'b> {
 
     /// Computes one slice. A narrow target is summed in `buffer`, a part at a time, and rounded once.
     pub fn compute(&self, number: Val<'b>, buffer: Val<'b>, buffer_bytes: Val<'b>) {
-        let (b, target, wide) = (self.lowering.b, &self.target, self.wide());
+        let (b, wide, sizes) = (self.lowering.b, self.wide(), self.sizes(&self.spanned));
         let positions = number.digits(&self.sizes(&self.owned));
-        let offsets = self.owned.iter().zip(&positions).map(|(&dim, &at)| at * target.strides[dim]);
-        let slice = Tensor {
-            dtype: target.dtype,
-            address: offsets.fold(target.address, |address, offset| address + offset),
-            sizes: self.sizes(&self.spanned),
-            strides: self.spanned.iter().map(|&dim| target.strides[dim]).collect(),
-        };
-        if wide.dtype() == target.dtype {
-            self.clear(&slice, vec![]);
-            return self.add_terms(&positions, &|index| (slice.element(index), b.boolean(true)));
+        if wide.dtype() == self.dtype {
+            self.clear(&positions, vec![]);
+            return self.add_terms(&positions, &|index| self.element(&positions, index));
         }
         let held = buffer_bytes / wide.bytes();
         b.for_step(b.int(0)..self.elements(), held, |start| {
@@ -79,22 +73,38 @@ impl<'a, 'b> Slices<'a, 'b> {
             let sum = |place: Val<'b>| buffer + (place - start) * wide.bytes();
             b.for_each(start..end, |place| b.store(wide.dtype(), sum(place), 0, b.zero(wide)));
             self.add_terms(&positions, &|index| {
-                let place =
-                    index.iter().zip(&slice.sizes).fold(b.int(0), |place, (&index, &size)| place * size + index);
+                let place = index.iter().zip(&sizes).fold(b.int(0), |place, (&index, &size)| place * size + index);
                 (sum(place), place.within(start, end))
             });
             b.for_each(start..end, |place| {
-                let element = slice.element(&place.digits(&slice.sizes));
-                b.store(slice.dtype, element, 0, b.load(wide.dtype(), sum(place), 0));
+                self.store(&positions, &place.digits(&sizes), b.load(wide.dtype(), sum(place), 0))
             });
         });
     }
 
-    fn clear(&self, slice: &Tensor<'b>, outer: Vec<Val<'b>>) {
+    /// The address of an element of the slice at `positions`, and whether its own tensor of a list is so large.
+    fn element(&self, positions: &[Val<'b>], within: &[Val<'b>]) -> (Val<'b>, Val<'b>) {
+        let lowering = self.lowering;
+        let parts = || self.owned.iter().zip(positions).chain(self.spanned.iter().zip(within));
+        let entry = parts().find(|&(&dim, _)| dim == 0).map(|(_, &entry)| entry);
+        let target = lowering.tensor_at(self.value, entry.as_slice());
+        let may_be_outside = parts().filter(|_| lowering.is_list(self.value));
+        (
+            parts().fold(target.address, |address, (&dim, &at)| address + at * target.strides[dim]),
+            lowering.b.all(may_be_outside.map(|(&dim, at)| at.lt(target.sizes[dim]))),
+        )
+    }
+
+    fn store(&self, positions: &[Val<'b>], within: &[Val<'b>], value: Val<'b>) {
+        let (b, (address, exists)) = (self.lowering.b, self.element(positions, within));
+        b.when(exists, || b.store(self.dtype, address, 0, value));
+    }
+
+    fn clear(&self, positions: &[Val<'b>], outer: Vec<Val<'b>>) {
         let b = self.lowering.b;
-        match slice.sizes.get(outer.len()) {
-            None => b.store(slice.dtype, slice.element(&outer), 0, b.zero(self.wide())),
-            Some(&size) => b.repeat(size, |at| self.clear(slice, [outer, vec![at]].concat())),
+        match self.sizes(&self.spanned).get(outer.len()) {
+            None => self.store(positions, &outer, b.zero(self.wide())),
+            Some(&size) => b.repeat(size, |at| self.clear(positions, [outer, vec![at]].concat())),
         }
     }
 

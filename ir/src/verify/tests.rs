@@ -16,6 +16,7 @@ impl Sample {
         let mut graph = Graph::default();
         let size = graph.exprs.int(3);
         let value = |name: &str, definition| Value {
+            kind: crate::ValueKind::Tensor,
             name: name.into(),
             element: Element::Fixed(DType::F32),
             shape: vec![size],

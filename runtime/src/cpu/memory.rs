@@ -2,7 +2,7 @@
 
 use ndarray::ArrayD;
 
-use crate::bind::Extent;
+use crate::bound::Extent;
 use crate::element::with_element;
 use crate::view::Layout;
 use crate::{Element, Error, Tensor};

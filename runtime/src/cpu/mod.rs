@@ -11,7 +11,7 @@ use gatherfuse_ir::schedule::Target;
 pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
 
 use crate::Error;
-use crate::bind::{Bound, Context};
+use crate::bound::{Bound, Context};
 use crate::guest::Allocate;
 use crate::kernel::{Form, Lowered};
 use crate::plan::{Workspace, scratch_stride};
@@ -20,10 +20,14 @@ use crate::request::Request;
 /// The plan's allowance for the small allocations of a call: shapes, argument words and jobs.
 const BOOKKEEPING_BYTES: usize = 32 << 10;
 const BOOKKEEPING_BYTES_PER_THREAD: usize = 512;
+const BOOKKEEPING_BYTES_PER_TABLE_WORD: usize = 256;
 
 pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<usize, Error> {
     let form = request.compiled_form()?;
-    let is_on_host = |id| bound.layout(id).is_some_and(|layout| layout.device.is_none());
+    let is_on_host = |id| {
+        let layouts = bound.layouts(id);
+        bound.numbers.contains_key(&id) || (!layouts.is_empty() && layouts.iter().all(|layout| layout.device.is_none()))
+    };
     if form.prepared.paddings.is_empty() || !form.prepared.checked().all(is_on_host) {
         form.bound_paddings(bound)?;
     } else {
@@ -32,10 +36,11 @@ pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<us
     let lowered = form.lowered(Target::Cpu, bound)?;
     let bytes =
         Workspace::new(&form.prepared, &lowered.program, bound, request.threads).size_within(None, &form.prepared)?;
-    Ok(bytes + BOOKKEEPING_BYTES + request.threads * BOOKKEEPING_BYTES_PER_THREAD)
+    let lists = bound.table_words * BOOKKEEPING_BYTES_PER_TABLE_WORD;
+    Ok(bytes + BOOKKEEPING_BYTES + request.threads * BOOKKEEPING_BYTES_PER_THREAD + lists)
 }
 
-pub(crate) fn run(request: &Request, bound: Bound) -> Result<(), Error> {
+pub(crate) fn run(request: &Request, bound: &mut Bound) -> Result<(), Error> {
     let mut memory = vec![];
     run_in(request, bound, &mut |bytes| {
         memory = reserve::<u8>(bytes, "the workspace")?;
@@ -44,15 +49,17 @@ pub(crate) fn run(request: &Request, bound: Bound) -> Result<(), Error> {
 }
 
 /// Asks `allocate` for the workspace, if the call needs one.
-pub(crate) fn run_in(request: &Request, mut bound: Bound, allocate: &mut Allocate) -> Result<(), Error> {
+pub(crate) fn run_in(request: &Request, bound: &mut Bound, allocate: &mut Allocate) -> Result<(), Error> {
     let form = request.compiled_form()?;
-    let lowered = preflight(request, form, &mut bound)?;
+    let lowered = preflight(request, form, bound)?;
     let (program, module) = (&lowered.program, code(request, &lowered)?);
-    let workspace = Workspace::new(&form.prepared, program, &bound, request.threads);
+    let workspace = Workspace::new(&form.prepared, program, bound, request.threads);
     let bytes = workspace.size_within(request.budget(), &form.prepared)?;
-    let (exchange, scratch) = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, &mut bound);
+    let (exchange, scratch) = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, bound);
 
-    let context = Context { threads: request.threads, exchange, status: 0 };
+    let tables = bound.tables();
+    let context =
+        Context { threads: request.threads, exchange, status: 0, tables: tables.as_ptr().expose_provenance() };
     let launches: Vec<_> =
         program.kernels.iter().map(|kernel| kernel.evaluate(|input| bound.answer(input, context))).collect();
     let team = threads::Team::new(
@@ -75,8 +82,9 @@ fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lo
     let lowered = form.lowered(Target::Cpu, bound)?;
     let Some(kernel) = &lowered.program.preflight else { return Ok(lowered) };
     let (report, module) = (&lowered.program.report, code(request, &lowered)?);
-    let mut words = vec![0u64; report.words()];
-    let context = Context { threads: 1, exchange: 0, status: words.as_mut_ptr().expose_provenance() };
+    let (mut words, tables) = (vec![0u64; report.words()], bound.tables());
+    let (status, tables) = (words.as_mut_ptr().expose_provenance(), tables.as_ptr().expose_provenance());
+    let context = Context { threads: 1, exchange: 0, status, tables };
     launch(&threads::Team::new(1)?, module.functions()[0], &kernel.evaluate(|input| bound.answer(input, context)), 0);
     if let Some(message) = report.failure(&words) {
         return Err(request.bad_data(message));

@@ -4,15 +4,18 @@ use std::ffi::c_void;
 use std::sync::{Arc, PoisonError};
 
 use cudarc::driver::{result, sys};
-use gatherfuse_ir::schedule::Target;
+use gatherfuse_ir::Scalar;
+use gatherfuse_ir::loops::Input;
+use gatherfuse_ir::schedule::{Target, UPLOAD_WORDS};
 
 use super::device::failed;
 use super::tensor::Allocation;
 use super::{Device, Module, Tensor};
-use crate::bind::{Bound, Context, bad_argument};
+use crate::bind::bad_argument;
+use crate::bound::{Bound, Context};
 use crate::guest::Allocate;
 use crate::kernel::Lowered;
-use crate::plan::Workspace;
+use crate::plan::{self, Workspace};
 use crate::request::Request;
 use crate::{Call, Error, Outputs, Plan, ViewMut};
 
@@ -46,15 +49,13 @@ impl<Out: Outputs> Call<'_, Out> {
     pub fn launch(&self, device: &Device) -> Result<Out::OnDevice, Error> {
         let request = &self.request;
         let mut bound = request.bind_data(Some(device.ordinal()))?;
-        let outputs = bound
-            .outputs
-            .iter()
-            .zip(request.kernel.outputs())
-            .map(|(extent, name)| Tensor::uninitialised(device, extent, name));
+        let graph = &request.kernel.graph;
+        let outputs =
+            bound.outputs.iter().map(|extent| Tensor::uninitialised(device, extent, &graph[extent.value].name));
         let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
-        request.place_outputs(&mut bound, outputs.iter().map(|output| output.layout.clone()));
-        launch(request, device, bound)?;
-        Ok(Out::from_device(outputs))
+        bound.place_outputs(outputs.iter().map(|output| output.layout.clone()));
+        launch(request, device, &mut bound)?;
+        Ok(Out::from_device(bound.by_output(outputs)))
     }
 
     /// As [`launch`](Self::launch), into the caller's tensors.
@@ -63,7 +64,7 @@ impl<Out: Outputs> Call<'_, Out> {
         device: &Device,
         outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>,
     ) -> Result<(), Error> {
-        launch(&self.request, device, self.request.bind_all(Some(device.ordinal()), outputs)?)
+        launch(&self.request, device, &mut self.request.bind_all(Some(device.ordinal()), outputs)?)
     }
 
     /// As [`launch_into`](Self::launch_into), on another library's stream and workspace. Once the variant's module has
@@ -79,7 +80,7 @@ impl<Out: Outputs> Call<'_, Out> {
         outputs: impl IntoIterator<Item = impl Into<ViewMut<'o>>>,
     ) -> Result<(), Error> {
         let (request, given) = (&self.request, foreign.workspace_bytes);
-        let bound = request.bind_all(Some(device.ordinal()), outputs)?;
+        let bound = &mut request.bind_all(Some(device.ordinal()), outputs)?;
         launch_in(request, device, foreign.stream.cast(), bound, &mut |bytes| {
             let problem = || format!("has {given} bytes, but the launch needs {bytes}");
             (bytes <= given)
@@ -89,7 +90,7 @@ impl<Out: Outputs> Call<'_, Out> {
     }
 }
 
-fn launch(request: &Request, device: &Device, bound: Bound) -> Result<(), Error> {
+fn launch(request: &Request, device: &Device, bound: &mut Bound) -> Result<(), Error> {
     let mut memory = None;
     launch_in(request, device, device.stream().cu_stream(), bound, &mut |bytes| {
         Ok(memory.insert(Allocation::new(device, bytes, "the workspace")?).address)
@@ -101,25 +102,29 @@ pub(crate) fn launch_in(
     request: &Request,
     device: &Device,
     stream: sys::CUstream,
-    mut bound: Bound,
+    bound: &mut Bound,
     allocate: &mut Allocate,
 ) -> Result<(), Error> {
     let (form, _restore) = (request.compiled_form()?, device.enter()?);
     report_earlier_failure(device, stream)?;
-    form.clear_paddings(&mut bound);
-    let mut variant = Variant::new(request, device, &bound)?;
+    let mut allocate = |bytes| if bytes > 0 { allocate(bytes) } else { Ok(0) };
+    form.clear_paddings(bound);
+    let mut variant = Variant::new(request, device, bound)?;
     let is_measured = !form.prepared.is_fused && variant.module.status.is_some();
     if is_measured {
-        variant.measure(stream, &mut bound)?;
-        variant = Variant::new(request, device, &bound)?;
+        let address = allocate(plan::least_workspace(&variant.lowered.program, bound))?;
+        variant.measure(stream, bound, plan::start(address))?;
+        variant = Variant::new(request, device, bound)?;
     }
 
     let program = &variant.lowered.program;
-    let workspace = Workspace::new(&form.prepared, program, &bound, 1);
-    let bytes = workspace.size_within(request.budget(), &form.prepared)?;
-    let exchange = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, &mut bound).0;
-    (usize::from(is_measured)..variant.module.functions.len())
-        .try_for_each(|position| variant.queue(position, stream, &bound, exchange))
+    let workspace = Workspace::new(&form.prepared, program, bound, 1);
+    let address = allocate(workspace.size_within(request.budget(), &form.prepared)?)?;
+    let (tables, exchange) = (plan::start(address), workspace.lay_out(address, bound).0);
+    variant.upload(stream, bound, tables)?;
+    (usize::from(is_measured)..program.preflight.iter().len() + program.kernels.len()).try_for_each(|position| {
+        variant.queue(position, stream, bound, Context { tables, exchange, ..Context::default() })
+    })
 }
 
 /// While a graph is being captured, an error would spoil the capture for a fault that is not in it.
@@ -152,20 +157,37 @@ impl Variant {
         Ok(Variant { lowered, module })
     }
 
-    fn queue(&self, position: usize, stream: sys::CUstream, bound: &Bound, exchange: usize) -> Result<(), Error> {
+    /// Queues the writing of the call's tables at the address `tables`.
+    fn upload(&self, stream: sys::CUstream, bound: &Bound, tables: usize) -> Result<(), Error> {
+        let (Some(kernel), Some(function)) = (&self.lowered.program.upload, self.module.functions.last()) else {
+            return Ok(());
+        };
+        bound.tables().chunks(UPLOAD_WORDS).zip((tables..).step_by(8 * UPLOAD_WORDS)).try_for_each(
+            |(words, address)| {
+                let answer = |input| match input {
+                    Input::Word(word) => words.get(word).map_or(0, |&word| word as i64),
+                    _ => address as i64,
+                };
+                // SAFETY: the workspace has room for whole uploads.
+                unsafe { function.launch(stream, kernel.evaluate(|input| Scalar::I64(answer(input)))) }
+            },
+        )
+    }
+
+    fn queue(&self, position: usize, stream: sys::CUstream, bound: &Bound, context: Context) -> Result<(), Error> {
         let kernel = self.lowered.program.all_kernels().nth(position).expect("each function has its kernel");
-        let context =
-            Context { threads: 1, exchange, status: self.module.status.as_ref().map_or(0, |status| status.address) };
+        let context = Context { status: self.module.status.as_ref().map_or(0, |status| status.address), ..context };
         // SAFETY: the arguments describe tensors on this device and a workspace laid out from the same host part. Ours
         // are freed in this stream's order, and the caller has vouched for any others.
         unsafe { self.module.functions[position].launch(stream, kernel.evaluate(|input| bound.answer(input, context))) }
     }
 
     /// Runs the preflight to its end, since the paddings decide the workspace, and stored extents heed no limit on samples.
-    fn measure(&self, stream: sys::CUstream, bound: &mut Bound) -> Result<(), Error> {
+    fn measure(&self, stream: sys::CUstream, bound: &mut Bound, tables: usize) -> Result<(), Error> {
         let _alone = self.module.measuring.lock().unwrap_or_else(PoisonError::into_inner);
         let status = self.module.status.as_ref().expect("there is a preflight");
-        self.queue(0, stream, bound, 0)?;
+        self.upload(stream, bound, tables)?;
+        self.queue(0, stream, bound, Context { tables, ..Context::default() })?;
         // SAFETY: as for the launch.
         unsafe { result::stream::synchronize(stream) }.map_err(failed("measure the rows"))?;
         bound.set_paddings(&self.lowered.program.report, &status.read());

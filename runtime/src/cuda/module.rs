@@ -19,7 +19,7 @@ const MAX_BLOCKS: usize = i32::MAX as usize;
 
 /// It is never unloaded: launches may be in flight, or captured in a graph.
 pub(crate) struct Module {
-    /// The preflight, if there is one, then each launch.
+    /// One for each of the program's kernels.
     pub(super) functions: Vec<Function>,
     pub(super) status: Option<Arc<Status>>,
     /// Held from a preflight's launch until its measurements have been read.

@@ -9,7 +9,7 @@ use ndarray::{ArrayD, ArrayView, ShapeBuilder};
 
 use super::Device;
 use super::device::failed;
-use crate::bind::{Extent, is_too_large};
+use crate::bound::{Extent, is_too_large};
 use crate::element::with_element;
 use crate::view::Layout;
 use crate::{Element, Error, Untyped, View, ViewMut, cpu};

@@ -70,15 +70,20 @@ impl Checker<'_> {
             let Some(&size) = self.graph[value].shape.get(dim) else {
                 return self.too_many_indices(tensor, value, given.len());
             };
+            let index_at = |checker: &mut Self, position: usize| match given.get(position) {
+                Some(&given) => Ok(given),
+                None => checker.typed(&earlier[position - given.len()], Type::Int),
+            };
+            if let Some(table) = self.graph.size_table(size) {
+                let entry = index_at(self, 0)?;
+                return Ok(self.graph.read(table, vec![entry]));
+            }
             // A ragged size needs the indices before it, but only those that it depends on.
             let (mut needed, mut index) = (vec![], vec![]);
             for (position, axis) in self.own_axes(value).into_iter().enumerate() {
                 if self.graph.exprs.depends_on(size, axis) {
                     needed.push(axis);
-                    index.push(match given.get(position) {
-                        Some(&given) => given,
-                        None => self.typed(&earlier[position - given.len()], Type::Int)?,
-                    });
+                    index.push(index_at(self, position)?);
                 }
             }
             return Ok(self.graph.exprs.substitute(size, &needed, &index));

@@ -13,6 +13,11 @@ const FUNCTIONS: &[(&str, UnaryOp)] = &[
     ("floor", UnaryOp::Floor),
     ("ceil", UnaryOp::Ceil),
     ("round", UnaryOp::Round),
+    ("exp", UnaryOp::Exp),
+    ("log2", UnaryOp::Log2),
+    ("sin", UnaryOp::Sin),
+    ("cos", UnaryOp::Cos),
+    ("atan", UnaryOp::Atan),
 ];
 
 const REDUCTIONS: &[(&str, Reduction)] = &[
@@ -57,10 +62,13 @@ impl Checker<'_> {
             let [x] = arguments(name, args)?;
             let x = self.scalar(x)?;
             self.graph.exprs.make(Op::Detach, vec![x], self.graph.exprs[x].ty)
+        } else if name == "round_like" {
+            let [x, model] = arguments(name, args)?;
+            self.round_like(x, model)?
         } else if find(REDUCTIONS, name).is_some() {
             return fail(name.span(), format!("`{name}` needs an index to run over, as in `{name}(i => x[i])`"));
         } else {
-            let builtin = FUNCTIONS.iter().map(|&(name, _)| name).chain(["min", "max", "detach"]);
+            let builtin = FUNCTIONS.iter().map(|&(name, _)| name).chain(["min", "max", "detach", "round_like"]);
             let mut known: Vec<_> = builtin.chain(self.helpers.names(here)).collect();
             known.sort_unstable();
             known.dedup();
@@ -69,6 +77,21 @@ impl Checker<'_> {
                 format!("unknown function `{name}`; define it with `fn`, or use one of: {}", known.join(", ")),
             );
         }))
+    }
+
+    fn round_like(&mut self, x: &Expr, model: &Expr) -> Result<ExprId> {
+        let tensor = match self.operand(model)? {
+            Operand::Tensor(value, _) => Some(value),
+            Operand::Scalar(id) if let Op::Read(value) = self.graph.exprs[id].op => Some(value),
+            _ => None,
+        };
+        let Some(element) =
+            tensor.map(|value| self.graph[value].element).filter(|element| element.computed().is_float())
+        else {
+            return fail(model.span, "`round_like` takes its precision from a tensor of floats; name one here");
+        };
+        let x = self.typed(x, element.computed())?;
+        Ok(self.graph.exprs.make(Op::Narrow(element), vec![x], element.computed()))
     }
 
     pub(super) fn reduction(&mut self, name: &Ident, binders: &[Binder], body: &Expr) -> Result<ExprId> {
@@ -133,7 +156,10 @@ impl Checker<'_> {
     fn sizes_of(&mut self, operand: &Operand) -> Option<Vec<ExprId>> {
         let Operand::Tensor(value, given) = operand else { return None };
         let open: Vec<_> = self.own_axes(*value).into_iter().skip(given.len()).collect();
-        let is_ragged = |&size: &ExprId| open.iter().any(|&axis| self.graph.exprs.depends_on(size, axis));
+        let is_ragged = |&size: &ExprId| {
+            open.iter().any(|&axis| self.graph.exprs.depends_on(size, axis))
+                || (given.is_empty() && self.graph.size_table(size).is_some())
+        };
         if self.graph[*value].shape.iter().any(is_ragged) {
             return None;
         }

@@ -1,16 +1,17 @@
-//! Checks a kernel and builds its graph. This file has the statements; the others have the signature, the ranges of
-//! indices, expressions, calls, and the limits on size.
+//! Checks a kernel and builds its graph. This file has the statements; the others have the signature, the inputs, the
+//! ranges of indices, expressions, calls, and the limits on size.
 
 mod axes;
 mod call;
 mod expr;
+mod inputs;
 mod signature;
 mod size;
 
 use std::collections::HashSet;
 
 use gatherfuse_ir::passes::autodiff::{self, NoGradient};
-use gatherfuse_ir::{Bound, Check, Definition, Element, ExprId, Graph, Type, Value, ValueId};
+use gatherfuse_ir::{Check, Definition, Element, ExprId, Graph, Type, Value, ValueId, ValueKind};
 use proc_macro2::Span;
 use syn::{Error, Ident, LitStr, Result};
 
@@ -173,8 +174,13 @@ impl Checker<'_> {
                 let (element, shape) = (self.outputs[position].element, self.outputs[position].shape.clone());
                 let body = self.convert(part, element.computed(), value.span)?;
                 let definition = Definition::Map { axes: axes.clone(), body };
-                self.outputs[position].defined =
-                    Some(self.graph.add(Value { name: name.to_string(), element, shape, definition }));
+                self.outputs[position].defined = Some(self.graph.add(Value {
+                    name: name.to_string(),
+                    kind: ValueKind::Tensor,
+                    element,
+                    shape,
+                    definition,
+                }));
             }
         }
         Ok(())
@@ -241,11 +247,9 @@ impl Checker<'_> {
         let mut wanted = vec![];
         for name in names {
             let input = self.graph.signature.inputs().find(|&input| *name == self.graph[input].name);
+            let input = input.filter(|&input| self.graph[input].kind != ValueKind::Numbers);
             let problem = match input.map(|input| self.graph[input].element) {
                 None => "only a tensor parameter has one; name one of those",
-                Some(Element::Param(param)) if self.graph.signature.type_params[param].bound != Bound::Float => {
-                    "its elements may be integers; bound their type by `Float`"
-                }
                 Some(element) if !element.computed().is_float() => {
                     "its elements are not floats; remove it from `#[grad]`"
                 }

@@ -2,11 +2,11 @@
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{
-    Bound, DType, Definition, Element, ExprId, Op, Param, ParamKind, Scalar, SymbolId, SymbolKind, Type, TypeParam,
-    Value,
+    Bound, DType, Element, ExprId, Op, Param, ParamKind, Scalar, SymbolId, SymbolKind, Type, TypeParam,
 };
 use syn::{Ident, Result};
 
+use super::inputs::declared;
 use super::size::limit_rank;
 use super::{Checker, MAX_OUTPUTS, Operand, Pending, distinct, fail};
 use crate::ast::{self, Expr, Kernel, TypeName};
@@ -25,12 +25,7 @@ impl Checker<'_> {
         if let Some(extra) = kernel.outputs.get(MAX_OUTPUTS) {
             return fail(extra.name.span(), format!("a kernel may have {MAX_OUTPUTS} outputs; stack some into one"));
         }
-        let tensors = || {
-            kernel.params.iter().filter_map(|param| match &param.kind {
-                ast::ParamKind::Tensor(element, shape) => Some((element, shape)),
-                _ => None,
-            })
-        };
+        let tensors = || kernel.params.iter().filter_map(declared);
         for name in
             kernel.outputs.iter().map(|output| &output.element).chain(tensors().map(|(element, _)| element)).rev()
         {
@@ -45,20 +40,9 @@ impl Checker<'_> {
             }
         }
         for (param, option) in kernel.params.iter().zip(options) {
-            let kind = match &param.kind {
-                ast::ParamKind::Tensor(element, shape) => {
-                    let (element, shape) = (self.element(element)?, self.shape(shape)?);
-                    let id = self.graph.add(Value {
-                        name: param.name.to_string(),
-                        element,
-                        shape,
-                        definition: Definition::Input,
-                    });
-                    let operand = self.tensor_or_element(id, vec![]);
-                    self.declare(&param.name, operand)?;
-                    ParamKind::Tensor(id)
-                }
-                _ => option.expect("it is an option"),
+            let kind = match option {
+                Some(option) => option,
+                None => ParamKind::Tensor(self.input(param)?),
             };
             self.graph.signature.params.push(Param {
                 name: param.name.to_string(),
@@ -74,7 +58,7 @@ impl Checker<'_> {
             {
                 return fail(
                     output.element.name.span(),
-                    "an output's type cannot be an `Element`; bound it by `Float`",
+                    "an output's type cannot be an `Element`; bound it by `Float`, or use `Wide<..>`",
                 );
             }
             self.outputs.push(Pending { name: output.name.clone(), element, shape, defined: None });
@@ -124,7 +108,7 @@ impl Checker<'_> {
 
     fn option(&mut self, param: &ast::Param) -> Result<Option<ParamKind>> {
         Ok(Some(match &param.kind {
-            ast::ParamKind::Tensor(..) => return Ok(None),
+            ast::ParamKind::Tensor(..) | ast::ParamKind::List { .. } => return Ok(None),
             ast::ParamKind::Sizes(names) if names.is_empty() => {
                 return fail(param.name.span(), "this list of sizes is empty; name at least one, as in `[H, W]`");
             }
@@ -158,19 +142,13 @@ impl Checker<'_> {
 
     fn shape(&mut self, sizes: &[Expr]) -> Result<Vec<ExprId>> {
         limit_rank(sizes.iter().map(|size| size.span))?;
-        let size = |size: &Expr| match self.typed(size, Type::Int)? {
-            id if self.graph.exprs.is_uniform(id) => Ok(id),
-            _ => fail(size.span, "a shape cannot depend on elements or reductions; pass the size as a `Size` option"),
-        };
-        sizes.iter().map(size).collect()
+        sizes.iter().map(|size| self.fixed_size(size)).collect()
     }
 
-    fn element(&self, TypeName { name, is_wide }: &TypeName) -> Result<Element> {
+    pub(super) fn element(&self, TypeName { name, is_wide }: &TypeName) -> Result<Element> {
         let param = self.graph.signature.type_params.iter().position(|param| *name == param.name);
         match (param, DType::ALL.iter().find(|dtype| name == dtype.name())) {
-            (Some(_), _) if *is_wide => {
-                fail(name.span(), format!("`Wide<{name}>` is not stored; a tensor's type is `{name}`"))
-            }
+            (Some(param), _) if *is_wide => Ok(Element::Computed(Type::Wide(param))),
             (Some(param), _) => Ok(Element::Param(param)),
             (None, Some(&dtype)) if !is_wide => Ok(Element::Fixed(dtype)),
             _ => fail(

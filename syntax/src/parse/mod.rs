@@ -94,7 +94,12 @@ impl Parse for Source {
         let mut source = Source::default();
         while !input.is_empty() {
             if input.parse::<Option<Token![use]>>()?.is_some() {
-                source.modules.push(expect(input, "expected a path, as in `use \"taps.gf\";`")?);
+                if input.peek2(Token![::]) && name(&input.fork())? == "std" {
+                    let (_, _, module): (_, Token![::], _) = (name(input)?, input.parse()?, name(input)?);
+                    source.standard_modules.push(module);
+                } else {
+                    source.modules.push(expect(input, "expected a path, as in `use \"taps.gf\";`")?);
+                }
                 input.parse::<Token![;]>()?;
                 continue;
             }
@@ -160,8 +165,8 @@ impl Parse for Param {
     fn parse(input: ParseStream) -> Result<Param> {
         let (doc, name) = (doc_only(attributes(input)?)?, name(input)?);
         expect::<Token![:]>(input, "expected a type, as in `x: f32[N]`; only a helper, which has no `->`, has none")?;
-        if let Some(sizes) = maybe_in_brackets(input, self::name)? {
-            return Ok(Param { doc, name, kind: ParamKind::Sizes(sizes) });
+        if input.peek(token::Bracket) {
+            return Ok(Param { doc, name, kind: list_or_sizes(input)? });
         }
         let ty = input.parse()?;
         let kind = match maybe_in_brackets(input, expr::expression)? {
@@ -172,6 +177,19 @@ impl Parse for Param {
         };
         Ok(Param { doc, name, kind })
     }
+}
+
+/// `[T[..]; L]`, `[f32; L]` or `[H, W]`.
+fn list_or_sizes(input: ParseStream) -> Result<ParamKind> {
+    let content;
+    bracketed!(content in input);
+    if content.is_empty() || content.peek2(Token![,]) || content.fork().parse::<TokenStream>()?.into_iter().count() == 1
+    {
+        return list(&content, name).map(ParamKind::Sizes);
+    }
+    let (element, shape) = (content.parse()?, maybe_in_brackets(&content, expr::expression)?);
+    expect::<Token![;]>(&content, "expected the length of the list, as in `[f32; L]`")?;
+    Ok(ParamKind::List { element, shape, length: expr::expression(&content)? })
 }
 
 fn outputs(input: ParseStream) -> Result<Vec<Output>> {

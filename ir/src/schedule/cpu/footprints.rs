@@ -87,7 +87,7 @@ impl<'a, 'b> Footprints<'a, 'b> {
 
     fn survey_item(&self, item: Val<'b>, leaf: &[Span<'b>]) {
         let Items { lowering, form, .. } = self.items;
-        let (b, sizes) = (lowering.b, lowering.tensor(form.tensor).sizes);
+        let (b, sizes) = (lowering.b, lowering.sizes(form.tensor));
         let bins = self.items.enter(item);
         let (selected, tapped) = leaf.split_at(form.selectors.len());
         for (&(_, index), span) in form.selectors.iter().zip(selected) {

@@ -30,15 +30,15 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
     let tables = Tables::new(tables::items(lowering, form), lanes);
     let (axes, body) = lowering.map(value);
-    let (source, output) = (lowering.tensor(form.tensor), lowering.strided(value, axes));
-    let (items, channels) = (tables.items.count, source.sizes[form.lane_dim]);
+    let (sizes, output) = (lowering.sizes(form.tensor), lowering.strided(value, axes));
+    let (items, channels) = (tables.items.count, sizes[form.lane_dim]);
 
     let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, tables.items.total_bins() * channels * 4));
     let wanted_tasks = workers.gt(1).select(workers * TASKS_PER_WORKER / 2, 1);
     let per_region = items.div_ceil(wanted_tasks.div_ceil(lane_tasks)).min(ITEMS_PER_REGION);
     let tasks = items.div_ceil(per_region) * lane_tasks;
 
-    let plane_pixels = b.product(form.groups.iter().map(|group| source.sizes[group.dim]));
+    let plane_pixels = b.product(form.groups.iter().map(|group| sizes[group.dim]));
     let window_pixels = share_of(b, ALL_WINDOW_BYTES, STAGE_BYTES / 8..=STAGE_BYTES) / lanes.bytes();
     let stage_pixels =
         plane_pixels.le(STAGE_BYTES / lanes.bytes()).select(plane_pixels, window_pixels) * i64::from(lanes.count > 1);
@@ -53,7 +53,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
         lowering,
         form,
         lanes,
-        source,
+        source: lowering.tensor_at(form.tensor, &[b.int(0)]),
         output,
         stage_pixels,
         plane_bytes,
@@ -76,7 +76,7 @@ struct Plane<'b>(&'b Builder, Val<'b>);
 
 impl<'b> Plane<'b> {
     fn words(form: &TapForm) -> usize {
-        4 + 2 * form.groups.len()
+        5 + 2 * form.groups.len()
     }
 
     /// In bytes from the start of the tensor.
@@ -96,11 +96,17 @@ impl<'b> Plane<'b> {
         Word::at(self.0, self.1, 3)
     }
 
+    /// Which tensor of a list it is in.
+    fn entry(self) -> Word<'b> {
+        Word::at(self.0, self.1, 4)
+    }
+
     fn footprint(self, group: usize) -> Span<'b> {
-        Span::at(self.0, self.1, 4 + 2 * group)
+        Span::at(self.0, self.1, 5 + 2 * group)
     }
 }
 
+#[derive(Clone)]
 struct Gather<'a, 'b> {
     b: &'b Builder,
     lowering: &'a Lowering<'b>,
@@ -108,6 +114,7 @@ struct Gather<'a, 'b> {
     body: ExprId,
     lanes: Lanes<'b>,
     tables: &'a Tables<'a, 'b>,
+    /// Of a list, the tensor that the current plane is in.
     source: Tensor<'b>,
     output: Strided<'b>,
     stage: Val<'b>,
@@ -145,14 +152,18 @@ impl<'b> Gather<'_, 'b> {
         let b = self.b;
         // From the newest plane back: items usually come sorted.
         let (end, found) = (self.planes_end.get(), b.cell(self.planes_end.get() - self.plane_bytes));
-        let is_other =
-            || found.get().ge(self.planes) & Plane(b, found.get().max(self.planes)).offset().get().ne(offset);
+        let entry = self.tables.items.entry();
+        let is_other = || {
+            let plane = Plane(b, found.get().max(self.planes));
+            found.get().ge(self.planes) & (plane.offset().get().ne(offset) | plane.entry().get().ne(entry))
+        };
         b.while_loop(is_other, || found.update(|plane| plane - self.plane_bytes));
         let is_new = found.get().lt(self.planes);
         let plane = Plane(b, is_new.select(end, found.get()));
         let open = || {
             self.planes_end.set(end + self.plane_bytes);
             plane.offset().set(offset);
+            plane.entry().set(entry);
             plane.first().set(record.address);
             plane.taps().set(b.int(0));
             self.groups().for_each(|group| plane.footprint(group).clear());
@@ -178,31 +189,36 @@ impl<'b> Gather<'_, 'b> {
     }
 
     fn drain(&self, lane: Val<'b>) {
-        let b = self.b;
-        b.for_step(self.planes..self.planes_end.get(), self.plane_bytes, |plane| {
-            let plane = Plane(b, plane.named("plane"));
-            let base = self.source.address + plane.offset().get() + lane * self.source.strides[self.form.lane_dim];
-            let joint: Vec<_> = self.groups().map(|group| plane.footprint(group).get()).collect();
-            let stage_once = self.should_stage(plane.taps().get(), &joint);
-            let (first, current) = (plane.first().get(), b.cell(plane.first().get()));
-            b.while_loop(
-                || current.get().ne(0),
-                || {
-                    let record = self.tables.record(current.get().named("record"));
-                    let own: Vec<_> = self.groups().map(|group| record.footprint(group).get()).collect();
-                    let is_staged = stage_once | self.should_stage(record.taps().get(), &own);
-                    let pick = |(joint, own): (&Range<Val<'b>>, &Range<Val<'b>>)| {
-                        stage_once.select(joint.start, own.start)..stage_once.select(joint.end, own.end)
-                    };
-                    let window: Vec<_> = joint.iter().zip(&own).map(pick).collect();
-                    if self.lanes.count > 1 {
-                        b.when(is_staged & (!stage_once | record.address.eq(first)), || self.stage(base, &window));
-                    }
-                    self.item(record, lane, base, is_staged, &window);
-                    current.set(record.next().get());
-                },
-            );
+        self.b.for_step(self.planes..self.planes_end.get(), self.plane_bytes, |plane| {
+            let plane = Plane(self.b, plane.named("plane"));
+            let source = self.lowering.tensor_at(self.form.tensor, &[plane.entry().get()]);
+            Gather { source, ..self.clone() }.drain_plane(plane, lane);
         });
+    }
+
+    fn drain_plane(&self, plane: Plane<'b>, lane: Val<'b>) {
+        let b = self.b;
+        let base = self.source.address + plane.offset().get() + lane * self.source.strides[self.form.lane_dim];
+        let joint: Vec<_> = self.groups().map(|group| plane.footprint(group).get()).collect();
+        let stage_once = self.should_stage(plane.taps().get(), &joint);
+        let (first, current) = (plane.first().get(), b.cell(plane.first().get()));
+        b.while_loop(
+            || current.get().ne(0),
+            || {
+                let record = self.tables.record(current.get().named("record"));
+                let own: Vec<_> = self.groups().map(|group| record.footprint(group).get()).collect();
+                let is_staged = stage_once | self.should_stage(record.taps().get(), &own);
+                let pick = |(joint, own): (&Range<Val<'b>>, &Range<Val<'b>>)| {
+                    stage_once.select(joint.start, own.start)..stage_once.select(joint.end, own.end)
+                };
+                let window: Vec<_> = joint.iter().zip(&own).map(pick).collect();
+                if self.lanes.count > 1 {
+                    b.when(is_staged & (!stage_once | record.address.eq(first)), || self.stage(base, &window));
+                }
+                self.item(record, lane, base, is_staged, &window);
+                current.set(record.next().get());
+            },
+        );
     }
 
     fn strides(&self) -> Vec<Val<'b>> {

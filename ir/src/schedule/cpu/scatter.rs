@@ -14,7 +14,7 @@ use super::workers;
 use crate::loops::{Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile, even_piece, length};
-use crate::schedule::lower::{Lowering, Tensor};
+use crate::schedule::lower::Lowering;
 
 /// A tile should stay in the second-level cache...
 const MAX_TILE_BYTES: i64 = 512 << 10;
@@ -29,19 +29,19 @@ const CLEARED_VECTORS: i64 = 8;
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
     let (b, form) = (lowering.b, &forms[0]);
     let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
-    let target = lowering.tensor(form.tensor);
-    let (channels, elements) = (target.sizes[form.lane_dim], b.product(target.sizes.clone()));
+    let sizes = lowering.sizes(form.tensor);
+    let (channels, elements) = (sizes[form.lane_dim], b.product(sizes.clone()));
     let lane_tasks = lanes.tasks(channels);
 
-    let sides = tile_sides(lanes, form, &target);
+    let sides = tile_sides(lanes, form, &sizes);
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
     let sums = b.scratch(tile_bytes + CLEARED_VECTORS * VECTOR_BYTES).named("tile");
 
     let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
     let region = task / lane_tasks;
     let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
-    let tile = Tile::new(form, &target, &sides, region);
-    let window = tile.window();
+    let tile = Tile::new(lowering, form, &sides, region);
+    let (window, target) = (tile.window(), &tile.target);
 
     let (trees, exchange_bytes) = Footprints::of(lowering, forms);
     let terms: Vec<_> = (forms.iter().zip(&trees))
@@ -53,7 +53,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
             sums,
         })
         .collect();
-    lanes.for_blocks(task % lane_tasks, channels, |lane, is_second| {
+    let block = |lane: Val<'b>, is_second| {
         clear(lanes, sums, b.product(window.iter().map(length)) * lanes.bytes());
         for term in &terms {
             let items = b.int(0)..term.tables.items.count;
@@ -69,20 +69,21 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
             Window { dtype: target.dtype, address, lane_stride, dims: dims.collect() },
             sums,
         );
-    });
+    };
+    b.when(tile.exists, || lanes.for_blocks(task % lane_tasks, channels, block));
 
     let work = terms.iter().fold(elements, |work, term| work + term.tables.items.total_bins() * channels * 4);
-    let tasks = b.product(Tile::grid(form, &target, &sides)) * lane_tasks;
+    let tasks = b.product(Tile::grid(lowering, form, &sides)) * lane_tasks;
     b.finish(lowering.name(&[form.tensor]), tasks, workers(b, work), exchange_bytes)
 }
 
 /// The size of a tile along each group's axis: as long as may be along the last, and even.
-fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, target: &Tensor<'b>) -> Vec<Val<'b>> {
-    let share = lanes.b.product(target.sizes.clone()) * lanes.prim.bytes() / WANTED_TILES;
+fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, sizes: &[Val<'b>]) -> Vec<Val<'b>> {
+    let share = lanes.b.product(sizes.iter().copied()) * lanes.prim.bytes() / WANTED_TILES;
     let mut pixels = share.max(MIN_TILE_BYTES).min(MAX_TILE_BYTES) / lanes.bytes();
     let mut sides = vec![];
     for (position, group) in form.groups.iter().enumerate().rev() {
-        let side = even_piece(target.sizes[group.dim], pixels / MIN_TILE_SIDE.pow(position as u32));
+        let side = even_piece(sizes[group.dim], pixels / MIN_TILE_SIDE.pow(position as u32));
         pixels = pixels / side;
         sides.insert(0, side);
     }

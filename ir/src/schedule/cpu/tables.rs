@@ -147,7 +147,7 @@ impl<'a, 'b> Tables<'a, 'b> {
         for (group, &block) in form.groups.iter().zip(&items.block) {
             offsets.push(offsets[offsets.len() - 1] + (block + 1) * 8);
             entries = entries + block * lowering.value(group.capacity);
-            longest = longest.max(lowering.tensor(form.tensor).sizes[group.dim]);
+            longest = longest.max(lowering.sizes(form.tensor)[group.dim]);
         }
         let largest_record = offsets[form.groups.len()] + entries * (2 * lanes.prim.bytes());
         let most = share_of(b, ALL_ARENA_BYTES, ARENA_BYTES);

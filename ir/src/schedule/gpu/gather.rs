@@ -33,13 +33,13 @@ const MIN_CREWS: i64 = 8;
 const WANTED_BLOCKS: i64 = 512;
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapForm, lanes: i64) -> Kernel {
-    let (b, lanes, source) = (lowering.b, lanes.min(MAX_LANES), lowering.tensor(form.tensor));
+    let (b, lanes) = (lowering.b, lanes.min(MAX_LANES));
     let items = Items::new(lowering, form, |group, later| match group > 0 && group + 1 == form.groups.len() {
         true => b.int(MAX_INNER_BINS),
         false => b.int(MAX_BINS) / later,
     });
     // A crew is the threads that have the same lanes, one for each bin.
-    let (bins, channels) = (b.product(items.block.clone()), source.sizes[form.lane_dim]);
+    let (bins, channels) = (b.product(items.block.clone()), lowering.sizes(form.tensor)[form.lane_dim]);
     let all_crews = channels.div_ceil(lanes);
     let wanted = (b.int(WANTED_UNITS) / bins).max(MIN_CREWS).min(items.count * all_crews / WANTED_BLOCKS);
     let crews = even_piece(all_crews, wanted.min(channels / lanes));
@@ -49,7 +49,8 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     // The last block of lanes moves back to end with the axis, and writes only those that are its own.
     let own_lanes = digits[0] * (crews * lanes);
     let (first_lane, item) = (own_lanes.min(channels - crews * lanes).named("lane"), digits[1].named("item"));
-    let (table, ranges) = (Table::new(&items, &source), items.enter(item));
+    let (ranges, source) = (items.enter(item), items.tensor());
+    let table = Table::new(&items, &source);
     let (plane, lane_stride) = (source.address + items.plane().0, source.strides[form.lane_dim]);
     let (units, (axes, body)) = (narrow(bins * crews), lowering.map(value));
 

@@ -8,6 +8,7 @@ mod footprints;
 mod gather;
 mod plain;
 mod scatter;
+pub(super) mod upload;
 
 use std::ops::Range;
 

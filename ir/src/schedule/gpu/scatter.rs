@@ -35,12 +35,12 @@ pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> It
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
     let (b, form) = (lowering.b, &forms[0]);
-    let (target, prim) = (lowering.tensor(form.tensor), lowering.prim(form.ty));
+    let prim = lowering.prim(form.ty);
     let (footprints, exchange_bytes) = Footprints::of(lowering, forms);
     let is_plain = footprints.iter().all(|footprints| footprints.items.dense_tensor().is_some());
     let lanes = if is_plain { lanes } else { lanes.min(MAX_COMPUTED_LANES) };
     let sides: Vec<_> = sides(form).iter().map(|&side| b.int(side)).collect();
-    let (channels, tiles) = (target.sizes[form.lane_dim], b.product(Tile::grid(form, &target, &sides)));
+    let (channels, tiles) = (lowering.sizes(form.tensor)[form.lane_dim], b.product(Tile::grid(lowering, form, &sides)));
     let digits = b.place(Place::Task).digits(&[channels.div_ceil(lanes), tiles]);
     // The last block of lanes moves back to end with the axis, and writes only those that are its own.
     let own_lanes = digits[0] * lanes;
@@ -49,7 +49,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let block = Block {
         b,
         prim,
-        tile: Tile::new(form, &target, &sides, digits[1]),
+        tile: Tile::new(lowering, form, &sides, digits[1]),
         pixel: b.place(Place::Thread).digits(&sides.iter().copied().map(narrow).collect::<Vec<_>>()),
         first_lane,
         sums: (0..lanes).map(|_| b.cell(b.zero(prim))).collect(),
@@ -58,13 +58,17 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     };
     let layouts: Vec<_> = footprints.iter().map(|footprints| Layout::new(&footprints.items, prim)).collect();
     let batches = b.shared(layouts.iter().fold(b.int(0), |bytes, layout| bytes.max(layout.bytes)));
-    for (footprints, layout) in footprints.iter().zip(layouts) {
-        Term { block: &block, items: &footprints.items, layout, address: batches }.add(footprints);
-    }
+    b.when(block.tile.exists, || {
+        for (footprints, layout) in footprints.iter().zip(layouts) {
+            Term { block: &block, items: &footprints.items, layout, address: batches }.add(footprints);
+        }
+    });
 
+    let target = &block.tile.target;
     let pixel = || block.pixel.iter().map(|&position| wide(position));
     b.only_when(
-        b.all(pixel().zip(block.tile.window()).map(|(position, range)| (range.start + position).lt(range.end))),
+        block.tile.exists
+            & b.all(pixel().zip(block.tile.window()).map(|(position, range)| (range.start + position).lt(range.end))),
         || {
             let offsets = pixel().zip(&form.groups).map(|(position, group)| position * target.strides[group.dim]);
             let address = offsets

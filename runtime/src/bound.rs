@@ -1,0 +1,128 @@
+//! A call whose arguments fit its kernel: all that a launch is told.
+
+use std::collections::BTreeMap;
+
+use gatherfuse_ir::interpret::Bindings;
+use gatherfuse_ir::loops::Input;
+use gatherfuse_ir::schedule::Report;
+use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind};
+
+use crate::view::Layout;
+
+/// The most elements in a tensor, not counting its empty axes. No sum or product of offsets can then overflow.
+pub(crate) const MAX_ELEMENTS: u128 = 1 << 48;
+
+pub(crate) fn is_too_large(shape: &[usize]) -> bool {
+    shape.iter().fold(1, |count: u128, &size| count.saturating_mul(size.max(1) as u128)) > MAX_ELEMENTS
+}
+
+/// The element type and shape of a value, or of one tensor of a list.
+#[derive(Clone, Debug)]
+pub(crate) struct Extent {
+    pub value: ValueId,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+impl Extent {
+    pub fn of(graph: &Graph, bindings: &Bindings, value: ValueId) -> Extent {
+        let shape = bindings.shape(graph, value).into_iter().map(|size| size.max(0) as usize).collect();
+        Extent { value, dtype: graph[value].element.resolve(&bindings.dtypes), shape }
+    }
+
+    pub fn bytes(&self) -> u128 {
+        self.shape.iter().fold(self.dtype.bytes() as u128, |bytes, &size| bytes.saturating_mul(size as u128))
+    }
+}
+
+/// What a host part may ask that is not about the arguments.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Context {
+    pub threads: usize,
+    pub exchange: usize,
+    pub status: usize,
+    /// Where the words of [`Bound::tables`] are.
+    pub tables: usize,
+}
+
+pub(crate) struct Bound {
+    pub bindings: Bindings,
+    /// By value, one for each tensor: the inputs that came with data, and later the outputs and intermediates.
+    layouts: Vec<Vec<Layout>>,
+    pub numbers: BTreeMap<ValueId, Vec<Scalar>>,
+    /// The first word of each list's table.
+    starts: BTreeMap<ValueId, usize>,
+    pub table_words: usize,
+    /// Each tensor of each output.
+    pub outputs: Vec<Extent>,
+}
+
+impl Bound {
+    pub fn new(graph: &Graph, bindings: Bindings, numbers: BTreeMap<ValueId, Vec<Scalar>>) -> Bound {
+        let tensors = graph.signature.inputs().chain(graph.signature.outputs.iter().copied());
+        let lists = tensors.filter(|&id| graph[id].kind == ValueKind::List).chain(numbers.keys().copied());
+        let (mut starts, mut table_words) = (BTreeMap::new(), 0);
+        for id in lists {
+            starts.insert(id, table_words);
+            table_words += bindings.shape(graph, id)[0] as usize * graph[id].shape.len();
+        }
+        Bound { bindings, layouts: vec![vec![]; graph.value_count()], numbers, starts, table_words, outputs: vec![] }
+    }
+
+    pub fn layouts(&self, id: ValueId) -> &[Layout] {
+        &self.layouts[id.index()]
+    }
+
+    /// Gives a value its memory, or a list its next tensor.
+    pub fn place(&mut self, id: ValueId, layout: Layout) {
+        self.layouts[id.index()].push(layout);
+    }
+
+    /// Takes a layout for each of `outputs`.
+    pub fn place_outputs(&mut self, layouts: impl IntoIterator<Item = Layout>) {
+        self.outputs.iter().zip(layouts).for_each(|(extent, layout)| self.layouts[extent.value.index()].push(layout));
+    }
+
+    /// Parts one thing for each of `outputs` into those of each of the kernel's own.
+    pub fn by_output<T>(&self, things: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
+        let mut things = things.into_iter();
+        self.outputs
+            .chunk_by(|a, b| a.value == b.value)
+            .map(|list| things.by_ref().take(list.len()).collect())
+            .collect()
+    }
+
+    /// Takes the paddings that a preflight has measured.
+    pub fn set_paddings(&mut self, report: &Report, words: &[u64]) {
+        report.paddings(words).for_each(|(symbol, size)| self.bindings.symbols[symbol] = Scalar::I64(size));
+    }
+
+    /// The lists as generated code reads them: a word for each number, and the address and strides of each tensor.
+    pub fn tables(&self) -> Vec<u64> {
+        let mut words = vec![0; self.table_words];
+        for (id, &start) in &self.starts {
+            let numbers = self.numbers.get(id).into_iter().flatten().map(|number| number.to_bits());
+            let rows = self.layouts(*id).iter().flat_map(|layout| {
+                let strides = (0..layout.shape.len()).map(|dim| layout.byte_stride(dim) as u64);
+                [layout.address as u64].into_iter().chain(strides)
+            });
+            words[start..].iter_mut().zip(numbers.chain(rows)).for_each(|(word, value)| *word = value);
+        }
+        words
+    }
+
+    /// The answer to one question of a kernel's host part. A tensor that has no place yet is at 0.
+    pub fn answer(&self, input: Input, context: Context) -> Scalar {
+        Scalar::I64(match input {
+            Input::Symbol(symbol) => return self.bindings.symbols[symbol],
+            Input::Address(id) if let Some(start) = self.starts.get(&id) => (context.tables + 8 * start) as i64,
+            Input::Stride(id, _) if self.numbers.contains_key(&id) => 8,
+            Input::Address(id) => self.layouts(id).first().map_or(0, |layout| layout.address as i64),
+            Input::Stride(id, dim) => self.layouts(id).first().map_or(0, |layout| layout.byte_stride(dim)),
+            Input::Threads => context.threads as i64,
+            Input::Exchange => context.exchange as i64,
+            Input::Status => context.status as i64,
+            Input::Word(_) => unreachable!("only an upload asks for a word"),
+        })
+    }
+}

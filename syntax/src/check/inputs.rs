@@ -1,0 +1,75 @@
+//! Checks the parameters that are tensors or lists, and the sizes that they bring in.
+
+use gatherfuse_ir::{Definition, Element, ExprId, SymbolKind, Type, Value, ValueId, ValueKind};
+use syn::{Ident, Result};
+
+use super::size::limit_rank;
+use super::{Checker, Operand, fail};
+use crate::ast::{Expr, ExprKind, Param, ParamKind, TypeName};
+
+/// The element type of a tensor or a list, and its sizes: a list's length first.
+pub(super) fn declared(param: &Param) -> Option<(&TypeName, Vec<&Expr>)> {
+    match &param.kind {
+        ParamKind::Tensor(element, shape) => Some((element, shape.iter().collect())),
+        ParamKind::List { element, shape, length } => {
+            Some((element, [length].into_iter().chain(shape.iter().flatten()).collect()))
+        }
+        _ => None,
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn input(&mut self, param: &Param) -> Result<ValueId> {
+        let (element, sizes) = declared(param).expect("it is no option");
+        limit_rank(sizes.iter().map(|size| size.span))?;
+        let (kind, element) = match param.kind {
+            ParamKind::List { shape: None, .. } => (ValueKind::Numbers, Element::Computed(self.scalar_type(element)?)),
+            ParamKind::List { .. } => (ValueKind::List, self.element(element)?),
+            _ => (ValueKind::Tensor, self.element(element)?),
+        };
+        let mut shape = vec![];
+        for size in sizes {
+            shape.push(match (&size.kind, shape.first()) {
+                (ExprKind::Index(name, indices), Some(&length)) if kind == ValueKind::List => {
+                    self.varying_size(name, indices, length)?
+                }
+                _ => self.fixed_size(size)?,
+            });
+        }
+        let name = param.name.to_string();
+        let id = self.graph.add(Value { name, kind, element, shape, definition: Definition::Input });
+        let operand = self.tensor_or_element(id, vec![]);
+        self.declare(&param.name, operand).map(|()| id)
+    }
+
+    pub(super) fn fixed_size(&mut self, size: &Expr) -> Result<ExprId> {
+        match self.typed(size, Type::Int)? {
+            id if self.graph.exprs.is_uniform(id) => Ok(id),
+            _ => fail(size.span, "a shape cannot depend on elements or reductions; pass the size as a `Size` option"),
+        }
+    }
+
+    /// `name[length]`: a size that each tensor of a list has its own of. Gives the longest.
+    fn varying_size(&mut self, name: &Ident, indices: &[Expr], length: ExprId) -> Result<ExprId> {
+        let spelling = format!("{name}[{}]", self.graph.show(length));
+        if indices.len() != 1 || self.fixed_size(&indices[0])? != length {
+            return fail(name.span(), format!("a list has one such size for each tensor; write `{spelling}`"));
+        }
+        let earlier = self.graph.signature.symbols.iter().position(|symbol| symbol.name == spelling);
+        let symbol = match earlier {
+            Some(symbol) => symbol,
+            None => {
+                let table = self.graph.add(Value {
+                    name: name.to_string(),
+                    kind: ValueKind::Numbers,
+                    element: Element::Computed(Type::Int),
+                    shape: vec![length],
+                    definition: Definition::Input,
+                });
+                self.declare(name, Operand::Tensor(table, vec![]))?;
+                self.graph.signature.add_symbol(spelling, SymbolKind::Longest(table))
+            }
+        };
+        Ok(self.graph.symbol(symbol))
+    }
+}

@@ -138,6 +138,12 @@ impl Exprs {
         })
     }
 
+    /// The kind, the axis and the body of a reduction.
+    pub fn as_reduction(&self, id: ExprId) -> Option<(Reduction, ExprId, ExprId)> {
+        let Expr { op: Op::Reduce(reduction), args, .. } = &self[id] else { return None };
+        Some((*reduction, args[0], args[1]))
+    }
+
     pub fn is_zero(&self, id: ExprId) -> bool {
         self[id].op == Op::Const(0)
     }

@@ -2,8 +2,9 @@
 
 use gatherfuse::kernel;
 
-kernel! { use std::boxes; }
+kernel! { use taps; }
 kernel! { use "a.gf" fn f(x) { x } }
+kernel! { use std::circles; }
 kernel! { struct S; }
 kernel! { #[inline] fn f(x: f32[N]) -> f32[N] { out[i] = 0; } }
 kernel! { #[grad(x)] fn helper(x) { x } }

@@ -20,6 +20,10 @@ kernel! { fn f(bins: Size = 7) -> f32[] { out = 0; } }
 kernel! { fn f(a: i64, b: i64 = a) -> f32[] { out = 0; } }
 kernel! { fn f(n: i64[]) -> f32[n] { out = 0; } }
 kernel! { fn f() -> f32[M] { out = 0; } }
+kernel! { fn f(x: [f32[N]]) -> f32[] { out = 0; } }
+kernel! { fn f(x: [f32[H[M]]; L], y: f32[M]) -> f32[] { out = 0; } }
+kernel! { fn f(x: [f32[H[L]]; L]) -> f32[H] { out[i] = 0; } }
+kernel! { fn f(x: [f16; L]) -> f32[] { out = 0; } }
 kernel! { fn twice(x) { x } fn twice(y) { y } }
 kernel! {
     #[grad(x)] fn f(x: f32[N]) -> f32[N] { out[i] = x[i]; }

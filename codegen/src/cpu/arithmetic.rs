@@ -28,7 +28,7 @@ impl Translator<'_> {
 
     pub(super) fn unary(&mut self, op: UnaryOp, var: Var) -> Value {
         let (x, is_float) = (self.values[&var], self.kernel.ty(var).prim.is_float());
-        if op == UnaryOp::Not {
+        if op == UnaryOp::Not && !self.kernel.ty(var).is_vector {
             let one = self.constant(Scalar::Bool(true));
             return self.builder.ins().bxor(x, one);
         }
@@ -38,6 +38,7 @@ impl Translator<'_> {
             UnaryOp::Abs if is_float => ins.fabs(x),
             UnaryOp::Neg => ins.ineg(x),
             UnaryOp::Abs => ins.iabs(x),
+            UnaryOp::Not => ins.bnot(x),
             UnaryOp::Sqrt => ins.sqrt(x),
             UnaryOp::Floor => ins.floor(x),
             UnaryOp::Ceil => ins.ceil(x),

@@ -63,6 +63,14 @@ impl Translator<'_> {
                 let one = builder.ins().extractlane(bits, 0);
                 builder.ins().istore16(FLAGS, one, address, offset)
             }
+            DType::Bool if ty.is_vector => {
+                let ones = builder.ins().ineg(value);
+                let halves = builder.ins().snarrow(ones, ones);
+                let bytes = builder.ins().snarrow(halves, halves);
+                let bytes = reinterpret(builder, types::I32X4, bytes);
+                let four = builder.ins().extractlane(bytes, 0);
+                builder.ins().store(FLAGS, four, address, offset)
+            }
             DType::U8 => builder.ins().istore8(FLAGS, value, address, offset),
             DType::I32 if machine_type(ty) == types::I64 => builder.ins().istore32(FLAGS, value, address, offset),
             _ => builder.ins().store(FLAGS, value, address, offset),

@@ -48,8 +48,10 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
 pub(super) fn machine_type(ty: Ty) -> Type {
     match (ty.prim, ty.is_vector) {
         (Prim::Bool, _) => types::I8,
-        (Prim::I32, _) => types::I32,
-        (Prim::I64, _) => types::I64,
+        (Prim::I32, false) => types::I32,
+        (Prim::I64, false) => types::I64,
+        (Prim::I32, true) => types::I32X4,
+        (Prim::I64, true) => types::I64X2,
         (Prim::F32, false) => types::F32,
         (Prim::F64, false) => types::F64,
         (Prim::F32, true) => types::F32X4,
@@ -161,6 +163,10 @@ impl Translator<'_> {
             }
             Operation::Unary(op, x) => self.unary(*op, *x),
             Operation::Binary(op, a, b) => self.binary(*op, *a, *b),
+            Operation::Select(mask, a, b) if self.kernel.ty(*mask).is_vector => {
+                let mask = reinterpret(&mut self.builder, machine_type(ty), self.values[mask]);
+                self.builder.ins().bitselect(mask, self.values[a], self.values[b])
+            }
             Operation::Select(condition, a, b) => {
                 self.builder.ins().select(self.values[condition], self.values[a], self.values[b])
             }
@@ -171,6 +177,8 @@ impl Translator<'_> {
             }
             Operation::Read(access, Some(guard)) => self.guarded_load(ty, *access, self.values[guard]),
             Operation::Splat(x) => self.builder.ins().splat(machine_type(ty), self.values[x]),
+            Operation::Extract(x, lane) => self.builder.ins().extractlane(self.values[x], *lane),
+            Operation::Any(mask) => self.builder.ins().vany_true(self.values[mask]),
             Operation::Pack(lanes) => {
                 let first = self.builder.ins().scalar_to_vector(machine_type(ty), self.values[&lanes[0]]);
                 (1..)

@@ -7,6 +7,7 @@
 
 mod builder;
 mod elementary;
+mod extremes;
 mod host;
 mod print;
 mod prune;
@@ -24,11 +25,22 @@ pub const VECTOR_BYTES: i64 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Var(pub usize);
 
-/// A scalar, or a vector of [`VECTOR_BYTES`] of floats.
+/// A scalar, or a vector of [`VECTOR_BYTES`]. A condition on vectors is a *mask*: integers, each 0 or -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ty {
     pub prim: Prim,
     pub is_vector: bool,
+}
+
+impl Ty {
+    /// The type that comparing two of these gives.
+    pub fn condition(self) -> Ty {
+        match (self.is_vector, self.prim.bytes()) {
+            (false, _) => Prim::Bool.into(),
+            (true, 4) => Ty { prim: Prim::I32, is_vector: true },
+            (true, _) => Ty { prim: Prim::I64, is_vector: true },
+        }
+    }
 }
 
 impl From<Prim> for Ty {
@@ -103,7 +115,7 @@ pub enum Operation {
     Copy(Var),
     Unary(UnaryOp, Var),
     Binary(BinaryOp, Var, Var),
-    /// The condition is a scalar.
+    /// The condition is a scalar or a mask.
     Select(Var, Var, Var),
     Cast(Var),
     /// The same bits, as another type of the same size.
@@ -113,6 +125,10 @@ pub enum Operation {
     Read(Access, Option<Var>),
     Mask(MaskOp, Vec<Var>),
     Splat(Var),
+    /// One lane of a vector.
+    Extract(Var, u8),
+    /// Whether a mask holds in some lane.
+    Any(Var),
     /// A vector of these scalars.
     Pack(Vec<Var>),
     /// The lanes of the low or high halves of two vectors, alternating.
@@ -130,7 +146,9 @@ impl Operation {
             | Operation::Unary(_, x)
             | Operation::Cast(x)
             | Operation::Reinterpret(x)
-            | Operation::Splat(x) => vec![x],
+            | Operation::Splat(x)
+            | Operation::Extract(x, _)
+            | Operation::Any(x) => vec![x],
             Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => vec![a, b],
             Operation::Select(condition, a, b) => vec![condition, a, b],
             Operation::Load(access) => vec![access.address],

@@ -81,6 +81,8 @@ impl Printer<'_> {
             Operation::Read(access, Some(_)) => format!("{} ? {} : 0", args[1], self.access(*access)),
             Operation::Mask(op, _) => call(op),
             Operation::Splat(_) => call(&format_args!("splat")),
+            Operation::Extract(_, lane) => format!("{}[{lane}]", args[0]),
+            Operation::Any(_) => call(&format_args!("any")),
             Operation::Pack(_) => call(&format_args!("pack")),
             Operation::Interleave { high, .. } => {
                 call(&format_args!("interleave_{}", if *high { "high" } else { "low" }))

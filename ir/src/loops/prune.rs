@@ -120,7 +120,9 @@ impl Numbering<'_> {
             | Operation::Unary(_, x)
             | Operation::Cast(x)
             | Operation::Reinterpret(x)
-            | Operation::Splat(x) => self.vars([x]),
+            | Operation::Splat(x)
+            | Operation::Extract(x, _)
+            | Operation::Any(x) => self.vars([x]),
             Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => self.vars([a, b]),
             Operation::Select(condition, a, b) => self.vars([condition, a, b]),
             Operation::Load(access) => self.vars([&mut access.address]),

@@ -64,6 +64,9 @@ impl<'b> Val<'b> {
         if let (Some(a), Some(b)) = (self.as_const(), other.as_const()) {
             return self.builder.constant(a.binary(op, b));
         }
+        if ty.is_vector && matches!(op, BinaryOp::Min | BinaryOp::Max) {
+            return self.extreme(op, other);
+        }
         let exact = |value: Val| value.as_const().filter(|_| !ty.prim.is_float()).map(Scalar::to_i64);
         match (op, exact(self), exact(other)) {
             (BinaryOp::Add | BinaryOp::Or, Some(0), _) | (BinaryOp::Mul, Some(1), _) => other,
@@ -74,7 +77,7 @@ impl<'b> Val<'b> {
             (BinaryOp::And, Some(1), _) if ty.prim == Prim::Bool => other,
             (BinaryOp::And, _, Some(1)) if ty.prim == Prim::Bool => self,
             _ => {
-                let ty = if op.is_comparison() { Prim::Bool.into() } else { ty };
+                let ty = if op.is_comparison() { ty.condition() } else { ty };
                 self.builder.pure(Operation::Binary(op, self.var, other.var), ty)
             }
         }
@@ -82,7 +85,7 @@ impl<'b> Val<'b> {
 
     pub fn select(self, a: Self, b: impl IntoVal<'b>) -> Self {
         let b = b.like(a);
-        assert_eq!((self.ty().prim, a.ty()), (Prim::Bool, b.ty()));
+        assert!(a.ty() == b.ty() && [Prim::Bool.into(), a.ty().condition()].contains(&self.ty()));
         match self.as_const() {
             _ if a.var == b.var => a,
             Some(known) if known.is_true() => a,
@@ -118,6 +121,15 @@ impl<'b> Val<'b> {
             [only] => *only,
             _ => lanes[0].builder.pure(Operation::Pack(lanes.iter().map(|lane| lane.var).collect()), ty),
         }
+    }
+
+    pub fn extract(self, lane: i64) -> Self {
+        self.builder.pure(Operation::Extract(self.var, lane as u8), self.ty().prim.into())
+    }
+
+    /// Whether this condition holds in some lane.
+    pub fn any(self) -> Self {
+        if self.ty().is_vector { self.builder.pure(Operation::Any(self.var), Prim::Bool.into()) } else { self }
     }
 
     pub fn interleave(self, other: Self) -> [Self; 2] {

@@ -7,9 +7,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::Unit;
-use crate::loops::{Builder, Cell, Input, IntoVal, Val, Var};
+use super::reduce::Accumulator;
+use crate::loops::{Builder, Input, IntoVal, Val, Var};
 use crate::passes::limits::{MAX_EXTENT, SampleLimit};
-use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId, ValueKind};
+use crate::{DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Scalar, Type, ValueId, ValueKind};
 
 /// Loops of at most this constant length are unrolled, so that their positions fold into the body.
 const MAX_UNROLLED: i64 = 4;
@@ -71,6 +72,10 @@ impl<'b> Lowering<'b> {
         ty.resolve(self.dtypes)
     }
 
+    pub fn prim_of(&self, id: ExprId) -> Prim {
+        self.prim(self.graph.exprs[id].ty)
+    }
+
     /// The shape of a value; for a list, one that holds each of its tensors.
     pub fn sizes(&self, id: ValueId) -> Vec<Val<'b>> {
         self.graph[id].shape.iter().map(|&size| self.value(size).max(0)).collect()
@@ -81,7 +86,11 @@ impl<'b> Lowering<'b> {
     }
 
     pub fn dtype(&self, id: ValueId) -> DType {
-        self.graph[id].element.resolve(self.dtypes)
+        self.stored_as(self.graph[id].element)
+    }
+
+    pub fn stored_as(&self, element: Element) -> DType {
+        element.resolve(self.dtypes)
     }
 
     /// The tensor that `index`, or a start of it, falls in. Outside a list, which is never empty, that is its first.
@@ -154,6 +163,13 @@ impl<'b> Lowering<'b> {
         self.axes.borrow_mut().insert(axis, position);
     }
 
+    /// Runs `body`, then puts every axis back where it was.
+    pub fn scoped(&self, body: impl FnOnce()) {
+        let outer = self.axes.borrow().clone();
+        body();
+        self.axes.replace(outer);
+    }
+
     pub fn values(&self, ids: &[ExprId]) -> Vec<Val<'b>> {
         ids.iter().map(|&id| self.value(id)).collect()
     }
@@ -194,21 +210,19 @@ impl<'b> Lowering<'b> {
 
     /// One loop that moves several axes of the same extent.
     fn for_together(&self, axes: &[ExprId], body: &dyn Fn()) {
-        let outer = self.axes.borrow().clone();
         let visit = |position: Val<'b>| {
             self.axes.borrow_mut().extend(axes.iter().map(|&axis| (axis, position)));
             body();
         };
         let (extent, copies) = (self.extent(axes[0]), self.copies.get());
-        match extent.as_const().map(Scalar::to_i64) {
+        self.scoped(|| match extent.as_const().map(Scalar::to_i64) {
             Some(steps) if steps <= MAX_UNROLLED && steps * copies <= MAX_COPIES => {
                 self.copies.set(copies * steps);
                 (0..steps).for_each(|position| visit(self.b.int(position)));
                 self.copies.set(copies);
             }
             _ => self.b.repeat(extent, |position| visit(position.named(self.graph.exprs.axis_name(axes[0])))),
-        }
-        self.axes.replace(outer);
+        });
     }
 
     fn positions(&self, id: ExprId) -> Vec<Val<'b>> {
@@ -249,7 +263,7 @@ impl<'b> Lowering<'b> {
             Op::Binary(op) => self.value(args[0]).binary(op, self.value(args[1])),
             Op::Select => self.value(args[0]).select(self.value(args[1]), self.value(args[2])),
             Op::Cast | Op::Detach => self.value(args[0]).cast(prim),
-            Op::Narrow(element) => self.value(args[0]).narrowed(element.resolve(self.dtypes)),
+            Op::Narrow(element) => self.value(args[0]).narrowed(self.stored_as(element)),
             Op::Read(value) => {
                 let index = self.values(args);
                 let tensor = self.tensor_at(value, &index);
@@ -302,47 +316,5 @@ impl<'b> Lowering<'b> {
             self.provide(id, accumulator.result());
         }
         self.value(id)
-    }
-}
-
-struct Accumulator<'b> {
-    reduction: Reduction,
-    best: Cell<'b>,
-    /// Where `best` was found, for the searches.
-    position: Option<Cell<'b>>,
-}
-
-impl<'b> Accumulator<'b> {
-    fn new(lowering: &Lowering<'b>, id: ExprId) -> Self {
-        let (b, exprs) = (lowering.b, &lowering.graph.exprs);
-        let Op::Reduce(reduction) = exprs[id].op else { unreachable!("not a reduction") };
-        let start = match reduction {
-            Reduction::Max => f64::NEG_INFINITY,
-            Reduction::Min => f64::INFINITY,
-            _ => 0.0,
-        };
-        let best = b.cell(b.constant(Scalar::F64(start).cast(lowering.prim(exprs[exprs[id].args[1]].ty))));
-        let searches = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);
-        Accumulator { reduction, best, position: searches.then(|| b.cell(b.int(-1))) }
-    }
-
-    fn add(&self, term: Val<'b>, at: Val<'b>) {
-        let best = self.best.get();
-        let op = match self.reduction {
-            Reduction::Sum => BinaryOp::Add,
-            Reduction::Any => BinaryOp::Or,
-            Reduction::Max | Reduction::ArgMax => BinaryOp::Max,
-            Reduction::Min | Reduction::ArgMin => BinaryOp::Min,
-        };
-        let Some(position) = self.position else { return self.best.set(best.binary(op, term)) };
-        // A NaN is never "no better", and once it is the best nothing replaces it.
-        let no_better = if op == BinaryOp::Max { term.le(best) } else { term.ge(best) };
-        let wins = at.eq(0) | (!no_better & best.eq(best));
-        self.best.set(wins.select(term, best));
-        position.update(|position| wins.select(at, position));
-    }
-
-    fn result(&self) -> Val<'b> {
-        self.position.unwrap_or(self.best).get()
     }
 }

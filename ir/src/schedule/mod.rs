@@ -8,6 +8,7 @@ mod gpu;
 mod items;
 mod lower;
 mod preflight;
+mod reduce;
 mod slices;
 
 pub use gpu::upload::UPLOAD_WORDS;

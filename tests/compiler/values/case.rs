@@ -11,7 +11,18 @@ use crate::backend;
 #[derive(Clone)]
 enum Input {
     Tensor(Rc<Tensor>),
+    List(Vec<Rc<Tensor>>),
     Option(Arg<'static>),
+}
+
+impl Input {
+    fn tensors(&self) -> &[Rc<Tensor>] {
+        match self {
+            Input::Tensor(tensor) => std::slice::from_ref(tensor),
+            Input::List(tensors) => tensors,
+            Input::Option(_) => &[],
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -39,8 +50,16 @@ impl Case {
     }
 
     pub fn noise(&self, dtype: DType, shape: &[usize], range: Range<f64>) -> Case {
-        let values = noise(self.inputs.len()).map(|x| range.start + x * (range.end - range.start));
-        self.with(tensor(dtype, shape, &Vec::from_iter(values.take(shape.iter().product()))))
+        self.with(noisy(self.inputs.len(), dtype, shape, range))
+    }
+
+    pub fn tensors(&self, tensors: impl IntoIterator<Item = impl Into<Tensor>>) -> Case {
+        self.and(Input::List(tensors.into_iter().map(|tensor| Rc::new(tensor.into())).collect()))
+    }
+
+    /// A list of tensors of these shapes, with elements in -1..1.
+    pub fn noises(&self, dtype: DType, shapes: &[impl AsRef<[usize]>]) -> Case {
+        self.tensors((50..).zip(shapes).map(|(seed, shape)| noisy(seed, dtype, shape.as_ref(), -1.0..1.0)))
     }
 
     pub fn option(&self, arg: Arg<'static>) -> Case {
@@ -81,12 +100,13 @@ impl Case {
     fn args(&self) -> Vec<Arg<'_>> {
         let args = self.inputs.iter().map(|input| match input {
             Input::Tensor(tensor) => Arg::from(&**tensor),
+            Input::List(tensors) => Arg::List(tensors.iter().map(|tensor| Arg::from(&**tensor)).collect()),
             Input::Option(arg) => arg.clone(),
         });
         args.collect()
     }
 
-    fn interpret(&self) -> Result<Vec<Tensor>, Error> {
+    pub fn interpret(&self) -> Result<Vec<Tensor>, Error> {
         self.kernel.call(self.args()).interpreted().run()
     }
 }
@@ -132,22 +152,33 @@ impl Case {
         let backward = self.backward();
         self.agrees();
         backward.agrees();
-        for (name, gradient) in backward.kernel.outputs().zip(backward.interpret().unwrap()) {
+        let mut gradients = backward.interpret().unwrap().into_iter();
+        for name in backward.kernel.outputs() {
             let is_input = |param: &gatherfuse::Param| name.trim_end_matches('2') == format!("grad_{}", param.name);
             let position = self.kernel.params().iter().position(is_input).unwrap();
             let loss = |step| dot_all(&self.moved(position, step).outputs_with_gradients(), &backward.inputs);
             let measured = (loss(STEP) - loss(-STEP)) / (2.0 * STEP);
-            let computed = dot(floats(&gradient), direction());
+            let own = gradients.by_ref().take(self.inputs[position].tensors().len());
+            let computed = dot(own.flat_map(|gradient| floats(&gradient)).collect(), direction());
             let is_close = (measured - computed).abs() <= 1e-6 * measured.abs().max(1.0);
             assert!(is_close, "{}: `{name}` gives a slope of {computed}, not {measured}", self.kernel);
         }
     }
 
-    /// The same case, with one tensor moved by `step` along a fixed direction.
+    /// The same case, with one input moved by `step` along a fixed direction.
     fn moved(&self, position: usize, step: f64) -> Case {
-        let (mut moved, Input::Tensor(start)) = (self.clone(), &self.inputs[position]) else { panic!("not a tensor") };
-        let values: Vec<_> = floats(start).iter().zip(direction()).map(|(x, along)| x + step * along).collect();
-        moved.inputs[position] = Input::Tensor(Rc::new(tensor(DType::F64, start.shape(), &values)));
+        let (mut moved, mut direction) = (self.clone(), direction());
+        let shift = |start: &mut Rc<Tensor>| {
+            let values: Vec<_> = floats(start).iter().zip(&mut direction).map(|(x, along)| x + step * along).collect();
+            *start = Rc::new(tensor(DType::F64, start.shape(), &values));
+        };
+        match &mut moved.inputs[position] {
+            Input::Tensor(tensor) => std::slice::from_mut(tensor),
+            Input::List(tensors) => tensors,
+            Input::Option(_) => panic!("an option has no gradient"),
+        }
+        .iter_mut()
+        .for_each(shift);
         moved
     }
 
@@ -156,17 +187,22 @@ impl Case {
         let (kernel, reference) = (self.kernel, self.interpret().unwrap());
         for modes in backend::GROUPS {
             let runs: Vec<_> = modes.iter().map(|&mode| backend::run(kernel, self.args(), mode).unwrap()).collect();
-            for (position, (name, expected)) in kernel.outputs().zip(&reference).enumerate() {
-                let first = &runs[0][position];
+            for (position, expected) in reference.iter().enumerate() {
+                let (name, first) = (format!("result {position}"), &runs[0][position]);
                 assert_eq!((first.dtype(), first.shape()), (expected.dtype(), expected.shape()));
                 let (mode, bits) = (modes[0], exact(first));
                 assert!(matches(expected, first), "{kernel}: {mode:?} gives {name} = {bits}, not {}", exact(expected));
                 for (other, run) in modes.iter().zip(&runs) {
-                    assert!(exact(&run[position]) == bits, "{kernel}: `{name}` differs in {mode:?} and {other:?}");
+                    assert!(exact(&run[position]) == bits, "{kernel}: {name} differs in {mode:?} and {other:?}");
                 }
             }
         }
     }
+}
+
+fn noisy(seed: usize, dtype: DType, shape: &[usize], range: Range<f64>) -> Tensor {
+    let values = noise(seed).map(|x| range.start + x * (range.end - range.start));
+    tensor(dtype, shape, &Vec::from_iter(values.take(shape.iter().product())))
 }
 
 fn direction() -> impl Iterator<Item = f64> {

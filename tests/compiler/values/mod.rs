@@ -2,10 +2,13 @@
 
 pub mod case;
 mod data;
+mod functions;
 mod gradients;
 mod indices;
 pub mod kernels;
+mod lists;
 mod operators;
+mod random_maps;
 mod reductions;
 mod statements;
 mod taps;

@@ -134,7 +134,8 @@ fn an_element_parameter_is_read_as_a_float() {
     for &ty in DType::ALL {
         kernel.list(ty, &[0.0, 1.0]).gives(&[&[0.0, 0.5]]);
     }
-    kernel.list(I32, &[16777217.0]).gives(&[&[8388608.5]]);
+    kernel.list(I32, &[16777217.0]).gives(&[&[8388608.0]]);
+    kernel.list(F64, &[16777217.0]).gives(&[&[8388608.5]]);
 }
 
 #[test]

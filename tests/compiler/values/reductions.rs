@@ -43,6 +43,22 @@ fn an_empty_range_gives_the_identity() {
     all_six(I64).list(I64, &[]).gives(&[&[0.0], &[-most], &[most], &[-1.0], &[-1.0], &[0.0]]);
 }
 
+/// Longer than a CPU counts in one stretch, and than the square of a GPU's largest crew.
+#[test]
+fn a_long_search_finds_the_first_of_its_best() {
+    let kernel = case(
+        "fn f(at: i64[K, 2], n: Size) -> (top: i64[K], bottom: i64[K]) {
+            let x[k, i in 0..n] = if i == at[k, 0] || i == at[k, 1] { 1.0 } else { 0.0 };
+            (top[k], bottom[k]) = (argmax(i => x[k, i]), argmin(i => if x[k, i] > 0 { 0.0 / 0.0 } else { x[k, i] }));
+        }",
+    );
+    let first = [3.0, 65536.0, 255.0];
+    kernel
+        .with(array![[66000i64, 3], [65536, 65999], [256, 255]])
+        .option(Arg::Sizes(vec![66001]))
+        .gives(&[&first, &first]);
+}
+
 #[test]
 fn a_range_may_start_anywhere_and_run_backwards_to_nothing() {
     let kernel = case("fn f(r: i64[K, 2]) -> i64[K] { out[k] = sum(i in r[k, 0]..r[k, 1] => i); }");

@@ -1,9 +1,11 @@
 //! The schedules for GPUs. A task is a block of threads.
 //!
 //! A value in tap form shares its taps among the threads and among several lanes in each thread: [`gather`] forward,
-//! [`scatter`] backward. Anything else gets a thread an element, or a slice, in [`plain`]. Every element has one owner
-//! that adds its terms in a fixed order, so there are no float atomics. That order is the CPU's wherever it is free.
+//! [`scatter`] backward. Anything else gets a [`crew`] or a thread an element, or a thread a slice, in [`plain`]. Every
+//! element has one owner that adds its terms in a fixed order, so there are no float atomics. That order is the CPU's
+//! wherever it is free.
 
+mod crew;
 mod footprints;
 mod gather;
 mod plain;

@@ -1,12 +1,12 @@
 //! The schedules that serve any definition: a thread for each element of a map, or for each slice of a scatter.
 
-use super::wide;
+use super::{crew, wide};
 use crate::loops::{Input, Kernel, Place, Val};
 use crate::schedule::lower::Lowering;
 use crate::schedule::slices::Slices;
 use crate::{ExprId, Prim, Term, ValueId};
 
-const MAP_THREADS: i64 = 256;
+pub(super) const MAP_THREADS: i64 = 256;
 
 /// Slices are few and long, so small blocks spread them over more multiprocessors.
 const SCATTER_THREADS: i64 = 32;
@@ -14,8 +14,11 @@ const MAX_SCATTER_BLOCKS: i64 = 1024;
 /// The most memory that all threads together give to the wide sums of a narrow scatter.
 const SUM_BYTES: i64 = 32 << 20;
 
-/// Neighbouring threads take neighbouring elements, and compute them from the start.
+/// Unless crews serve better, neighbouring threads take neighbouring elements, and compute them from the start.
 pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
+    if let Some(kernel) = crew::map(lowering, values) {
+        return kernel;
+    }
     let b = lowering.b;
     lowering.expect(values.iter().map(|&value| lowering.map(value).1));
     let sizes = lowering.tensor(values[0]).sizes;

@@ -1,0 +1,203 @@
+//! One step of a sweep: evaluates expressions for a vector's worth of elements, and moves them to and from memory.
+//!
+//! Whatever has no vector form goes lane by lane through the scalar lowering. Past the end of the lane axis, a lane
+//! repeats the last element.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use super::bundle::{Bundle, Registers};
+use super::stage::{COLUMN_BYTES, Column, Stage};
+use crate::loops::{Ty, VECTOR_BYTES, Val};
+use crate::schedule::lower::{Lowering, Tensor};
+use crate::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
+
+pub(super) struct Slot<'a, 'b> {
+    stage: &'a Stage<'a, 'b>,
+    lowering: &'a Lowering<'b>,
+    registers: Registers<'b>,
+    /// The position of the first lane, and its address in the first column.
+    first: Val<'b>,
+    address: Val<'b>,
+    known: RefCell<HashMap<ExprId, Bundle<'b>>>,
+    /// Whether the current block is skipped where no lane needs it.
+    is_skippable: Cell<bool>,
+}
+
+/// Columns.
+impl<'a, 'b> Slot<'a, 'b> {
+    pub fn new(stage: &'a Stage<'a, 'b>, first: Val<'b>, address: Val<'b>) -> Self {
+        let (known, is_skippable) = Default::default();
+        Slot { stage, lowering: stage.lowering, registers: stage.registers, first, address, known, is_skippable }
+    }
+
+    pub fn load_vector(&self, offset: i64, ty: Ty) -> Val<'b> {
+        self.lowering.b.load_as(ty, ty.prim.dtype(), self.address, offset)
+    }
+
+    pub fn save_vector(&self, offset: i64, vector: Val<'b>) {
+        self.lowering.b.store(vector.ty().prim.dtype(), self.address, offset, vector);
+    }
+
+    /// Scalars that overflow a vector's bytes go on in the next column.
+    fn lane_offset(Column { offset, prim }: Column, lane: i64) -> i64 {
+        offset + lane * prim.bytes() / VECTOR_BYTES * COLUMN_BYTES + lane * prim.bytes() % VECTOR_BYTES
+    }
+
+    pub fn load(&self, column: Column) -> Bundle<'b> {
+        let load = |lane| self.lowering.b.load(column.prim.dtype(), self.address, Self::lane_offset(column, lane));
+        match self.registers.ty(column.prim) {
+            Some(ty) => Bundle::Vector(self.load_vector(column.offset, ty)),
+            None => self.registers.each(load),
+        }
+    }
+
+    pub fn save(&self, column: Column, bundle: &Bundle<'b>) {
+        if self.registers.ty(column.prim).is_some() {
+            return self.save_vector(column.offset, self.registers.vector(bundle));
+        }
+        for lane in 0..self.registers.width() {
+            let value = self.registers.lane(bundle, lane);
+            self.lowering.b.store(column.prim.dtype(), self.address, Self::lane_offset(column, lane), value);
+        }
+    }
+}
+
+/// Expressions.
+impl<'b> Slot<'_, 'b> {
+    fn position(&self, lane: i64) -> Val<'b> {
+        (self.lowering.b.pinned(self.first) + lane).min(self.stage.tile.end - 1)
+    }
+
+    fn vector(&self, id: ExprId) -> Val<'b> {
+        self.registers.vector(&self.value(id))
+    }
+
+    pub fn value(&self, id: ExprId) -> Bundle<'b> {
+        if !self.stage.varies(id) {
+            return Bundle::Same(self.lowering.value(id));
+        }
+        if let Some(known) = self.known.borrow().get(&id) {
+            return known.clone();
+        }
+        let bundle = match self.stage.column_of(id) {
+            Some(column) => self.load(column),
+            None if id == self.stage.lane => self.registers.each(|lane| self.position(lane)),
+            None => self.in_one_register(id).map_or_else(|| self.lane_by_lane(id), Bundle::Vector),
+        };
+        self.known.borrow_mut().insert(id, bundle.clone());
+        bundle
+    }
+
+    fn lane_by_lane(&self, id: ExprId) -> Bundle<'b> {
+        let lowering = self.lowering;
+        let varying =
+            lowering.graph.exprs[id].args.iter().filter(|&&arg| self.stage.varies(arg) && arg != self.stage.lane);
+        let operands: Vec<_> = varying.map(|&arg| (arg, self.value(arg))).collect();
+        self.registers.each(|lane| {
+            lowering.bind(self.stage.lane, self.position(lane));
+            operands.iter().for_each(|(arg, bundle)| lowering.provide(*arg, self.registers.lane(bundle, lane)));
+            lowering.value(id)
+        })
+    }
+
+    fn in_one_register(&self, id: ExprId) -> Option<Val<'b>> {
+        let (lowering, Expr { op, args, .. }) = (self.lowering, &self.lowering.graph.exprs[id]);
+        self.registers.ty(lowering.prim_of(id))?;
+        let is_native = |id| lowering.prim_of(id) == self.registers.prim;
+        let has_mask = || args.iter().any(|&arg| matches!(self.value(arg), Bundle::Vector(_)));
+        Some(match (*op, args.as_slice()) {
+            (Op::Read(value), index) if is_native(id) => return self.read_along_lane(id, value, index),
+            (Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or), _) if !has_mask() => return None,
+            (Op::Unary(op), &[x]) if !op.is_series() => self.vector(x).unary(op),
+            (Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), &[a, b]) => match (self.value(a), self.value(b)) {
+                (Bundle::Same(scalar), other) | (other, Bundle::Same(scalar)) => {
+                    self.registers.vector(&other).extreme_with_scalar(op, scalar)
+                }
+                _ => self.vector(a).binary(op, self.vector(b)),
+            },
+            (Op::Binary(op), &[a, b]) if is_native(a) || !op.is_comparison() => {
+                self.vector(a).binary(op, self.vector(b))
+            }
+            (Op::Select, &[condition, a, b]) => self.select(condition, a, b),
+            (Op::Cast | Op::Detach, &[x]) if lowering.prim_of(x) == lowering.prim_of(id) => self.vector(x),
+            (Op::Narrow(element), &[x]) => self.vector(x).narrowed(lowering.stored_as(element)),
+            _ => return None,
+        })
+    }
+
+    /// A first branch that reads memory is skipped where no lane takes it.
+    fn select(&self, condition: ExprId, taken: ExprId, otherwise: ExprId) -> Val<'b> {
+        let (b, exprs) = (self.lowering.b, &self.lowering.graph.exprs);
+        let (mask, otherwise) = (self.vector(condition), self.vector(otherwise));
+        let is_new_read = |id| matches!(exprs[id].op, Op::Read(_)) && !self.known.borrow().contains_key(&id);
+        if self.is_skippable.get() || self.stage.find(&[taken], is_new_read).is_empty() {
+            return mask.select(self.vector(taken), otherwise);
+        }
+        let (result, known) = (b.cell(otherwise), self.known.borrow().clone());
+        self.is_skippable.set(true);
+        b.when(mask.any(), || result.set(mask.select(self.vector(taken), otherwise)));
+        self.is_skippable.set(false);
+        self.known.replace(known);
+        result.get()
+    }
+}
+
+/// Tensors.
+impl<'b> Slot<'_, 'b> {
+    /// The index of the elements, with 0 for the lane at `dim`.
+    fn row_index(&self, index: &[ExprId], dim: usize) -> Vec<Val<'b>> {
+        let position = |(other, &index)| if other == dim { self.lowering.b.int(0) } else { self.lowering.value(index) };
+        index.iter().enumerate().map(position).collect()
+    }
+
+    /// Whether `holds`, and a whole vector of elements lies together along `dim`.
+    fn is_whole(&self, tensor: &Tensor<'b>, dim: usize, holds: Val<'b>) -> Val<'b> {
+        let adjoin = holds & tensor.strides[dim].eq(tensor.dtype.bytes() as i64);
+        self.first.le(adjoin.select(self.stage.tile.end - self.registers.width(), -1))
+    }
+
+    /// The read `id`, if just one index varies and is the lane itself.
+    fn read_along_lane(&self, id: ExprId, value: ValueId, index: &[ExprId]) -> Option<Val<'b>> {
+        let (lowering, b, lane) = (self.lowering, self.lowering.b, self.stage.lane);
+        let dim = index.iter().position(|&index| index == lane)?;
+        let others = || index.iter().enumerate().filter(|&(other, _)| other != dim);
+        if others().any(|(_, &index)| self.stage.varies(index))
+            || Prim::loaded_from(lowering.dtype(value)) != self.registers.prim
+            || (lowering.is_list(value) && dim == 0)
+        {
+            return None;
+        }
+        let row = self.row_index(index, dim);
+        let tensor = lowering.tensor_at(value, &row);
+        let inside = b.all(others().map(|(other, &index)| lowering.dim_in_range(value, &tensor, other, index)));
+        let result = b.cell(b.zero(self.registers.floats()));
+        let whole = || {
+            let address = tensor.element(&row) + self.first * tensor.dtype.bytes() as i64;
+            result.set(b.load_as(self.registers.floats(), tensor.dtype, address, 0));
+        };
+        let is_whole = self.is_whole(&tensor, dim, inside & self.stage.tile.end.le(tensor.sizes[dim]));
+        b.branch(is_whole, whole, || result.set(self.registers.vector(&self.lane_by_lane(id))));
+        Some(result.get())
+    }
+
+    /// Stores the elements of a map whose axis `dim` is the lane.
+    pub fn store(&self, value: ValueId, dim: usize) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
+        let (bundle, row) = (self.value(body), output.element(&self.row_index(axes, dim)));
+        let lane_by_lane = || {
+            for lane in 0..self.registers.width() {
+                let address = row + self.position(lane) * output.strides[dim];
+                b.store(output.dtype, address, 0, self.registers.lane(&bundle, lane));
+            }
+        };
+        let has_vector_store = match output.dtype {
+            DType::Bool => self.registers.prim == Prim::F32,
+            _ => lowering.prim_of(body) == self.registers.prim,
+        };
+        let whole =
+            || b.store(output.dtype, row + self.first * output.dtype.bytes() as i64, 0, self.registers.vector(&bundle));
+        b.branch(b.boolean(has_vector_store) & self.is_whole(&output, dim, b.boolean(true)), whole, lane_by_lane);
+    }
+}

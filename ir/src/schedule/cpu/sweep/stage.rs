@@ -1,0 +1,228 @@
+//! Decides what a tile keeps in columns, and runs its reductions.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use super::bundle::{Bundle, Registers};
+use super::slot::Slot;
+use crate::loops::{VECTOR_BYTES, Val};
+use crate::schedule::lower::Lowering;
+use crate::schedule::reduce::first_position;
+use crate::{ExprId, Exprs, Prim, Reduction};
+
+/// A few columns of this length stay in the first-level cache.
+pub(super) const MAX_TILE_VECTORS: i64 = 128;
+/// With a cache line to spare, so that one position of each falls in a different set.
+pub(super) const COLUMN_BYTES: i64 = MAX_TILE_VECTORS * VECTOR_BYTES + 64;
+/// A search runs in stretches of this many steps, within which a position fits a vector's lane.
+const STRETCH: i64 = 1 << 16;
+
+/// A value for each element of the tile.
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub offset: i64,
+    pub prim: Prim,
+}
+
+#[derive(Clone, Default)]
+struct Scope {
+    /// The axes that have a position, the lane among them.
+    axes: BTreeSet<ExprId>,
+    columns: HashMap<ExprId, Column>,
+}
+
+pub(super) struct Stage<'a, 'b> {
+    pub lowering: &'a Lowering<'b>,
+    exprs: &'b Exprs,
+    pub registers: Registers<'b>,
+    pub lane: ExprId,
+    pub tile: Range<Val<'b>>,
+    scope: RefCell<Scope>,
+    scratch: Val<'b>,
+    bytes: Cell<i64>,
+}
+
+/// A reduction under way.
+struct Running {
+    reduction: Reduction,
+    body: ExprId,
+    so_far: Column,
+    /// For a search: the best position, and the offset of a vector with that in the current stretch, or -1.
+    search: Option<(Column, i64)>,
+}
+
+impl<'a, 'b> Stage<'a, 'b> {
+    pub fn new(lowering: &'a Lowering<'b>, registers: Registers<'b>, lane: ExprId, tile: Range<Val<'b>>) -> Self {
+        let scope = RefCell::new(Scope { axes: [lane].into(), ..Scope::default() });
+        let scratch = lowering.b.scratch(lowering.b.int(0)).named("columns");
+        Stage { lowering, exprs: &lowering.graph.exprs, registers, lane, tile, scope, scratch, bytes: 0.into() }
+    }
+
+    /// Asks for the memory of all columns, once they are known.
+    pub fn reserve(self) {
+        self.lowering.b.scratch(self.lowering.b.int(self.bytes.get()));
+    }
+
+    fn new_column(&self, prim: Prim) -> Column {
+        let vectors = (prim.bytes() / self.registers.prim.bytes()).max(1);
+        Column { offset: self.bytes.replace(self.bytes.get() + vectors * COLUMN_BYTES), prim }
+    }
+
+    pub fn varies(&self, id: ExprId) -> bool {
+        self.exprs.depends_on(id, self.lane)
+    }
+
+    pub fn column_of(&self, id: ExprId) -> Option<Column> {
+        self.scope.borrow().columns.get(&id).copied()
+    }
+
+    /// The outermost expressions under `roots` that vary, have no column yet, and pass `test`.
+    pub fn find(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
+        let (mut pending, mut found) = (BTreeSet::from_iter(roots.iter().copied()), vec![]);
+        while let Some(id) = pending.pop_last() {
+            match self.varies(id) && self.column_of(id).is_none() && id != self.lane {
+                true if test(id) => found.push(id),
+                true => pending.extend(&self.exprs[id].args),
+                false => {}
+            }
+        }
+        found
+    }
+
+    fn sweep(&self, body: impl FnOnce(&Slot<'_, 'b>)) {
+        let bytes = self.registers.prim.bytes();
+        let origin = self.scratch - self.tile.start * bytes;
+        self.lowering.b.for_step(self.tile.clone(), self.registers.width(), |first| {
+            body(&Slot::new(self, first.named(self.exprs.axis_name(self.lane)), origin + first * bytes))
+        });
+    }
+
+    /// A sweep that evaluates `roots`, after the reductions that they need.
+    pub fn sweep_for(&self, roots: &[ExprId], body: impl FnOnce(&Slot<'_, 'b>)) {
+        let exprs = self.exprs;
+        let mut pending = self.find(roots, |id| exprs.as_reduction(id).is_some());
+        let axis = |id: ExprId| exprs[id].args[0];
+        let is_apart = |a, b| !exprs.reachable([a]).contains(&b) && !exprs.depends_on(a, axis(b));
+        while let Some(first) = pending.pop() {
+            let mut siblings = vec![first];
+            for &other in pending.iter().rev().filter(|&&other| exprs.extent(axis(other)) == exprs.extent(axis(first)))
+            {
+                if siblings.iter().all(|&sibling| is_apart(sibling, other) && is_apart(other, sibling)) {
+                    siblings.push(other);
+                }
+            }
+            self.reduce(&siblings);
+            pending.retain(|&id| self.column_of(id).is_none());
+        }
+        self.sweep(body);
+    }
+
+    /// Runs `repeat`, which loops over `axes`, after putting in columns the parts of `roots` that it would repeat.
+    pub fn around_loop(&self, roots: &[ExprId], axes: &[ExprId], repeat: &dyn Fn()) {
+        // A reduction may bind an axis that has a position already.
+        let moves = |id: ExprId| axes.iter().any(|&axis| self.exprs.depends_on(id, axis));
+        let mut outer = self.scope.borrow().clone();
+        self.scope.borrow_mut().columns.retain(|&id, _| !moves(id));
+        let is_ready = |id| !moves(id) && self.exprs.free_axes(id).iter().all(|axis| outer.axes.contains(axis));
+        let ready = self.find(roots, is_ready);
+        let rest = ready.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
+        let columns: Vec<_> = rest.map(|&id| (id, self.new_column(self.lowering.prim_of(id)))).collect();
+        if !ready.is_empty() {
+            self.sweep_for(&ready, |slot| columns.iter().for_each(|&(id, column)| slot.save(column, &slot.value(id))));
+        }
+        self.scope.borrow_mut().columns.extend(columns);
+        outer.columns.extend(&self.scope.borrow().columns);
+
+        self.scope.borrow_mut().axes.extend(axes);
+        self.lowering.scoped(repeat);
+        self.scope.replace(outer);
+    }
+
+    /// Runs `body` at every point of `axes`.
+    pub fn for_axes(&self, roots: &[ExprId], axes: &[ExprId], body: &dyn Fn()) {
+        let Some((&axis, inner)) = axes.split_first() else { return body() };
+        // Unrolled, each step makes columns of its own.
+        let step = || {
+            let outer = self.scope.borrow().clone();
+            self.for_axes(roots, inner, body);
+            self.scope.replace(outer);
+        };
+        self.around_loop(roots, &[axis], &|| self.lowering.for_axes(&[axis], &step));
+    }
+
+    /// Computes reductions over the same range in one loop.
+    fn reduce(&self, ids: &[ExprId]) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
+        let (all, steps) = (Vec::from_iter(ids.iter().map(|&id| self.begin(id))), lowering.extent(axes[0]));
+        let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
+        self.sweep(|slot| all.iter().for_each(|running| self.clear(slot, running, steps)));
+        let stretch = |range: Range<Val<'b>>| {
+            b.for_each(range.clone(), |at| {
+                axes.iter().for_each(|&axis| lowering.bind(axis, at));
+                self.sweep_for(&bodies, |slot| {
+                    all.iter().for_each(|running| self.add(slot, running, at - range.start))
+                });
+            });
+        };
+        let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
+        self.around_loop(&bodies, &axes, &|| match searches.is_empty() {
+            true => stretch(b.int(0)..steps),
+            false => b.for_step(b.int(0)..steps, STRETCH, |start| {
+                stretch(start..(start + STRETCH).min(steps));
+                self.sweep(|slot| searches.iter().for_each(|&search| self.end_stretch(slot, search, start)));
+            }),
+        });
+        let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
+        self.scope.borrow_mut().columns.extend(ids.iter().copied().zip(results));
+    }
+
+    fn begin(&self, id: ExprId) -> Running {
+        let (reduction, _, body) = self.exprs.as_reduction(id).expect("a reduction");
+        let search = reduction.is_search().then(|| (self.new_column(Prim::I64), self.new_column(Prim::Bool).offset));
+        Running { reduction, body, so_far: self.new_column(self.lowering.prim_of(body)), search }
+    }
+
+    /// `position` in each lane of an integer vector.
+    fn positions(&self, position: Val<'b>) -> Val<'b> {
+        let ty = self.registers.floats().condition();
+        position.cast(ty.prim).spread(ty)
+    }
+
+    fn clear(&self, slot: &Slot<'_, 'b>, running: &Running, steps: Val<'b>) {
+        slot.save(running.so_far, &Bundle::Same(running.reduction.start(self.lowering.b, running.so_far.prim)));
+        if let Some((position, recent)) = running.search {
+            slot.save(position, &Bundle::Same(first_position(steps)));
+            slot.save_vector(recent, self.positions(self.lowering.b.int(-1)));
+        }
+    }
+
+    fn add(&self, slot: &Slot<'_, 'b>, running: &Running, at: Val<'b>) {
+        let (registers, term, so_far) = (self.registers, slot.value(running.body), slot.load(running.so_far));
+        let (next, wins) = if let Bundle::Vector(so_far) = so_far {
+            let (next, wins) = running.reduction.step(so_far, registers.vector(&term));
+            (Bundle::Vector(next), wins)
+        } else {
+            let step = |lane| running.reduction.step(registers.lane(&so_far, lane), registers.lane(&term, lane));
+            let (next, wins): (Vec<_>, Vec<_>) = (0..registers.width()).map(step).unzip();
+            let wins: Option<Vec<_>> = wins.into_iter().collect();
+            (Bundle::Each(next), wins.map(|wins| registers.vector(&Bundle::Each(wins))))
+        };
+        slot.save(running.so_far, &next);
+        if let Some(((_, recent), wins)) = running.search.zip(wins) {
+            slot.save_vector(recent, wins.select(self.positions(at), slot.load_vector(recent, wins.ty())));
+        }
+    }
+
+    fn end_stretch(&self, slot: &Slot<'_, 'b>, (position, recent): (Column, i64), start: Val<'b>) {
+        let none = self.positions(self.lowering.b.int(-1));
+        let (found, earlier) = (slot.load_vector(recent, none.ty()), slot.load(position));
+        let latest = self.registers.each(|lane| {
+            let found = found.extract(lane).cast(Prim::I64);
+            found.ge(0).select(start + found, self.registers.lane(&earlier, lane))
+        });
+        slot.save(position, &latest);
+        slot.save_vector(recent, none);
+    }
+}

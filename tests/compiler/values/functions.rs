@@ -1,0 +1,60 @@
+//! The functions that are written out as series, and rounding to half precision.
+
+use gatherfuse::DType::{self, *};
+use gatherfuse::{bf16, f16};
+
+use super::case::{Case, case};
+use super::data::{are_same, floats, noise, tensor};
+
+const INF: f64 = f64::INFINITY;
+const EDGES: &[f64] = &[0.0, 1.0, -1.0, 1e-310, 1e-40, 1e-8, 88.7, -103.9, 709.7, -745.0, 1e5, INF, -INF, f64::NAN];
+
+fn applied(function: &str, ty: DType, values: &[f64]) -> Case {
+    case(&format!("#[grad(x)] fn f(x: {ty}[N]) -> {ty}[N] {{ out[i] = {function}(x[i]); }}")).list(ty, values)
+}
+
+/// Within 4 steps of an `f64`, and one of an `f32`, from 1e-3 to 1e6 of either sign.
+#[track_caller]
+fn check_against(function: &str, reference: fn(f64) -> f64) {
+    let spread = noise(1).zip([1.0, -1.0].into_iter().cycle()).map(|(x, sign)| sign * 10f64.powf(9.0 * x - 3.0));
+    let values: Vec<_> = spread.take(500).chain(EDGES.iter().copied()).collect();
+    for (ty, step, least) in [(F64, 4.0 * f64::EPSILON, 5e-324), (F32, f32::EPSILON.into(), 1.5e-45)] {
+        let (call, inputs) = (applied(function, ty, &values), floats(&tensor(ty, &[values.len()], &values)));
+        call.agrees_exactly();
+        let expected = floats(&tensor(ty, &[inputs.len()], &Vec::from_iter(inputs.iter().copied().map(reference))));
+        for ((x, found), expected) in inputs.iter().zip(floats(&call.interpret().unwrap()[0])).zip(expected) {
+            let is_close = are_same(found, expected) || (found - expected).abs() <= step * expected.abs() + least;
+            assert!(is_close, "{function}({x:e}) in {ty} is {found:e}, not {expected:e}");
+        }
+    }
+    applied(function, F64, &[0.3, 1.0, 2.5, 7.0]).differentiates();
+}
+
+#[test]
+fn series_agree_with_the_standard_library() {
+    check_against("exp", f64::exp);
+    check_against("log2", f64::log2);
+    check_against("sin", f64::sin);
+    check_against("cos", f64::cos);
+    check_against("atan", f64::atan);
+}
+
+#[test]
+fn the_logarithm_of_a_power_of_two_is_exact() {
+    applied("log2", F32, &[0.03125, 0.25, 1.0, 4096.0]).gives(&[&[-5.0, -2.0, 0.0, 12.0]]);
+}
+
+#[test]
+fn round_like_rounds_as_storing_would() {
+    let kernel = case("fn f<E: Element>(x: Wide<E>[N], like: E[1]) -> Wide<E>[N] { out[i] = round_like(x[i], like); }");
+    let edges = [0.0, 2049.0, 2051.0, 257.0, 65519.0, 65520.0, -3e-8, 3.1e-8, 1e-40, 3.4e38, -INF, f64::NAN];
+    let values: Vec<_> = noise(2).take(50).map(|x| (40.0 * x - 20.0).exp2()).chain(edges).map(|x| x as f32).collect();
+    let check = |ty, round: fn(f32) -> f64| {
+        let call = kernel.with(gatherfuse::ndarray::arr1(&values)).list(ty, &[0.0]);
+        call.gives(&[&Vec::from_iter(values.iter().copied().map(round))]);
+    };
+    check(F16, |x| f16::from_f32(x).into());
+    check(BF16, |x| bf16::from_f32(x).into());
+    check(F32, f64::from);
+    check(U8, f64::from);
+}

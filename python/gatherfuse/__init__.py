@@ -3,6 +3,7 @@
 from . import ops
 from ._launch import check
 from ._patch import Patch, patch
+from ._plan import Plan, plan
 from ._registry import stats
 
-__all__ = ["Patch", "check", "ops", "patch", "stats"]
+__all__ = ["Patch", "Plan", "check", "ops", "patch", "plan", "stats"]

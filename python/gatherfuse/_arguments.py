@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ._op import DTYPES
+
 
 def check_tensor(name: str, value: object) -> None:
     """Refuses what the dispatcher would refuse without naming the argument, or would get wrong in silence."""
@@ -15,6 +17,27 @@ def check_tensor(name: str, value: object) -> None:
         raise TypeError(f"`{name}` must be a dense tensor: not sparse, nested or quantized")
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
         raise NotImplementedError(f"`{name}` has a tangent, but forward-mode differentiation is not supported")
+
+
+def as_tensors(name: str, values: Sequence[Tensor]) -> list[Tensor]:
+    if not isinstance(values, (list, tuple)):
+        raise TypeError(f"`{name}` must be a list of tensors, not {type(values).__name__}")
+    if not values:
+        raise ValueError(f"`{name}` is empty, but must hold a tensor")
+    for position, value in enumerate(values):
+        check_tensor(f"{name}[{position}]", value)
+    return list(values)
+
+
+def of_one_type(**boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Two tensors of boxes, in a type that holds both and that kernels take."""
+    for name, value in boxes.items():
+        check_tensor(name, value)
+    first, second = boxes.values()
+    if first.dtype == second.dtype and first.dtype in DTYPES:
+        return first, second
+    dtype = torch.promote_types(torch.promote_types(first.dtype, torch.float32), second.dtype)
+    return first.to(dtype), second.to(dtype)
 
 
 def as_pair(size: int | Sequence[int]) -> tuple[int, ...]:

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
-from ._op import Op, Shaped
+from ._op import Op, flattened, grouped, lengths, parts, shaped
 
 _BELOW_AUTOGRAD: DispatchKeySet = torch._C._after_autograd_keyset
 
 
-def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
+def _as_tuple(outputs: Any) -> tuple[Any, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
@@ -48,46 +48,50 @@ def autograd_kernel(op: Op, launch: Callable[..., Any], gradient: Gradient | Non
 
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
         if apply and torch.is_grad_enabled():
-            for position in op.read:
-                if packed[position].requires_grad:
-                    return apply(keys, *packed)
+            tensors = flattened([packed[position] for position in op.read])
+            for tensor in tensors:
+                if tensor.requires_grad:
+                    return op.returned(apply(keys, packed, *tensors), packed)
         return compute(keys, packed)
 
     return kernel
 
 
 def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
+    """Autograd does not look into lists, so this also takes the tensors that are read, and gives a flat tuple."""
     to, seeded, given = gradient.backward, gradient.seeded, op.kernel.differentiable
     call_backward, constant = to.overload(), [index for index in range(len(op.outputs)) if index not in seeded]
     # Counted from the end, a position means the same argument in both ops.
     first = len(seeded) - len(to.params)
     saved, unsaved = ([at - len(to.params) for at in tensors if at >= len(seeded)] for tensors in (to.read, to.unread))
 
-    def forward(ctx: Any, keys: DispatchKeySet, *packed: Any) -> Any:
-        outputs, args = compute(keys, packed), list(op.from_dispatcher(packed)[first:])
-        ctx.save_for_backward(*[args[position] for position in saved])
+    def forward(ctx: Any, keys: DispatchKeySet, packed: Sequence[Any], *tensors: Tensor) -> tuple[Tensor, ...]:
+        outputs, args = _as_tuple(compute(keys, packed)), list(op.from_dispatcher(packed)[first:])
+        kept = [args[position] for position in saved]
+        ctx.save_for_backward(*flattened(kept))
         for position in saved:
             args[position] = None
         for position in unsaved:
-            args[position] = Shaped(args[position].shape, args[position].dtype)
-        ctx.args = args
+            args[position] = shaped(args[position])
+        ctx.state = args, lengths([packed[position] for position in op.read]), lengths(kept), lengths(outputs)
         if constant:
-            ctx.mark_non_differentiable(*(outputs[index] for index in constant))
-        return outputs
+            ctx.mark_non_differentiable(*flattened(outputs[index] for index in constant))
+        return tuple(flattened(outputs))
 
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        needed = ctx.needs_input_grad[1:]
+    def backward(ctx: Any, *flat_grads: Tensor) -> tuple[Tensor | None, ...]:
+        rest, read_lengths, saved_lengths, output_lengths = ctx.state
+        needs = dict(zip(op.read, map(parts, grouped(ctx.needs_input_grad[2:], read_lengths)), strict=True))
         for position in gradient.missing:
-            if needed[position]:
+            if any(needs[position]):
                 raise NotImplementedError(op.problem(position, "has no second derivative"))
-        results: list[Tensor | None] = [None] * len(needed)
-        if any(needed[position] for position in given):
-            args = [*(grads[index] for index in seeded), *ctx.args]
-            for position, tensor in zip(saved, ctx.saved_tensors, strict=True):
-                args[position] = tensor
-            for position, result in zip(given, _as_tuple(call_backward(*to.to_dispatcher(args))), strict=True):
-                results[position] = result
-        return None, *results
+        results = {position: [None] * len(need) for position, need in needs.items()}
+        if any(any(needs[position]) for position in given):
+            grads = grouped(flat_grads, output_lengths)
+            args = [*(grads[index] for index in seeded), *rest]
+            for position, value in zip(saved, grouped(ctx.saved_tensors, saved_lengths), strict=True):
+                args[position] = value
+            results.update(zip(given, _as_tuple(call_backward(*to.to_dispatcher(args))), strict=True))
+        return None, None, *flattened(results.values())
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type(f"gatherfuse_{op.name}", (torch.autograd.Function,), methods)

@@ -2,84 +2,55 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _native
-from ._op import DTYPES, Op
-
-
-def _divide(a: Any, b: Any) -> Any:
-    """Truncates, and gives 0 for a zero divisor, as kernels do."""
-    if b == 0:
-        return 0
-    quotient = abs(a) // abs(b)
-    return quotient if bool(a < 0) == bool(b < 0) else -quotient
-
-
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "Neg": operator.neg,
-    "Abs": abs,
-    "Not": torch.sym_not,
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Div": _divide,
-    "Rem": lambda a, b: 0 if b == 0 else a - b * _divide(a, b),
-    "Min": torch.sym_min,
-    "Max": torch.sym_max,
-    "And": operator.and_,
-    "Or": operator.or_,
-    "Eq": operator.eq,
-    "Ne": operator.ne,
-    "Lt": operator.lt,
-    "Le": operator.le,
-    "Select": lambda condition, a, b: a if condition else b,
-}
-
-
-def _evaluate(formula: _native.Formula, args: Sequence[Any]) -> Any:
-    match formula:
-        case ("Axis", position, axis):
-            return args[position].shape[axis]
-        case ("Item", position, index):
-            return args[position][index]
-        case ("Option", position):
-            return args[position]
-        case (name, *operands):
-            if name not in _OPERATIONS:
-                raise NotImplementedError(f"a fake tensor's sizes must use only integer arithmetic, not {name}")
-            return _OPERATIONS[name](*(_evaluate(operand, args) for operand in operands))
-        case _:
-            return formula
+from ._formula import evaluate
+from ._op import DTYPES, Op, parts
 
 
 def _check_sizes(op: Op, args: Sequence[Any]) -> None:
-    given = {position: args[position].shape for position in op.read + op.unread}
-    given |= {position: args[position] for position, param in enumerate(op.params) if param.kind == "sizes"}
+    def require(position: int, sizes: Sequence[Any], condition: Any) -> None:
+        torch._check_value(condition, lambda: op.problem(position, f"cannot have the sizes {list(sizes)}"))
 
-    def require(position: int, condition: Any) -> None:
-        torch._check_value(condition, lambda: op.problem(position, f"cannot have the sizes {list(given[position])}"))
+    # The position, sizes and formulas of each tensor or tuple of sizes, and its place in a list.
+    given: list[tuple[int, Sequence[Any], list[_native.Formula], int | None]] = []
+    for position, (param, arg) in enumerate(zip(op.params, args, strict=True)):
+        if param.is_list:
+            given.append((position, [len(arg)], param.sizes[:1], None))
+        if param.kind == "sizes":
+            given.append((position, arg, param.sizes, None))
+        elif param.kind in ("tensor", "shape") and param.is_list:
+            require(position, [0], len(arg) > 0)
+            given += [(position, part.shape, param.sizes[1:], entry) for entry, part in enumerate(arg)]
+        elif param.kind in ("tensor", "shape"):
+            given.append((position, arg.shape, param.sizes, None))
 
-    for position, sizes in given.items():
-        require(position, len(sizes) == len(op.params[position].sizes))
-    for position, sizes in given.items():
-        for size, formula in zip(sizes, op.params[position].sizes, strict=True):
-            require(position, size >= 0)
-            require(position, size == _evaluate(formula, args))
+    for position, sizes, formulas, _ in given:
+        require(position, sizes, len(sizes) == len(formulas))
+    for position, sizes, formulas, entry in given:
+        for size, formula in zip(sizes, formulas, strict=True):
+            require(position, sizes, size >= 0)
+            require(position, sizes, size == evaluate(formula, args, entry))
 
 
-def fake_outputs(op: Op, args: Sequence[Any]) -> list[Tensor]:
-    """Checks devices and sizes. Element types are checked when the kernel runs."""
-    op.device(args)
+def _dtype(output: _native.Output, args: Sequence[Any]) -> torch.dtype:
+    if output.dtype is not None:
+        return DTYPES[output.dtype]
+    dtype: torch.dtype = parts(args[output.dtype_of or 0])[0].dtype
+    return torch.float32 if output.is_wide and dtype != torch.float64 else dtype
+
+
+def fake_outputs(op: Op, args: Sequence[Any], device: torch.device | None = None) -> list[Tensor]:
+    """Checks devices and sizes. Element types are checked when the kernel runs. A list counts as its tensors."""
     _check_sizes(op, args)
-
-    def empty(output: _native.Output) -> Any:
-        dtype = args[output.dtype_of or 0].dtype if output.dtype is None else DTYPES[output.dtype]
-        return args[op.read[0]].new_empty([_evaluate(size, args) for size in output.sizes], dtype=dtype)
-
-    return [empty(output) for output in op.outputs]
+    first, outputs = op.first_tensor(args), []
+    for output, length in zip(op.outputs, op.output_lengths(args), strict=True):
+        for entry in [None] if length is None else range(length):
+            shape = [evaluate(size, args, entry) for size in output.sizes[output.is_list :]]
+            outputs.append(first.new_empty(shape, dtype=_dtype(output, args), device=device))
+    return outputs

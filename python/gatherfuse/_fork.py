@@ -3,22 +3,37 @@
 import os
 import threading
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-# A thread joins `running` only while it holds `gate`.
-gate = threading.RLock()
-running: set[int] = set()
+_Result = TypeVar("_Result")
+
+# A thread joins `_running` only while it holds `_gate`.
+_gate = threading.RLock()
+_running: set[int] = set()
+
+
+def call(function: Callable[..., _Result], *args: Any) -> _Result:
+    """Calls a native function that releases the GIL."""
+    thread = threading.get_ident()
+    try:
+        with _gate:
+            _running.add(thread)
+        return function(*args)
+    finally:
+        _running.discard(thread)
 
 
 def _wait_for_calls() -> None:
-    gate.acquire()
-    while running - {threading.get_ident()}:
+    _gate.acquire()
+    while _running - {threading.get_ident()}:
         time.sleep(0.001)
 
 
 def _open_in_child() -> None:
-    global gate
-    gate = threading.RLock()
+    global _gate
+    _gate = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_for_calls, after_in_parent=lambda: gate.release(), after_in_child=_open_in_child)
+    os.register_at_fork(before=_wait_for_calls, after_in_parent=lambda: _gate.release(), after_in_child=_open_in_child)

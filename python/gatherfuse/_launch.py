@@ -2,55 +2,54 @@
 
 from collections.abc import Sequence
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _fork, _native
-from ._op import DTYPES, Op, reworded
+from ._op import DTYPES, Op, Shaped
 
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 _MAX_THREADS = 1024
 
 
 def launch(op: Op, args: Sequence[Any], budget: int | None = None) -> list[Tensor]:
-    """Gives the outputs, and records no gradient. With a budget in bytes, the kernel runs unfused."""
-    device, described = op.device(args), list(args)
-    for position in op.read:
-        described[position] = _describe(op, position, args[position])
-    for position in op.unread:
-        described[position] = (_code(op, position, args[position].dtype), args[position].shape)
-    first = args[op.read[0]]
+    """Gives the outputs' tensors in a row, and records no gradient. With a budget in bytes, the kernel runs unfused."""
+    first = op.first_tensor(args)
+    device = first.device
     gpu = None if first.is_cpu else (device.index, torch.cuda.current_stream(device).cuda_stream)
     # Unlike torch.empty, a storage is not filled with NaN in deterministic mode.
     allocate = partial(torch.UntypedStorage, device=device)
-    threads, thread = min(torch.get_num_threads(), _MAX_THREADS), get_ident()
-    try:
-        with _fork.gate:
-            _fork.running.add(thread)
-        outputs = op.kernel.run(described, allocate, threads, gpu, budget)
-    except ValueError as error:
-        raise ValueError(reworded(str(error))) from None
-    finally:
-        _fork.running.discard(thread)
+    outputs = _fork.call(op.kernel.run, described(op, args), allocate, threads(), gpu, budget)
     # With no strides, `set_` makes them row-major.
     return [torch.empty(0, dtype=DTYPES[code], device=device).set_(data, 0, shape, ()) for data, code, shape in outputs]
 
 
-def _code(op: Op, position: int, dtype: torch.dtype) -> int:
-    if dtype not in _CODES:
-        raise TypeError(op.problem(position, f"holds {dtype}, which no kernel takes"))
-    return _CODES[dtype]
+def threads() -> int:
+    return min(torch.get_num_threads(), _MAX_THREADS)
 
 
-def _describe(op: Op, position: int, tensor: Tensor) -> tuple[int, Sequence[int], Sequence[int], int]:
-    shape, strides = tensor.shape, tensor.stride()
+def described(op: Op, args: Sequence[Any]) -> list[Any]:
+    """The arguments as the native module takes them. The caller must keep the tensors alive."""
+    result = list(args)
+    for position in op.read + op.unread:
+        arg = args[position]
+        is_list = isinstance(arg, list)
+        result[position] = [_describe(op, position, part) for part in arg] if is_list else _describe(op, position, arg)
+    return result
+
+
+def _describe(op: Op, position: int, tensor: Tensor | Shaped) -> tuple[Any, ...]:
+    code, shape = _CODES.get(tensor.dtype), tensor.shape
+    if code is None:
+        raise TypeError(op.problem(position, f"holds {tensor.dtype}, which no kernel takes"))
+    if isinstance(tensor, Shaped):
+        return code, shape
     # Sharded training frees the storage of tensors that keep their shapes.
     if not tensor.untyped_storage().nbytes() and 0 not in shape:
         raise ValueError(op.problem(position, f"has shape {list(shape)}, but its storage has been freed"))
-    return _code(op, position, tensor.dtype), shape, strides, tensor.data_ptr()
+    return code, shape, tensor.stride(), tensor.data_ptr()
 
 
 def check(device: torch.device | str | int | None = None) -> None:
@@ -62,7 +61,4 @@ def check(device: torch.device | str | int | None = None) -> None:
         return
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device or "cuda")
     if device.type == "cuda":
-        try:
-            _native.check(torch.cuda.current_device() if device.index is None else device.index)
-        except ValueError as error:
-            raise ValueError(reworded(str(error))) from None
+        _native.check(torch.cuda.current_device() if device.index is None else device.index)

@@ -12,6 +12,7 @@ _Block = TypeVar("_Block", bound=_Memory)
 class Param:
     name: str
     kind: Literal["tensor", "shape", "sizes", "int", "float", "bool"]
+    is_list: bool
     sizes: list[Formula]
 
 @final
@@ -19,6 +20,8 @@ class Output:
     name: str
     dtype: int | None
     dtype_of: int | None
+    is_wide: bool
+    is_list: bool
     sizes: list[Formula]
 
 @final
@@ -39,6 +42,7 @@ class Kernel:
         gpu: tuple[int, int] | None,
         budget: int | None,
     ) -> list[tuple[_Block, int, list[int]]]: ...
+    def plan(self, args: Sequence[object], threads: int, is_for_gpu: bool) -> tuple[int, int, int | None]: ...
 
 def dtypes() -> list[str]: ...
 def library() -> list[Kernel]: ...

@@ -1,11 +1,16 @@
 """A kernel's signature in torch's terms."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from . import _native
+from ._formula import evaluate
 
 _TORCH_DTYPES = {
     "f16": torch.float16,
@@ -20,6 +25,7 @@ _TORCH_DTYPES = {
 DTYPES = [_TORCH_DTYPES[name] for name in _native.dtypes()]
 
 _SCHEMA_TYPES = {"tensor": "Tensor", "shape": "SymInt[]", "sizes": "SymInt[]"}
+_SCHEMA_LISTS = {"tensor": "Tensor[]", "shape": "SymInt[]", "int": "SymInt[]", "float": "float[]", "bool": "bool[]"}
 
 
 class Shaped(NamedTuple):
@@ -29,31 +35,70 @@ class Shaped(NamedTuple):
     dtype: torch.dtype
 
 
+def parts(value: Any) -> list[Any]:
+    """The parts of a list, or else the value alone."""
+    return value if isinstance(value, list) else [value]
+
+
+def flattened(values: Iterable[Any]) -> list[Any]:
+    flat: list[Any] = []
+    for value in values:
+        if isinstance(value, list):
+            flat += value
+        else:
+            flat.append(value)
+    return flat
+
+
+def lengths(values: Iterable[Any]) -> list[int | None]:
+    return [len(value) if isinstance(value, list) else None for value in values]
+
+
+def grouped(flat: Iterable[Any], lengths: Iterable[int | None]) -> list[Any]:
+    """Undoes `flattened`, given the `lengths` of its values."""
+    rest = iter(flat)
+    return [next(rest) if length is None else list(islice(rest, length)) for length in lengths]
+
+
+def shaped(value: Any) -> Shaped | list[Shaped]:
+    """A tensor, or a list of them, without the elements."""
+    if isinstance(value, list):
+        return [Shaped(part.shape, part.dtype) for part in value]
+    return Shaped(value.shape, value.dtype)
+
+
 class Op:
-    """One kernel, with one argument for each of its parameters.
+    """One kernel, with one argument for each of its parameters. That of a list parameter is a `list`.
 
     The dispatcher takes a tensor that is not read as its shape, and its dtype after all the other arguments. So a
-    backward does not keep such a tensor alive.
+    backward does not keep such a tensor alive. A list of them is its length, followed by all their sizes.
     """
 
     def __init__(self, kernel: _native.Kernel) -> None:
         self.kernel, self.name, self.params, self.outputs = kernel, kernel.name, kernel.params, kernel.outputs
         self.read = [position for position, param in enumerate(self.params) if param.kind == "tensor"]
         self.unread = [position for position, param in enumerate(self.params) if param.kind == "shape"]
+        self._gives_lists = any(output.is_list for output in self.outputs)
 
     def schema(self) -> str:
-        params = [f"{_SCHEMA_TYPES.get(param.kind, param.kind)} {param.name}" for param in self.params]
+        params = [
+            f"{(_SCHEMA_LISTS if param.is_list else _SCHEMA_TYPES).get(param.kind, param.kind)} {param.name}"
+            for param in self.params
+        ]
         dtypes = [f"ScalarType {self.params[position].name}_dtype" for position in self.unread]
-        return f"{self.name}({', '.join(params + dtypes)}) -> ({', '.join('Tensor' for _ in self.outputs)})"
+        outputs = ["Tensor[]" if output.is_list else "Tensor" for output in self.outputs]
+        return f"{self.name}({', '.join(params + dtypes)}) -> ({', '.join(outputs)})"
 
     def overload(self) -> Any:
         """The op that has been defined with its schema."""
         return getattr(torch.ops.gatherfuse, self.name).default
 
     def to_dispatcher(self, args: Sequence[Any]) -> list[Any]:
-        packed = [*args, *(args[position].dtype for position in self.unread)]
+        packed = [*args, *(parts(args[position])[0].dtype for position in self.unread)]
         for position in self.unread:
-            packed[position] = args[position].shape
+            arg = args[position]
+            is_list = isinstance(arg, list)
+            packed[position] = [len(arg), *(size for part in arg for size in part.shape)] if is_list else arg.shape
         return packed
 
     def from_dispatcher(self, packed: Sequence[Any]) -> Sequence[Any]:
@@ -61,22 +106,37 @@ class Op:
             return packed
         args = list(packed[: len(self.params)])
         for position, dtype in zip(self.unread, packed[len(args) :], strict=True):
-            args[position] = Shaped(args[position], dtype)
+            param, sizes = self.params[position], args[position]
+            if param.is_list:
+                args[position] = [
+                    Shaped(shape, dtype) for shape in grouped(sizes[1:], [len(param.sizes) - 1] * sizes[0])
+                ]
+            else:
+                args[position] = Shaped(sizes, dtype)
         return args
 
+    def output_lengths(self, args: Sequence[Any]) -> list[int | None]:
+        return [evaluate(output.sizes[0], args) if output.is_list else None for output in self.outputs]
+
+    def returned(self, tensors: Sequence[Tensor], packed: Sequence[Any]) -> Any:
+        """What the dispatcher returns, given all the tensors of the outputs in a row."""
+        outputs = grouped(tensors, self.output_lengths(self.from_dispatcher(packed))) if self._gives_lists else tensors
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
     def problem(self, position: int, text: str) -> str:
-        return reworded(f"{self.name}: `{self.params[position].name}` {text}")
+        return f"{self.name}: `{self.params[position].name}` {text}"
 
-    def device(self, args: Sequence[Any]) -> torch.device:
-        """The device of all the tensors that are read."""
-        device: torch.device = args[self.read[0]].device
-        for position in self.read[1:]:
-            if args[position].device != device:
-                first = self.params[self.read[0]].name
-                raise ValueError(self.problem(position, f"is on {args[position].device}, but `{first}` is on {device}"))
-        return device
-
-
-def reworded(message: str) -> str:
-    """Names arguments as torchvision's functions do, where its kernels and ours have another name."""
-    return message.replace("`rois`", "`boxes`")
+    def first_tensor(self, args: Sequence[Any]) -> Tensor:
+        """The first that is read. All the others must be on its device."""
+        first: Tensor | None = None
+        for position in self.read:
+            for tensor in parts(args[position]):
+                if first is None:
+                    first, device = tensor, tensor.device
+                elif tensor.device != device:
+                    param = self.params[self.read[0]]
+                    name = param.name + "[0]" * param.is_list
+                    raise ValueError(self.problem(position, f"is on {tensor.device}, but `{name}` is on {device}"))
+        if first is None:
+            raise ValueError(f"{self.name} was given no tensor to read")
+        return first

@@ -27,9 +27,10 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Makes torchvision's `roi_align` run our kernels in this process, also for earlier imports and existing models.
+    """Puts our kernels under torchvision's pooling, box IoU, masks and target assignment, in this process.
 
-    A spawned worker starts unpatched, so call this at module level. The result is a context manager, and has `undo()`.
+    It reaches earlier imports and existing models. A spawned worker starts unpatched, so call this at module level.
+    The result is a context manager, and has `undo()`.
     """
     from ._torchvision import SWAPS
 

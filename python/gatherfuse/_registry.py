@@ -53,8 +53,7 @@ def _define(kernel: _native.Kernel) -> Op:
 def _implement(op: Op, gradient: Gradient | None) -> None:
     def for_dispatcher(compute: Callable[[Op, Sequence[Any]], list[Tensor]]) -> Callable[..., Any]:
         def implementation(*packed: Any) -> Any:
-            outputs = compute(op, op.from_dispatcher(packed))
-            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+            return op.returned(compute(op, op.from_dispatcher(packed)), packed)
 
         return implementation
 

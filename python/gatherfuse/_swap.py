@@ -14,8 +14,6 @@ class Swap:
     """While applied, `function(*args)` is `replacement(stock, *args)`, where `stock` does what the function did."""
 
     def __init__(self, function: FunctionType, replacement: Callable[..., Any]) -> None:
-        if function.__closure__ or hasattr(function, "__wrapped__"):
-            raise RuntimeError(f"cannot patch {function.__module__}.{function.__name__}: something else has wrapped it")
         self._function = function
         self._stock = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
         self._stock.__annotations__ = function.__annotations__

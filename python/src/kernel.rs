@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gatherfuse::{Error, ParamKind, cuda};
+use gatherfuse::{Call, Error, ParamKind, cuda};
 use gatherfuse_runtime::guest;
-use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
@@ -14,6 +13,7 @@ use crate::signature::{self, Output, Param};
 
 /// An output's memory, element type and shape.
 type Written = (Py<PyAny>, usize, Vec<usize>);
+type Planned = (usize, usize, Option<u128>);
 
 #[pyclass(frozen, module = "gatherfuse._native")]
 pub struct Kernel {
@@ -56,7 +56,7 @@ impl Kernel {
     #[getter]
     fn seeded(&self) -> Vec<usize> {
         let params = self.kernel.backward().map_or(&[][..], |backward| backward.params());
-        let output = |param: &gatherfuse::Param| match param.kind {
+        let output = |param: &gatherfuse::Param| match *signature::part_kind(param) {
             ParamKind::Tensor { gradient_of, .. } => gradient_of,
             _ => None,
         };
@@ -90,16 +90,9 @@ impl Kernel {
         gpu: Option<(usize, usize)>,
         budget: Option<usize>,
     ) -> PyResult<Vec<Written>> {
-        let (name, params, device) = (self.kernel.name(), self.kernel.params(), gpu.map(|(device, _)| device));
-        if args.len() != params.len() {
-            return Err(PyValueError::new_err(format!("{name} takes {} arguments, not {}", params.len(), args.len())));
-        }
-        let args = params.iter().zip(&args).map(|(param, value)| {
-            // SAFETY: the package describes only tensors that it holds until this returns, on the call's device.
-            let arg = unsafe { arguments::read(param, value, device) };
-            arg.map_err(|error| PyValueError::new_err(format!("{name}: `{}`: {}", param.name, error.value(py))))
-        });
-        let call = self.kernel.call(args.collect::<PyResult<Vec<_>>>()?).threads(threads);
+        let device = gpu.map(|(device, _)| device);
+        // SAFETY: the package describes only tensors that it holds until this returns, on the call's device.
+        let call = self.kernel.call(unsafe { arguments::read_all(self.kernel, &args, device) }?).threads(threads);
         let call = if let Some(budget) = budget { call.unfused(budget) } else { call };
 
         let mut memory = Memory { allocate: allocate.as_unbound(), blocks: vec![], refusal: None };
@@ -114,6 +107,26 @@ impl Kernel {
         self.launches.fetch_add(1, Ordering::Relaxed);
         let outputs = memory.blocks.into_iter().zip(extents);
         Ok(outputs.map(|(block, (dtype, shape))| (block, dtype_code(dtype), shape)).collect())
+    }
+
+    /// The bytes of the outputs, of the workspace, and of the unfused workspace unless that depends on missing data.
+    ///
+    /// A tensor that comes with its elements is on the host.
+    fn plan(&self, py: Python, args: Vec<Bound<PyAny>>, threads: usize, is_for_gpu: bool) -> PyResult<Planned> {
+        // SAFETY: the package describes only tensors that it holds until this returns.
+        let call = self.kernel.call(unsafe { arguments::read_all(self.kernel, &args, None) }?).threads(threads);
+        let planned = py.detach(|| {
+            let plan = |call: &Call<_>| if is_for_gpu { call.plan_cuda() } else { call.plan() };
+            let fused = plan(&call)?;
+            let unfused = match plan(&call.unfused(usize::MAX)) {
+                Ok(unfused) => Some(unfused.workspace_bytes as u128),
+                Err(Error::Allocation { bytes, .. }) => Some(bytes),
+                Err(Error::DependsOnData { .. }) => None,
+                Err(error) => return Err(error),
+            };
+            Ok((fused.output_bytes, fused.workspace_bytes, unfused))
+        });
+        planned.map_err(raise)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A kernel's signature as Python data, with each size as a formula that torch can evaluate on symbols.
 
-use gatherfuse_ir::{Element, Expr, ExprId, Graph, Op, ParamKind, Scalar, SymbolId, Type, ValueId};
+use gatherfuse_ir::{Element, Expr, ExprId, Graph, Op, ParamKind, Scalar, SymbolId, Type, ValueId, ValueKind};
 use gatherfuse_runtime::guest;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -13,7 +13,9 @@ pub struct Param {
     name: String,
     /// `tensor`, `shape` for a tensor that is not read, `sizes`, `int`, `float` or `bool`.
     kind: &'static str,
-    /// A formula for each axis of a tensor, or for each of a list of sizes.
+    /// Whether it takes a list of that kind.
+    is_list: bool,
+    /// A formula for a list's length, and one for each axis of a tensor; or one for each of several sizes.
     sizes: Vec<Py<PyAny>>,
 }
 
@@ -23,6 +25,9 @@ pub struct Output {
     /// Its element type, or else the position of a parameter that has the same.
     dtype: Option<usize>,
     dtype_of: Option<usize>,
+    /// Whether it has the type in which that parameter is computed, instead.
+    is_wide: bool,
+    is_list: bool,
     sizes: Vec<Py<PyAny>>,
 }
 
@@ -31,27 +36,40 @@ pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
     let describe = |(param, public): (&gatherfuse_ir::Param, &gatherfuse::Param)| {
         let symbols = |ids: &[SymbolId]| ids.iter().map(|&id| source(py, graph, id)).collect::<PyResult<_>>();
         let (kind, sizes) = match &param.kind {
+            &ParamKind::Tensor(id) if graph[id].kind == ValueKind::Numbers => {
+                (type_name(graph[id].element.computed()), formulas(py, graph, &graph[id].shape)?)
+            }
             &ParamKind::Tensor(id) => {
-                let is_read = matches!(public.kind, gatherfuse::ParamKind::Tensor { is_read: true, .. });
+                let is_read = matches!(part_kind(public), gatherfuse::ParamKind::Tensor { is_read: true, .. });
                 (if is_read { "tensor" } else { "shape" }, formulas(py, graph, &graph[id].shape)?)
             }
             ParamKind::Size(id) => ("sizes", symbols(&[*id])?),
             ParamKind::Sizes(ids) => ("sizes", symbols(ids)?),
             ParamKind::Scalar { symbol, .. } => (type_name(graph.signature.symbols[*symbol].ty()), vec![]),
         };
-        Ok(Param { name: param.name.clone(), kind, sizes })
+        let is_list = matches!(public.kind, gatherfuse::ParamKind::List(_));
+        Ok(Param { name: param.name.clone(), kind, is_list, sizes })
     };
     graph.signature.params.iter().zip(kernel.params()).map(describe).collect()
+}
+
+/// The kind of a parameter, or of each part if it is a list.
+pub fn part_kind(param: &gatherfuse::Param) -> &gatherfuse::ParamKind {
+    if let gatherfuse::ParamKind::List(kind) = &param.kind { kind } else { &param.kind }
 }
 
 pub fn outputs(py: Python, graph: &Graph) -> PyResult<Vec<Output>> {
     let describe = |&id: &ValueId| {
         let value = &graph[id];
         let (dtype, dtype_of) = match value.element {
-            Element::Param(_) => (None, position(graph, |input| graph[input].element == value.element)),
+            Element::Param(param) | Element::Computed(Type::Wide(param)) => {
+                (None, position(graph, |input| graph[input].element == Element::Param(param)))
+            }
             fixed => (Some(dtype_code(fixed.resolve(&[]))), None),
         };
-        Ok(Output { name: value.name.clone(), dtype, dtype_of, sizes: formulas(py, graph, &value.shape)? })
+        let (is_wide, is_list) = (matches!(value.element, Element::Computed(_)), value.kind == ValueKind::List);
+        let sizes = formulas(py, graph, &value.shape)?;
+        Ok(Output { name: value.name.clone(), dtype, dtype_of, is_wide, is_list, sizes })
     };
     graph.signature.outputs.iter().map(describe).collect()
 }
@@ -95,7 +113,10 @@ fn formula(py: Python, graph: &Graph, id: ExprId) -> PyResult<Py<PyAny>> {
     PyTuple::new(py, parts.collect::<Vec<_>>())?.into_py_any(py)
 }
 
-/// Where a symbol comes from: `("Axis", parameter, axis)`, `("Item", parameter, index)` or `("Option", parameter)`.
+/// Where a symbol comes from: `("Option", parameter)`, `("Item", parameter, index)` or `("Axis", parameter, axis)`.
+///
+/// From a list, it is `("Length", parameter)`, or `("Shared", parameter, axis)` where all of its tensors have one size,
+/// or `("Ragged", parameter, axis)` where each has its own.
 fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
     let params = || graph.signature.params.iter().enumerate();
     let option = params().find_map(|(position, param)| match &param.kind {
@@ -108,7 +129,12 @@ fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
         params().find_map(|(position, param)| {
             let ParamKind::Tensor(id) = param.kind else { return None };
             let axis = graph[id].shape.iter().position(|&size| graph.exprs[size].op == Op::Symbol(symbol))?;
-            Some(("Axis", position, axis).into_py_any(py))
+            Some(match (graph[id].kind, graph.size_table(graph[id].shape[axis])) {
+                (ValueKind::Tensor, _) => ("Axis", position, axis).into_py_any(py),
+                _ if axis == 0 => ("Length", position).into_py_any(py),
+                (_, None) => ("Shared", position, axis - 1).into_py_any(py),
+                (_, Some(_)) => ("Ragged", position, axis - 1).into_py_any(py),
+            })
         })
     };
     option.or_else(axis).expect("each symbol of a signature comes from a parameter")

@@ -1,0 +1,94 @@
+"""The memory of a call, found without running its kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from . import _fork
+from ._fake import fake_outputs
+from ._launch import described, threads
+from ._op import Op, grouped, parts, shaped
+from ._registry import OPS
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The memory that a call takes besides its arguments, in bytes."""
+
+    #: What it returns. For a backward, the gradients of all the arguments that can have one.
+    output_bytes: int
+    #: All else that it allocates, which is freed when it returns.
+    workspace_bytes: int
+    #: The workspace if every intermediate were stored, or None if that depends on data that was not given.
+    unfused_bytes: int | None
+    #: The plan of its backward, or None if it has no gradient.
+    backward: "Plan | None" = None
+
+
+def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None = None, **kwargs: Any) -> Plan:
+    """The memory that `op(*args, **kwargs)` and its backward would take, for a function or module of `gatherfuse.ops`.
+
+    Tensors may be real or on the meta device. The plan is for `device`, which need not be present; by default that is
+    the tensors' own, or the CPU for meta tensors. On the CPU the workspace depends on `torch.get_num_threads()`.
+    """
+    if device is not None and (device := torch.device(device)).type not in ("cpu", "cuda"):
+        raise ValueError(f"`device` is {device}, but must be the CPU or a CUDA device")
+    with torch.no_grad(), _Planner(device) as planner:
+        returned = sum(result.nbytes for result in tree_leaves(op(*args, **kwargs)) if isinstance(result, Tensor))
+    if len(planner.plans) != 1:
+        raise ValueError(f"`op` launches {len(planner.plans)} kernels, but must be one op of `gatherfuse.ops`")
+    [kernel] = planner.plans
+    temporary = kernel.output_bytes + planner.other_bytes - returned
+    return replace(
+        kernel,
+        output_bytes=returned,
+        workspace_bytes=kernel.workspace_bytes + temporary,
+        unfused_bytes=None if kernel.unfused_bytes is None else kernel.unfused_bytes + temporary,
+    )
+
+
+class _Planner(TorchDispatchMode):
+    """Plans our kernels, and gives meta tensors for them. Counts what torch's ops allocate, as in joining boxes."""
+
+    def __init__(self, device: torch.device | None) -> None:
+        super().__init__()
+        self.device = device
+        self.plans: list[Plan] = []
+        self.other_bytes = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if func.namespace != "gatherfuse":
+            results = func(*args, **(kwargs or {}))
+            given = [arg.untyped_storage() for arg in tree_leaves(args) if isinstance(arg, Tensor)]
+            for result in tree_leaves(results):
+                if isinstance(result, Tensor) and result.untyped_storage() not in given:
+                    self.other_bytes += result.nbytes
+            return results
+        op = OPS[func.name().removeprefix("gatherfuse::")]
+        arguments = op.from_dispatcher(args)
+        outputs = fake_outputs(op, arguments, torch.device("meta"))
+        self.plans.append(self._both_ways(op, arguments, outputs))
+        return op.returned(outputs, args)
+
+    def _both_ways(self, op: Op, args: Sequence[Any], outputs: list[Tensor]) -> Plan:
+        first, args = op.first_tensor(args), list(args)
+        is_for_gpu = (self.device or first.device).type == "cuda"
+        # Elements on a GPU could not be read without waiting for it.
+        if is_for_gpu or not first.is_cpu:
+            for position in op.read:
+                args[position] = shaped(args[position])
+
+        def one_way(op: Op, args: Sequence[Any]) -> Plan:
+            return Plan(*_fork.call(op.kernel.plan, described(op, args), threads(), is_for_gpu))
+
+        forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.kernel.differentiable]
+        if not inputs or not all(input.dtype.is_floating_point for input in inputs):
+            return forward
+        results = grouped(outputs, op.output_lengths(args))
+        grads = [shaped(results[index]) for index in op.kernel.seeded]
+        return replace(forward, backward=one_way(OPS[f"{op.name}_backward"], [*grads, *args]))

@@ -1,0 +1,65 @@
+"""Which calls the patch takes. Stock keeps the others, along with its own errors for bad input."""
+
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+# ROCm's devices are also called cuda.
+_HAS_NVIDIA_BUILD = torch.version.hip is None
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """The decorator gets the true answer: the Dynamo of torch 2.11 would say yes under torch.compile too."""
+    return torch.compiler.is_exporting()
+
+
+def is_recording() -> bool:
+    """Graphs that may be saved hold stock ops only."""
+    return bool(torch.jit.is_tracing() or _is_exporting())  # type: ignore[attr-defined]
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    return not tensor.is_quantized and (tensor.is_cpu or (tensor.is_cuda and _HAS_NVIDIA_BUILD))
+
+
+def can_take(*values: Any) -> bool:
+    """Whether these are dense tensors on one device of ours, under no transform that only torch's own ops support."""
+    if is_recording() or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return False
+    return all(
+        isinstance(value, Tensor)
+        and value.layout == torch.strided
+        and not value.is_nested
+        and has_kernels(value)
+        and value.device == values[0].device
+        for value in values
+    )
+
+
+def needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def are_boxes(boxes: Tensor) -> bool:
+    return boxes.dim() == 2 and boxes.shape[1] == 4 and boxes.dtype in FLOATS
+
+
+def widen_alike(first: Tensor, second: Tensor) -> bool:
+    """Whether both are floats whose areas stock computes in one type, so that converting them first changes no bit."""
+    return (
+        first.dtype in FLOATS and second.dtype in FLOATS and (first.element_size() == 8) == (second.element_size() == 8)
+    )
+
+
+def is_stock(function: Any, module: str, name: str) -> bool:
+    """Whether this is torchvision's function of that module and qualified name, and not a user's in its place."""
+    return (
+        isinstance(function, FunctionType)
+        and function.__globals__.get("__name__") == f"torchvision.{module}"
+        and function.__qualname__ == name
+    )

@@ -1,0 +1,53 @@
+"""`roi_align` and the pooling of feature pyramids, while patched."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.fx import Proxy
+from torchvision.ops import poolers
+
+from .. import ops
+from ..ops._pooling import pool_pyramid
+from .eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording, is_stock
+
+
+def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
+    is_symbolic = isinstance(input, Proxy) or isinstance(boxes, Proxy)
+    if is_recording() or is_symbolic or (isinstance(input, Tensor) and not has_kernels(input)):
+        return stock(input, boxes, *options)
+    return ops.roi_align(input, boxes, *options)
+
+
+def _is_inferred(mapper: Any, scales: Any) -> bool:
+    """Whether a mapper is what `MultiScaleRoIAlign` makes for these scales, which is what the kernel computes."""
+    return (
+        type(mapper) is poolers.LevelMapper
+        and is_stock(poolers.LevelMapper.__call__, "ops.poolers", "LevelMapper.__call__")
+        and mapper.eps == 1e-6
+        and isinstance(mapper.lvl0, int)
+        and (scales[0], scales[-1]) == (math.pow(2, -mapper.k_min), math.pow(2, -mapper.k_max))
+    )
+
+
+def _is_pyramid(levels: Any, boxes: Any, scales: Any) -> bool:
+    if not all(isinstance(value, (list, tuple)) and value for value in (levels, boxes, scales)):
+        return False
+    return (
+        len(scales) == len(levels)
+        and can_take(*levels, *boxes)
+        and all(are_boxes(part) for part in boxes)
+        and levels[0].dtype in FLOATS
+        and all(level.dim() == 4 for level in levels)
+        and all(level.dtype == levels[0].dtype and level.shape[:2] == levels[0].shape[:2] for level in levels)
+    )
+
+
+def multiscale_roi_align(
+    stock: Callable[..., Tensor], levels: Any, boxes: Any, output_size: Any, ratio: Any, scales: Any, mapper: Any
+) -> Tensor:
+    is_ours = is_stock(poolers.roi_align, "ops.roi_align", "roi_align")
+    if is_ours and _is_pyramid(levels, boxes, scales) and _is_inferred(mapper, scales):
+        return pool_pyramid(levels, boxes, output_size, scales, ratio, False, mapper.s0, mapper.lvl0)
+    return stock(levels, boxes, output_size, ratio, scales, mapper)

@@ -1,0 +1,82 @@
+"""The detectors' target assignment, while patched: each method as torchvision has it, but with no IoU matrix."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import _utils
+from torchvision.ops import boxes as box_ops
+
+from .. import ops
+from .eligible import are_boxes, can_take, is_stock, widen_alike
+
+_BELOW, _BETWEEN = -1, -2
+_UTILS = "models.detection._utils"
+
+Targets = Sequence[dict[str, Tensor]]
+
+
+def _is_plain(matcher: Any) -> bool:
+    return (
+        type(matcher) is _utils.Matcher
+        and is_stock(_utils.Matcher.__call__, _UTILS, "Matcher.__call__")
+        and is_stock(_utils.Matcher.set_low_quality_matches_, _UTILS, "Matcher.set_low_quality_matches_")
+        and "set_low_quality_matches_" not in vars(matcher)
+        and (matcher.BELOW_LOW_THRESHOLD, matcher.BETWEEN_THRESHOLDS) == (_BELOW, _BETWEEN)
+        and all(isinstance(value, (int, float)) for value in (matcher.low_threshold, matcher.high_threshold))
+        and matcher.low_threshold <= matcher.high_threshold
+    )
+
+
+def _can_match(gt: Any, anchors: Any) -> bool:
+    if not (can_take(anchors) and are_boxes(anchors) and len(anchors) and isinstance(gt, Tensor)):
+        return False
+    return not gt.numel() or (can_take(gt, anchors) and are_boxes(gt) and widen_alike(gt, anchors))
+
+
+def _matches(similarity: Any, matcher: Any, gts: Sequence[Any], anchors: Sequence[Any]) -> list[Tensor] | None:
+    """The matcher's labels for each image, or None if the model or its boxes are not what the kernel computes."""
+    pairs = list(zip(gts, anchors, strict=False))
+    is_ours = is_stock(similarity, "ops.boxes", "box_iou") and _is_plain(matcher)
+    if not is_ours or not all(_can_match(*pair) for pair in pairs):
+        return None
+    options = (matcher.high_threshold, matcher.low_threshold, bool(matcher.allow_low_quality_matches))
+    return [ops.match_boxes(gt if gt.numel() else boxes[:0], boxes, *options) for gt, boxes in pairs]
+
+
+def _labels(positive: Tensor, matches: Tensor) -> Tensor:
+    """0 for the background, and -1 for what is ignored."""
+    return positive.masked_fill(matches == _BELOW, 0).masked_fill_(matches == _BETWEEN, -1)
+
+
+def assign_targets_to_anchors(stock: Callable[..., Any], rpn: Any, anchors: Sequence[Tensor], targets: Targets) -> Any:
+    gts = [target["boxes"] for target in targets]
+    if (matches := _matches(rpn.box_similarity, rpn.proposal_matcher, gts, anchors)) is None:
+        return stock(rpn, anchors, targets)
+    labels = [_labels(torch.ones_like(match, dtype=torch.float32), match) for match in matches]
+    boxes = [
+        gt[match.clamp(min=0)] if gt.numel() else match.new_zeros((len(match), 4), dtype=torch.float32)
+        for gt, match in zip(gts, matches, strict=False)
+    ]
+    return labels, boxes
+
+
+def assign_targets_to_proposals(
+    stock: Callable[..., Any], heads: Any, proposals: Sequence[Tensor], gts: Sequence[Tensor], classes: Sequence[Tensor]
+) -> Any:
+    if (matches := _matches(box_ops.box_iou, heads.proposal_matcher, gts, proposals)) is None:
+        return stock(heads, proposals, gts, classes)
+    rows = [match.clamp(min=0) for match in matches]
+    labels = [
+        _labels(image_classes[row].to(torch.int64), match) if gt.numel() else torch.zeros_like(match)
+        for gt, image_classes, row, match in zip(gts, classes, rows, matches, strict=False)
+    ]
+    return rows, labels
+
+
+def compute_loss(stock: Callable[..., Any], net: Any, targets: Targets, outputs: Any, anchors: Sequence[Tensor]) -> Any:
+    gts = [target["boxes"] for target in targets]
+    if (matches := _matches(box_ops.box_iou, net.proposal_matcher, gts, anchors)) is None:
+        return stock(net, targets, outputs, anchors)
+    return net.head.compute_loss(targets, outputs, anchors, matches)

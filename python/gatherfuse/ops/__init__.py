@@ -1,0 +1,30 @@
+"""Ops for CPU and CUDA tensors, with torchvision's signatures where it has any. Every run gives the same bits."""
+
+import torch.fx
+
+from ._images import resize_pad
+from ._iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
+from ._masks import mask_targets, paste_masks_in_image, resize_masks
+from ._matching import label_boxes, match_boxes
+from ._pooling import MultiScaleRoIAlign, RoIAlign, multi_scale_roi_align, roi_align
+
+__all__ = [
+    "MultiScaleRoIAlign",
+    "RoIAlign",
+    "box_iou",
+    "complete_box_iou",
+    "distance_box_iou",
+    "generalized_box_iou",
+    "label_boxes",
+    "mask_targets",
+    "match_boxes",
+    "multi_scale_roi_align",
+    "paste_masks_in_image",
+    "resize_masks",
+    "resize_pad",
+    "roi_align",
+]
+
+# A symbolic trace records each function as one call.
+for _name in filter(str.islower, __all__):
+    torch.fx.wrap(_name)

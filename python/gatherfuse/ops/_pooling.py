@@ -1,0 +1,160 @@
+"""Pooling of regions of interest, from a batch, a list of maps or a feature pyramid."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.fx
+from torch import Tensor
+
+from .._arguments import as_pair, as_rois, as_tensors, check_tensor
+from .._registry import OPS
+
+_roi_align = OPS["roi_align"].overload()
+_roi_align_list = OPS["roi_align_list"].overload()
+_multi_scale_roi_align = OPS["multi_scale_roi_align"].overload()
+
+
+def _pool(op: Any, features: Any, boxes: Any, output_size: int | Sequence[int], *options: Any) -> Tensor:
+    rois, bins = as_rois(boxes), as_pair(output_size)
+    try:
+        pooled: Tensor = op(features, rois, bins, *options)
+    except (TypeError, ValueError) as error:
+        # Like torchvision's, these kernels and functions have different names for the same argument.
+        error.args = (str(error).replace("`rois`", "`boxes`"),)
+        raise
+    return pooled
+
+
+def roi_align(
+    input: Tensor | Sequence[Tensor],
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Averages bilinear samples of each box over a grid of bins, as `torchvision.ops.roi_align` does.
+
+    Args:
+        input: The feature maps, `[N, C, H, W]`, of any float type and with any strides. Or a list with a
+            `[C, H, W]` or `[1, C, H, W]` tensor for each image, whose heights and widths may differ.
+        boxes: `[K, 5]` rows of (image index, x1, y1, x2, y2), or a `[L, 4]` tensor for each image. They get no
+            gradient. A box with a NaN or infinite coordinate gives zeros.
+        output_size: The bins down and across a box, or one number for both.
+        spatial_scale: From the boxes' coordinates to the feature maps'.
+        sampling_ratio: The samples along each side of a bin; if not positive, one for each pixel that the side spans.
+        aligned: Whether pixel centres lie at half-integer coordinates.
+
+    Returns:
+        A contiguous `[K, C, *output_size]` tensor of the input's type.
+    """
+    if isinstance(input, (list, tuple)):
+        maps = [part.squeeze(0) if part.dim() == 4 else part for part in as_tensors("input", input)]
+        return _pool(_roi_align_list, maps, boxes, output_size, spatial_scale, sampling_ratio, aligned)
+    check_tensor("input", input)
+    return _pool(_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
+
+
+def multi_scale_roi_align(
+    levels: Sequence[Tensor],
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    scales: Sequence[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    canonical_scale: float = 224,
+    canonical_level: int = 4,
+) -> Tensor:
+    """`roi_align` of each box on the level of a feature pyramid that suits its size, as detectron2's `ROIPooler` does.
+
+    Args:
+        levels: The `[N, C, H, W]` feature maps of each level, finest first. Every level gets a gradient.
+        boxes: As for `roi_align`. Among several levels, a box whose area is negative or NaN gives zeros.
+        output_size: The bins down and across a box, or one number for both.
+        scales: From the boxes' coordinates to each level's. Several must be powers of two, each half the one before.
+        sampling_ratio: As for `roi_align`.
+        aligned: As for `roi_align`.
+        canonical_scale: The side of a box that goes to the canonical level.
+        canonical_level: That level, as the base-2 logarithm of its stride.
+
+    Returns:
+        A contiguous `[K, C, *output_size]` tensor of the levels' type, in the order of the boxes.
+    """
+    for finer, coarser in pairwise(scales):
+        if not 0 < finer < math.inf or finer != 2 * coarser or finer != 2.0 ** round(math.log2(finer)):
+            raise ValueError(f"`scales` is {list(scales)}, but must be powers of two, each half the one before")
+    return pool_pyramid(levels, boxes, output_size, scales, sampling_ratio, aligned, canonical_scale, canonical_level)
+
+
+def pool_pyramid(
+    levels: Sequence[Tensor], boxes: Any, output_size: int | Sequence[int], scales: Sequence[float], *options: Any
+) -> Tensor:
+    """Takes any scales, as torchvision does: a box whose level is missing gives zeros."""
+    return _pool(_multi_scale_roi_align, as_tensors("levels", levels), boxes, output_size, list(scales), *options)
+
+
+torch.fx.wrap("roi_align")
+
+
+class RoIAlign(torch.nn.Module):
+    """`roi_align` as a module."""
+
+    def __init__(
+        self, output_size: int | Sequence[int], spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor | Sequence[Tensor], rois: Tensor | Sequence[Tensor]) -> Tensor:
+        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
+
+    def extra_repr(self) -> str:
+        names = ("output_size", "spatial_scale", "sampling_ratio", "aligned")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+
+class MultiScaleRoIAlign(torch.nn.Module):
+    """`torchvision.ops.MultiScaleRoIAlign`: it infers each level's scale, as a power of two, on its first call."""
+
+    def __init__(
+        self,
+        featmap_names: Sequence[str],
+        output_size: int | Sequence[int],
+        sampling_ratio: int,
+        *,
+        canonical_scale: int = 224,
+        canonical_level: int = 4,
+    ) -> None:
+        super().__init__()
+        self.featmap_names = featmap_names
+        self.output_size = as_pair(output_size)
+        self.sampling_ratio = sampling_ratio
+        self.canonical_scale = canonical_scale
+        self.canonical_level = canonical_level
+        self.scales: list[float] | None = None
+
+    def forward(
+        self, x: Mapping[str, Tensor], boxes: Sequence[Tensor], image_shapes: Sequence[tuple[int, int]]
+    ) -> Tensor:
+        """Pools the `[L, 4]` boxes of each image from the named maps of `x`, whose order is finest first."""
+        levels = [level for name, level in x.items() if name in self.featmap_names]
+        if not levels:
+            raise ValueError(f"`x` has the maps {list(x)}, and so none of {list(self.featmap_names)}")
+        if self.scales is None:
+            if not image_shapes:
+                raise ValueError("`image_shapes` is empty, but must have the height and width of each image")
+            height = max(shape[0] for shape in image_shapes)
+            self.scales = [2.0 ** round(math.log2(level.shape[-2] / height)) for level in levels]
+        options = (self.sampling_ratio, False, self.canonical_scale, self.canonical_level)
+        return pool_pyramid(levels, boxes, self.output_size, self.scales, *options)
+
+    def extra_repr(self) -> str:
+        names = ("featmap_names", "output_size", "sampling_ratio")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)

@@ -1,6 +1,6 @@
-"""Checks roi_align's output and gradient against torchvision's CPU kernel, then times the two in turn from Python.
+"""Checks each op's results against torchvision's on the CPU, then times the two in turn from Python.
 
-The exit status reflects the values alone: a missed speed target is only printed.
+The exit status reflects the values alone: a missed target for speed or memory is only printed.
 """
 
 import argparse
@@ -9,13 +9,18 @@ import re
 import sys
 from pathlib import Path
 
+# First, because it sets what torch reads when it loads.
+import sides
+
+# isort: split
 import numpy as np
 
+import detection_table
 import overhead
 import problems
-import sides
+from detection import CASES
 from problems import Problem
-from sides import OURS, THEIRS, Side
+from sides import OURS, THEIRS, Side, verdict
 from workloads import ROI_ALIGN
 
 DIRECTIONS = ("forward", "backward")
@@ -81,10 +86,6 @@ def time_tiny_calls(threads: int, repeats: int) -> None:
             print(f"{mode:15}{label:15}{theirs:16.1f}{ours:10.1f} {verdict(ours <= TINY_CALL_TARGET_US)}".rstrip())
 
 
-def verdict(is_met: bool) -> str:
-    return "met   " if is_met else "MISSED"
-
-
 def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     match = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
@@ -99,15 +100,16 @@ def positive(text: str) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(ROI_ALIGN)} (default: all)")
+    known = [*ROI_ALIGN, *CASES]
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(known)} (default: all)")
     parser.add_argument("--boxes", type=Path, help="also check values on this CSV of image_id,x,y,width,height")
     parser.add_argument("--threads", type=positive, default=2, help="for both sides (default: 2, as the targets)")
     parser.add_argument("--repeats", type=positive, default=9, help="timed calls of each side (default: 9)")
     parser.add_argument("--only", choices=("values", "speed", "tiny"), help="leave out the other tables")
     args = parser.parse_args()
-    names = args.workloads or list(ROI_ALIGN)
-    if unknown := [name for name in names if name not in ROI_ALIGN]:
+    if unknown := [name for name in args.workloads if name not in known]:
         parser.error(f"no workload is named {unknown[0]}")
+    names, cases = ([name for name in args.workloads or known if name in kind] for kind in (ROI_ALIGN, CASES))
     try:
         real = problems.from_csv(args.boxes) if args.boxes else []
     except KeyError as column:
@@ -118,17 +120,22 @@ def main() -> int:
     print(f"{cpu_name()}, {args.threads} threads, {sides.VERSIONS}")
     sides.configure(args.threads)
     verdicts = []
-    if args.only in (None, "values"):
+    if (names or real) and args.only in (None, "values"):
         print(f"\nRelative error against torchvision's f32 and f64 results; the tolerance is {TOLERANCE}")
         print(f"{'':24}{'ours to f32':>12}{'ours to f64':>12}{'its f32 to f64':>16}")
         verdicts += [check_values(problems.named(name)) for name in names]
         verdicts += [check_values(problem) for problem in real]
-    if args.only in (None, "speed"):
+    if cases and args.only in (None, "values"):
+        verdicts += detection_table.check_values(cases)
+    if names and args.only in (None, "speed"):
         print(f"\nMedians of {args.repeats} calls; the target for compiling is {FIRST_CALL_TARGET_MS} ms")
         print(f"{'':39}{'torchvision ms':>16}{'ours ms':>10}{'ratio':>8}{'target':>8}{'compile ms':>19}")
         for name in names:
             time_calls(problems.named(name), args.threads, args.repeats)
-    if args.only in (None, "tiny"):
+    if cases and args.only in (None, "speed"):
+        sides.configure(args.threads)
+        detection_table.measure(cases, args.repeats)
+    if args.only == "tiny" or (names and args.only is None):
         print(f"\nA tiny forward call; the target is {TINY_CALL_TARGET_US} microseconds")
         print(f"{'':30}{'torchvision us':>16}{'ours us':>10}")
         time_tiny_calls(args.threads, args.repeats)

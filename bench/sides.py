@@ -27,6 +27,10 @@ def configure(threads: int, is_deterministic: bool = False) -> None:
     torch.use_deterministic_algorithms(is_deterministic)
 
 
+def verdict(is_met: bool) -> str:
+    return "met   " if is_met else "MISSED"
+
+
 class Side:
     """One implementation, with a problem as tensors of one dtype."""
 

@@ -103,7 +103,8 @@ def report(settings: Settings, is_patched: bool) -> None:
         print(f"  step {step}  {time.perf_counter() - start:.2f} s  {figures}", flush=True)
         start = time.perf_counter()
     print(f"  weights {hash_weights(model)}  peak memory {peak_mib(settings.device):.0f} MiB")
-    print(f"  {gatherfuse.stats()}", flush=True)
+    launches = {name: count for name, count in gatherfuse.stats().items() if count}
+    print(f"  {launches}", flush=True)
 
 
 def main() -> None:

@@ -10,8 +10,9 @@ from torch import nn
 
 import gatherfuse
 import mask_rcnn
+from measures import distance
 from support import ROOT, counting, run_program, run_python
-from torch_cases import distance
+from torch_cases import PYRAMID
 
 
 class SameGates:
@@ -57,8 +58,14 @@ def test_the_first_step_matches_stock():
     assert distance(gradient, stock_gradient) <= 1e-4
     assert gates.flips <= 10
     assert not stock_launches
-    # Four levels for each of two heads, and the mask targets of each image.
-    assert (launches["roi_align"], launches["roi_align_backward"]) == (8 + mask_rcnn.IMAGES, 8)
+    launches.pop("compilations", None)
+    # Each of two heads pools once, and both the RPN and the heads match each image.
+    each_image = {
+        "match_boxes": 2 * mask_rcnn.IMAGES,
+        "mask_targets": mask_rcnn.IMAGES,
+        "resize_masks": mask_rcnn.IMAGES,
+    }
+    assert launches == dict.fromkeys(PYRAMID, 2) | each_image
 
 
 def test_two_distributed_runs_end_with_the_same_weights(tmp_path):
@@ -68,10 +75,12 @@ def test_two_distributed_runs_end_with_the_same_weights(tmp_path):
     assert first["losses"] != second["losses"], "each process has its own images"
     assert all(map(math.isfinite, first["losses"] + second["losses"]))
     assert first["hashes"] + second["hashes"] == first["hashes"][:1] * 4
-    assert first["stats"]["roi_align_backward"] == second["stats"]["roi_align_backward"] == 2 * 3 * 8
+    assert first["stats"][PYRAMID[1]] == second["stats"][PYRAMID[1]] == 2 * 3 * 2
 
 
 def test_the_example_reports_both_runs():
     printed = run_python(ROOT / "examples/mask_rcnn.py", "--steps", 1, "--size", 64, "--proposals", 4)
-    run = r"  step 1  [\d.]+ s  classifier .*\n  weights [0-9a-f]{16}  peak memory \d+ MiB\n  \{'roi_align': (\d+),.*\n"
-    assert re.fullmatch(f"stock\n{run}patched\n{run}", printed).groups() == ("0", "10")
+    run = r"  step 1  [\d.]+ s  classifier .*\n  weights [0-9a-f]{16}  peak memory \d+ MiB\n  (\{.*)\n"
+    stock, patched = re.fullmatch(f"stock\n{run}patched\n{run}", printed).groups()
+    assert stock == "{}"
+    assert "'multi_scale_roi_align': 2," in patched

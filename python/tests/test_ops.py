@@ -13,8 +13,9 @@ from torch.testing import assert_close
 
 from gatherfuse import _launch, _registry
 from gatherfuse.ops import RoIAlign, roi_align
+from measures import distance
 from support import counting, scene
-from torch_cases import both_ways, distance
+from torch_cases import both_ways
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 

@@ -13,8 +13,8 @@ from torch import Tensor
 import gatherfuse
 import problems
 from gatherfuse import _launch, _op, _registry
+from measures import distance
 from report import Row, brief
-from torch_cases import distance
 
 DIRECTIONS = ("forward", "backward")
 TOLERANCE = 1e-5

@@ -1,6 +1,5 @@
 """Checks of the Python package on one device. Each raises on failure, and returns a line that says what it saw."""
 
-import ctypes
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -18,10 +17,11 @@ from gatherfuse.ops import roi_align
 sys.path += [str(Path(__file__).resolve().parents[2] / folder) for folder in ("bench", "examples")]
 
 import mask_rcnn
+from measures import MIB, distance, watch_memory
 from workloads import ROI_ALIGN, RoiAlign
 
-MIB = 2**20
 SMALL = RoiAlign((2, 40, 25, 31), 37, (8, 200), (7, 5), 1 / 8, 2, False)
+PYRAMID = ("multi_scale_roi_align", "multi_scale_roi_align_backward")
 REPORTED_FAILURES = {
     "one_box": ROI_ALIGN["one_box"],
     "yolo": ROI_ALIGN["yolo"],
@@ -54,10 +54,6 @@ def both_ways(pool: Callable[..., Tensor], input: Tensor, rois: Tensor, grad: Te
     input = input.detach().requires_grad_()
     output = pool(input, rois, tuple(grad.shape[2:]), *(options or (SMALL.spatial_scale,)))
     return [output.detach(), *torch.autograd.grad(output, input, grad)]
-
-
-def distance(result: Tensor, oracle: Tensor) -> float:
-    return float((result.cpu().double() - oracle.cpu().double()).norm() / oracle.cpu().double().norm())
 
 
 def are_equal(results: list[Tensor], expected: list[Tensor]) -> bool:
@@ -129,7 +125,7 @@ def bad_row(device: torch.device) -> str:
         gatherfuse.check(device)
     except ValueError as error:
         message = str(error)
-    require("row 3 of `boxes` has image index 9" in message, f"the report is {message!r}")
+    require(re.search("row 3 of `(boxes|rois)` has image index 9", message), f"the report is {message!r}")
     gatherfuse.check(device)
     return message
 
@@ -144,27 +140,10 @@ def repeatable_training(device: torch.device) -> str:
             losses = [list(step.values()) for step in mask_rcnn.train(model, settings)]
             require(torch.tensor(losses).isfinite().all(), f"the losses are {losses}")
             hashes.append(mask_rcnn.hash_weights(model))
-    forward, backward = (gatherfuse.stats()[name] - before[name] for name in ("roi_align", "roi_align_backward"))
+    forward, backward = (gatherfuse.stats()[name] - before[name] for name in PYRAMID)
     require(forward and backward, "our kernels did not run")
     require(hashes[0] == hashes[1], f"the weights differ: {hashes}")
     return f"Mask R-CNN's weights are {hashes[0]} twice, after {forward} forward and {backward} backward launches"
-
-
-def watch_memory(device: torch.device) -> Callable[[], int]:
-    """Gives a function for the peak from now on, in bytes above the present use. The CPU needs Linux and glibc."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        allocated = torch.cuda.memory_allocated(device)
-        return lambda: torch.cuda.max_memory_allocated(device) - allocated
-
-    def status(field: str) -> int:
-        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    # Freed memory that is still resident would hide new use.
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    resident = status("VmRSS")
-    return lambda: status("VmHWM") - resident
 
 
 def reported_memory_failures(device: torch.device) -> str:

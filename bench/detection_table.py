@@ -1,0 +1,55 @@
+"""Prints the benchmark's tables for the workloads of `detection`."""
+
+import time
+from statistics import median
+
+import torch
+
+from detection import CASES, Call
+from measures import peak_mib
+from sides import verdict
+
+CPU = torch.device("cpu")
+# A slow peer gets fewer turns than we do.
+PEER_SECONDS = 10
+
+
+def check_values(names: list[str]) -> list[bool]:
+    print("\nResults against the peer's: torchvision, or the usual torch code where it has no such op")
+    verdicts = []
+    for name in names:
+        case = CASES[name]
+        if case.tolerance is not None:
+            is_right, detail = case.compare(*(call() for call in case.build(CPU)))
+            print(f"{name:18}{detail:16}{'ok' if is_right else 'WRONG'}", flush=True)
+            verdicts.append(is_right)
+    return verdicts
+
+
+def _seconds(call: Call) -> float:
+    """This includes allocating the results, but not freeing them."""
+    start = time.perf_counter()
+    _results = call()
+    return time.perf_counter() - start
+
+
+def measure(names: list[str], repeats: int) -> None:
+    print(f"\nMedians of up to {repeats} calls, and peak resident memory. crowd_match_5000's peer is our crowd_match")
+    times = f"{'peer ms':>10}{'ours ms':>10}{'ratio':>8}{'target':>8}"
+    print(f"{'':18}{times}{'peer MiB':>17}{'ours MiB':>10}{'results':>10}{'limit':>8}")
+    for name in names:
+        case = CASES[name]
+        ours, peer = case.build(CPU)
+        ours()
+        (peer_mib, _), (our_mib, results_mib) = peak_mib(peer, CPU), peak_mib(ours, CPU)
+        peer_times: list[float] = []
+        our_times = []
+        for _ in range(repeats):
+            if sum(peer_times) < PEER_SECONDS:
+                peer_times.append(_seconds(peer))
+            our_times.append(_seconds(ours))
+        peer_ms, our_ms = 1000 * median(peer_times), 1000 * median(our_times)
+        ratio, limit = peer_ms / our_ms, results_mib + case.spare_mib
+        target = f"{case.speedup:8.2g} {verdict(ratio >= case.speedup)}" if case.speedup else ""
+        memory = f"{peer_mib:10.0f}{our_mib:10.1f}{results_mib:10.1f}{limit:8.1f} {verdict(our_mib <= limit)}"
+        print(f"{name:18}{peer_ms:10.1f}{our_ms:10.1f}{ratio:8.3g}{target:15}{memory}".rstrip(), flush=True)

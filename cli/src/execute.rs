@@ -7,7 +7,8 @@ use clap::{Arg, ArgMatches, value_parser};
 use gatherfuse::cuda::{self, Device};
 use gatherfuse::{Call, Error, Kernel, Plan, Tensor};
 
-use crate::options::{self, Value};
+use crate::options;
+use crate::value::Value;
 
 const MAX_THREADS: u16 = 1024;
 
@@ -24,24 +25,28 @@ pub struct Executor {
 /// A call's tensors, copied to a GPU.
 pub struct Uploads<'a> {
     values: &'a [Value],
-    tensors: Vec<Option<cuda::Tensor>>,
+    /// For each value, one for each of its tensors; or none, if the kernel needs only their shapes.
+    tensors: Vec<Vec<cuda::Tensor>>,
 }
 
 impl<'a> Uploads<'a> {
-    /// Of a tensor that the kernel does not read, only the shape is needed.
     pub fn new(device: &Device, kernel: &Kernel, values: &'a [Value]) -> Result<Self, Error> {
-        let upload = |(param, value): (_, &Value)| match value {
-            Value::Tensor(tensor) if options::is_read(param) => device.upload(tensor).map(Some),
-            _ => Ok(None),
+        let upload = |(param, value): (_, &Value)| {
+            let parts = value.parts().iter().filter_map(|part| match part {
+                Value::Tensor(tensor) if options::is_read(param) => Some(device.upload(tensor)),
+                _ => None,
+            });
+            parts.collect::<Result<_, _>>()
         };
         Ok(Uploads { values, tensors: kernel.params().iter().zip(values).map(upload).collect::<Result<_, _>>()? })
     }
 
     pub fn args(&self) -> impl Iterator<Item = gatherfuse::Arg<'_>> {
-        self.values
-            .iter()
-            .zip(&self.tensors)
-            .map(|(value, tensor)| tensor.as_ref().map_or_else(|| value.as_arg(), Into::into))
+        self.values.iter().zip(&self.tensors).map(|(value, tensors)| match (value, tensors.as_slice()) {
+            (_, []) => value.as_arg(),
+            (Value::List(_), _) => gatherfuse::Arg::List(tensors.iter().map(Into::into).collect()),
+            (_, [tensor, ..]) => tensor.into(),
+        })
     }
 }
 

@@ -12,6 +12,7 @@ mod options;
 mod plan;
 mod run;
 mod save;
+mod value;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -1,46 +1,46 @@
 //! Turns a kernel's parameters into command-line options, and their values into arguments.
 
+use std::str::FromStr;
+
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgMatches, value_parser};
-use gatherfuse::{Arg, DType, Kernel, Param, ParamKind, Tensor};
+use clap::{ArgAction, ArgMatches, value_parser};
+use gatherfuse::{Arg, DType, Kernel, Param, ParamKind};
+
+use crate::value::Value;
 
 /// Completes the option of a tensor parameter with what its value is.
 pub type TensorOption = fn(clap::Arg) -> clap::Arg;
-
-/// An argument that owns its data.
-pub enum Value {
-    Tensor(Tensor),
-    Plain(Arg<'static>),
-}
-
-impl Value {
-    pub fn as_arg(&self) -> Arg<'_> {
-        match self {
-            Value::Tensor(tensor) => tensor.into(),
-            Value::Plain(arg) => arg.clone(),
-        }
-    }
-}
 
 /// The option's name without its dashes, which is also its id.
 pub fn flag(param: &Param) -> String {
     param.name.trim_start_matches("r#").trim_matches('_').replace('_', "-")
 }
 
-/// The element type of a tensor parameter, unless that is a type parameter.
+/// The kind of each part of a list, or else of the parameter itself.
+fn part_kind(param: &Param) -> &ParamKind {
+    if let ParamKind::List(kind) = &param.kind { kind } else { &param.kind }
+}
+
+/// The element type of a parameter's tensors, unless that is a type parameter.
 pub fn fixed_dtype(param: &Param) -> Option<DType> {
-    if let ParamKind::Tensor { dtype, .. } = param.kind { dtype } else { None }
+    if let ParamKind::Tensor { dtype, .. } = *part_kind(param) { dtype } else { None }
 }
 
 pub fn is_read(param: &Param) -> bool {
-    matches!(param.kind, ParamKind::Tensor { is_read: true, .. })
+    matches!(part_kind(param), ParamKind::Tensor { is_read: true, .. })
+}
+
+/// Lets an option take several words, after one flag or after several.
+pub fn several(option: clap::Arg) -> clap::Arg {
+    option.num_args(1..).action(ArgAction::Append)
 }
 
 pub fn for_param(param: &Param, tensors: TensorOption) -> clap::Arg {
     let doc = param.doc.replace('\n', " ");
     let option = clap::Arg::new(flag(param)).long(flag(param)).help_heading("Parameters").help(&doc);
     let number = |option: clap::Arg, name| option.value_name(name).allow_hyphen_values(true);
+    let declared = |option: clap::Arg| option.help(format!("{doc} {}", param.declaration).trim().to_owned());
     let (option, default) = match param.kind {
         ParamKind::Sizes(count) => {
             let names = param.declaration.replace(['[', ']', ' '], "").to_uppercase();
@@ -59,7 +59,16 @@ pub fn for_param(param: &Param, tensors: TensorOption) -> clap::Arg {
             let option = option.value_name("true|false").num_args(0..=1).default_missing_value("true");
             (option.value_parser(value_parser!(bool)).hide_possible_values(true), default.map(|on| on.to_string()))
         }
-        _ => (tensors(option.help(format!("{doc} {}", param.declaration).trim().to_owned())), None),
+        ParamKind::List(ref kind) => {
+            let option = match **kind {
+                ParamKind::Int(_) => number(option, "INT,..").value_parser(list(Arg::Int, "an integer")),
+                ParamKind::Float(_) => number(option, "FLOAT,..").value_parser(list(Arg::Float, "a number")),
+                ParamKind::Bool(_) => number(option, "true|false,..").value_parser(list(Arg::Bool, "true or false")),
+                _ => several(tensors(option)),
+            };
+            (declared(option), None)
+        }
+        _ => (declared(tensors(option)), None),
     };
     match default {
         Some(default) => option.default_value(default),
@@ -67,12 +76,21 @@ pub fn for_param(param: &Param, tensors: TensorOption) -> clap::Arg {
     }
 }
 
-/// One value for each parameter of the kernel. `tensor` gives those of the tensors.
-pub fn values(kernel: &Kernel, matches: &ArgMatches, tensor: impl Fn(&Param) -> Result<Value>) -> Result<Vec<Value>> {
+/// One value for each parameter of the kernel. `tensor` gives that of a tensor, from its word as it was parsed.
+pub fn values<Word: Clone + Send + Sync + 'static>(
+    kernel: &Kernel,
+    matches: &ArgMatches,
+    tensor: impl Fn(&Param, &Word) -> Result<Value>,
+) -> Result<Vec<Value>> {
     let value = |param: &Param| {
         let flag = &flag(param);
         Ok(Value::Plain(match param.kind {
-            ParamKind::Tensor { .. } => return tensor(param),
+            ParamKind::Tensor { .. } => return tensor(param, &get(matches, flag)),
+            ParamKind::List(ref kind) if matches!(**kind, ParamKind::Tensor { .. }) => {
+                let words = matches.get_many(flag).expect("the option is required");
+                return words.map(|word| tensor(param, word)).collect::<Result<_>>().map(Value::List);
+            }
+            ParamKind::List(_) => get(matches, flag),
             ParamKind::Sizes(_) => Arg::Sizes(get(matches, flag)),
             ParamKind::Int(_) => Arg::Int(get(matches, flag)),
             ParamKind::Float(_) => Arg::Float(get(matches, flag)),
@@ -88,10 +106,21 @@ pub fn get<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, id: &str) -> 
     matches.get_one::<T>(id).expect("the option is required or has a default").clone()
 }
 
+/// Parses words between commas, each of which is to be `what`.
+fn separated<T: FromStr>(text: &str, what: &str) -> Result<Vec<T>, String> {
+    text.split_terminator(',').map(|word| word.trim().parse().map_err(|_| format!("`{word}` is not {what}"))).collect()
+}
+
+fn list<T: FromStr + 'static>(
+    part: fn(T) -> Arg<'static>,
+    what: &'static str,
+) -> impl TypedValueParser<Value = Arg<'static>> {
+    move |text: &str| separated(text, what).map(|parts| Arg::List(parts.into_iter().map(part).collect()))
+}
+
 /// Parses a list such as `2,256,100,168`.
 pub fn shape(text: &str) -> Result<Vec<usize>, String> {
-    let size = |size: &str| size.trim().parse().map_err(|_| format!("`{size}` is not a size"));
-    text.split_terminator(',').map(size).collect()
+    separated(text, "a size")
 }
 
 fn sizes(text: &str, count: usize) -> Result<Vec<usize>, String> {
@@ -109,11 +138,10 @@ pub fn choice<T: Copy + Send + Sync + 'static>(choices: Vec<(&'static str, T)>) 
 }
 
 pub fn dtype() -> clap::Arg {
-    let floats = DType::ALL.iter().filter(|dtype| dtype.is_float()).map(|&dtype| (dtype.name(), dtype));
     clap::Arg::new("dtype")
         .long("dtype")
         .value_name("TYPE")
-        .value_parser(choice(floats.collect()))
+        .value_parser(choice(DType::ALL.iter().map(|&dtype| (dtype.name(), dtype)).collect()))
         .default_value("f32")
         .help("The element type that the kernel's type parameters stand for")
 }

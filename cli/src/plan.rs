@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::ArgMatches;
-use gatherfuse::{Arg, Error, Kernel, Param};
+use gatherfuse::{Arg, DType, Error, Kernel, Param};
 
 use crate::execute::{self, Executor};
 use crate::kernels::KernelCommand;
-use crate::options::{self, Value};
-use crate::{gradients, npy};
+use crate::value::Value;
+use crate::{gradients, npy, options};
 
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "plan",
@@ -22,7 +22,7 @@ pub const COMMAND: KernelCommand = KernelCommand {
 
 #[derive(Clone)]
 enum Source {
-    Shape(Vec<usize>),
+    Shape(Option<DType>, Vec<usize>),
     File(PathBuf),
 }
 
@@ -30,22 +30,26 @@ fn source(text: &str) -> Result<Source, String> {
     if Path::new(text).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
         return Ok(Source::File(text.into()));
     }
-    options::shape(text)
-        .map(Source::Shape)
-        .map_err(|problem| format!("{problem}; give a shape such as 2,3 or an .npy file"))
+    let typed = |&dtype: &DType| Some((Some(dtype), text.strip_prefix(dtype.name())?.strip_prefix(':')?));
+    let (dtype, sizes) = DType::ALL.iter().find_map(typed).unwrap_or((None, text));
+    options::shape(sizes)
+        .map(|shape| Source::Shape(dtype, shape))
+        .map_err(|problem| format!("{problem}; give a shape such as 2,3 or u8:2,3, or an .npy file"))
 }
 
 fn plan(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
-    let tensor = |param: &Param| {
+    let tensor = |param: &Param, source: &Source| {
         let (flag, fixed) = (options::flag(param), options::fixed_dtype(param));
-        Ok(match options::get(matches, &flag) {
-            Source::Shape(shape) => Value::Plain(Arg::Shape(fixed.unwrap_or(options::get(matches, "dtype")), shape)),
-            Source::File(path) => Value::Tensor(npy::read(&path, fixed).with_context(|| format!("--{flag}"))?),
+        Ok(match source {
+            Source::Shape(dtype, shape) => {
+                Value::Plain(Arg::Shape(dtype.or(fixed).unwrap_or(options::get(matches, "dtype")), shape.clone()))
+            }
+            Source::File(path) => Value::Tensor(npy::read(path, fixed).with_context(|| format!("--{flag}"))?),
         })
     };
     let (mut values, executor) = (options::values(kernel, matches, tensor)?, Executor::new(matches));
     let mut text = report("forward", executor, kernel, &values)?;
-    if let Some(backward) = kernel.backward() {
+    if let Some(backward) = gradients::backward_for(kernel, &values) {
         let incoming = gradients::shapes(kernel, &values)?;
         values.splice(0..0, incoming.into_iter().map(|(dtype, shape)| Value::Plain(Arg::Shape(dtype, shape))));
         text += &report("backward", executor, backward, &values)?;

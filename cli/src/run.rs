@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use gatherfuse::Kernel;
+use gatherfuse::{Kernel, Param, ParamKind};
 
 use crate::execute::{self, Executor};
 use crate::kernels::KernelCommand;
-use crate::options::{self, Value};
 use crate::save::Destinations;
-use crate::{gradients, npy};
+use crate::value::Value;
+use crate::{gradients, npy, options};
 
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "run",
@@ -24,24 +24,31 @@ fn npy_option(option: Arg) -> Arg {
     option.value_name("NPY").value_parser(value_parser!(PathBuf))
 }
 
-/// Each option that takes files, with its purpose and the name of the tensor in each file.
-fn file_options(kernel: &Kernel) -> [(&'static str, &'static str, Vec<&str>); 3] {
-    let incoming = gradients::incoming(kernel).iter().map(|param| param.name.as_str());
+/// Each option that takes files, with its purpose and the name of the tensor in each file. `entries` gives the indices
+/// of a list.
+fn file_options(
+    kernel: &Kernel,
+    entries: impl Fn(&Param) -> Vec<String>,
+) -> [(&'static str, &'static str, Vec<String>); 3] {
+    let incoming = gradients::incoming(kernel).iter().map(|param| param.name.clone());
+    let outgoing = gradients::outgoing(kernel).flat_map(|(name, input)| match &kernel.params()[input] {
+        param @ Param { kind: ParamKind::List(_), .. } => {
+            entries(param).iter().map(|entry| format!("{name}[{entry}]")).collect()
+        }
+        _ => vec![name.to_owned()],
+    });
     [
-        ("out", "Where to write each output", kernel.outputs().collect()),
+        ("out", "Where to write each output", kernel.outputs().map(String::from).collect()),
         ("grad", "The gradient of each output, for the backward", incoming.collect()),
-        (
-            "grad-out",
-            "Where to write each input's gradient",
-            kernel.backward().into_iter().flat_map(Kernel::outputs).collect(),
-        ),
+        ("grad-out", "Where to write each input's gradient", outgoing.collect()),
     ]
 }
 
 fn own_options(kernel: &Kernel) -> Vec<Arg> {
-    let [out, grad, grad_out] = file_options(kernel).map(|(flag, purpose, names)| {
+    let entries = |_: &Param| ["0", "1", ".."].map(String::from).into();
+    let [out, grad, grad_out] = file_options(kernel, entries).map(|(flag, purpose, names)| {
         let help = format!("{purpose}; one each for: {}", names.join(", "));
-        npy_option(Arg::new(flag).long(flag)).action(ArgAction::Append).help(help).hide(names.is_empty())
+        options::several(npy_option(Arg::new(flag).long(flag))).help(help).hide(names.is_empty())
     });
     vec![
         out.required(true),
@@ -57,11 +64,11 @@ fn own_options(kernel: &Kernel) -> Vec<Arg> {
     ]
 }
 
-fn paths<'m>(matches: &'m ArgMatches, flag: &str, names: &[&str]) -> Result<Vec<&'m Path>> {
+fn paths<'m>(matches: &'m ArgMatches, flag: &str, names: &[String]) -> Result<Vec<&'m Path>> {
     let paths: Vec<_> = matches.get_many::<PathBuf>(flag).into_iter().flatten().map(PathBuf::as_path).collect();
     ensure!(
         paths.is_empty() || paths.len() == names.len(),
-        "give --{flag} once for each of: {} (expected {}, found {})",
+        "give --{flag} one file for each of: {} (expected {}, found {})",
         names.join(", "),
         names.len(),
         paths.len(),
@@ -71,13 +78,16 @@ fn paths<'m>(matches: &'m ArgMatches, flag: &str, names: &[&str]) -> Result<Vec<
 
 fn run(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
     let backward = matches.contains_id("grad").then(|| gradients::backward(kernel)).transpose()?;
-    let [out, grad, grad_out] = file_options(kernel).map(|(flag, _, names)| paths(matches, flag, &names));
+    let entries = |param: &Param| {
+        let files = matches.get_raw(&options::flag(param)).expect("the option is required");
+        (0..files.len()).map(|entry| entry.to_string()).collect()
+    };
+    let [out, grad, grad_out] = file_options(kernel, entries).map(|(flag, _, names)| paths(matches, flag, &names));
     let (grad, destinations) = (grad?, Destinations::new(out?.into_iter().chain(grad_out?))?);
 
     let read = |flag: &str, path: &Path, dtype| npy::read(path, dtype).map(Value::Tensor).context(format!("--{flag}"));
-    let mut values = options::values(kernel, matches, |param| {
-        let flag = options::flag(param);
-        read(&flag, &options::get::<PathBuf>(matches, &flag), options::fixed_dtype(param))
+    let mut values = options::values(kernel, matches, |param, path: &PathBuf| {
+        read(&options::flag(param), path, options::fixed_dtype(param))
     })?;
     let gradient = |((dtype, _), path)| read("grad", path, Some(dtype));
     let incoming: Vec<_> =

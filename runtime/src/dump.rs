@@ -30,13 +30,21 @@ pub enum Emit {
 }
 
 impl Kernel {
-    /// The text of one stage, for large tensors whose `Float` type parameters are `dtype`.
+    /// The text of one stage, for large tensors of `dtype`.
+    ///
+    /// A float type is that of the `Float` type parameters, or of the `Element` ones if there are only those. Any other
+    /// type is that of the `Element` ones. The rest are `f32`, or `f64` beside `f64`.
     pub fn dump(&self, emit: Emit, dtype: DType) -> Result<String, Error> {
-        if !dtype.is_float() {
-            return Err(bad_argument(&self.graph, "dtype", format!("is {dtype}, but must be f16, bf16, f32 or f64")));
-        }
+        let has = |bound| self.graph.signature.type_params.iter().any(|param| param.bound == bound);
+        let dtypes = match dtype.is_float() {
+            true if has(Bound::Float) => self.choose_dtypes(dtype, Prim::loaded_from(dtype).dtype()),
+            false if has(Bound::Float) && !has(Bound::Element) => {
+                let problem = format!("is {dtype}, but must be f16, bf16, f32 or f64");
+                return Err(bad_argument(&self.graph, "dtype", problem));
+            }
+            _ => self.choose_dtypes(DType::F32, dtype),
+        };
         let prepared = &self.form(true).prepared;
-        let dtypes = self.choose_dtypes(dtype, Prim::loaded_from(dtype).dtype());
         let target = if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu };
         let program = || prepared.lower(&prepared.typical_variant(target, &dtypes, i64::MAX));
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {

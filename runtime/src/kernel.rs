@@ -168,6 +168,15 @@ impl Kernel {
         self.backward.get_or_init(|| differentiate(&self.graph, wanted).ok().map(from_graph).map(Box::new)).as_deref()
     }
 
+    /// The positions of the parameters that `#[grad(..)]` names, in the order in which the backward gives their gradients.
+    pub fn differentiable(&self) -> impl ExactSizeIterator<Item = usize> {
+        let signature = &self.graph.signature;
+        signature.differentiable.iter().map(|&input| {
+            let is_input = |param: &ir::Param| matches!(param.kind, ir::ParamKind::Tensor(id) if id == input);
+            signature.params.iter().position(is_input).expect("only a parameter has a gradient")
+        })
+    }
+
     /// A call with one argument for each parameter. They are checked when it is planned or run.
     ///
     /// Among its results, the gradient of a list is that list's number of tensors in a row.

@@ -5,7 +5,7 @@ use gatherfuse::{Error, Kernel, View};
 
 use super::measure::{self, Cell};
 use crate::execute::{Executor, Uploads};
-use crate::options::Value;
+use crate::value::Value;
 
 pub fn measure(
     least_runs: usize,

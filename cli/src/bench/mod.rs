@@ -13,8 +13,8 @@ use gatherfuse::cuda::Device;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::execute::{self, Executor};
-use crate::options::{self, Value};
-use crate::{convert, gradients};
+use crate::value::Value;
+use crate::{convert, gradients, options};
 use random::Random;
 use report::{Report, Row};
 use workloads::{WORKLOADS, Workload};

@@ -4,7 +4,7 @@ use gatherfuse::ops::roi_align;
 use gatherfuse::{Arg, Kernel};
 
 use super::random::Random;
-use crate::options::Value;
+use crate::value::Value;
 
 pub struct Workload {
     pub name: &'static str,

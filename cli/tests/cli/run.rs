@@ -61,7 +61,7 @@ fn bad_options_are_named() {
         ("1,2,3", "invalid value '1,2,3' for '--output-size <PH,PW>': it has 3 sizes, but takes 2\n"),
         ("-1,2", "invalid value '-1,2' for '--output-size <PH,PW>': `-1` is not a size\n"),
         ("1 --threads 0", "invalid value '0' for '--threads <N>': 0 is not in 1..=1024\n"),
-        ("1 --grad g.npy", "the following required arguments were not provided:\n  --grad-out <NPY>\n"),
+        ("1 --grad g.npy", "the following required arguments were not provided:\n  --grad-out <NPY>...\n"),
         ("1 --budget 1", "the following required arguments were not provided:\n  --unfused\n"),
         ("1 --unfused --budget 10", "unfused, this needs "),
         ("1000000000", "cannot allocate 4000000000000000000 bytes for `out`\n"),

@@ -33,8 +33,7 @@ pub fn command() -> Command {
 pub fn respond(matches: &ArgMatches) -> Result<String> {
     let only = matches.get_one::<String>("workload");
     let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| only.is_none_or(|name| name == workload.name)).collect();
-    let cells = chosen.iter().map(|workload| if (workload.kernel)().backward().is_some() { 4 } else { 2 }).sum();
-    let progress = ProgressBar::new(cells)
+    let progress = ProgressBar::new(chosen.len() as u64)
         .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {msg}")?)
         .with_finish(ProgressFinish::AndClear);
     let executor = Executor::new(matches);
@@ -49,6 +48,7 @@ pub fn respond(matches: &ArgMatches) -> Result<String> {
     let mut report = Report { device, threads: bench.executor.threads, budget_bytes: bench.budget, results: vec![] };
     for workload in chosen {
         report.results.extend(bench.rows(workload).with_context(|| format!("workload `{}`", workload.name))?);
+        bench.progress.inc(1);
     }
     Ok(if matches.get_flag("json") { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() })
 }
@@ -66,7 +66,7 @@ impl Bench {
         let (kernel, mut random) = ((workload.kernel)(), Random::new());
         let mut values = (workload.values)(&mut random);
         let mut rows = vec![self.row(workload, "forward", kernel, &values)?];
-        if let Some(backward) = kernel.backward() {
+        if let Some(backward) = gradients::backward_for(kernel, &values) {
             let gradient =
                 |(dtype, shape): (_, Vec<_>)| convert::convert(random.normal(&shape), dtype).map(Value::Tensor);
             let incoming: Vec<_> =
@@ -80,11 +80,10 @@ impl Bench {
     fn row(&self, workload: &Workload, direction: &'static str, kernel: &Kernel, values: &[Value]) -> Result<Row> {
         let cell = |mode: &str, executor: Executor, least_runs| {
             self.progress.set_message(format!("{}: {direction}, {mode}", workload.name));
-            let cell = match &self.device {
+            match &self.device {
                 Some(device) => gpu::measure(least_runs, device, executor, kernel, values),
                 None => measure::on_cpu(least_runs, || executor.run(kernel, values)),
-            };
-            cell.inspect(|_| self.progress.inc(1))
+            }
         };
         let fused = cell("fused", self.executor, 4)?;
         // One unfused run can take many seconds.

@@ -19,19 +19,41 @@ impl Random {
         ArrayD::from_shape_simple_fn(shape, draw).into()
     }
 
+    /// Uniform `f32`s from 0 to 1.
+    pub fn probabilities(&mut self, shape: &[usize]) -> Tensor {
+        ArrayD::from_shape_simple_fn(shape, || self.0.f32()).into()
+    }
+
+    pub fn bytes(&mut self, shape: &[usize], most: u8) -> Tensor {
+        ArrayD::from_shape_simple_fn(shape, || self.0.u8(..=most)).into()
+    }
+
+    /// Rows of (x1, y1, x2, y2).
+    pub fn boxes(&mut self, count: usize, size: [usize; 2], sides: [f64; 2]) -> Array2<f32> {
+        (0..count).map(|_| self.clipped_box(size, sides)).collect::<Vec<_>>().into()
+    }
+
     /// Rows of (image, x1, y1, x2, y2), sorted by image.
-    pub fn rois(&mut self, count: usize, images: usize, size: [f64; 2], sides: [f64; 2]) -> Array2<f32> {
-        let mut images: Vec<_> = (0..count).map(|_| self.0.u64(..images as u64)).collect();
+    pub fn rois(&mut self, count: usize, images: usize, size: [usize; 2], sides: [f64; 2]) -> Array2<f32> {
+        let mut images: Vec<_> = (0..count).map(|_| self.0.u64(..images as u64) as usize).collect();
         images.sort_unstable();
-        let row = |image| {
-            let [x1, y1, x2, y2] = self.clipped_box(size, sides);
-            [image as f32, x1, y1, x2, y2]
-        };
-        images.into_iter().map(row).collect::<Vec<_>>().into()
+        images.into_iter().map(|image| self.roi(image, size, sides)).collect::<Vec<_>>().into()
+    }
+
+    /// As [`rois`](Self::rois), with `count` in each of some images.
+    pub fn rois_for_each(&mut self, count: usize, sizes: &[[usize; 2]], sides: [f64; 2]) -> Array2<f32> {
+        let images = (0..sizes.len()).flat_map(|image| std::iter::repeat_n(image, count));
+        images.map(|image| self.roi(image, sizes[image], sides)).collect::<Vec<_>>().into()
+    }
+
+    fn roi(&mut self, image: usize, size: [usize; 2], sides: [f64; 2]) -> [f32; 5] {
+        let [x1, y1, x2, y2] = self.clipped_box(size, sides);
+        [image as f32, x1, y1, x2, y2]
     }
 
     /// A box with a uniform centre, a log-uniform side and an aspect ratio from 1:2 to 2:1, clipped to the image.
-    fn clipped_box(&mut self, [height, width]: [f64; 2], [least, most]: [f64; 2]) -> [f32; 4] {
+    fn clipped_box(&mut self, size: [usize; 2], [least, most]: [f64; 2]) -> [f32; 4] {
+        let [height, width] = size.map(|side| side as f64);
         let side = self.uniform(least.ln(), most.ln()).exp();
         let stretch = self.uniform(-0.35, 0.35).exp();
         let (x, y) = (self.uniform(0.0, width), self.uniform(0.0, height));
@@ -57,7 +79,7 @@ mod tests {
 
     #[test]
     fn boxes_are_sorted_by_image_and_have_log_uniform_sides() {
-        let rois = Random::new().rois(4000, 3, [1e5, 2e5], [10.0, 1000.0]);
+        let rois = Random::new().rois(4000, 3, [100_000, 200_000], [10.0, 1000.0]);
         assert!(rois.column(0).iter().is_sorted() && rois[[0, 0]] == 0.0 && rois[[3999, 0]] == 2.0);
         let areas = rois.rows().into_iter().map(|roi| (roi[3] - roi[1]) * (roi[4] - roi[2]));
         assert!((1850..2150).contains(&areas.filter(|&area| area < 100.0 * 100.0).count()));

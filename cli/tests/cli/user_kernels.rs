@@ -17,8 +17,10 @@ fn several_outputs_and_gradients_go_in_order() {
     folder.succeeds(&format!("{BOTH} --out p --out d --grad a.npy --grad b.npy --grad-out da --grad-out db"));
     let results = ["p", "d", "da", "db"].map(|name| folder.load::<f32>(name).1);
     assert_eq!(results, [[10.0, 60.0], [9.0, 28.0], [0.0, 30.0], [11.0, 34.0]]);
-    folder
-        .fails(&format!("{BOTH} --out p"), "give --out one file for each of: product, difference (expected 2, found 1)\n");
+    folder.fails(
+        &format!("{BOTH} --out p"),
+        "give --out one file for each of: product, difference (expected 2, found 1)\n",
+    );
 }
 
 #[test]

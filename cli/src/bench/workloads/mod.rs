@@ -1,0 +1,83 @@
+//! The named workloads: each is a kernel and its arguments.
+
+mod overlap;
+mod pooling;
+mod resizing;
+
+use gatherfuse::{Arg, Kernel, ops};
+
+use super::random::Random;
+use crate::value::Value;
+
+/// The height and width of a COCO training image, after resizing and padding.
+const IMAGE: [usize; 2] = [800, 1344];
+
+pub struct Workload {
+    pub name: &'static str,
+    pub kernel: fn() -> &'static Kernel,
+    /// One for each of the kernel's parameters.
+    pub values: fn(&mut Random) -> Vec<Value>,
+}
+
+macro_rules! workloads {
+    ($($name:literal $kernel:ident $values:expr;)*) => {
+        pub const WORKLOADS: &[Workload] = &[$(Workload { name: $name, kernel: ops::$kernel::kernel, values: $values }),*];
+    };
+}
+
+workloads! {
+    "box" roi_align |random| pooling::BOX.values(random);
+    "mask" roi_align |random| pooling::MASK.values(random);
+    "adaptive" roi_align |random| pooling::ADAPTIVE.values(random);
+    "yolo" roi_align |random| pooling::YOLO.values(random);
+    "one_box" roi_align |random| pooling::ONE_BOX.values(random);
+    "mask_targets" roi_align |random| pooling::MASK_TARGETS.values(random);
+    "byte_targets" mask_targets pooling::byte_targets;
+    "wide_and_tall" roi_align_list pooling::wide_and_tall;
+    "fpn" multi_scale_roi_align pooling::fpn;
+    "crowd" match_boxes |random| overlap::matching(random, overlap::OBJECTS);
+    "crowd_5000" match_boxes |random| overlap::matching(random, 5000);
+    "crowd_labels" label_boxes overlap::labelling;
+    "crowd_iou" box_iou |random| with(overlap::crowd(random), overlap::XYXY);
+    "crowd_giou" generalized_box_iou overlap::crowd;
+    "crowd_diou" distance_box_iou |random| with(overlap::crowd(random), overlap::EPS);
+    "crowd_ciou" complete_box_iou |random| with(overlap::crowd(random), overlap::EPS);
+    "queries_iou" batched_box_iou |random| with(overlap::queries(random), overlap::XYXY);
+    "queries_giou" batched_generalized_box_iou overlap::queries;
+    "queries_diou" batched_distance_box_iou |random| with(overlap::queries(random), overlap::EPS);
+    "queries_ciou" batched_complete_box_iou |random| with(overlap::queries(random), overlap::EPS);
+    "paste" paste_masks resizing::paste;
+    "paste_binary" paste_binary_masks |random| with(resizing::paste(random), [Arg::Float(0.5)]);
+    "resize_masks" resize_masks resizing::masks;
+    "resize_pad" resize_pad resizing::images;
+}
+
+/// Appends options.
+fn with(mut values: Vec<Value>, options: impl IntoIterator<Item = Arg<'static>>) -> Vec<Value> {
+    values.extend(options.into_iter().map(Value::Plain));
+    values
+}
+
+fn list<T>(part: fn(T) -> Arg<'static>, numbers: impl IntoIterator<Item = T>) -> Arg<'static> {
+    Arg::List(numbers.into_iter().map(part).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_op_has_a_workload() {
+        for kernel in ops::all() {
+            assert!(WORKLOADS.iter().any(|workload| (workload.kernel)().name() == kernel.name()), "{}", kernel.name());
+        }
+    }
+
+    #[test]
+    fn every_workload_fits_its_kernel() {
+        for Workload { name, kernel, values } in WORKLOADS {
+            let plan = kernel().call(values(&mut Random::new()).iter().map(Value::as_arg)).plan();
+            assert!(plan.as_ref().is_ok_and(|plan| plan.output_bytes > 0), "{name}: {plan:?}");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Workloads that pool regions of interest.
+
+use gatherfuse::Arg;
+use gatherfuse::ndarray::s;
+
+use super::{IMAGE, Random, Value, list, with};
+
+/// An R-CNN box head on a COCO training image.
+pub const BOX: RoiAlign = RoiAlign {
+    shape: [2, 256, 100, 168],
+    count: 1024,
+    sides: [32.0, 448.0],
+    output_size: [7, 7],
+    stride: 8,
+    sampling_ratio: 2,
+    aligned: false,
+};
+
+/// Its mask head.
+pub const MASK: RoiAlign = RoiAlign { count: 256, output_size: [14, 14], ..BOX };
+
+/// The box head as detectron2 samples it.
+pub const ADAPTIVE: RoiAlign = RoiAlign { sampling_ratio: 0, aligned: true, ..BOX };
+
+/// Crops of YOLO features.
+pub const YOLO: RoiAlign = RoiAlign {
+    shape: [16, 128, 80, 80],
+    count: 128,
+    sides: [16.0, 400.0],
+    output_size: [28, 28],
+    stride: 8,
+    sampling_ratio: -1,
+    aligned: true,
+};
+
+/// One box with a large output.
+pub const ONE_BOX: RoiAlign = RoiAlign {
+    shape: [1, 256, 48, 64],
+    count: 1,
+    sides: [96.0, 128.0],
+    output_size: [48, 64],
+    stride: 32,
+    sampling_ratio: -1,
+    aligned: true,
+};
+
+/// One channel at full image size.
+pub const MASK_TARGETS: RoiAlign = RoiAlign {
+    shape: [16, 1, 800, 1344],
+    count: 128,
+    sides: [32.0, 600.0],
+    output_size: [28, 28],
+    stride: 1,
+    sampling_ratio: -1,
+    aligned: false,
+};
+
+pub struct RoiAlign {
+    shape: [usize; 4],
+    count: usize,
+    /// The least and the greatest side of a box, in image pixels.
+    sides: [f64; 2],
+    output_size: [usize; 2],
+    /// Image pixels to one pixel of the feature maps.
+    stride: usize,
+    sampling_ratio: i64,
+    aligned: bool,
+}
+
+impl RoiAlign {
+    pub fn values(&self, random: &mut Random) -> Vec<Value> {
+        let [images, _, height, width] = self.shape;
+        let size = [height, width].map(|side| side * self.stride);
+        let rois = random.rois(self.count, images, size, self.sides);
+        with(vec![Value::Tensor(random.normal(&self.shape)), Value::Tensor(rois.into())], self.options())
+    }
+
+    fn options(&self) -> [Arg<'static>; 4] {
+        let scale = Arg::Float(1.0 / self.stride as f64);
+        [Arg::Sizes(self.output_size.into()), scale, Arg::Int(self.sampling_ratio), Arg::Bool(self.aligned)]
+    }
+}
+
+/// [`MASK_TARGETS`], straight from bytes.
+pub fn byte_targets(random: &mut Random) -> Vec<Value> {
+    let RoiAlign { shape, count, sides, output_size, .. } = MASK_TARGETS;
+    let rois = random.rois(count, shape[0], IMAGE, sides);
+    let (boxes, matched) = (rois.slice(s![.., 1..]).to_owned(), rois.column(0).mapv(|image| image as i64));
+    let tensors = [random.bytes(&shape, 1), boxes.into(), matched.into()];
+    with(tensors.map(Value::Tensor).into(), [Arg::Sizes(output_size.into())])
+}
+
+/// [`BOX`], with its second image turned upright.
+pub fn wide_and_tall(random: &mut Random) -> Vec<Value> {
+    let sizes = [IMAGE, [IMAGE[1], IMAGE[0]]];
+    let rois = random.rois_for_each(BOX.count / 2, &sizes, BOX.sides);
+    let maps = sizes.map(|size| Value::Tensor(random.normal(&[256, size[0] / BOX.stride, size[1] / BOX.stride])));
+    with(vec![Value::List(maps.into()), Value::Tensor(rois.into())], BOX.options())
+}
+
+/// Four pyramid levels for two images, and 512 proposals an image.
+pub fn fpn(random: &mut Random) -> Vec<Value> {
+    let strides = [4, 8, 16, 32];
+    let levels = strides.map(|stride| Value::Tensor(random.normal(&[2, 256, IMAGE[0] / stride, IMAGE[1] / stride])));
+    let rois = random.rois_for_each(512, &[IMAGE; 2], [16.0, 600.0]);
+    let scales = list(Arg::Float, strides.map(|stride| 1.0 / stride as f64));
+    let options = [Arg::Sizes(vec![7, 7]), scales, Arg::Int(2), Arg::Bool(false), Arg::Float(224.0), Arg::Int(4)];
+    with(vec![Value::List(levels.into()), Value::Tensor(rois.into())], options)
+}

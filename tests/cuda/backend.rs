@@ -6,7 +6,7 @@ use gatherfuse::cuda::{self, Device};
 use gatherfuse::{Arg, Call, Error, Kernel, Tensor, View, ViewMut};
 
 pub use crate::suite::Mode;
-use crate::suite::support::{check_bits, check_close, values};
+use crate::suite::support::{check_agrees, check_bits, values};
 
 pub const GROUPS: &[&[Mode]] = &[&[Mode::Fused], &[Mode::Unfused]];
 
@@ -55,7 +55,23 @@ pub fn run_into(kernel: &Kernel, args: Vec<Arg>, mode: Mode, outputs: Vec<ViewMu
         return kernel.call(args).interpreted().run_into(outputs);
     }
     on_device(kernel, args, mode, |device, call| {
-        let [output] = outputs.as_slice() else { panic!("the suite's kernels have one output") };
+        let mut mirrors: Vec<_> = outputs.iter().map(|output| Mirror::new(device, output)).collect();
+        call.launch_into(device, mirrors.iter_mut().map(Mirror::view))?;
+        device.check()?;
+        mirrors.into_iter().for_each(Mirror::copy_back);
+        Ok(())
+    })
+}
+
+/// All the memory that an output spans, and its copy on the device.
+struct Mirror<'a> {
+    output: &'a ViewMut<'a>,
+    span: &'a mut [u8],
+    copy: cuda::Tensor<u8>,
+}
+
+impl<'a> Mirror<'a> {
+    fn new(device: &Device, output: &'a ViewMut<'a>) -> Mirror<'a> {
         let (dtype, address, shape, strides) = output.raw_parts();
         let reaches =
             || shape.iter().zip(strides).map(|(&size, stride)| (size as isize - 1) * stride * dtype.bytes() as isize);
@@ -65,16 +81,19 @@ pub fn run_into(kernel: &Kernel, args: Vec<Arg>, mode: Mode, outputs: Vec<ViewMu
         let span = unsafe {
             std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut::<u8>(address - before), length)
         };
-        let mirror = device.upload(View::new(span, &[length])?)?;
-        // SAFETY: the mirror holds the same span.
-        call.launch_into(
-            device,
-            [unsafe { ViewMut::from_raw(Some(0), dtype, mirror.address() + before, shape, strides) }?],
-        )?;
-        device.check()?;
-        span.copy_from_slice(mirror.download()?.as_slice().unwrap());
-        Ok(())
-    })
+        Mirror { output, copy: device.upload(View::new(span, &[length]).unwrap()).unwrap(), span }
+    }
+
+    fn view(&mut self) -> ViewMut<'_> {
+        let (dtype, address, shape, strides) = self.output.raw_parts();
+        let address = self.copy.address() + (address - self.span.as_ptr().addr());
+        // SAFETY: the copy holds the same span.
+        unsafe { ViewMut::from_raw(Some(0), dtype, address, shape, strides) }.unwrap()
+    }
+
+    fn copy_back(self) {
+        self.span.copy_from_slice(self.copy.download().unwrap().as_slice().unwrap());
+    }
 }
 
 fn on_device<R>(
@@ -107,12 +126,4 @@ fn uploaded<'a>(arg: Arg<'a>, uploads: &mut std::slice::Iter<'a, cuda::Tensor>) 
 
 fn with_mode(call: Call<Vec<Tensor>>, mode: Mode) -> Call<Vec<Tensor>> {
     if mode == Mode::Unfused { call.unfused(1 << 29) } else { call }
-}
-
-/// What is not finite must be the same, and the rest close.
-fn check_agrees(result: &Tensor, on_cpu: &Tensor, label: &str) {
-    let part =
-        |tensor, is_finite| values(tensor).mapv(|value| if value.is_finite() == is_finite { value } else { 0.0 });
-    check_bits(&part(result, false), &part(on_cpu, false), label);
-    check_close(&part(result, true), &part(on_cpu, true), result.dtype(), label);
 }

@@ -2,4 +2,5 @@
 
 mod huge;
 mod large;
+mod matching;
 mod threads;

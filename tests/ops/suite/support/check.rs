@@ -1,9 +1,9 @@
 //! The comparisons that cases end in.
 
 use gatherfuse::ndarray::Dimension;
-use gatherfuse::{DType, Error};
+use gatherfuse::{DType, Error, Tensor};
 
-use super::{Case, Values, calls, formula};
+use super::{Case, Values, calls, formula, values};
 use crate::suite::Mode;
 
 /// For halves, the rounding of one element; `dtypes` holds them to the `f32` result.
@@ -39,6 +39,15 @@ pub fn check_bits(result: &Values, expected: &Values, label: &str) {
         let (index, value) = result.indexed_iter().nth(position).unwrap();
         panic!("{label}: {:?} is {value:e}, not {:e}", index.slice(), expected[&index]);
     }
+}
+
+/// What is not finite must be the same, and the rest close.
+#[track_caller]
+pub fn check_agrees(result: &Tensor, oracle: &Tensor, label: &str) {
+    let part =
+        |tensor, is_finite| values(tensor).mapv(|value| if value.is_finite() == is_finite { value } else { 0.0 });
+    check_bits(&part(result, false), &part(oracle, false), label);
+    check_close(&part(result, true), &part(oracle, true), result.dtype(), label);
 }
 
 /// Both directions agree with the formula.

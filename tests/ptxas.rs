@@ -1,17 +1,34 @@
 //! Every variant of every library kernel, through NVIDIA's assembler, whose path is in `PTXAS`.
 
+use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use gatherfuse::{DType, Kernel};
 
 const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 
+/// Distinct texts, each with what it is and whether it must do without local memory.
+type Modules = BTreeMap<String, (String, bool)>;
+
+/// Every variant in every float type. Beside a `Float` type parameter, an `Element` one is `f32` or `f64`.
+static LIBRARY: LazyLock<Modules> = LazyLock::new(|| {
+    let mut modules = Modules::new();
+    for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
+        let other = if dtype != DType::F64 && kernel.to_string().contains(": Float") { DType::F32 } else { dtype };
+        for (variant, ptx) in kernel.every_ptx(dtype, other).enumerate() {
+            modules.insert(ptx, (format!("{} {dtype}, variant {variant}", kernel.name()), dtype != DType::F64));
+        }
+    }
+    modules
+});
+
 fn kernels() -> impl Iterator<Item = &'static Kernel> {
     gatherfuse::ops::all().into_iter().flat_map(|kernel| [Some(kernel), kernel.backward()]).flatten()
 }
 
-/// With `is_strict`, a spill or any other use of local memory is an error.
-fn assemble(ptx: &str, architecture: &str, is_strict: bool, label: &str) {
+/// What the assembler objects to. With `is_strict`, that includes a spill or any other use of local memory.
+fn objection(ptx: &str, architecture: &str, is_strict: bool) -> Option<String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("module.ptx"), ptx).unwrap();
     let mut command = Command::new(std::env::var_os("PTXAS").expect("PTXAS holds the assembler's path"));
@@ -20,16 +37,16 @@ fn assemble(ptx: &str, architecture: &str, is_strict: bool, label: &str) {
         command.args(["--warn-on-spills", "--warn-on-local-memory-usage"]);
     }
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{label}, {architecture}: {}", String::from_utf8_lossy(&output.stderr));
+    (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into())
 }
 
-fn check_library(architecture: &str) {
-    for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
-        let boxes = if dtype == DType::F64 { dtype } else { DType::F32 };
-        for (variant, ptx) in kernel.every_ptx(dtype, boxes).iter().enumerate() {
-            assemble(ptx, architecture, dtype != DType::F64, &format!("{} {dtype}, variant {variant}", kernel.name()));
-        }
-    }
+fn check(modules: &Modules, architecture: &str) {
+    assert!(!modules.is_empty());
+    let objections = modules.iter().filter_map(|(ptx, (label, is_strict))| {
+        objection(ptx, architecture, *is_strict).map(|objection| format!("{label}: {objection}"))
+    });
+    let objections: String = objections.collect();
+    assert!(objections.is_empty(), "{objections}");
 }
 
 macro_rules! architectures {
@@ -37,7 +54,7 @@ macro_rules! architectures {
         #[test]
         #[ignore = "needs ptxas, which scripts/test installs"]
         fn $name() {
-            check_library(stringify!($name));
+            check(&LIBRARY, stringify!($name));
         }
     )*};
 }
@@ -47,26 +64,25 @@ architectures!(sm_75 sm_80 sm_90 sm_120);
 #[test]
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn every_element_type_of_the_other_inputs() {
-    for (kernel, &other) in kernels().flat_map(|kernel| DType::ALL.iter().map(move |other| (kernel, other))) {
-        assemble(&kernel.every_ptx(DType::F16, other)[0], "sm_90", true, &format!("{} with {other}", kernel.name()));
-    }
+    let widest = |(kernel, other): (&Kernel, _)| {
+        (kernel.every_ptx(DType::F16, other).next().unwrap(), (format!("{} with {other}", kernel.name()), true))
+    };
+    let modules = kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest);
+    check(&modules.filter(|(ptx, _)| !LIBRARY.contains_key(ptx)).collect(), "sm_90");
 }
 
 #[test]
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn names_and_messages_in_any_script() {
     let source = "fn größe(länge: f32[N]) -> f32[N] { require[ñ](länge[ñ] > 0, \"très\\npetit\"); out[ñ] = länge[ñ]; }";
-    assemble(&gatherfuse::compile(source).unwrap()[0].every_ptx(DType::F32, DType::F32)[0], "sm_90", true, "größe");
+    let ptx = gatherfuse::compile(source).unwrap()[0].every_ptx(DType::F32, DType::F32).next().unwrap();
+    assert_eq!(objection(&ptx, "sm_90", true), None);
 }
 
 #[test]
 fn the_only_atomic_sets_bits_in_shared_memory() {
-    let mut atomics = 0;
-    for ptx in kernels().flat_map(|kernel| FLOATS.map(|dtype| kernel.every_ptx(dtype, DType::F32))).flatten() {
-        for word in ptx.split_whitespace().filter(|word| word.starts_with("atom.") || word.starts_with("red.")) {
-            assert_eq!(word, "atom.shared.or.b32");
-            atomics += 1;
-        }
-    }
-    assert!(atomics > 0, "the search finds nothing at all");
+    let words = LIBRARY.keys().flat_map(|ptx| ptx.split_whitespace());
+    let mut atomics: Vec<_> = words.filter(|word| word.starts_with("atom.") || word.starts_with("red.")).collect();
+    atomics.dedup();
+    assert_eq!(atomics, ["atom.shared.or.b32"]);
 }

@@ -63,13 +63,15 @@ impl Kernel {
 
     /// The PTX of each fused variant, widest first, and then of the unfused one: for tests of the assembler.
     #[doc(hidden)]
-    pub fn every_ptx(&self, floats: DType, others: DType) -> Vec<String> {
-        let module = |(is_fused, size)| {
-            let prepared = &self.form(is_fused).prepared;
-            let variant = prepared.typical_variant(Target::Cuda, &self.choose_dtypes(floats, others), size);
-            ptx::module(self.name(), prepared.lower(&variant).all_kernels())
-        };
-        [(true, i64::MAX), (true, 4), (true, 1), (false, i64::MAX)].map(module).into()
+    pub fn every_ptx(&self, floats: DType, others: DType) -> impl Iterator<Item = String> {
+        let dtypes = self.choose_dtypes(floats, others);
+        let variant =
+            |(is_fused, size)| (is_fused, self.form(is_fused).prepared.typical_variant(Target::Cuda, &dtypes, size));
+        let mut variants = Vec::from([(true, i64::MAX), (true, 4), (true, 1), (false, i64::MAX)].map(variant));
+        variants.dedup();
+        variants.into_iter().map(|(is_fused, variant)| {
+            ptx::module(self.name(), self.form(is_fused).prepared.lower(&variant).all_kernels())
+        })
     }
 
     fn choose_dtypes(&self, floats: DType, others: DType) -> Vec<DType> {

@@ -12,6 +12,14 @@ pub(crate) fn bad_argument(graph: &Graph, name: &str, problem: impl Into<String>
     Error::Argument { kernel: graph.signature.name.clone(), name: name.to_owned(), problem: problem.into() }
 }
 
+/// Says which tensor of a list has the problem, if it is one of a list.
+pub(crate) fn at(entry: Option<usize>, problem: String) -> String {
+    match entry {
+        Some(entry) => format!("at {entry} {problem}"),
+        None => problem,
+    }
+}
+
 pub(crate) fn bind(graph: &Graph, args: &[Arg]) -> Result<Bound, Error> {
     let signature = &graph.signature;
     if args.len() != signature.params.len() {
@@ -129,7 +137,7 @@ impl Binder<'_> {
                 self.size(id, graph[id].shape[0], parts.len());
                 return parts.iter().enumerate().try_for_each(|(entry, part)| {
                     let (dtype, shape) = dtype_and_shape(part).ok_or_else(mismatch)?;
-                    self.tensor(id, dtype, shape).map_err(|problem| format!("at {entry} {problem}"))
+                    self.tensor(id, dtype, shape).map_err(|problem| at(Some(entry), problem))
                 });
             }
             (&ParamKind::Tensor(id), _) if graph[id].kind == ValueKind::Tensor => {
@@ -220,7 +228,7 @@ impl Binder<'_> {
         }
         for (entry, part) in arg.parts().iter().enumerate().filter(|_| graph[id].kind == ValueKind::List) {
             self.confirm_tensor(bindings, id, part, &self.entry_shape(bindings, id, entry))
-                .map_err(|problem| format!("at {entry} {problem}"))?;
+                .map_err(|problem| at(Some(entry), problem))?;
         }
         match is_too_large(&Extent::of(graph, bindings, id).shape) {
             true => Err(format!("spans {whole:?}, past the limit of 2^48 elements")),
@@ -253,7 +261,9 @@ impl Binder<'_> {
         match graph.exprs[size].op {
             Op::Const(_) => String::new(),
             Op::Symbol(symbol) if let Some(origin) = self.origins[symbol] => {
-                format!(", where `{}` makes {} = {expected}", graph[origin].name, graph.show(size))
+                let value = &graph[origin];
+                let entry = if value.kind == ValueKind::List && value.shape[0] != size { "[0]" } else { "" };
+                format!(", where `{}{entry}` makes {} = {expected}", value.name, graph.show(size))
             }
             _ => format!(", where {} = {expected}", graph.show(size)),
         }

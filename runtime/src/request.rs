@@ -1,6 +1,8 @@
 //! What a call has been told, checked against its kernel and against where it is to run.
 
-use crate::bind::{bad_argument, bind};
+use gatherfuse_ir::ValueKind;
+
+use crate::bind::{at, bad_argument, bind};
 use crate::bound::Bound;
 use crate::kernel::Form;
 use crate::view::Layout;
@@ -40,16 +42,16 @@ impl Request<'_> {
         let bound = self.bind()?;
         for (param, arg) in self.kernel.params().iter().zip(&self.args) {
             let kind = if let ParamKind::List(kind) = &param.kind { kind } else { &param.kind };
-            for part in arg.parts() {
-                match (kind, part) {
-                    (ParamKind::Tensor { is_read: true, .. }, Arg::Tensor(view)) => {
-                        self.confirm_place(&param.name, &view.layout, device)?
-                    }
-                    (ParamKind::Tensor { is_read: true, .. }, _) => {
-                        self.refuse(&param.name, "is read by the kernel, so a shape is not enough")?
-                    }
-                    _ => {}
-                }
+            if !matches!(kind, ParamKind::Tensor { is_read: true, .. }) {
+                continue;
+            }
+            for (entry, part) in arg.parts().iter().enumerate() {
+                let outcome = match part {
+                    Arg::Tensor(view) => confirm_place(&view.layout, device),
+                    _ => Err("is read by the kernel, so a shape is not enough".into()),
+                };
+                let entry = matches!(arg, Arg::List(_)).then_some(entry);
+                outcome.or_else(|problem| self.refuse(&param.name, at(entry, problem)))?;
             }
         }
         Ok(bound)
@@ -70,27 +72,21 @@ impl Request<'_> {
                 format!("has {} arrays, but the kernel gives {}", outputs.len(), bound.outputs.len()),
             );
         }
-        for (layout, extent) in outputs.iter().zip(&bound.outputs) {
-            let name = &self.kernel.graph[extent.value].name;
-            if (layout.dtype, &layout.shape) != (extent.dtype, &extent.shape) {
-                return self.refuse(
-                    name,
-                    format!("is {}{:?}, but must be {}{:?}", layout.dtype, layout.shape, extent.dtype, extent.shape),
-                );
-            }
-            self.confirm_place(name, layout, device)?;
+        let entries = bound.outputs.chunk_by(|a, b| a.value == b.value).flat_map(|list| list.iter().enumerate());
+        for (layout, (entry, extent)) in outputs.iter().zip(entries) {
+            let outcome = match (layout.dtype, &layout.shape) == (extent.dtype, &extent.shape) {
+                true => confirm_place(layout, device),
+                false => Err(format!(
+                    "is {}{:?}, but must be {}{:?}",
+                    layout.dtype, layout.shape, extent.dtype, extent.shape
+                )),
+            };
+            let output = &self.kernel.graph[extent.value];
+            let entry = (output.kind == ValueKind::List).then_some(entry);
+            outcome.or_else(|problem| self.refuse(&output.name, at(entry, problem)))?;
         }
         bound.place_outputs(outputs);
         Ok(bound)
-    }
-
-    fn confirm_place(&self, name: &str, layout: &Layout, device: Option<usize>) -> Result<(), Error> {
-        let describe = |device: Option<usize>| device.map_or("the CPU".into(), |ordinal| format!("cuda:{ordinal}"));
-        match layout.device == device {
-            true => Ok(()),
-            false => self
-                .refuse(name, format!("is on {}, but the call runs on {}", describe(layout.device), describe(device))),
-        }
     }
 
     /// The form of the kernel that this call compiles.
@@ -114,5 +110,13 @@ impl Request<'_> {
             Mode::Interpreted => reference::run(&self.kernel.graph, bound).map_err(|message| self.bad_data(message)),
             _ => cpu::run(self, bound),
         }
+    }
+}
+
+fn confirm_place(layout: &Layout, device: Option<usize>) -> Result<(), String> {
+    let describe = |device: Option<usize>| device.map_or("the CPU".into(), |ordinal| format!("cuda:{ordinal}"));
+    match layout.device == device {
+        true => Ok(()),
+        false => Err(format!("is on {}, but the call runs on {}", describe(layout.device), describe(device))),
     }
 }

@@ -5,6 +5,7 @@
 mod failures;
 mod foreign;
 mod launches;
+mod lists;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod cache;
+mod dumps;
+mod lists;
 mod outputs;
 mod views;
 

@@ -1,6 +1,7 @@
 //! Memory plans: that calls keep to them, that they are small, and that the unfused mode keeps to its budget.
 
 mod counting;
+mod detection;
 mod problem;
 
 use gatherfuse::{DType, Error};

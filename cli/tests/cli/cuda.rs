@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::folder::{Folder, POOL};
 
-fn with_driver() -> Folder {
+pub fn with_driver() -> Folder {
     Folder::new().preloading(gatherfuse_cuda_stand_in::library_path())
 }
 

@@ -46,7 +46,7 @@ fn a_closed_pipe_is_no_error() {
 }
 
 /// The byte counts of a plan, in order.
-fn counts(plan: &str) -> Vec<usize> {
+pub fn counts(plan: &str) -> Vec<usize> {
     plan.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }
 

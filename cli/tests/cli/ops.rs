@@ -1,0 +1,74 @@
+//! Every op of the library from the command line, and what the manual shows of them.
+
+use gatherfuse::ops;
+
+use crate::folder::{Folder, npy};
+
+const PAIRS: &str = "--boxes1 b.npy --boxes2 b.npy --out 0 --grad g.npy --grad-out 1 2";
+const BATCHES: &str = "--boxes1 bb.npy --boxes2 bb.npy --out 0 --grad g.npy --grad-out 1 2";
+
+/// Each op's options, and the shape of the gradient that they take. Results go to files named by numbers.
+const CALLS: [(&str, &str, &[usize]); 18] = [
+    ("roi_align", "--input x.npy --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 4]),
+    (
+        "roi_align_list",
+        "--inputs m.npy m.npy --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1 2",
+        &[1; 4],
+    ),
+    (
+        "multi_scale_roi_align",
+        "--levels x.npy x.npy --scales 1,.5 --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1 2",
+        &[1; 4],
+    ),
+    ("mask_targets", "--masks x.npy --boxes b.npy --matched i.npy --output-size 2 --out 0", &[]),
+    ("box_iou", PAIRS, &[1; 2]),
+    ("generalized_box_iou", PAIRS, &[1; 2]),
+    ("distance_box_iou", PAIRS, &[1; 2]),
+    ("complete_box_iou", PAIRS, &[1; 2]),
+    ("batched_box_iou", BATCHES, &[1; 3]),
+    ("batched_generalized_box_iou", BATCHES, &[1; 3]),
+    ("batched_distance_box_iou", BATCHES, &[1; 3]),
+    ("batched_complete_box_iou", BATCHES, &[1; 3]),
+    ("match_boxes", "--gt b.npy --anchors b.npy --high .7 --low .3 --allow-low-quality-matches --out 0", &[]),
+    ("label_boxes", "--gt b.npy --anchors b.npy --thresholds .3,.7 --band-labels 0,-1,1 --out 0 1", &[]),
+    ("paste_masks", "--masks x.npy --boxes b.npy --img-shape 3,5 --out 0 --grad g.npy --grad-out 1", &[1, 1, 3, 5]),
+    ("paste_binary_masks", "--masks x.npy --boxes b.npy --img-shape 3,5 --threshold .25 --out 0", &[]),
+    ("resize_masks", "--masks u.npy --size 3,5 --out 0", &[]),
+    (
+        "resize_pad",
+        "--images m.npy --heights 2 --widths 3 --mean 1 --std 2 --canvas 3 --out 0 1 --grad g.npy --grad-out 2",
+        &[1, 1, 3, 3],
+    ),
+];
+
+/// The files that a call writes.
+fn results(folder: Folder, (op, options, grad): (&str, &str, &[usize]), device: &str) -> Vec<Vec<u8>> {
+    folder.save("m.npy", "(1, 2, 2)", &[1.0, 2.0, 3.0, 5.0]);
+    folder.save("b.npy", "(1, 4)", &[0.5, 0.0, 3.0, 2.0]);
+    folder.save("bb.npy", "(1, 1, 4)", &[0.5, 0.0, 3.0, 2.0]);
+    folder.save("g.npy", &format!("{grad:?}").replace('[', "(").replace(']', ")"), &vec![1.0; grad.iter().product()]);
+    folder.write("i.npy", npy("<i4", "(1,)", [0; 4]));
+    folder.write("u.npy", npy("|u1", "(1, 2, 2)", [1, 2, 3, 4]));
+    folder.succeeds(&format!("run {op} {options} --device {device}"));
+    folder.names().iter().filter(|name| name.parse::<u8>().is_ok()).map(|name| folder.read(name)).collect()
+}
+
+#[test]
+fn every_op_gives_the_same_files_on_both_devices() {
+    assert_eq!(CALLS.map(|call| call.0), *Vec::from_iter(ops::all().iter().map(|op| op.name())));
+    for (call, op) in CALLS.into_iter().zip(ops::all()) {
+        let on_cpu = results(Folder::new(), call, "cpu");
+        assert!(on_cpu.len() >= op.outputs().len() + op.differentiable().len(), "{}", op.name());
+        #[cfg(target_os = "linux")]
+        assert_eq!(results(crate::cuda::with_driver(), call, "cuda"), on_cpu, "{}", op.name());
+    }
+}
+
+#[test]
+fn the_manual_shows_fusion_s_decisions_as_they_are_printed() {
+    let command = "dump match_boxes --emit fusion";
+    let (_, shown) = include_str!("../../../docs/ops.md").split_once(&format!("$ gatherfuse {command}\n")).unwrap();
+    let (shown, _) = shown.split_once("...\n").unwrap();
+    let printed = Folder::new().succeeds(command);
+    assert!(shown.starts_with("inline quality[M, N]") && printed.starts_with(shown), "{printed}");
+}

@@ -36,9 +36,11 @@ def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None =
     Tensors may be real or on the meta device. The plan is for `device`, which need not be present; by default that is
     the tensors' own, or the CPU for meta tensors. On the CPU the workspace depends on `torch.get_num_threads()`.
     """
-    if device is not None and (device := torch.device(device)).type not in ("cpu", "cuda"):
+    target = None if device is None else torch.device(device)
+    if target is not None and target.type not in ("cpu", "cuda"):
         raise ValueError(f"`device` is {device}, but must be the CPU or a CUDA device")
-    with torch.no_grad(), _Planner(device) as planner:
+    planner = _Planner(target)
+    with torch.no_grad(), planner:
         returned = sum(result.nbytes for result in tree_leaves(op(*args, **kwargs)) if isinstance(result, Tensor))
     if len(planner.plans) != 1:
         raise ValueError(f"`op` launches {len(planner.plans)} kernels, but must be one op of `gatherfuse.ops`")
@@ -56,7 +58,7 @@ class _Planner(TorchDispatchMode):
     """Plans our kernels, and gives meta tensors for them. Counts what torch's ops allocate, as in joining boxes."""
 
     def __init__(self, device: torch.device | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.device = device
         self.plans: list[Plan] = []
         self.other_bytes = 0

@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -7,11 +8,14 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import torch
 
 import gatherfuse
 
 ROOT = Path(__file__).resolve().parents[2]
+IOU_FAMILY = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 
 
 def scene(count=6, shape=(2, 5, 12, 14), dtype=torch.float32):
@@ -41,3 +45,30 @@ def run_python(*args, **environment):
 
 def run_program(name, *args, **environment):
     return run_python(Path(__file__).parent / "programs" / name, *args, **environment)
+
+
+def random_boxes(*counts, side=100.0, dtype=torch.float32):
+    """`[*counts, 4]` boxes that start inside a square."""
+    corners = torch.rand(*counts, 2, dtype=torch.float64) * side
+    return torch.cat([corners, corners + torch.rand_like(corners) * side / 2 + 1], -1).to(dtype)
+
+
+def tied_boxes(count, oddities=(), grid=6):
+    """Boxes on a small grid, so that many are equal, have no area or overlap alike. A few rows are then `oddities`."""
+    corners = torch.randint(grid, (count, 2))
+    boxes = torch.cat([corners, corners + torch.randint(grid - 1, (count, 2))], 1) * 0.7
+    for row, oddity in zip(torch.randperm(count), oddities, strict=False):
+        boxes[row] = torch.tensor(oddity)
+    return boxes
+
+
+def gradients(function, leaves, *args):
+    """The output, then each leaf's gradient for a seeded incoming one. The function takes the leaves as a list."""
+    leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+    output = function(leaves, *args)
+    grad = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output.dtype)
+    return [output.detach(), *torch.autograd.grad(output, leaves, grad)]
+
+
+def signature(function):
+    return [(param.name, param.kind, param.default) for param in inspect.signature(function).parameters.values()]

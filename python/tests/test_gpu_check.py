@@ -6,21 +6,43 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
+from detection import CASES
 from report import Row, merged
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def test_a_workload_gets_a_row_for_each_direction_with_every_time(tmp_path):
-    options = ["--suite", "unused", "--device", "cpu", "--only", "one_box", "--out", tmp_path]
+def rehearse(name, folder):
+    """The rows that were saved, and what was printed."""
+    options = ["--suite", "unused", "--device", "cpu", "--only", name, "--out", folder]
     command = [sys.executable, ROOT / "scripts/gpu_check/main.py", *options]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": ROOT / "bench"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    rows = json.loads((tmp_path / "results.json").read_text())["rows"]
+    return json.loads((folder / "results.json").read_text())["rows"], done.stdout
+
+
+def test_a_workload_gets_a_row_for_each_direction_with_every_time(tmp_path):
+    rows, printed = rehearse("one_box", tmp_path)
     assert [(row["check"], row["status"]) for row in rows] == [("one_box forward", "ok"), ("one_box backward", "ok")]
     for row in rows:
         assert set(row["milliseconds"]) == {"ours", "atomic", "deterministic", "unfused"}
-        assert "bits equal over 20 runs" in row["detail"] and row["detail"] in done.stdout
+        assert "bits equal over 20 runs" in row["detail"] and row["detail"] in printed
+
+
+def test_a_detection_op_gets_a_row_with_its_peers_time(tmp_path):
+    [row], printed = rehearse("resize_pad", tmp_path)
+    assert (row["check"], row["status"], set(row["milliseconds"])) == ("resize_pad", "ok", {"ours", "peer"})
+    assert "bits equal over 20 runs" in row["detail"] and row["detail"] in printed
+
+
+def test_a_comparison_refuses_what_is_wrong():
+    exact, near, ones = CASES["crowd_iou"], CASES["fpn"], torch.ones(3)
+    assert exact.compare([ones], [ones])[0] and near.compare([ones + 1e-6], [ones])[0]
+    assert not exact.compare([ones + 1e-6], [ones])[0]
+    assert not near.compare([ones, ones + 1e-3], [ones, ones])[0]
+    assert not near.compare([ones + 1e-6, ones * torch.nan], [ones, ones])[0]
 
 
 def test_a_peers_time_alone_passes_nothing():

@@ -1,6 +1,5 @@
 """Threads, forks, memory and streams are torch's to decide."""
 
-import json
 import os
 import sys
 import threading
@@ -14,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from gatherfuse.ops import roi_align
-from support import ROOT, counting, run_program, scene
+from support import counting, scene
 from torch_cases import both_ways
 
 
@@ -120,22 +119,3 @@ def test_a_large_output_is_advised_to_use_huge_pages():
         elif first == "VmFlags:" and is_inside:
             flags = rest
     assert "hg" in flags
-
-
-def test_the_cuda_entry_on_the_stand_in_driver():
-    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-    driver = target / "debug/deps/libgatherfuse_cuda_stand_in.so"
-    assert driver.exists(), "run scripts/test, or `cargo build -p gatherfuse-cuda-stand-in`"
-    input, rois = scene(4, (2, 3, 6, 7))
-    grad = torch.randn(4, 3, 2, 2)
-    problem = json.dumps([tensor.flatten().tolist() for tensor in (input, rois, grad)])
-    native = sys.modules["gatherfuse._native"].__file__
-    seen = json.loads(run_program("stand_in.py", native, problem, LD_PRELOAD=str(driver.resolve())))
-
-    output, gradient = (result.flatten() for result in both_ways(roi_align, input, rois, grad, 1.0))
-    assert_close([torch.tensor(seen[name]) for name in ("output", "unfused", "gradient")], [output, output, gradient])
-    assert seen["driver_calls"].pop("launches") >= 2
-    assert set(seen["driver_calls"].values()) == {0}
-    assert seen["bad_row"][:12] == [0] * 12
-    assert seen["reports"] == ["roi_align: row 0 of `rois` has image index 5.0, outside 0..2"]
-    assert "launch" in seen["bad_stream"]

@@ -1,6 +1,5 @@
 """`gatherfuse.ops` beside torchvision."""
 
-import inspect
 import itertools
 import pickle
 import weakref
@@ -14,7 +13,7 @@ from torch.testing import assert_close
 from gatherfuse import _launch, _registry
 from gatherfuse.ops import RoIAlign, roi_align
 from measures import distance
-from support import counting, scene
+from support import counting, scene, signature
 from torch_cases import both_ways
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -29,10 +28,7 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
     ],
 )
 def test_signatures_are_torchvisions(ours, theirs):
-    def describe(function):
-        return [(param.name, param.kind, param.default) for param in inspect.signature(function).parameters.values()]
-
-    assert describe(ours) == describe(theirs)
+    assert signature(ours) == signature(theirs)
 
 
 @pytest.mark.parametrize("size", [3, (2, 4), [2, 4], np.int64(3), torch.Size([2, 4]), np.array([2, 4])])

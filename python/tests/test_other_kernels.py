@@ -19,6 +19,11 @@ pub fn pairs<T: Float>(x: T[N], extra: Size) -> (at: i64[N], sums: T[N / 2 + ext
     sums[m] = x[2 * m] + x[2 * m + 1];
 }
 
+#[grad(rows)]
+pub fn totals<E: Element>(rows: [E[N[L]]; L], weights: [Wide<E>; L], used: [bool; L]) -> Wide<E>[L] {
+    out[l] = if used[l] { weights[l] * sum(n in 0..N[l] => rows[l, n]) } else { 0 };
+}
+
 pub fn doubled<T: Float>(x: T[N]) -> T[N] {
     out[n] = 2 * x[n];
 }
@@ -60,6 +65,18 @@ def test_two_outputs_and_a_computed_size():
         x = torch.randn(size, requires_grad=True)
         assert torch.equal(compiled(x), OPS.pairs(x, [2])[1].flip(0))
         assert OPS.pairs(x.to("meta"), [2])[1].shape == (size // 2 + 2,)
+
+
+def test_lists_of_tensors_and_of_numbers():
+    rows, options = [torch.ones(size, dtype=torch.float64, requires_grad=True) for size in (2, 0, 5)], [2.0, 3.0, 4.0]
+    args = (options, [True, True, False])
+    assert OPS.totals(rows, *args).tolist() == [4, 0, 0]
+    assert gradgradcheck(lambda *rows: OPS.totals(rows, *args).square(), rows)
+    torch.library.opcheck(OPS.totals.default, (rows, *args))
+    assert OPS.totals([row.to("meta", torch.uint8) for row in rows], *args).dtype == torch.float32
+    for device in ("cpu", "meta"):
+        with pytest.raises(ValueError, match="`weights`"):
+            OPS.totals([row.to(device) for row in rows], options[:2], args[1])
 
 
 def test_a_kernel_without_a_gradient_gives_constants():

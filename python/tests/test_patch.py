@@ -13,10 +13,9 @@ from torch.testing import assert_close
 from torchvision.ops import roi_align as imported_early
 
 import gatherfuse
-from support import counting, scene
+from support import counting, needs_torchscript, scene
 
 MODULE = sys.modules["torchvision.ops.roi_align"]
-needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 
 
 def runs_ours(pool=lambda *args: imported_early(*args, output_size=2)):

@@ -1,4 +1,4 @@
-"""Checks and times gatherfuse on a GPU, prints one table, and saves it as JSON. It takes under five minutes."""
+"""Checks and times gatherfuse on a GPU, prints one table, and saves it as JSON. It takes under seven minutes."""
 
 import argparse
 import json
@@ -15,11 +15,12 @@ import torch
 import torchvision
 
 import report
+from detection import CASES
 from report import Row
 from workloads import ROI_ALIGN
 
 # The untimed checks run side by side. Then each timed part has the GPU to itself.
-UNTIMED_SECONDS, WORKLOAD_SECONDS, DETERMINISTIC_SECONDS = 125, 70, 65
+UNTIMED_SECONDS, WORKLOAD_SECONDS, DETERMINISTIC_SECONDS, DETECTION_SECONDS = 125, 70, 65, 130
 # Within one process the tests take turns, and most of their time is the driver compiling.
 SUITE_SHARDS = 6
 SANITISED_TESTS = ("schedules::every_dtype", "schedules::bins_too_long", "schedules::crowds")
@@ -76,16 +77,20 @@ class Runner:
                 parts += [pool.submit(self.sanitiser, tool) for tool in ("memcheck", "racecheck")]
                 parts.append(pool.submit(self.worker, "torch", [], UNTIMED_SECONDS))
             yield [row for part in parts for row in part.result()]
-        names = [only] if only else list(ROI_ALIGN)
-        yield self.worker("workloads", names, WORKLOAD_SECONDS)
-        yield self.worker("deterministic", names, DETERMINISTIC_SECONDS)
+        for kind, known, seconds in (
+            ("workloads", ROI_ALIGN, WORKLOAD_SECONDS),
+            ("detection", CASES, DETECTION_SECONDS),
+            ("deterministic", ROI_ALIGN, DETERMINISTIC_SECONDS),
+        ):
+            if names := [name for name in known if only in (None, name)]:
+                yield self.worker(kind, names, seconds)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--suite", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="the folder for results.json and the logs")
-    parser.add_argument("--only", choices=ROI_ALIGN, help="check and time this workload, and nothing else")
+    parser.add_argument("--only", choices=[*ROI_ALIGN, *CASES], help="check and time this workload, and nothing else")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the script")
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():

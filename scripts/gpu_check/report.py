@@ -5,7 +5,9 @@ import traceback
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-SIDES = ("ours", "atomic", "deterministic", "unfused")
+SIDES = ("ours", "atomic", "deterministic", "unfused", "peer")
+# The runs whose bits must all be the same.
+EQUAL_RUNS = 20
 PREFIX = "row: "
 
 

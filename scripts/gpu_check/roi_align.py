@@ -1,7 +1,5 @@
 """roi_align on each workload: its values, its bits, and its time beside each peer."""
 
-import statistics
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,18 +12,14 @@ import gatherfuse
 import problems
 from gatherfuse import _launch, _op, _registry
 from measures import distance
-from report import Row, brief
+from report import EQUAL_RUNS, Row, brief
+from timing import milliseconds
 
 DIRECTIONS = ("forward", "backward")
 TOLERANCE = 1e-5
-EQUAL_RUNS = 20
 UNFUSED_BUDGET = 16 << 30
 # As multiples of the speed of torchvision's atomic kernels, on an H100.
 TARGETS = {name: (1.5, 1.0) for name in ("box", "mask", "adaptive")}
-# A call is timed this often, or for this long.
-MAX_RUNS, MAX_SECONDS = 50, 0.5
-# Work queued ahead of a timed call, so that the events measure the device and not Python.
-HEAD_START_CYCLES = 2_000_000
 
 Calls = tuple[Callable[[], Tensor], Callable[[], Tensor]]
 
@@ -59,30 +53,6 @@ class Workload:
             partial(run, "roi_align_backward", self.grad, shaped, self.rois),
         )
 
-    def milliseconds(self, call: Callable[[], Tensor]) -> float:
-        call()
-        times: list[float] = []
-        deadline = time.perf_counter() + MAX_SECONDS
-        while not times or (len(times) < MAX_RUNS and time.perf_counter() < deadline):
-            times.append(_gpu_milliseconds(call) if self.device.type == "cuda" else _cpu_milliseconds(call))
-        return statistics.median(times)
-
-
-def _gpu_milliseconds(call: Callable[[], Tensor]) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    torch.cuda._sleep(HEAD_START_CYCLES)
-    start.record()
-    call()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end))
-
-
-def _cpu_milliseconds(call: Callable[[], Tensor]) -> float:
-    start = time.perf_counter()
-    call()
-    return 1000 * (time.perf_counter() - start)
-
 
 def check(name: str, device: torch.device) -> None:
     workload = Workload(name, device)
@@ -100,14 +70,14 @@ def check(name: str, device: torch.device) -> None:
         repeats = all(torch.equal(ours().view(torch.int32), result.view(torch.int32)) for _ in range(EQUAL_RUNS))
         error = distance(result, oracle)
         gatherfuse.check(device)
-        times = {"ours": workload.milliseconds(ours), "atomic": workload.milliseconds(atomic)}
+        times = {"ours": milliseconds(ours, device), "atomic": milliseconds(atomic, device)}
         speed = f"{times['atomic'] / times['ours']:.2f}x atomic" + (f" (target {target})" if target else "")
         detail = f"{speed}, error {error:.1e}, bits {'equal' if repeats else 'DIFFER'} over {EQUAL_RUNS} runs"
         Row(f"{name} {direction}", "ok" if repeats and error <= TOLERANCE else "FAILED", detail, times).send()
     # Last, so that a fault in the baseline loses none of the above.
     for direction, unfused, oracle in zip(DIRECTIONS, workload.unfused(), oracles, strict=True):
         error = distance(unfused(), oracle)
-        row = Row(f"{name} {direction}", milliseconds={"unfused": workload.milliseconds(unfused)})
+        row = Row(f"{name} {direction}", milliseconds={"unfused": milliseconds(unfused, device)})
         (row if error <= TOLERANCE else replace(row, status="FAILED", detail=f"unfused error {error:.1e}")).send()
 
 
@@ -117,6 +87,6 @@ def time_deterministic(name: str, device: torch.device) -> None:
     torch.use_deterministic_algorithms(True)
     try:
         for direction, call in zip(DIRECTIONS, workload.through_autograd(torchvision.ops.roi_align), strict=True):
-            Row(f"{name} {direction}", "skipped", milliseconds={"deterministic": workload.milliseconds(call)}).send()
+            Row(f"{name} {direction}", "skipped", milliseconds={"deterministic": milliseconds(call, device)}).send()
     except Exception as error:
         Row(f"{name} forward", "skipped", f"deterministic mode: {brief(error)}").send()

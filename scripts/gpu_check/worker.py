@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import torch
 
+import detection_ops
 import roi_align
 from report import Row, brief
 from torch_cases import CASES
@@ -17,6 +18,7 @@ from torch_cases import CASES
 KINDS: dict[str, Callable[[str, torch.device], None]] = {
     "workloads": roi_align.check,
     "deterministic": roi_align.time_deterministic,
+    "detection": detection_ops.check,
     "torch": lambda name, device: Row(name, detail=CASES[name](device)).send(),
 }
 

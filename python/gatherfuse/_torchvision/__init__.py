@@ -1,14 +1,11 @@
 """Which of torchvision's functions are patched, and with what."""
 
-import inspect
-from collections.abc import Callable, Iterator
-from importlib import import_module
-from operator import attrgetter
+from collections.abc import Callable
 from typing import Any
 
 from .._swap import Swap
 from . import iou, masks, pooling, targets
-from .eligible import is_stock
+from .originals import original
 
 _REPLACEMENTS: list[tuple[str, str, Callable[..., Any]]] = [
     ("ops.roi_align", "roi_align", pooling.roi_align),
@@ -25,13 +22,7 @@ _REPLACEMENTS: list[tuple[str, str, Callable[..., Any]]] = [
     ("models.detection.retinanet", "RetinaNet.compute_loss", targets.compute_loss),
 ]
 
-
-def _swaps() -> Iterator[Swap]:
-    """A user's function in torchvision's place is left alone. Under a wrapper, torchvision's own is still patched."""
-    for module, name, replacement in _REPLACEMENTS:
-        function = inspect.unwrap(attrgetter(name)(import_module(f"torchvision.{module}")))
-        if is_stock(function, module, name):
-            yield Swap(function, replacement)
-
-
-SWAPS = list(_swaps())
+# A user's function in torchvision's place is left alone.
+SWAPS = [
+    Swap(function, replacement) for module, name, replacement in _REPLACEMENTS if (function := original(module, name))
+]

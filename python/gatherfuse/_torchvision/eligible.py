@@ -1,6 +1,5 @@
 """Which calls the patch takes. Stock keeps the others, along with its own errors for bad input."""
 
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ def _is_exporting() -> bool:
 
 def is_recording() -> bool:
     """Graphs that may be saved hold stock ops only."""
-    return bool(torch.jit.is_tracing() or _is_exporting())  # type: ignore[attr-defined]
+    return bool(torch.jit.is_tracing() or _is_exporting())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def has_kernels(tensor: Tensor) -> bool:
@@ -53,13 +52,4 @@ def widen_alike(first: Tensor, second: Tensor) -> bool:
     """Whether both are floats whose areas stock computes in one type, so that converting them first changes no bit."""
     return (
         first.dtype in FLOATS and second.dtype in FLOATS and (first.element_size() == 8) == (second.element_size() == 8)
-    )
-
-
-def is_stock(function: Any, module: str, name: str) -> bool:
-    """Whether this is torchvision's function of that module and qualified name, and not a user's in its place."""
-    return (
-        isinstance(function, FunctionType)
-        and function.__globals__.get("__name__") == f"torchvision.{module}"
-        and function.__qualname__ == name
     )

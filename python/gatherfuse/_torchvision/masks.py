@@ -8,7 +8,8 @@ from torch import Tensor
 from torchvision.models.detection import roi_heads
 
 from .. import ops
-from .eligible import FLOATS, are_boxes, can_take, is_stock, needs_gradient
+from .eligible import FLOATS, are_boxes, can_take, needs_gradient
+from .originals import ROI_ALIGN
 
 
 def _are_bytes(masks: Tensor) -> bool:
@@ -16,7 +17,7 @@ def _are_bytes(masks: Tensor) -> bool:
 
 
 def project_masks_on_boxes(stock: Callable[..., Tensor], masks: Any, boxes: Any, matched: Any, side: Any) -> Tensor:
-    is_ours = is_stock(roi_heads.roi_align, "ops.roi_align", "roi_align") and can_take(masks, boxes, matched)
+    is_ours = roi_heads.roi_align is ROI_ALIGN and can_take(masks, boxes, matched)
     if (
         is_ours
         and _are_bytes(masks)

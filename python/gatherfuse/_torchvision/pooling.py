@@ -10,7 +10,8 @@ from torchvision.ops import poolers
 
 from .. import ops
 from ..ops._pooling import pool_pyramid
-from .eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording, is_stock
+from .eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording
+from .originals import MAP_LEVELS, ROI_ALIGN
 
 
 def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
@@ -24,7 +25,7 @@ def _is_inferred(mapper: Any, scales: Any) -> bool:
     """Whether a mapper is what `MultiScaleRoIAlign` makes for these scales, which is what the kernel computes."""
     return (
         type(mapper) is poolers.LevelMapper
-        and is_stock(poolers.LevelMapper.__call__, "ops.poolers", "LevelMapper.__call__")
+        and poolers.LevelMapper.__call__ is MAP_LEVELS
         and mapper.eps == 1e-6
         and isinstance(mapper.lvl0, int)
         and (scales[0], scales[-1]) == (math.pow(2, -mapper.k_min), math.pow(2, -mapper.k_max))
@@ -47,7 +48,6 @@ def _is_pyramid(levels: Any, boxes: Any, scales: Any) -> bool:
 def multiscale_roi_align(
     stock: Callable[..., Tensor], levels: Any, boxes: Any, output_size: Any, ratio: Any, scales: Any, mapper: Any
 ) -> Tensor:
-    is_ours = is_stock(poolers.roi_align, "ops.roi_align", "roi_align")
-    if is_ours and _is_pyramid(levels, boxes, scales) and _is_inferred(mapper, scales):
+    if poolers.roi_align is ROI_ALIGN and _is_pyramid(levels, boxes, scales) and _is_inferred(mapper, scales):
         return pool_pyramid(levels, boxes, output_size, scales, ratio, False, mapper.s0, mapper.lvl0)
     return stock(levels, boxes, output_size, ratio, scales, mapper)

@@ -5,23 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchvision.models.detection import _utils
+from torchvision.models.detection._utils import Matcher
 from torchvision.ops import boxes as box_ops
 
 from .. import ops
-from .eligible import are_boxes, can_take, is_stock, widen_alike
+from .eligible import are_boxes, can_take, widen_alike
+from .originals import BOX_IOU, KEEP_LOW_QUALITY, MATCH
 
 _BELOW, _BETWEEN = -1, -2
-_UTILS = "models.detection._utils"
 
 Targets = Sequence[dict[str, Tensor]]
 
 
 def _is_plain(matcher: Any) -> bool:
     return (
-        type(matcher) is _utils.Matcher
-        and is_stock(_utils.Matcher.__call__, _UTILS, "Matcher.__call__")
-        and is_stock(_utils.Matcher.set_low_quality_matches_, _UTILS, "Matcher.set_low_quality_matches_")
+        type(matcher) is Matcher
+        and Matcher.__call__ is MATCH
+        and Matcher.set_low_quality_matches_ is KEEP_LOW_QUALITY
         and "set_low_quality_matches_" not in vars(matcher)
         and (matcher.BELOW_LOW_THRESHOLD, matcher.BETWEEN_THRESHOLDS) == (_BELOW, _BETWEEN)
         and all(isinstance(value, (int, float)) for value in (matcher.low_threshold, matcher.high_threshold))
@@ -38,8 +38,7 @@ def _can_match(gt: Any, anchors: Any) -> bool:
 def _matches(similarity: Any, matcher: Any, gts: Sequence[Any], anchors: Sequence[Any]) -> list[Tensor] | None:
     """The matcher's labels for each image, or None if the model or its boxes are not what the kernel computes."""
     pairs = list(zip(gts, anchors, strict=False))
-    is_ours = is_stock(similarity, "ops.boxes", "box_iou") and _is_plain(matcher)
-    if not is_ours or not all(_can_match(*pair) for pair in pairs):
+    if similarity is not BOX_IOU or not _is_plain(matcher) or not all(_can_match(*pair) for pair in pairs):
         return None
     options = (matcher.high_threshold, matcher.low_threshold, bool(matcher.allow_low_quality_matches))
     return [ops.match_boxes(gt if gt.numel() else boxes[:0], boxes, *options) for gt, boxes in pairs]

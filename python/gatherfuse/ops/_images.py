@@ -14,7 +14,7 @@ _resize_pad = OPS["resize_pad"].overload()
 
 def resize_pad(
     images: Sequence[Tensor],
-    sizes: Sequence[Sequence[int]],
+    sizes: Sequence[Sequence[int] | Tensor],
     mean: Sequence[float],
     std: Sequence[float],
     size_divisible: int = 1,
@@ -37,6 +37,10 @@ def resize_pad(
         mask, which is true on the padding.
     """
     images = as_tensors("images", images)
+    # A GPU would report this and the sizes' mistakes late.
+    if any(image.dim() == 3 and 0 in image.shape[1:] for image in images):
+        raise ValueError("`images` holds an image with no pixels")
+    sizes = [size.tolist() if isinstance(size, Tensor) else size for size in sizes]
     if len(sizes) != len(images) or not all(isinstance(size, Sized) and len(size) == 2 for size in sizes):
         raise ValueError(f"`sizes` is {sizes}, but must be a (height, width) for each of {len(images)} images")
     if any(side < 1 for size in sizes for side in size):

@@ -22,8 +22,8 @@ def _pool(op: Any, features: Any, boxes: Any, output_size: int | Sequence[int], 
     try:
         pooled: Tensor = op(features, rois, bins, *options)
     except (TypeError, ValueError) as error:
-        # Like torchvision's, these kernels and functions have different names for the same argument.
-        error.args = (str(error).replace("`rois`", "`boxes`"),)
+        # The kernels have other names for these arguments.
+        error.args = (str(error).replace("`rois`", "`boxes`").replace("`inputs", "`input"),)
         raise
     return pooled
 

@@ -1,65 +1,21 @@
-"""Drives the native module's CUDA entry on the preloaded stand-in driver, which torch cannot use. Prints JSON."""
+"""Drives roi_align through the native module's CUDA entry, on the stand-in driver. Prints JSON."""
 
-import ctypes
-import importlib.util
 import json
-import math
 import sys
-from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
+from array import array
 
-native = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", sys.argv[1]))
-native.__spec__.loader.exec_module(native)
-driver = ctypes.CDLL("libcuda.so")
-DEVICE, F32 = 1, native.dtypes().index("f32")
-COUNTERS = ["launches", "allocations", "copies", "memsets", "synchronisations", "module_loads"]
-
-
-class Counters(ctypes.Structure):
-    # The driver has more counters after these.
-    _fields_ = [*((name, c_uint64) for name in COUNTERS), ("others", c_uint64 * 32)]
-
-
-def call(name, *args):
-    assert getattr(driver, name)(*args) == 0, name
-
-
-class Block:
-    count = 0
-
-    def __init__(self, size):
-        self.address = c_uint64()
-        call("cuMemAlloc_v2", byref(self.address), c_size_t(size))
-        Block.count += 1
-
-    def data_ptr(self):
-        return self.address.value
+import device
+from device import DEVICE, Block, call, counters, native, stream
 
 
 def upload(values, shape):
-    data, block = (c_float * len(values))(*values), Block(4 * len(values))
-    call("cuMemcpyHtoD_v2", block.address, data, c_size_t(4 * len(values)))
-    return F32, shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], block.data_ptr()
+    return device.upload(native.dtypes().index("f32"), shape, array("f", values).tobytes())
 
 
 def download(outputs):
-    [(block, _, shape)] = outputs
-    data = (c_float * math.prod(shape))()
-    call("cuMemcpyDtoH_v2", data, block.address, c_size_t(4 * len(data)))
-    return list(data)
+    [(block, _, _)] = outputs
+    return array("f", block.read()).tolist()
 
-
-def counters():
-    """Without the allocations that were made here."""
-    driver.gatherfuse_stand_in_counters.restype = Counters
-    now = driver.gatherfuse_stand_in_counters()
-    return {name: getattr(now, name) for name in COUNTERS} | {"allocations": now.allocations - Block.count}
-
-
-context, stream = c_void_p(), c_void_p()
-call("cuInit", 0)
-call("cuDevicePrimaryCtxRetain", byref(context), DEVICE)
-call("cuCtxSetCurrent", context)
-call("cuStreamCreate", byref(stream), 0)
 
 features, boxes, incoming = json.loads(sys.argv[2])
 input, rois, grad = upload(features, [2, 3, 6, 7]), upload(boxes, [4, 5]), upload(incoming, [4, 3, 2, 2])

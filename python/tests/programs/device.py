@@ -1,0 +1,60 @@
+"""The preloaded stand-in driver, which torch cannot use, and the native module whose path is the first argument."""
+
+import ctypes
+import importlib.util
+import math
+import sys
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+
+native = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", sys.argv[1]))
+native.__spec__.loader.exec_module(native)
+driver = ctypes.CDLL("libcuda.so")
+DEVICE = 1
+COUNTERS = ["launches", "allocations", "copies", "memsets", "synchronisations", "module_loads"]
+
+
+class Counters(ctypes.Structure):
+    # The driver has more counters after these.
+    _fields_ = [*((name, c_uint64) for name in COUNTERS), ("others", c_uint64 * 32)]
+
+
+def call(name, *args):
+    assert getattr(driver, name)(*args) == 0, name
+
+
+class Block:
+    count = 0
+
+    def __init__(self, size):
+        self.address, self.size = c_uint64(), size
+        call("cuMemAlloc_v2", byref(self.address), c_size_t(max(size, 1)))
+        Block.count += 1
+
+    def data_ptr(self):
+        return self.address.value
+
+    def read(self):
+        data = ctypes.create_string_buffer(self.size)
+        call("cuMemcpyDtoH_v2", data, self.address, c_size_t(self.size))
+        return data.raw
+
+
+def upload(dtype, shape, data):
+    """A row-major tensor as the native module takes it."""
+    block = Block(len(data))
+    call("cuMemcpyHtoD_v2", block.address, data, c_size_t(len(data)))
+    return dtype, shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], block.data_ptr()
+
+
+def counters():
+    """Without the allocations that were made here."""
+    driver.gatherfuse_stand_in_counters.restype = Counters
+    now = driver.gatherfuse_stand_in_counters()
+    return {name: getattr(now, name) for name in COUNTERS} | {"allocations": now.allocations - Block.count}
+
+
+context, stream = c_void_p(), c_void_p()
+call("cuInit", 0)
+call("cuDevicePrimaryCtxRetain", byref(context), DEVICE)
+call("cuCtxSetCurrent", context)
+call("cuStreamCreate", byref(stream), 0)

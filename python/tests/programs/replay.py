@@ -1,0 +1,30 @@
+"""Runs pickled calls on the stand-in driver, and puts their outputs in the same file."""
+
+import pickle
+import sys
+from pathlib import Path
+
+from device import DEVICE, Block, counters, native, stream, upload
+
+KERNELS = {kernel.name: kernel for forward in native.library() for kernel in (forward, forward.backward()) if kernel}
+
+
+def on_device(arg):
+    if isinstance(arg, dict):
+        return upload(**arg)
+    return [on_device(part) for part in arg] if isinstance(arg, list) else arg
+
+
+def run(name, args):
+    args, before = on_device(args), counters()
+    outputs = KERNELS[name].run(args, Block, 1, (DEVICE, stream.value), None)
+    grown = {counter for counter, count in counters().items() if count > before[counter]}
+    # Loading a module may allocate the word in which bad rows are reported.
+    allowed = {"launches", "module_loads", "allocations"} if "module_loads" in grown else {"launches"}
+    assert grown <= allowed, f"{name} made {grown}"
+    native.check(DEVICE)
+    return [(block.read(), dtype, shape) for block, dtype, shape in outputs]
+
+
+file = Path(sys.argv[2])
+file.write_bytes(pickle.dumps([run(*call) for call in pickle.loads(file.read_bytes())]))

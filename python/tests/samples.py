@@ -1,0 +1,95 @@
+"""A small call of every kernel, through `gatherfuse.ops`, for the tests that hold for all of them."""
+
+from functools import partial
+from math import nan
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from gatherfuse import ops
+from support import IOU_FAMILY, random_boxes, scene, tied_boxes
+
+FAR, NOT_A_BOX, INVERTED = (90.0, 90.0, 95.0, 95.0), (1.0, nan, 3.0, 3.0), (3.0, 1.0, 1.0, 3.0)
+
+
+def _leaves(*shapes):
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+def _pairs(function, *batch):
+    return function, *(random_boxes(*batch, count).requires_grad_() for count in (3, 5))
+
+
+def _pyramid():
+    levels, boxes = _leaves((2, 3, 16, 20), (2, 3, 8, 10), (2, 3, 4, 5)), [random_boxes(4, side=50)] * 2
+    return partial(ops.multi_scale_roi_align, canonical_scale=32), levels, boxes, 2, [1 / 4, 1 / 8, 1 / 16], 2
+
+
+def _bytes(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8)
+
+
+def _paste(**options):
+    masks = torch.rand(3, 1, 4, 4, requires_grad=True)
+    return partial(ops.paste_masks_in_image, **options), masks, random_boxes(3, side=12) - 2, (11, 13)
+
+
+#: By the name of its kernel, what makes a function and its arguments.
+SAMPLES = {
+    "roi_align": lambda: (ops.roi_align, scene()[0].requires_grad_(), scene()[1], 2),
+    "roi_align_list": lambda: (ops.roi_align, _leaves((3, 6, 14), (3, 12, 5)), scene()[1], (2, 3)),
+    "multi_scale_roi_align": _pyramid,
+    "mask_targets": lambda: (ops.mask_targets, _bytes(3, 12, 14), random_boxes(4, side=10), torch.arange(4) % 3, 3),
+    **{name: partial(_pairs, getattr(ops, name)) for name in IOU_FAMILY},
+    **{f"batched_{name}": partial(_pairs, getattr(ops, name), 2) for name in IOU_FAMILY},
+    "match_boxes": lambda: (ops.match_boxes, tied_boxes(5), tied_boxes(40), 0.7, 0.3, True),
+    "label_boxes": lambda: (ops.label_boxes, tied_boxes(5), tied_boxes(40), [0.3, 0.7], [0, -1, 1], True),
+    "paste_masks": _paste,
+    "paste_binary_masks": partial(_paste, threshold=0.4),
+    "resize_masks": lambda: (ops.resize_masks, _bytes(2, 5, 7), (8, 6)),
+    "resize_pad": lambda: (ops.resize_pad, _leaves((2, 4, 7), (2, 6, 3)), [(5, 9), (4, 2)], (1, 2), (3, 0.5), 4),
+}
+
+
+def tie_rich(seed):
+    """Ground truth and anchors with duplicates and boxes of no area. By turns, also each kind of odd box."""
+    torch.manual_seed(seed)
+    odd_gt = [(), [FAR], [NOT_A_BOX], [INVERTED], (), [FAR, NOT_A_BOX, INVERTED], ()][seed % 7]
+    odd_anchors = [(), [NOT_A_BOX], [INVERTED] * 3][seed % 3]
+    gt, anchors = tied_boxes(1 + seed % 23, odd_gt), tied_boxes(1 + seed * 37 % 301, odd_anchors)
+    # One with no area meets no anchor, which makes every anchor a match and hides all else.
+    if seed % 4:
+        gt[:, 2:] += 0.7
+    return gt, anchors
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps (op, arguments, results) for each call of one of our `torch.ops`."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        results = func(*args, **(kwargs or {}))
+        if func.namespace == "gatherfuse":
+            self.calls.append((func, args, results))
+        return results
+
+
+def both_ways(function, *args):
+    """The results, then the gradient of each argument that asks for one, if a result has a gradient."""
+    results = tree_leaves(function(*args))
+    if not results[0].requires_grad:
+        return results
+    leaves = [arg for arg in tree_leaves(args) if isinstance(arg, Tensor) and arg.requires_grad]
+    grad = torch.linspace(-1, 2, results[0].numel(), device=results[0].device).view(results[0].shape)
+    return [*(result.detach() for result in results), *torch.autograd.grad(results[0], leaves, grad)]
+
+
+def recorded(function, *args):
+    with Recorder() as recorder:
+        both_ways(function, *args)
+    return recorder.calls

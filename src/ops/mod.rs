@@ -1,12 +1,16 @@
 //! The library of kernels. Each is written in the kernel language, and gets no help that yours would not.
 
+mod grid;
 mod iou;
 mod matching;
+mod pool;
 mod resize;
 mod roi;
 
+pub use grid::*;
 pub use iou::*;
 pub use matching::*;
+pub use pool::*;
 pub use resize::*;
 pub use roi::*;
 
@@ -33,5 +37,14 @@ pub fn all() -> Vec<&'static Kernel> {
         paste_binary_masks::kernel(),
         resize_masks::kernel(),
         resize_pad::kernel(),
+        grid_sample::kernel(),
+        grid_sample_nearest::kernel(),
+        grid_sample_bicubic::kernel(),
+        grid_sample_3d::kernel(),
+        grid_sample_3d_nearest::kernel(),
+        ms_deform_attn::kernel(),
+        roi_align_rotated::kernel(),
+        roi_pool::kernel(),
+        ps_roi_align::kernel(),
     ]
 }

@@ -202,14 +202,7 @@ impl Autodiff {
     fn reaches(&mut self, term: &Term, axes: &[ExprId]) -> ExprId {
         let exprs = &mut self.graph.exprs;
         let summed = term.domain.iter().rev().filter(|axis| !term.index.contains(axis));
-        let any = summed.fold(term.guard, |guard, &axis| {
-            if exprs.depends_on(guard, axis) {
-                return exprs.reduce(Reduction::Any, axis, guard);
-            }
-            let zero = exprs.int(0);
-            let has_steps = exprs.binary(BinaryOp::Lt, zero, exprs.extent(axis));
-            exprs.all([guard, has_steps])
-        });
+        let any = summed.fold(term.guard, |guard, &axis| holds_somewhere(exprs, axis, guard));
         exprs.substitute(any, &term.index, axes)
     }
 
@@ -291,27 +284,48 @@ impl Autodiff {
     /// Sends `adjoint` from `root` to the values that it reads. Users are visited before their operands, so a shared
     /// expression is differentiated once.
     fn propagate(&mut self, domain: &[ExprId], root: ExprId, adjoint: Adjoint) {
-        let mut pending = BTreeMap::from([(root, adjoint)]);
-        while let Some((id, adjoint)) = pending.pop_last() {
+        let mut pending = BTreeMap::from([((root, domain.to_vec()), adjoint)]);
+        while let Some(((id, domain), adjoint)) = pending.pop_last() {
             self.steps += 1;
             if !self.is_active(id) || self.steps > MAX_STEPS {
                 continue;
             }
             let Expr { op, args, .. } = self.graph.exprs[id].clone();
             match op {
-                Op::Read(value) => self.receive(value, domain, args, adjoint),
-                Op::Reduce(reduction) => self.propagate_reduction(domain, reduction, (args[0], args[1]), adjoint),
+                Op::Read(value) => self.receive(value, &domain, args, adjoint),
+                Op::Reduce(reduction) => self.propagate_reduction(&domain, reduction, (args[0], args[1]), adjoint),
                 _ => {
                     for (position, &arg) in args.iter().enumerate() {
                         if self.is_active(arg) {
                             let share = self.partial(id, position, adjoint);
-                            let total = pending.get(&arg).map_or(share, |&earlier| self.combine(earlier, share));
-                            pending.insert(arg, total);
+                            let (domain, share) = self.collect(&domain, arg, share);
+                            let key = (arg, domain);
+                            let total = pending.get(&key).map_or(share, |&earlier| self.combine(earlier, share));
+                            pending.insert(key, total);
                         }
                     }
                 }
             }
         }
+    }
+
+    /// Sums `adjoint` over the axes of `domain` that `id` does not depend on, so that what lies under `id` is not
+    /// repeated along them. A weight's gradient becomes one product of channels. A read keeps its domain.
+    fn collect(&mut self, domain: &[ExprId], id: ExprId, adjoint: Adjoint) -> (Vec<ExprId>, Adjoint) {
+        let exprs = &mut self.graph.exprs;
+        let is_read = matches!(exprs[id].op, Op::Read(_));
+        let (kept, summed): (Vec<_>, Vec<_>) = domain.iter().partition(|&&axis| is_read || exprs.depends_on(id, axis));
+        let sum = |Adjoint { guard, seed }, axis| {
+            let (inner, outer): (Vec<_>, Vec<_>) =
+                exprs.conjuncts(guard).into_iter().partition(|&part| exprs.depends_on(part, axis));
+            let inner = exprs.all(inner);
+            let (term, is_reached) = (exprs.guarded(inner, seed), holds_somewhere(exprs, axis, inner));
+            Adjoint {
+                guard: exprs.all(outer.into_iter().chain([is_reached])),
+                seed: exprs.reduce(Reduction::Sum, axis, term),
+            }
+        };
+        (kept, summed.into_iter().rfold(adjoint, sum))
     }
 
     fn propagate_reduction(&mut self, domain: &[ExprId], reduction: Reduction, over: (ExprId, ExprId), to: Adjoint) {
@@ -391,6 +405,16 @@ impl Autodiff {
         };
         Adjoint { guard, seed }
     }
+}
+
+/// Whether `guard` holds at some step of `axis`.
+fn holds_somewhere(exprs: &mut Exprs, axis: ExprId, guard: ExprId) -> ExprId {
+    if exprs.depends_on(guard, axis) {
+        return exprs.reduce(Reduction::Any, axis, guard);
+    }
+    let zero = exprs.int(0);
+    let has_steps = exprs.binary(BinaryOp::Lt, zero, exprs.extent(axis));
+    exprs.all([guard, has_steps])
 }
 
 /// The derivative at `x` of a function that is defined by a series.

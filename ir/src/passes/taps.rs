@@ -17,6 +17,8 @@ use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Typ
 
 const MAX_GROUPS: usize = 3;
 
+const NO_LANE: &str = "no axis passes through it";
+
 /// The taps along one axis of the tapped tensor.
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -82,9 +84,10 @@ fn gather(graph: &mut Graph, axes: &[ExprId], body: ExprId) -> Result<TapForm, &
             let read = &graph.exprs[if graph.exprs[expr].op == Op::Cast { graph.exprs[expr].args[0] } else { expr }];
             let Op::Read(tensor) = read.op else { continue };
             let index = read.args.clone();
-            outcome = factorise(graph, Tapped { tensor, index, lane, outer: axes.to_vec(), dense: sum }, product);
-            if outcome.is_ok() {
-                return outcome;
+            match factorise(graph, Tapped { tensor, index, lane, outer: axes.to_vec(), dense: sum }, product) {
+                Err(NO_LANE) => {}
+                Err(reason) => outcome = Err(reason),
+                form => return form,
             }
         }
     }
@@ -105,7 +108,7 @@ fn outermost_sums(exprs: &Exprs, body: ExprId) -> Vec<ExprId> {
 }
 
 fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &'static str> {
-    let mut outcome = Err("no axis passes through it");
+    let mut outcome = Err(NO_LANE);
     for &lane in term.index.iter().rev().filter(|index| term.domain.contains(index)) {
         let mut product = Product { guards: graph.exprs.conjuncts(term.guard), ..Product::default() };
         product.split(&graph.exprs, term.value, lane, false);
@@ -116,9 +119,10 @@ fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &
         let is_outer = |&axis: &ExprId| axis == lane || graph.exprs.depends_on(dense, axis);
         let outer;
         (outer, product.axes) = term.domain.iter().copied().partition(is_outer);
-        outcome = factorise(graph, Tapped { tensor, index: term.index.clone(), lane, outer, dense }, product);
-        if outcome.is_ok() {
-            break;
+        match factorise(graph, Tapped { tensor, index: term.index.clone(), lane, outer, dense }, product) {
+            Err(NO_LANE) => {}
+            Err(reason) => outcome = Err(reason),
+            form => return form,
         }
     }
     outcome
@@ -189,14 +193,14 @@ struct Tapped {
 fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapForm, &'static str> {
     let Tapped { tensor, index, lane, outer, dense } = tapped;
     let (exprs, shape) = (&graph.exprs, graph[tensor].shape.clone());
-    let lane_dim = index.iter().position(|&index| index == lane).ok_or("no axis passes through it")?;
+    let lane_dim = index.iter().position(|&index| index == lane).ok_or(NO_LANE)?;
     let other_dims = || (0..index.len()).filter(|&dim| dim != lane_dim);
     let mut pieces: Vec<ExprId> = other_dims().map(|dim| index[dim]).collect();
     pieces.extend(
         product.weights.iter().map(|factor| factor.expr).chain(product.guards.clone()).chain(product.axes.clone()),
     );
     if exprs.extent(lane) != shape[lane_dim] || pieces.iter().any(|&piece| exprs.depends_on(piece, lane)) {
-        return Err("no axis passes through it");
+        return Err(NO_LANE);
     }
     if outer.iter().any(|&axis| graph.is_capped(exprs.extent(axis))) || product.axes.iter().any(|a| outer.contains(a)) {
         return Err("an axis that is not summed is ragged");
@@ -236,6 +240,16 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
     }
     if bins.iter().all(Option::is_none) && dims.iter().all(|&dim| exprs.is_axis(index[dim])) {
         return Err("it reads each element in order, which needs no table");
+    }
+    // A lone group's bins share nothing if data places each one.
+    let is_placed_by_data = |bin: ExprId| {
+        let is_read_along = |id| matches!(exprs[id].op, Op::Read(_)) && exprs.depends_on(id, bin);
+        dims.len() == 1 && exprs.reachable([index[dims[0]]]).into_iter().any(is_read_along)
+    };
+    if bins.iter().flatten().copied().all(is_placed_by_data)
+        && product.axes.iter().all(|&axis| exprs.is_uniform(exprs.extent(axis)))
+    {
+        return Err("each point has a fixed number of taps of its own, which need no table");
     }
     let owner = |piece: ExprId| {
         let by_bin = || bins.iter().position(|bin| touches(piece, bin.as_slice()));

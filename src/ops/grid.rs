@@ -1,0 +1,201 @@
+//! Sampling at points that a tensor gives.
+
+crate::kernel! {
+    /// From -1..1 to pixels.
+    fn in_pixels(at, size, align_corners) {
+        if align_corners { (at + 1) / 2 * (size - 1) } else { ((at + 1) * size - 1) / 2 }
+    }
+
+    /// A position, brought inside if the edges repeat or mirror. Then NaN gives 0, and no gradient passes at an edge.
+    fn padded(at, size, border, reflection, align_corners) {
+        let (edge, period) = (if align_corners { 0.0 } else { -0.5 }, 2 * if align_corners { size - 1 } else { size });
+        let phase = abs(at - edge) - floor(abs(at - edge) / period) * period;
+        let at = if reflection { edge + if phase > period - phase { period - phase } else { phase } } else { at };
+        if border || reflection { if at > 0 { if at < size - 1 { at } else { size - 1 } } else { 0 } } else { at }
+    }
+
+    fn located(at, size, border, reflection, align_corners) {
+        padded(in_pixels(at, size, align_corners), size, border, reflection, align_corners)
+    }
+
+    /// The index and weight of tap 0 or 1 of linear interpolation. The index may be outside.
+    fn linear(at, tap) {
+        (floor(at) as i64 + tap, if tap == 0 { 1 - (at - floor(at)) } else { at - floor(at) })
+    }
+
+    /// The index and weight of one of the four taps of cubic convolution. Each tap is padded by itself.
+    fn cubic(at, tap, size, border, reflection, align_corners) {
+        let d = if tap < 2 { (at - floor(at)) + (1 - tap) } else { (1 - (at - floor(at))) + (tap - 2) };
+        let weight = if tap == 1 || tap == 2 { (1.25 * d - 2.25) * d * d + 1 } else { ((-0.75 * d + 3.75) * d - 6) * d + 3 };
+        (padded(floor(at) + (tap - 1), size, border, reflection, align_corners) as i64, weight)
+    }
+
+    /// The index of the nearest pixel, or -1 for NaN.
+    fn nearest(at) {
+        if at == at { round(at) as i64 } else { -1 }
+    }
+
+    /// Blends four pixels at each point, as PyTorch's `grid_sample` does.
+    #[grad(input, grid)]
+    pub fn grid_sample<T: Float, G: Float>(
+        /// What to sample.
+        input: T[N, C, H, W],
+        /// Each point as (x, y), from -1 at the start of an axis to 1 at its end.
+        grid: G[N, OH, OW, 2],
+        /// Whether the edges repeat outside. With neither this nor `reflection`, there are zeros.
+        border: bool = false,
+        /// Whether the input is mirrored outside.
+        reflection: bool = false,
+        /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
+        align_corners: bool = false,
+    ) -> T[N, C, OH, OW] {
+        require(!(border && reflection), "`border` and `reflection` exclude each other");
+        out[n, c, p, q] = {
+            let x = located(grid[n, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
+            let y = located(grid[n, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
+            let blend = sum(a in 0..2, b in 0..2 => {
+                let (row, down) = linear(y, a);
+                let (column, across) = linear(x, b);
+                down * across * input[n, c, row, column]
+            });
+            if is_finite(x) && is_finite(y) { blend } else { 0 }
+        };
+    }
+
+    /// `grid_sample` of the nearest pixel.
+    #[grad(input)]
+    pub fn grid_sample_nearest<T: Float, G: Float>(
+        /// What to sample.
+        input: T[N, C, H, W],
+        /// Each point as (x, y), from -1 at the start of an axis to 1 at its end.
+        grid: G[N, OH, OW, 2],
+        /// Whether the edges repeat outside. With neither this nor `reflection`, there are zeros.
+        border: bool = false,
+        /// Whether the input is mirrored outside.
+        reflection: bool = false,
+        /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
+        align_corners: bool = false,
+    ) -> T[N, C, OH, OW] {
+        require(!(border && reflection), "`border` and `reflection` exclude each other");
+        out[n, c, p, q] = {
+            let x = located(grid[n, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
+            let y = located(grid[n, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
+            input[n, c, nearest(y), nearest(x)]
+        };
+    }
+
+    /// `grid_sample` by cubic convolution of sixteen pixels.
+    #[grad(input, grid)]
+    pub fn grid_sample_bicubic<T: Float, G: Float>(
+        /// What to sample.
+        input: T[N, C, H, W],
+        /// Each point as (x, y), from -1 at the start of an axis to 1 at its end.
+        grid: G[N, OH, OW, 2],
+        /// Whether the edges repeat outside. With neither this nor `reflection`, there are zeros.
+        border: bool = false,
+        /// Whether the input is mirrored outside.
+        reflection: bool = false,
+        /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
+        align_corners: bool = false,
+    ) -> T[N, C, OH, OW] {
+        require(!(border && reflection), "`border` and `reflection` exclude each other");
+        out[n, c, p, q] = {
+            let x = in_pixels(grid[n, p, q, 0] as Wide<T>, W, align_corners);
+            let y = in_pixels(grid[n, p, q, 1] as Wide<T>, H, align_corners);
+            let blend = sum(a in 0..4, b in 0..4 => {
+                let (row, down) = cubic(y, a, H, border, reflection, align_corners);
+                let (column, across) = cubic(x, b, W, border, reflection, align_corners);
+                down * across * input[n, c, row, column]
+            });
+            if is_finite(x) && is_finite(y) { blend } else { 0 }
+        };
+    }
+
+    /// `grid_sample` of a volume, which blends eight voxels.
+    #[grad(input, grid)]
+    pub fn grid_sample_3d<T: Float, G: Float>(
+        /// What to sample.
+        input: T[N, C, D, H, W],
+        /// Each point as (x, y, z), from -1 at the start of an axis to 1 at its end.
+        grid: G[N, OD, OH, OW, 3],
+        /// Whether the edges repeat outside. With neither this nor `reflection`, there are zeros.
+        border: bool = false,
+        /// Whether the input is mirrored outside.
+        reflection: bool = false,
+        /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
+        align_corners: bool = false,
+    ) -> T[N, C, OD, OH, OW] {
+        require(!(border && reflection), "`border` and `reflection` exclude each other");
+        out[n, c, r, p, q] = {
+            let x = located(grid[n, r, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
+            let y = located(grid[n, r, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
+            let z = located(grid[n, r, p, q, 2] as Wide<T>, D, border, reflection, align_corners);
+            let blend = sum(e in 0..2, a in 0..2, b in 0..2 => {
+                let (layer, deep) = linear(z, e);
+                let (row, down) = linear(y, a);
+                let (column, across) = linear(x, b);
+                deep * down * across * input[n, c, layer, row, column]
+            });
+            if is_finite(x) && is_finite(y) && is_finite(z) { blend } else { 0 }
+        };
+    }
+
+    /// `grid_sample_3d` of the nearest voxel.
+    #[grad(input)]
+    pub fn grid_sample_3d_nearest<T: Float, G: Float>(
+        /// What to sample.
+        input: T[N, C, D, H, W],
+        /// Each point as (x, y, z), from -1 at the start of an axis to 1 at its end.
+        grid: G[N, OD, OH, OW, 3],
+        /// Whether the edges repeat outside. With neither this nor `reflection`, there are zeros.
+        border: bool = false,
+        /// Whether the input is mirrored outside.
+        reflection: bool = false,
+        /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
+        align_corners: bool = false,
+    ) -> T[N, C, OD, OH, OW] {
+        require(!(border && reflection), "`border` and `reflection` exclude each other");
+        out[n, c, r, p, q] = {
+            let x = located(grid[n, r, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
+            let y = located(grid[n, r, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
+            let z = located(grid[n, r, p, q, 2] as Wide<T>, D, border, reflection, align_corners);
+            input[n, c, nearest(z), nearest(y), nearest(x)]
+        };
+    }
+
+    /// Multi-scale deformable attention, as in Deformable DETR: a weighted sum of bilinear samples of several levels.
+    ///
+    /// A point that is not finite adds nothing.
+    #[grad(value, sampling_locations, attention_weights)]
+    pub fn ms_deform_attn<T: Float, G: Float, A: Float>(
+        /// For each image, the pixels of all levels in a row, each with `D` channels for each of `M` heads.
+        value: T[N, S, M, D],
+        /// The (height, width) of each level.
+        spatial_shapes: i64[L, 2],
+        /// Where each level starts among the pixels.
+        level_start_index: i64[L],
+        /// For each query, head and level, `P` points as (x, y), from 0 at one edge to 1 at the other.
+        sampling_locations: G[N, Q, M, L, P, 2],
+        /// The weight of each point.
+        attention_weights: A[N, Q, M, L, P],
+    ) -> T[N, Q, M, D] {
+        let (height[l], width[l], start[l]) = (spatial_shapes[l, 0], spatial_shapes[l, 1], level_start_index[l]);
+        require[l](
+            min(min(height[l], width[l]), start[l]) >= 0 && start[l] + height[l] as f64 * width[l] <= S,
+            "level {} has {} x {} pixels from position {}, but `value` has {}", l, height[l], width[l], start[l], S
+        );
+        out[n, q, m, d] = sum(l, p => {
+            let x = sampling_locations[n, q, m, l, p, 0] as Wide<T> * width[l] - 0.5;
+            let y = sampling_locations[n, q, m, l, p, 1] as Wide<T> * height[l] - 0.5;
+            let attention = attention_weights[n, q, m, l, p] as Wide<T>;
+            let blend = sum(a in 0..2, b in 0..2 => {
+                let (row, down) = linear(y, a);
+                let (column, across) = linear(x, b);
+                let is_inside = (row >= 0 && row < height[l]) && (column >= 0 && column < width[l]);
+                let pixel = if is_inside { start[l] + row * width[l] + column } else { -1 };
+                attention * (down * across) * value[n, pixel, m, d]
+            });
+            if is_finite(x) && is_finite(y) { blend } else { 0 }
+        });
+    }
+}

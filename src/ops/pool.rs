@@ -1,0 +1,121 @@
+//! The other ways to pool a region of interest: rotated, by the maximum, and with a channel for each bin.
+
+crate::kernel! {
+    use "src/ops/roi.gf";
+
+    /// `roi_align` of rotated boxes, as detectron2's `ROIAlignRotated` does. Pixel centres lie at half-integers.
+    ///
+    /// A box with a negative side, or that is not finite, gives zeros and no gradient.
+    #[grad(input)]
+    pub fn roi_align_rotated<T: Float, B: Element>(
+        /// The feature maps.
+        input: T[N, C, H, W],
+        /// Each box as (image index, centre x, centre y, width, height, degrees counter-clockwise).
+        rois: B[K, 6],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// From the boxes' coordinates to the feature maps'.
+        spatial_scale: Wide<T> = 1.0,
+        /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
+        sampling_ratio: i64 = -1,
+    ) -> T[K, C, PH, PW] {
+        let roi[k, n] = rois[k, n] as Wide<T>;
+        let finite[k] = is_finite(roi[k, 1]) && is_finite_box(roi[k]);
+        let known[k] = rois[k, 0] >= 0 && rois[k, 0] < N;
+        require[k](known[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+
+        let (width[k], height[k]) = (roi[k, 3] * spatial_scale, roi[k, 4] * spatial_scale);
+        let usable[k] = finite[k] && known[k] && width[k] >= 0 && height[k] >= 0;
+        let rows[k] = samples(height[k] / PH, PH, sampling_ratio, usable[k]);
+        let cols[k] = samples(width[k] / PW, PW, sampling_ratio, usable[k]);
+        let angle[k] = roi[k, 5] as f64 * 3.141592653589793 / 180;
+        let (cosine[k], sine[k]) = (cos(angle[k]) as Wide<T>, sin(angle[k]) as Wide<T>);
+        let v[k, p in 0..PH, i in 0..rows[k]] = position(-height[k] / 2, height[k] / PH, rows[k], p, i);
+        let u[k, q in 0..PW, j in 0..cols[k]] = position(-width[k] / 2, width[k] / PW, cols[k], q, j);
+        let y[k, p, q, i, j] = v[k, p, i] * cosine[k] - u[k, q, j] * sine[k] + (roi[k, 2] * spatial_scale - 0.5);
+        let x[k, p, q, i, j] = v[k, p, i] * sine[k] + u[k, q, j] * cosine[k] + (roi[k, 1] * spatial_scale - 0.5);
+        let sample[k, c, p, q, i, j] = bilinear(input[rois[k, 0] as i64, c], y[k, p, q, i, j], x[k, p, q, i, j]);
+        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+    }
+
+    /// The nearest integer, with halves away from zero.
+    fn round_away(x) {
+        let whole = x as i64;
+        whole + (x - whole >= 0.5) as i64 - (x - whole <= -0.5) as i64
+    }
+
+    /// The first pixel and the length of bin `p` of `n`, on an axis of `size`.
+    fn span(low, high, p, n, size, usable) {
+        let start = round_away(low);
+        let bin = max(round_away(high) - start + 1, 1) * 1.0 / n;
+        let first = clamp(floor(p * bin) as i64 + start, 0, size);
+        (first, if usable { clamp(ceil((p + 1) * bin) as i64 + start, first, size) - first } else { 0 })
+    }
+
+    /// The lowest finite value that the tensor of `element` can hold.
+    fn lowest(element) {
+        let (double, single) = (round_like(-1.7976931348623157e308, element), round_like(-3.4028234663852886e38, element));
+        let brain = round_like(-3.3895313892515355e38, element);
+        if is_finite(double) { double } else if is_finite(single) { single } else if is_finite(brain) { brain } else { -65504 }
+    }
+
+    /// The greatest pixel in each bin of each box, as torchvision's `roi_pool` gives it. NaN is never the greatest.
+    ///
+    /// An empty bin gives 0, and so does a box that is not finite. The gradient goes to the first of equal pixels.
+    #[grad(input)]
+    pub fn roi_pool<T: Float, B: Element>(
+        /// The feature maps.
+        input: T[N, C, H, W],
+        /// Each box as (image index, x1, y1, x2, y2).
+        rois: B[K, 5],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// From the boxes' coordinates to the feature maps'.
+        spatial_scale: Wide<T> = 1.0,
+    ) -> T[K, C, PH, PW] {
+        let roi[k, n] = rois[k, n] as Wide<T> * spatial_scale;
+        let finite[k] = is_finite_box(roi[k]);
+        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+
+        let (top[k, p in 0..PH], rows[k, p]) = span(roi[k, 2], roi[k, 4], p, PH, H, usable[k]);
+        let (left[k, q in 0..PW], cols[k, q]) = span(roi[k, 1], roi[k, 3], q, PW, W, usable[k]);
+        let pixel[k, c, p, q, i in 0..rows[k, p], j in 0..cols[k, q]] = {
+            let value = input[rois[k, 0] as i64, c, top[k, p] + i, left[k, q] + j];
+            if value > lowest(value) { value } else { lowest(value) }
+        };
+        out[k, c, p, q] = if rows[k, p] > 0 && cols[k, q] > 0 { max(i, j => pixel[k, c, p, q, i, j]) } else { 0 };
+    }
+
+    /// Position-sensitive `roi_align`, as in torchvision: each bin reads a channel of its own.
+    ///
+    /// Pixel centres lie at half-integers. With adaptive sampling, a box with no samples gives NaN.
+    #[grad(input)]
+    pub fn ps_roi_align<T: Float, B: Element>(
+        /// The feature maps, where bin (p, q) of output channel c reads channel (c * PH + p) * PW + q.
+        input: T[N, C, H, W],
+        /// Each box as (image index, x1, y1, x2, y2).
+        rois: B[K, 5],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// From the boxes' coordinates to the feature maps'.
+        spatial_scale: Wide<T> = 1.0,
+        /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
+        sampling_ratio: i64 = -1,
+    ) -> T[K, C / (PH * PW), PH, PW] {
+        require(C % (PH * PW) == 0, "`input` has {} channels, which is no multiple of {} x {} bins", C, PH, PW);
+        let roi[k, n] = rois[k, n] as Wide<T>;
+        let finite[k] = is_finite_box(roi[k]);
+        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+
+        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, true, usable[k]);
+        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, spatial_scale, sampling_ratio, true, usable[k]);
+        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
+        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
+        let sample[k, c in 0..C / (PH * PW), p, q, i, j] =
+            bilinear(input[rois[k, 0] as i64, (c * PH + p) * PW + q], y[k, p, i], x[k, q, j]);
+        let count[k] = if !usable[k] { 1 } else if sampling_ratio > 0 { rows[k] * cols[k] } else { ceil(bin_h[k]) * ceil(bin_w[k]) };
+        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / count[k];
+    }
+}

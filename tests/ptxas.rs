@@ -8,16 +8,26 @@ use gatherfuse::{DType, Kernel};
 
 const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 
-/// Distinct texts, each with what it is and whether it must do without local memory.
-type Modules = BTreeMap<String, (String, bool)>;
+/// Distinct texts.
+type Modules = BTreeMap<String, Module>;
+
+struct Module {
+    label: String,
+    /// Whether it must do without local memory.
+    is_strict: bool,
+    is_fused: bool,
+}
 
 /// Every variant in every float type. Beside a `Float` type parameter, an `Element` one is `f32` or `f64`.
 static LIBRARY: LazyLock<Modules> = LazyLock::new(|| {
     let mut modules = Modules::new();
     for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
         let other = if dtype != DType::F64 && kernel.to_string().contains(": Float") { DType::F32 } else { dtype };
-        for (variant, ptx) in kernel.every_ptx(dtype, other).enumerate() {
-            modules.insert(ptx, (format!("{} {dtype}, variant {variant}", kernel.name()), dtype != DType::F64));
+        let mut variants = kernel.every_ptx(dtype, other).enumerate().peekable();
+        while let Some((variant, ptx)) = variants.next() {
+            let label = format!("{} {dtype}, variant {variant}", kernel.name());
+            let is_fused = variants.peek().is_some();
+            modules.entry(ptx).or_insert(Module { label, is_strict: dtype != DType::F64, is_fused });
         }
     }
     modules
@@ -40,9 +50,10 @@ fn objection(ptx: &str, architecture: &str, is_strict: bool) -> Option<String> {
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into())
 }
 
-fn check(modules: &Modules, architecture: &str) {
-    assert!(!modules.is_empty());
-    let objections = modules.iter().filter_map(|(ptx, (label, is_strict))| {
+fn check<'m>(modules: impl Iterator<Item = (&'m String, &'m Module)>, architecture: &str) {
+    let mut modules = modules.peekable();
+    assert!(modules.peek().is_some());
+    let objections = modules.filter_map(|(ptx, Module { label, is_strict, .. })| {
         objection(ptx, architecture, *is_strict).map(|objection| format!("{label}: {objection}"))
     });
     let objections: String = objections.collect();
@@ -54,21 +65,29 @@ macro_rules! architectures {
         #[test]
         #[ignore = "needs ptxas, which scripts/test installs"]
         fn $name() {
-            check(&LIBRARY, stringify!($name));
+            check(LIBRARY.iter().filter(|(_, module)| module.is_fused), stringify!($name));
         }
     )*};
 }
 
 architectures!(sm_75 sm_80 sm_90 sm_120);
 
+/// These are only a baseline, so the architecture with the fewest instructions is enough.
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn unfused() {
+    check(LIBRARY.iter().filter(|(_, module)| !module.is_fused), "sm_75");
+}
+
 #[test]
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn every_element_type_of_the_other_inputs() {
     let widest = |(kernel, other): (&Kernel, _)| {
-        (kernel.every_ptx(DType::F16, other).next().unwrap(), (format!("{} with {other}", kernel.name()), true))
+        let module = Module { label: format!("{} with {other}", kernel.name()), is_strict: true, is_fused: true };
+        (kernel.every_ptx(DType::F16, other).next().unwrap(), module)
     };
     let modules = kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest);
-    check(&modules.filter(|(ptx, _)| !LIBRARY.contains_key(ptx)).collect(), "sm_90");
+    check(Modules::from_iter(modules).iter().filter(|(ptx, _)| !LIBRARY.contains_key(*ptx)), "sm_90");
 }
 
 #[test]

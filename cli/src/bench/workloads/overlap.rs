@@ -3,10 +3,7 @@
 use gatherfuse::Arg;
 use gatherfuse::ndarray::Array2;
 
-use super::{IMAGE, Random, Value, list, with};
-
-/// The objects in a crowded image.
-pub const OBJECTS: usize = 500;
+use super::{IMAGE, Random, Value, list};
 
 /// The options of `box_iou`.
 pub const XYXY: [Arg; 3] = [Arg::Bool(false), Arg::Bool(false), Arg::Bool(false)];
@@ -14,19 +11,17 @@ pub const XYXY: [Arg; 3] = [Arg::Bool(false), Arg::Bool(false), Arg::Bool(false)
 /// The option of the distance IoU and the complete one.
 pub const EPS: [Arg; 1] = [Arg::Float(1e-7)];
 
+/// The options of torchvision's RPN.
+pub const MATCHER: [Arg; 3] = [Arg::Float(0.7), Arg::Float(0.3), Arg::Bool(true)];
+
+/// The options of detectron2's RPN.
+pub fn labeller() -> [Arg<'static>; 3] {
+    [list(Arg::Float, [0.3, 0.7]), list(Arg::Int, [0, -1, 1]), Arg::Bool(true)]
+}
+
 /// A crowded image's ground truth, and its anchors.
-pub fn crowd(random: &mut Random) -> Vec<Value> {
-    objects_and_anchors(random, OBJECTS)
-}
-
-/// As torchvision's RPN matches them.
-pub fn matching(random: &mut Random, objects: usize) -> Vec<Value> {
-    with(objects_and_anchors(random, objects), [Arg::Float(0.7), Arg::Float(0.3), Arg::Bool(true)])
-}
-
-/// As detectron2's RPN labels them.
-pub fn labelling(random: &mut Random) -> Vec<Value> {
-    with(crowd(random), [list(Arg::Float, [0.3, 0.7]), list(Arg::Int, [0, -1, 1]), Arg::Bool(true)])
+pub fn crowd(random: &mut Random, objects: usize) -> Vec<Value> {
+    [random.boxes(objects, IMAGE, [8.0, 200.0]), anchors()].map(|boxes| Value::Tensor(boxes.into())).into()
 }
 
 /// A DETR's 900 predictions and 100 objects, for each of 16 images.
@@ -36,10 +31,6 @@ pub fn queries(random: &mut Random) -> Vec<Value> {
         Value::Tensor(boxes.into_shape_with_order((16, count, 4)).expect("it has as many boxes").into())
     };
     [900, 100].map(batch).into()
-}
-
-fn objects_and_anchors(random: &mut Random, objects: usize) -> Vec<Value> {
-    [random.boxes(objects, IMAGE, [8.0, 200.0]), anchors()].map(|boxes| Value::Tensor(boxes.into())).into()
 }
 
 /// Three aspect ratios at every pixel of five levels.

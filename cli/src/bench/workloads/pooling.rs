@@ -81,9 +81,9 @@ impl RoiAlign {
     }
 }
 
-/// [`MASK_TARGETS`], straight from bytes.
+/// [`MASK_TARGETS`], straight from the bytes of 100 masks.
 pub fn byte_targets(random: &mut Random) -> Vec<Value> {
-    let RoiAlign { shape, count, sides, output_size, .. } = MASK_TARGETS;
+    let (RoiAlign { count, sides, output_size, .. }, shape) = (MASK_TARGETS, [100, 1, IMAGE[0], IMAGE[1]]);
     let rois = random.rois(count, shape[0], IMAGE, sides);
     let (boxes, matched) = (rois.slice(s![.., 1..]).to_owned(), rois.column(0).mapv(|image| image as i64));
     let tensors = [random.bytes(&shape, 1), boxes.into(), matched.into()];

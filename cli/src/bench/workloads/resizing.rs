@@ -15,15 +15,16 @@ pub fn masks(random: &mut Random) -> Vec<Value> {
     with(vec![Value::Tensor(random.bytes(&[100, 480, 640], 1))], [Arg::Sizes(vec![800, 1066])])
 }
 
-/// DETR's worst batch: a wide and a tall image.
+/// A batch of two wide COCO images and two tall ones.
 pub fn images(random: &mut Random) -> Vec<Value> {
-    let images = [[3, 384, 640], [3, 640, 384]].map(|shape| Value::Tensor(random.bytes(&shape, u8::MAX)));
+    let images = [[480, 640], [640, 480]].repeat(2).into_iter();
+    let images = images.map(|[height, width]| Value::Tensor(random.bytes(&[3, height, width], u8::MAX)));
     let options = [
-        list(Arg::Int, [800, 1333]),
-        list(Arg::Int, [1333, 800]),
+        list(Arg::Int, [800, 1066].repeat(2)),
+        list(Arg::Int, [1066, 800].repeat(2)),
         list(Arg::Float, [123.675, 116.28, 103.53]),
         list(Arg::Float, [58.395, 57.12, 57.375]),
-        Arg::Sizes(vec![1333, 1333]),
+        Arg::Sizes(vec![1088, 1088]),
     ];
-    with(vec![Value::List(images.into())], options)
+    with(vec![Value::List(images.collect())], options)
 }

@@ -62,8 +62,8 @@ fn check_strides(op: &'static Kernel, fixture: &[u8]) {
     let record = &records(fixture)[0];
     for kernel in directions(op, record) {
         let expected = run(kernel, record, Mode::Fused);
-        for first in 0..LAYOUTS.len() {
-            let mut layouts = LAYOUTS.into_iter().cycle().skip(first);
+        for (skipped, first) in LAYOUTS.iter().enumerate() {
+            let mut layouts = LAYOUTS.into_iter().cycle().skip(skipped);
             let inputs = record.inputs(kernel).into_iter().map(|input| Laid::new(layouts.next().unwrap(), input));
             let inputs: Vec<_> = inputs.collect();
             let wanted: Vec<_> =
@@ -72,7 +72,7 @@ fn check_strides(op: &'static Kernel, fixture: &[u8]) {
             let args = record.args(kernel, inputs.iter().map(Laid::arg));
             backend::run_into(kernel, args, Mode::Fused, outputs.iter_mut().map(Laid::view_mut).collect()).unwrap();
             for (output, wanted) in outputs.iter().zip(&wanted) {
-                let label = format!("{}, from {:?} on", kernel.name(), LAYOUTS[first]);
+                let label = format!("{}, from {first:?} on", kernel.name());
                 check_bits(&output.storage(), &wanted.storage(), &label);
             }
         }

@@ -13,10 +13,19 @@ impl Random {
         Random(fastrand::Rng::with_seed(0))
     }
 
-    /// Standard normal `f32`s, by the Box-Muller transform.
+    /// Exponential, with a mean of 1.
+    pub fn exponential(&mut self) -> f32 {
+        -(1.0 - self.0.f32()).ln()
+    }
+
+    /// Standard normal, by the Box-Muller transform.
+    pub fn noise(&mut self) -> f32 {
+        (2.0 * self.exponential()).sqrt() * (TAU * self.0.f32()).cos()
+    }
+
+    /// A tensor of [`noise`](Self::noise).
     pub fn normal(&mut self, shape: &[usize]) -> Tensor {
-        let draw = || (-2.0 * (1.0 - self.0.f32()).ln()).sqrt() * (TAU * self.0.f32()).cos();
-        ArrayD::from_shape_simple_fn(shape, draw).into()
+        ArrayD::from_shape_simple_fn(shape, || self.noise()).into()
     }
 
     /// Uniform `f32`s from 0 to 1.
@@ -62,7 +71,7 @@ impl Random {
             .map(|at| at as f32)
     }
 
-    fn uniform(&mut self, low: f64, high: f64) -> f64 {
+    pub fn uniform(&mut self, low: f64, high: f64) -> f64 {
         low + (high - low) * self.0.f64()
     }
 }

@@ -50,7 +50,7 @@ fn line(
     f: &mut fmt::Formatter<'_>,
     [name, direction, time, peak, unfused_time, unfused_peak, ratio]: [&str; 7],
 ) -> fmt::Result {
-    writeln!(f, "{name:13} {direction:9} {time:>9} {peak:>11} {unfused_time:>11} {unfused_peak:>16} {ratio:>9}")
+    writeln!(f, "{name:14} {direction:9} {time:>9} {peak:>11} {unfused_time:>11} {unfused_peak:>16} {ratio:>9}")
 }
 
 fn columns(cell: &Cell) -> [String; 2] {

@@ -4,12 +4,13 @@ use gatherfuse::ops;
 
 use crate::folder::{Folder, npy};
 
+const POOLED: &str = "--input x.npy --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1";
 const PAIRS: &str = "--boxes1 b.npy --boxes2 b.npy --out 0 --grad g.npy --grad-out 1 2";
 const BATCHES: &str = "--boxes1 bb.npy --boxes2 bb.npy --out 0 --grad g.npy --grad-out 1 2";
 
 /// Each op's options, and the shape of the gradient that they take. Results go to files named by numbers.
-const CALLS: [(&str, &str, &[usize]); 18] = [
-    ("roi_align", "--input x.npy --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 4]),
+const CALLS: [(&str, &str, &[usize]); 27] = [
+    ("roi_align", POOLED, &[1; 4]),
     (
         "roi_align_list",
         "--inputs m.npy m.npy --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1 2",
@@ -39,6 +40,20 @@ const CALLS: [(&str, &str, &[usize]); 18] = [
         "--images m.npy --heights 2 --widths 3 --mean 1 --std 2 --canvas 3 --out 0 1 --grad g.npy --grad-out 2",
         &[1, 1, 3, 3],
     ),
+    ("grid_sample", "--input x.npy --grid p.npy --border --out 0 --grad g.npy --grad-out 1 2", &[1; 4]),
+    ("grid_sample_nearest", "--input x.npy --grid p.npy --out 0 --grad g.npy --grad-out 1", &[1; 4]),
+    ("grid_sample_bicubic", "--input x.npy --grid p.npy --out 0 --grad g.npy --grad-out 1 2", &[1; 4]),
+    ("grid_sample_3d", "--input v.npy --grid v.npy --out 0 --grad g.npy --grad-out 1 2", &[1; 5]),
+    ("grid_sample_3d_nearest", "--input v.npy --grid v.npy --out 0 --grad g.npy --grad-out 1", &[1; 5]),
+    (
+        "ms_deform_attn",
+        "--value p.npy --spatial-shapes s.npy --level-start-index i.npy --sampling-locations l.npy \
+         --attention-weights w.npy --out 0 --grad g.npy --grad-out 1 2 3",
+        &[1, 1, 1, 2],
+    ),
+    ("roi_align_rotated", "--input x.npy --rois t.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 4]),
+    ("roi_pool", POOLED, &[1; 4]),
+    ("ps_roi_align", POOLED, &[1; 4]),
 ];
 
 /// The files that a call writes.
@@ -47,6 +62,12 @@ fn results(folder: Folder, (op, options, grad): (&str, &str, &[usize]), device: 
     folder.save("b.npy", "(1, 4)", &[0.5, 0.0, 3.0, 2.0]);
     folder.save("bb.npy", "(1, 1, 4)", &[0.5, 0.0, 3.0, 2.0]);
     folder.save("g.npy", &format!("{grad:?}").replace('[', "(").replace(']', ")"), &vec![1.0; grad.iter().product()]);
+    folder.save("t.npy", "(1, 6)", &[0.0, 2.0, 2.0, 1.0, 1.0, 90.0]);
+    folder.save("p.npy", "(1, 1, 1, 2)", &[0.125, -0.5]);
+    folder.save("v.npy", "(1, 1, 1, 1, 3)", &[0.125, -0.5, 0.25]);
+    folder.save("l.npy", "(1, 1, 1, 1, 1, 2)", &[0.25, 0.75]);
+    folder.save("w.npy", "(1, 1, 1, 1, 1)", &[0.5]);
+    folder.write("s.npy", npy("|u1", "(1, 2)", [1, 1]));
     folder.write("i.npy", npy("<i4", "(1,)", [0; 4]));
     folder.write("u.npy", npy("|u1", "(1, 2, 2)", [1, 2, 3, 4]));
     folder.succeeds(&format!("run {op} {options} --device {device}"));

@@ -3,6 +3,7 @@
 mod overlap;
 mod pooling;
 mod resizing;
+mod sampling;
 
 use gatherfuse::{Arg, Kernel, ops};
 
@@ -50,6 +51,16 @@ workloads! {
     "paste_binary" paste_binary_masks |random| with(resizing::paste(random), [Arg::Float(0.5)]);
     "resize_masks" resize_masks resizing::masks;
     "resize_pad" resize_pad resizing::images;
+    "warp" grid_sample |random| sampling::warp(random, 64, &[128; 2]);
+    "warp_rgb" grid_sample |random| sampling::warp(random, 3, &[128; 2]);
+    "warp_nearest" grid_sample_nearest |random| sampling::warp(random, 64, &[128; 2]);
+    "warp_bicubic" grid_sample_bicubic |random| sampling::warp(random, 64, &[128; 2]);
+    "volume" grid_sample_3d |random| sampling::warp(random, 32, &[32; 3]);
+    "volume_nearest" grid_sample_3d_nearest |random| sampling::warp(random, 32, &[32; 3]);
+    "deformable" ms_deform_attn sampling::deformable;
+    "rotated" roi_align_rotated pooling::rotated;
+    "roi_pool" roi_pool pooling::maxima;
+    "ps_roi_align" ps_roi_align pooling::position_sensitive;
 }
 
 /// Appends options.

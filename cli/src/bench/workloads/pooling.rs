@@ -1,7 +1,7 @@
 //! Workloads that pool regions of interest.
 
 use gatherfuse::Arg;
-use gatherfuse::ndarray::s;
+use gatherfuse::ndarray::{Array2, s};
 
 use super::{IMAGE, Random, Value, list, with};
 
@@ -69,10 +69,17 @@ pub struct RoiAlign {
 
 impl RoiAlign {
     pub fn values(&self, random: &mut Random) -> Vec<Value> {
+        with(self.tensors(random), self.options())
+    }
+
+    fn tensors(&self, random: &mut Random) -> Vec<Value> {
+        let rois = self.rois(random);
+        vec![Value::Tensor(random.normal(&self.shape)), Value::Tensor(rois.into())]
+    }
+
+    fn rois(&self, random: &mut Random) -> Array2<f32> {
         let [images, _, height, width] = self.shape;
-        let size = [height, width].map(|side| side * self.stride);
-        let rois = random.rois(self.count, images, size, self.sides);
-        with(vec![Value::Tensor(random.normal(&self.shape)), Value::Tensor(rois.into())], self.options())
+        random.rois(self.count, images, [height, width].map(|side| side * self.stride), self.sides)
     }
 
     fn options(&self) -> [Arg<'static>; 4] {
@@ -106,4 +113,27 @@ pub fn fpn(random: &mut Random) -> Vec<Value> {
     let scales = list(Arg::Float, strides.map(|stride| 1.0 / stride as f64));
     let options = [Arg::Sizes(vec![7, 7]), scales, Arg::Int(2), Arg::Bool(false), Arg::Float(224.0), Arg::Int(4)];
     with(vec![Value::List(levels.into()), Value::Tensor(rois.into())], options)
+}
+
+/// [`BOX`], with each box turned by any angle.
+pub fn rotated(random: &mut Random) -> Vec<Value> {
+    let upright = BOX.rois(random);
+    let turned = upright.outer_iter().map(|roi| {
+        let ([image, x1, y1, x2, y2], degrees) = ([0, 1, 2, 3, 4].map(|n| roi[n]), random.uniform(-180.0, 180.0));
+        [image, (x1 + x2) / 2.0, (y1 + y2) / 2.0, x2 - x1, y2 - y1, degrees as f32]
+    });
+    let (rois, [bins, scale, ratio, _]) = (Array2::from(turned.collect::<Vec<_>>()), BOX.options());
+    with(vec![Value::Tensor(random.normal(&BOX.shape)), Value::Tensor(rois.into())], [bins, scale, ratio])
+}
+
+/// [`BOX`], for `roi_pool`.
+pub fn maxima(random: &mut Random) -> Vec<Value> {
+    let [bins, scale, ..] = BOX.options();
+    with(BOX.tensors(random), [bins, scale])
+}
+
+/// [`BOX`], with 10 channels for each bin, as in Light-Head R-CNN.
+pub fn position_sensitive(random: &mut Random) -> Vec<Value> {
+    let [bins, scale, ratio, _] = BOX.options();
+    with(RoiAlign { shape: [2, 490, 100, 168], ..BOX }.tensors(random), [bins, scale, ratio])
 }

@@ -123,4 +123,13 @@ ops! {
     paste_binary_masks Exact
     resize_masks Exact
     resize_pad Repeatable
+    grid_sample Close
+    grid_sample_nearest Close
+    grid_sample_bicubic Close
+    grid_sample_3d Close
+    grid_sample_3d_nearest Close
+    ms_deform_attn Close
+    roi_align_rotated Close
+    roi_pool Exact
+    ps_roi_align Close
 }

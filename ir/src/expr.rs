@@ -172,6 +172,24 @@ impl Exprs {
         }
     }
 
+    /// Whether an axis has so few positions, such as a box's four numbers, that one thread takes them all.
+    pub fn is_short(&self, axis: ExprId) -> bool {
+        self.as_const(self.extent(axis)).is_some_and(|size| size.to_i64() <= 4)
+    }
+
+    /// The axes of a map, less the last if that holds *fields*: it is short, and no reduction depends on it.
+    pub fn without_fields<'a>(&self, axes: &'a [ExprId], body: ExprId) -> &'a [ExprId] {
+        let is_repeated = |id, field| self.as_reduction(id).is_some() && self.depends_on(id, field);
+        match *axes {
+            [ref outer @ .., last]
+                if self.is_short(last) && !self.reachable([body]).into_iter().any(|id| is_repeated(id, last)) =>
+            {
+                outer
+            }
+            _ => axes,
+        }
+    }
+
     /// Every expression under `roots`, operands first.
     pub fn reachable(&self, roots: impl IntoIterator<Item = ExprId>) -> BTreeSet<ExprId> {
         let mut seen = BTreeSet::new();

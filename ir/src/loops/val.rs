@@ -94,6 +94,11 @@ impl<'b> Val<'b> {
         }
     }
 
+    /// This vector where `mask` holds, and zero elsewhere.
+    pub fn masked(self, mask: Self) -> Self {
+        (self.reinterpret(mask.ty().prim) & mask).reinterpret(self.ty().prim)
+    }
+
     pub fn cast(self, to: Prim) -> Self {
         match self.as_const() {
             _ if self.ty().prim == to => self,

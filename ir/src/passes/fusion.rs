@@ -17,7 +17,7 @@ use crate::{Definition, ExprId, Graph, Op, Scalar, ValueId};
 /// The outcome: what each launch computes, in order, and why.
 #[derive(Clone, Debug, Default)]
 pub struct Fusion {
-    /// The values in one launch have the same axes, and none reads another.
+    /// The values in one launch have the same axes, fields aside, and none reads another.
     pub launches: Vec<Vec<ValueId>>,
     reasons: Vec<String>,
 }
@@ -120,16 +120,30 @@ fn reads_each_element_once(graph: &Graph, reader: ValueId, value: ValueId) -> bo
     reads.all(|read| read.args == *axes)
 }
 
+/// How many axes two values have in common, if they differ at most in their fields.
+fn common_axes(graph: &Graph, a: ValueId, b: ValueId) -> Option<usize> {
+    let outer = |id: ValueId| match &graph[id].definition {
+        Definition::Map { axes, body } if graph[a].shape != graph[b].shape => {
+            &graph[id].shape[..graph.exprs.without_fields(axes, *body).len()]
+        }
+        _ => &graph[id].shape,
+    };
+    (outer(a) == outer(b)).then(|| outer(a).len())
+}
+
 impl Fusion {
     /// Puts `id` in the last launch if it can join it, and otherwise in a new one.
     fn place(&mut self, graph: &mut Graph, id: ValueId, needs_own_launch: impl Fn(&mut Graph, ValueId) -> bool) {
         let Some(last) = self.launches.last_mut() else { return self.launches.push(vec![id]) };
         let (first, name) = (last[0], graph[id].name.clone());
+        let common = common_axes(graph, first, id);
         let obstacle = match (graph[first].definition.clone(), graph[id].definition.clone()) {
-            _ if graph[first].shape != graph[id].shape => "their shapes differ",
+            _ if common.is_none() => "their shapes differ",
             _ if last.iter().any(|earlier| graph.operands(id).contains(earlier)) => "it reads that launch's result",
             _ if needs_own_launch(graph, first) || needs_own_launch(graph, id) => "a sum of taps has its own schedule",
             (Definition::Map { axes: shared, .. }, Definition::Map { axes, body }) => {
+                let common = common.expect("the shapes match");
+                let shared = [&shared[..common], &axes[common..]].concat();
                 let body = graph.exprs.substitute(body, &axes, &shared);
                 graph.redefine(id, graph[id].shape.clone(), Definition::Map { axes: shared, body });
                 last.push(id);

@@ -6,3 +6,4 @@ pub mod inline;
 pub mod limits;
 pub mod padding;
 pub mod taps;
+pub mod unroll;

@@ -10,12 +10,8 @@ use super::Unit;
 use super::reduce::Accumulator;
 use crate::loops::{Builder, Input, IntoVal, Val, Var};
 use crate::passes::limits::{MAX_EXTENT, SampleLimit};
+use crate::passes::unroll::{MAX_COPIES, MAX_UNROLLED};
 use crate::{DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Scalar, Type, ValueId, ValueKind};
-
-/// Loops of at most this constant length are unrolled, so that their positions fold into the body.
-const MAX_UNROLLED: i64 = 4;
-/// ...unless the enclosing unrolled loops have made this many copies already.
-const MAX_COPIES: i64 = 16;
 
 pub(crate) struct Lowering<'b> {
     pub b: &'b Builder,
@@ -129,11 +125,30 @@ impl<'b> Lowering<'b> {
         Strided { dtype, address, strides: axes.iter().copied().zip(strides).collect() }
     }
 
-    /// Stores the element of each of `values`, which are maps, at the current positions of their axes.
+    /// The axes that the maps of one launch are shared out by, and their sizes. Fields are not among them.
+    pub fn shared_axes(&self, values: &[ValueId]) -> (&'b [ExprId], Vec<Val<'b>>) {
+        let (first, _) = self.map(values[0]);
+        let (mut common, mut outer) = (first.len(), 0);
+        for (axes, body) in values.iter().map(|&value| self.map(value)) {
+            common = common.min(first.iter().zip(axes).take_while(|(a, b)| a == b).count());
+            outer = outer.max(self.graph.exprs.without_fields(axes, body).len());
+        }
+        let count = common.min(outer);
+        (&first[..count], self.sizes(values[0])[..count].to_vec())
+    }
+
+    /// The axes of one of a launch's maps that are not shared.
+    pub fn fields(&self, values: &[ValueId], value: ValueId) -> &'b [ExprId] {
+        &self.map(value).0[self.shared_axes(values).0.len()..]
+    }
+
+    /// Stores the elements of each of a launch's maps, at the current positions of the shared axes.
     pub fn store_maps(&self, values: &[ValueId]) {
         for &value in values {
             let ((axes, body), output) = (self.map(value), self.tensor(value));
-            self.b.store(output.dtype, output.element(&self.values(axes)), 0, self.value(body));
+            self.for_axes(self.fields(values, value), &|| {
+                self.b.store(output.dtype, output.element(&self.values(axes)), 0, self.value(body))
+            });
         }
     }
 

@@ -21,6 +21,7 @@ use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
+use crate::passes::unroll::unroll;
 use crate::{Check, DType, Definition, Graph, Prim, Term, ValueId, ValueKind};
 
 /// The kind of machine that code is for.
@@ -189,7 +190,9 @@ impl Prepared {
         let launches = || self.fusion.launches.iter().zip(&self.taps).zip(&variant.lanes);
         if self.is_fused {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);
-            unit.limits = limits::limit_samples(&mut unit.graph, &plain.copied().collect::<Vec<_>>());
+            let plain: Vec<_> = plain.copied().collect();
+            unit.limits = limits::limit_samples(&mut unit.graph, &plain);
+            plain.into_iter().for_each(|value| unroll(&mut unit.graph, value));
         }
         let schedules = variant.target.schedules();
         let kernels = launches()

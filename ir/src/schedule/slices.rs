@@ -13,7 +13,7 @@ pub(super) struct Slices<'a, 'b> {
     terms: &'a [Term],
     dtype: DType,
     /// The target's axes that choose a slice, and those that lie within one.
-    owned: Vec<usize>,
+    pub owned: Vec<usize>,
     spanned: Vec<usize>,
 }
 

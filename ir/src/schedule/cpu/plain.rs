@@ -31,12 +31,12 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
     if let Some(kernel) = sweep::map(lowering, values) {
         return kernel;
     }
-    let (b, sizes, workers) = (lowering.b, lowering.sizes(values[0]), map_workers(lowering, values));
+    let (b, (axes, sizes), workers) = (lowering.b, lowering.shared_axes(values), map_workers(lowering, values));
     lowering.expect(values.iter().map(|&value| lowering.map(value).1));
     let elements = b.product(sizes.clone());
     let per_task = elements.div_ceil(workers * TASKS_PER_WORKER);
     let first = b.place(Place::Task) * per_task;
-    let run = Run::new(lowering, lowering.map(values[0]).0, &sizes, first..(first + per_task).min(elements));
+    let run = Run::new(lowering, axes, &sizes, first..(first + per_task).min(elements));
     run.visit(&|_, repeat| repeat(), &|| lowering.store_maps(values));
     b.finish(lowering.name(values), elements.div_ceil(per_task), workers, b.int(0))
 }
@@ -76,9 +76,12 @@ impl<'a, 'b> Run<'a, 'b> {
     }
 }
 
-/// A task takes one slice.
+/// Unless the scatter can be swept, a task takes one slice.
 pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term]) -> Kernel {
     let (b, slices) = (lowering.b, Slices::new(lowering, value, terms));
+    if let Some(kernel) = sweep::scatter(lowering, value, terms, &slices.owned) {
+        return kernel;
+    }
     let bytes = slices.buffer_bytes(b.int(SUM_BYTES));
     slices.compute(b.place(Place::Task), b.scratch(bytes), bytes);
     let workers = workers(b, slices.count() * slices.elements() * STEPS_PER_REDUCTION);

@@ -19,14 +19,13 @@ const MAX_SHORT: i64 = 64;
 
 /// Nothing, if no reduction can be shared.
 pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
-    let (b, exprs, axes) = (lowering.b, &lowering.graph.exprs, lowering.map(values[0]).0);
+    let (b, exprs, (axes, sizes)) = (lowering.b, &lowering.graph.exprs, lowering.shared_axes(values));
     let bodies: Vec<_> = values.iter().map(|&value| lowering.map(value).1).collect();
     let mut pending = shareable(lowering, &bodies, axes);
     if pending.is_empty() || axes.iter().any(|&axis| !exprs.is_uniform(exprs.extent(axis))) {
         return None;
     }
     let axis = |id: ExprId| exprs[id].args[0];
-    let sizes = lowering.sizes(values[0]);
     let elements = b.product(sizes.clone());
     let steps = pending.iter().map(|&id| lowering.extent(axis(id))).fold(b.int(0), Val::max);
     // Past the square root, combining would take longer than the terms.
@@ -62,7 +61,8 @@ fn shareable(lowering: &Lowering, roots: &[ExprId], axes: &[ExprId]) -> BTreeSet
         let extent = exprs.extent(axis);
         let is_long = exprs.is_uniform(extent) && exprs.as_const(extent).is_none_or(|size| size.to_i64() > MAX_SHORT);
         let is_order_free = reduction != Reduction::Sum || !lowering.prim_of(id).is_float();
-        if is_long && is_order_free && !axes.contains(&axis) {
+        let is_placed = !axes.contains(&axis) && exprs.free_axes(id).iter().all(|free| axes.contains(free));
+        if is_long && is_order_free && is_placed {
             found.insert(id);
         }
     }

@@ -21,11 +21,11 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
     }
     let b = lowering.b;
     lowering.expect(values.iter().map(|&value| lowering.map(value).1));
-    let sizes = lowering.tensor(values[0]).sizes;
+    let (axes, sizes) = lowering.shared_axes(values);
     let (elements, element) =
         (b.product(sizes.clone()), b.place(Place::Task) * MAP_THREADS + wide(b.place(Place::Thread)));
     b.when(element.lt(elements), || {
-        enter(lowering, lowering.map(values[0]).0, &element.digits(&sizes), &|| lowering.store_maps(values));
+        enter(lowering, axes, &element.digits(&sizes), &|| lowering.store_maps(values));
     });
     b.finish(lowering.name(values), elements.div_ceil(MAP_THREADS), b.int(MAP_THREADS), b.int(0))
 }

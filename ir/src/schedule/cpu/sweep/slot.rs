@@ -13,11 +13,11 @@ use crate::schedule::lower::{Lowering, Tensor};
 use crate::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
 pub(super) struct Slot<'a, 'b> {
-    stage: &'a Stage<'a, 'b>,
-    lowering: &'a Lowering<'b>,
-    registers: Registers<'b>,
+    pub stage: &'a Stage<'a, 'b>,
+    pub lowering: &'a Lowering<'b>,
+    pub registers: Registers<'b>,
     /// The position of the first lane, and its address in the first column.
-    first: Val<'b>,
+    pub first: Val<'b>,
     address: Val<'b>,
     known: RefCell<HashMap<ExprId, Bundle<'b>>>,
     /// Whether the current block is skipped where no lane needs it.
@@ -69,7 +69,7 @@ impl<'b> Slot<'_, 'b> {
         (self.lowering.b.pinned(self.first) + lane).min(self.stage.tile.end - 1)
     }
 
-    fn vector(&self, id: ExprId) -> Val<'b> {
+    pub fn vector(&self, id: ExprId) -> Val<'b> {
         self.registers.vector(&self.value(id))
     }
 
@@ -83,6 +83,7 @@ impl<'b> Slot<'_, 'b> {
         let bundle = match self.stage.column_of(id) {
             Some(column) => self.load(column),
             None if id == self.stage.lane => self.registers.each(|lane| self.position(lane)),
+            None if let Some(gather) = self.stage.gather_of(id) => self.gathered(id, gather),
             None => self.in_one_register(id).map_or_else(|| self.lane_by_lane(id), Bundle::Vector),
         };
         self.known.borrow_mut().insert(id, bundle.clone());
@@ -90,15 +91,20 @@ impl<'b> Slot<'_, 'b> {
     }
 
     fn lane_by_lane(&self, id: ExprId) -> Bundle<'b> {
+        Bundle::Each(self.for_each_lane(id, || self.lowering.value(id)))
+    }
+
+    /// Runs `scalar` for each lane, with the scalar lowering knowing that lane's operands of `id`.
+    pub fn for_each_lane<R>(&self, id: ExprId, scalar: impl Fn() -> R) -> Vec<R> {
         let lowering = self.lowering;
         let varying =
             lowering.graph.exprs[id].args.iter().filter(|&&arg| self.stage.varies(arg) && arg != self.stage.lane);
         let operands: Vec<_> = varying.map(|&arg| (arg, self.value(arg))).collect();
-        self.registers.each(|lane| {
+        Vec::from_iter((0..self.registers.width()).map(|lane| {
             lowering.bind(self.stage.lane, self.position(lane));
             operands.iter().for_each(|(arg, bundle)| lowering.provide(*arg, self.registers.lane(bundle, lane)));
-            lowering.value(id)
-        })
+            scalar()
+        }))
     }
 
     fn in_one_register(&self, id: ExprId) -> Option<Val<'b>> {
@@ -129,14 +135,18 @@ impl<'b> Slot<'_, 'b> {
     /// A first branch that reads memory is skipped where no lane takes it.
     fn select(&self, condition: ExprId, taken: ExprId, otherwise: ExprId) -> Val<'b> {
         let (b, exprs) = (self.lowering.b, &self.lowering.graph.exprs);
-        let (mask, otherwise) = (self.vector(condition), self.vector(otherwise));
+        let (mask, is_zero, otherwise) = (self.vector(condition), exprs.is_zero(otherwise), self.vector(otherwise));
+        let blend = |taken: Val<'b>| if is_zero { taken.masked(mask) } else { mask.select(taken, otherwise) };
         let is_new_read = |id| matches!(exprs[id].op, Op::Read(_)) && !self.known.borrow().contains_key(&id);
         if self.is_skippable.get() || self.stage.find(&[taken], is_new_read).is_empty() {
-            return mask.select(self.vector(taken), otherwise);
+            return blend(self.vector(taken));
         }
         let (result, known) = (b.cell(otherwise), self.known.borrow().clone());
         self.is_skippable.set(true);
-        b.when(mask.any(), || result.set(mask.select(self.vector(taken), otherwise)));
+        match self.value(condition) {
+            Bundle::Same(holds) => b.when(holds, || result.set(self.vector(taken))),
+            _ => b.when(mask.any(), || result.set(blend(self.vector(taken)))),
+        }
         self.is_skippable.set(false);
         self.known.replace(known);
         result.get()

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::bundle::{Bundle, Registers};
+use super::gather::{Gather, sources};
 use super::slot::Slot;
 use crate::loops::{VECTOR_BYTES, Val};
 use crate::schedule::lower::Lowering;
@@ -30,6 +31,7 @@ struct Scope {
     /// The axes that have a position, the lane among them.
     axes: BTreeSet<ExprId>,
     columns: HashMap<ExprId, Column>,
+    gathers: HashMap<ExprId, Gather>,
 }
 
 pub(super) struct Stage<'a, 'b> {
@@ -53,8 +55,15 @@ struct Running {
 }
 
 impl<'a, 'b> Stage<'a, 'b> {
-    pub fn new(lowering: &'a Lowering<'b>, registers: Registers<'b>, lane: ExprId, tile: Range<Val<'b>>) -> Self {
-        let scope = RefCell::new(Scope { axes: [lane].into(), ..Scope::default() });
+    /// The axes `bound` have positions already.
+    pub fn new(
+        lowering: &'a Lowering<'b>,
+        registers: Registers<'b>,
+        lane: ExprId,
+        tile: Range<Val<'b>>,
+        bound: &[ExprId],
+    ) -> Self {
+        let scope = RefCell::new(Scope { axes: bound.iter().copied().chain([lane]).collect(), ..Scope::default() });
         let scratch = lowering.b.scratch(lowering.b.int(0)).named("columns");
         Stage { lowering, exprs: &lowering.graph.exprs, registers, lane, tile, scope, scratch, bytes: 0.into() }
     }
@@ -77,14 +86,18 @@ impl<'a, 'b> Stage<'a, 'b> {
         self.scope.borrow().columns.get(&id).copied()
     }
 
+    pub fn gather_of(&self, id: ExprId) -> Option<Gather> {
+        self.scope.borrow().gathers.get(&id).copied()
+    }
+
     /// The outermost expressions under `roots` that vary, have no column yet, and pass `test`.
     pub fn find(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
         let (mut pending, mut found) = (BTreeSet::from_iter(roots.iter().copied()), vec![]);
         while let Some(id) = pending.pop_last() {
             match self.varies(id) && self.column_of(id).is_none() && id != self.lane {
                 true if test(id) => found.push(id),
-                true => pending.extend(&self.exprs[id].args),
-                false => {}
+                true if self.gather_of(id).is_none() => pending.extend(&self.exprs[id].args),
+                _ => {}
             }
         }
         found
@@ -100,6 +113,12 @@ impl<'a, 'b> Stage<'a, 'b> {
 
     /// A sweep that evaluates `roots`, after the reductions that they need.
     pub fn sweep_for(&self, roots: &[ExprId], body: impl FnOnce(&Slot<'_, 'b>)) {
+        self.reduce_all(roots);
+        self.sweep(body);
+    }
+
+    /// Puts in columns the reductions that `roots` need.
+    fn reduce_all(&self, roots: &[ExprId]) {
         let exprs = self.exprs;
         let mut pending = self.find(roots, |id| exprs.as_reduction(id).is_some());
         let axis = |id: ExprId| exprs[id].args[0];
@@ -115,7 +134,6 @@ impl<'a, 'b> Stage<'a, 'b> {
             self.reduce(&siblings);
             pending.retain(|&id| self.column_of(id).is_none());
         }
-        self.sweep(body);
     }
 
     /// Runs `repeat`, which loops over `axes`, after putting in columns the parts of `roots` that it would repeat.
@@ -123,20 +141,37 @@ impl<'a, 'b> Stage<'a, 'b> {
         // A reduction may bind an axis that has a position already.
         let moves = |id: ExprId| axes.iter().any(|&axis| self.exprs.depends_on(id, axis));
         let mut outer = self.scope.borrow().clone();
-        self.scope.borrow_mut().columns.retain(|&id, _| !moves(id));
         let is_ready = |id| !moves(id) && self.exprs.free_axes(id).iter().all(|axis| outer.axes.contains(axis));
-        let ready = self.find(roots, is_ready);
-        let rest = ready.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
-        let columns: Vec<_> = rest.map(|&id| (id, self.new_column(self.lowering.prim_of(id)))).collect();
-        if !ready.is_empty() {
-            self.sweep_for(&ready, |slot| columns.iter().for_each(|&(id, column)| slot.save(column, &slot.value(id))));
-        }
-        self.scope.borrow_mut().columns.extend(columns);
+        let has_offsets = |id| sources(self.lowering, id, self.lane).is_some_and(|all| all.into_iter().all(is_ready));
+        self.scope.borrow_mut().columns.retain(|&id, _| !moves(id));
+        self.scope.borrow_mut().gathers.retain(|&id, _| has_offsets(id));
+        let found = self.find(roots, |id| is_ready(id) || (has_offsets(id) && self.gather_of(id).is_none()));
+        let (ready, reads): (Vec<_>, Vec<_>) = found.into_iter().partition(|&id| is_ready(id));
+        self.prepare(&ready, &reads);
         outer.columns.extend(&self.scope.borrow().columns);
+        outer.gathers.extend(&self.scope.borrow().gathers);
 
         self.scope.borrow_mut().axes.extend(axes);
         self.lowering.scoped(repeat);
         self.scope.replace(outer);
+    }
+
+    /// Puts `values` in columns, and the offsets of `reads`.
+    fn prepare(&self, values: &[ExprId], reads: &[ExprId]) {
+        let rest = values.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
+        let columns: Vec<_> = rest.map(|&id| (id, self.new_column(self.lowering.prim_of(id)))).collect();
+        let gather = || Gather { offsets: self.new_column(Prim::I64), is_inside: self.new_column(Prim::Bool) };
+        let gathers: Vec<_> = reads.iter().map(|&id| (id, gather())).collect();
+        let indices = reads.iter().flat_map(|&id| sources(self.lowering, id, self.lane)).flatten();
+        self.reduce_all(&Vec::from_iter(indices.chain(values.iter().copied())));
+        if !(columns.is_empty() && gathers.is_empty()) {
+            self.sweep(|slot| {
+                gathers.iter().for_each(|&(id, gather)| slot.save_offsets(id, gather));
+                columns.iter().for_each(|&(id, column)| slot.save(column, &slot.value(id)));
+            });
+        }
+        self.scope.borrow_mut().columns.extend(columns);
+        self.scope.borrow_mut().gathers.extend(gathers);
     }
 
     /// Runs `body` at every point of `axes`.

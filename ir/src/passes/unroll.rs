@@ -1,0 +1,66 @@
+//! Writes out short reductions of constant length, in their order, so that each tap is an expression of its own.
+//!
+//! A schedule can then keep what a tap's channels share, and reductions that lay under several taps become siblings.
+//!
+//! ```text
+//! sum(a in 0..2 => w(a) * x[c, at + a])     =>     0 + w(0) * x[c, at] + w(1) * x[c, at + 1]
+//! ```
+
+use std::collections::HashMap;
+
+use crate::{BinaryOp, Expr, ExprId, Exprs, Graph, Reduction, Scalar, ValueId};
+
+/// Loops of at most this constant length are unrolled...
+pub(crate) const MAX_UNROLLED: i64 = 4;
+/// ...unless the enclosing unrolled loops would make more than this many copies.
+pub(crate) const MAX_COPIES: i64 = 16;
+
+pub fn unroll(graph: &mut Graph, value: ValueId) {
+    let mut done = HashMap::new();
+    let definition = graph[value].definition.clone().map(|id| unrolled(&mut graph.exprs, id, 1, &mut done));
+    graph.redefine(value, graph[value].shape.clone(), definition);
+}
+
+/// Axes stay as they are, since limits know them by their extents.
+fn unrolled(exprs: &mut Exprs, id: ExprId, copies: i64, done: &mut HashMap<(ExprId, i64), ExprId>) -> ExprId {
+    if exprs.is_axis(id) {
+        return id;
+    }
+    if let Some(&result) = done.get(&(id, copies)) {
+        return result;
+    }
+    let Expr { op, args, ty } = exprs[id].clone();
+    let result = match short(exprs, id).filter(|(_, steps)| steps * copies <= MAX_COPIES) {
+        Some((op, steps)) => {
+            let start = (op == BinaryOp::Add).then(|| exprs.zero(ty));
+            let add = |total: Option<ExprId>, step| {
+                let step = exprs.int(step);
+                let term = exprs.substitute(args[1], &args[..1], &[step]);
+                let term = unrolled(exprs, term, copies * steps, done);
+                Some(total.map_or(term, |total| exprs.binary(op, total, term)))
+            };
+            (0..steps).fold(start, add).expect("there is a step")
+        }
+        None => {
+            let args = args.into_iter().map(|arg| unrolled(exprs, arg, copies, done)).collect();
+            exprs.make(op, args, ty)
+        }
+    };
+    done.insert((id, copies), result);
+    result
+}
+
+/// The operation and the steps of a short reduction on whose position no range depends.
+fn short(exprs: &Exprs, id: ExprId) -> Option<(BinaryOp, i64)> {
+    let (reduction, axis, body) = exprs.as_reduction(id)?;
+    let Scalar::I64(steps @ 1..=MAX_UNROLLED) = exprs.as_const(exprs.extent(axis))? else { return None };
+    let op = match reduction {
+        Reduction::Sum => BinaryOp::Add,
+        Reduction::Max => BinaryOp::Max,
+        Reduction::Min => BinaryOp::Min,
+        Reduction::Any => BinaryOp::Or,
+        Reduction::ArgMax | Reduction::ArgMin => return None,
+    };
+    let is_ragged = |other| other != axis && exprs.is_axis(other) && exprs.depends_on(other, axis);
+    (!exprs.reachable([body]).into_iter().any(is_ragged)).then_some((op, steps))
+}

@@ -252,6 +252,8 @@ impl Exprs {
             (Op::Binary(op), &[Some(a), Some(b)]) => self.constant(a.binary(op, b), ty),
             (Op::Binary(BinaryOp::And), &[Some(a), None]) => args[usize::from(a.is_true())],
             (Op::Binary(BinaryOp::And), &[None, Some(b)]) => args[usize::from(!b.is_true())],
+            (Op::Binary(BinaryOp::Or), &[Some(a), None]) => args[usize::from(!a.is_true())],
+            (Op::Binary(BinaryOp::Or), &[None, Some(b)]) => args[usize::from(b.is_true())],
             (Op::Select, &[Some(condition), ..]) => args[if condition.is_true() { 1 } else { 2 }],
             _ => self.intern(Expr { op, args, ty }),
         }

@@ -99,6 +99,14 @@ impl Translator<'_> {
                 Stmt::If { condition, then, otherwise } => {
                     let [yes, no, after] = self.blocks();
                     self.builder.ins().brif(self.values[condition], yes, &[], no, &[]);
+                    // A plain alternative is laid out apart, so that the first branch takes no jump.
+                    if !otherwise.is_empty()
+                        && otherwise
+                            .iter()
+                            .all(|stmt| !matches!(stmt, Stmt::For { .. } | Stmt::While { .. } | Stmt::If { .. }))
+                    {
+                        self.builder.set_cold_block(no);
+                    }
                     self.fill(yes, then, after);
                     self.fill(no, otherwise, after);
                     self.enter(after);

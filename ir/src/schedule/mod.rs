@@ -17,12 +17,13 @@ pub use preflight::Report;
 
 use crate::interpret::Bindings;
 use crate::loops::{Builder, Kernel};
+use crate::passes::flags;
 use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
 use crate::passes::unroll::unroll;
-use crate::{Check, DType, Definition, Graph, Prim, Term, ValueId, ValueKind};
+use crate::{Check, DType, Definition, Graph, Prim, SymbolId, Term, ValueId, ValueKind};
 
 /// The kind of machine that code is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,6 +88,7 @@ pub struct Prepared {
     taps: Vec<Result<Vec<TapForm>, &'static str>>,
     /// Unfused, every nest is limited. Fused, which are depends on the variant.
     limits: Vec<SampleLimit>,
+    flags: Vec<SymbolId>,
     pub is_fused: bool,
 }
 
@@ -97,6 +99,8 @@ pub struct Variant {
     dtypes: Vec<DType>,
     /// For each launch that uses tap tables, how many positions of the pass-through axis it takes at once.
     lanes: Vec<Option<i64>>,
+    /// The `bool` options that the launches with no tap form are compiled for.
+    flags: Vec<(SymbolId, bool)>,
 }
 
 /// The launches of one variant, in order.
@@ -142,8 +146,10 @@ impl Prepared {
             fusion::store_everything(&graph)
         };
         verify(&graph);
-        let taps = fusion.launches.iter().map(|values| taps::analyse(&mut graph, values[0])).collect();
-        Prepared { graph, paddings, fusion, taps, limits, is_fused }
+        let taps: Vec<_> = fusion.launches.iter().map(|values| taps::analyse(&mut graph, values[0])).collect();
+        let plain = fusion.launches.iter().zip(&taps).filter(|(_, forms)| is_fused && forms.is_err());
+        let flags = flags::flags(&graph, plain.flat_map(|(values, _)| values.clone()));
+        Prepared { graph, paddings, fusion, taps, limits, flags, is_fused }
     }
 
     /// The intermediates that live in the workspace.
@@ -165,12 +171,14 @@ impl Prepared {
             let is_small = |group: &Group| target == Target::Cuda || evaluate(group.capacity) <= cpu::MAX_BIN_ENTRIES;
             sizes.all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
         };
-        self.choose(target, &bindings.dtypes, |forms| {
+        let flags = self.flags.iter().map(|&symbol| (symbol, bindings.symbols[symbol].is_true())).collect();
+        let general = self.choose(target, &bindings.dtypes, |forms| {
             forms.iter().all(has_tables).then(|| evaluate(self.graph[forms[0].tensor].shape[forms[0].lane_dim]))
-        })
+        });
+        Variant { flags, ..general }
     }
 
-    /// The variant that tensors of these types get when their pass-through axes have `size`.
+    /// The variant that tensors of these types get when their pass-through axes have `size`, with no option fixed.
     pub fn typical_variant(&self, target: Target, dtypes: &[DType], size: i64) -> Variant {
         self.choose(target, dtypes, |_| Some(size))
     }
@@ -182,7 +190,7 @@ impl Prepared {
             let forms = forms.as_ref().ok()?;
             Some(lane_count(forms[0].ty.resolve(dtypes), lane_size(forms)?))
         });
-        Variant { target, dtypes: dtypes.to_vec(), lanes: lanes.collect() }
+        Variant { target, dtypes: dtypes.to_vec(), lanes: lanes.collect(), flags: vec![] }
     }
 
     pub fn lower(&self, variant: &Variant) -> Program {
@@ -192,7 +200,10 @@ impl Prepared {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);
             let plain: Vec<_> = plain.copied().collect();
             unit.limits = limits::limit_samples(&mut unit.graph, &plain);
-            plain.into_iter().for_each(|value| unroll(&mut unit.graph, value));
+            for value in plain {
+                flags::fix(&mut unit.graph, value, &variant.flags);
+                unroll(&mut unit.graph, value);
+            }
         }
         let schedules = variant.target.schedules();
         let kernels = launches()

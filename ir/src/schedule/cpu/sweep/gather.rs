@@ -6,11 +6,14 @@
 //! ```
 
 use super::bundle::Bundle;
+use super::columns::Column;
 use super::slot::Slot;
-use super::stage::Column;
-use crate::loops::Val;
+use crate::loops::{VECTOR_BYTES, Val};
 use crate::schedule::lower::{Lowering, Tensor};
-use crate::{ExprId, Exprs, Op, ValueId};
+use crate::{BinaryOp, ExprId, Exprs, Op, Prim, UnaryOp, ValueId};
+
+/// Up to here an `f32` counts exactly, and once this is added, its low bits are the count.
+const EXACT: f64 = 8_388_608.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Gather {
@@ -55,12 +58,77 @@ impl<'b> Slot<'_, 'b> {
         )
     }
 
-    pub fn save_offsets(&self, id: ExprId, gather: Gather) {
+    /// Fills the columns of some reads: in vectors, if their indices and offsets are small enough for that.
+    pub fn save_offsets(&self, gathers: &[(ExprId, Gather)]) {
+        let b = self.lowering.b;
+        let is_small = b.all(gathers.iter().map(|&(id, _)| self.is_small(id)));
+        let in_vectors = || gathers.iter().for_each(|&(id, gather)| self.save_small_offsets(id, gather));
+        let lane_by_lane = || gathers.iter().for_each(|&(id, gather)| self.save_any_offsets(id, gather));
+        b.branch(is_small, || self.apart(in_vectors), || self.apart(|| b.confined(lane_by_lane)));
+    }
+
+    fn save_any_offsets(&self, id: ExprId, gather: Gather) {
         let (value, tensor, varying, _) = self.parts(id);
         let lanes = self.for_each_lane(id, || self.locate(id, value, &tensor, &varying));
         let (is_inside, offsets) = lanes.into_iter().map(|(inside, offset)| (inside, inside.select(offset, 0))).unzip();
         self.save(gather.offsets, &Bundle::Each(offsets));
         self.save(gather.is_inside, &Bundle::Each(is_inside));
+    }
+
+    /// Whether each index that varies can be held in an `f32`, and the offset in an `i32`.
+    fn is_small(&self, id: ExprId) -> Val<'b> {
+        let (b, (_, tensor, varying, _)) = (self.lowering.b, self.parts(id));
+        let index = &self.lowering.graph.exprs[id].args;
+        let are_floats = self.registers.prim == Prim::F32 && varying.iter().all(|&dim| self.is_from_floats(index[dim]));
+        let spans = varying.iter().map(|&dim| tensor.sizes[dim] * tensor.strides[dim].unary(UnaryOp::Abs));
+        let is_near = spans.fold(b.int(0), |sum, span| sum + span).le(i64::from(i32::MAX));
+        b.boolean(are_floats) & is_near & b.all(varying.iter().map(|&dim| tensor.sizes[dim].lt(EXACT)))
+    }
+
+    /// Whether `index` is a float's integer part, a little off one, or a choice among such and small constants.
+    fn is_from_floats(&self, index: ExprId) -> bool {
+        let exprs = &self.lowering.graph.exprs;
+        let is_little = |id| exprs.as_const(id).is_some_and(|value| value.to_i64().unsigned_abs() <= 1 << 10);
+        let is_cast = |id: ExprId| exprs[id].op == Op::Cast && self.lowering.prim_of(exprs[id].args[0]) == Prim::F32;
+        let is_plain = |id: ExprId| match (exprs[id].op, exprs[id].args.as_slice()) {
+            (Op::Binary(BinaryOp::Add | BinaryOp::Sub), &[a, b]) => is_cast(a) && is_little(b),
+            _ => is_cast(id) || is_little(id),
+        };
+        is_plain(index) || (exprs[index].op == Op::Select && exprs[index].args[1..].iter().all(|&id| is_plain(id)))
+    }
+
+    /// Such an index as floats: exact where it is in range, and otherwise out of range too.
+    fn as_floats(&self, index: ExprId) -> Val<'b> {
+        let exprs = &self.lowering.graph.exprs;
+        match (exprs[index].op, exprs[index].args.as_slice()) {
+            (Op::Select, &[condition, a, b]) => self.vector(condition).select(self.as_floats(a), self.as_floats(b)),
+            (Op::Binary(op), &[a, b]) => self.as_floats(a).binary(op, self.as_floats(b)),
+            (Op::Cast, &[float]) => {
+                let x = self.vector(float);
+                let whole = match exprs[float].op {
+                    Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => x,
+                    _ => x.lt(0).select(x.unary(UnaryOp::Ceil), x.unary(UnaryOp::Floor)),
+                };
+                whole.masked(x.eq(x))
+            }
+            _ => self.lowering.value(index).cast(Prim::F32).spread(self.registers.floats()),
+        }
+    }
+
+    fn save_small_offsets(&self, id: ExprId, gather: Gather) {
+        let (floats, (_, tensor, varying, _)) = (self.registers.floats(), self.parts(id));
+        let parts = varying.iter().map(|&dim| {
+            let at = self.as_floats(self.lowering.graph.exprs[id].args[dim]);
+            let count = (at + EXACT).reinterpret(Prim::I32) & (EXACT - 1.0);
+            let stride = tensor.strides[dim].cast(Prim::I32).spread(floats.condition());
+            (at.within(0, tensor.sizes[dim].cast(Prim::F32).spread(floats)), count * stride)
+        });
+        let (is_inside, offsets) = parts.reduce(|a, b| (a.0 & b.0, a.1 + b.1)).expect("an index varies");
+        let offsets = offsets & is_inside;
+        for (half, wide) in (0..).zip(offsets.interleave(offsets.lt(0))) {
+            self.save_vector(Column { offset: gather.offsets.offset + half * VECTOR_BYTES, ..gather.offsets }, wide);
+        }
+        self.save_vector(gather.is_inside, is_inside);
     }
 
     pub fn gathered(&self, id: ExprId, gather: Gather) -> Bundle<'b> {

@@ -1,8 +1,9 @@
 //! Sweeps maps: chooses the lane, orders the rows, and cuts both into tasks.
 
 use super::bundle::Registers;
+use super::columns::{Columns, MAX_TILE_VECTORS};
 use super::gather::moved_indices;
-use super::stage::{MAX_TILE_VECTORS, Stage};
+use super::stage::Stage;
 use super::varying;
 use crate::loops::{Kernel, Place};
 use crate::schedule::cpu::plain::{Run, map_workers};
@@ -46,11 +47,12 @@ pub fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
     // Where the lane is not the last axis, the tasks of one tile follow each other and find its planes cached.
     let task = b.place(Place::Task);
     let (run, at) = if dim + 1 == axes.len() { (task / tiles, task % tiles) } else { (task % runs, task / runs) };
-    let stage = Stage::new(lowering, registers, lane, at * tile..(at * tile + tile).min(size), &[]);
+    let columns = Columns::new(b);
+    let stage = Stage::new(lowering, (registers, &columns), lane, at * tile..(at * tile + tile).min(size), &[]);
     let run = Run::new(lowering, &rows, &sizes, run * per_task..(run * per_task + per_task).min(row_count));
     lowering.expect(bodies.clone());
     run.visit(&|axis, repeat| stage.around_loop(&bodies, &[axis], repeat), &|| store(&stage, values, &bodies, dim));
-    stage.reserve();
+    columns.reserve();
     Some(b.finish(lowering.name(values), runs * tiles, workers, b.int(0)))
 }
 

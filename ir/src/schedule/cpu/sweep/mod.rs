@@ -9,6 +9,7 @@
 //! ```
 
 mod bundle;
+mod columns;
 mod gather;
 mod map;
 mod scatter;

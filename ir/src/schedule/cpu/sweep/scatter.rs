@@ -7,15 +7,18 @@
 use std::ops::Range;
 
 use super::bundle::Registers;
+use super::columns::Columns;
 use super::stage::Stage;
 use super::varying;
 use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
 use crate::schedule::cpu::{share_of, workers};
 use crate::schedule::items::even_piece;
 use crate::schedule::lower::{Lowering, Tensor};
-use crate::{Prim, Term, UnaryOp, ValueId};
+use crate::{ExprId, Prim, Term, UnaryOp, ValueId};
 
 const MAX_TILE_VECTORS: i64 = 8;
+/// The points whose coordinates are computed together.
+const POINT_VECTORS: i64 = 32;
 /// A tile narrows until its sums stay in the second-level cache.
 const CACHED_BYTES: i64 = 5 << 18;
 /// Sums go to the target this many positions at a time, so that they stay in the first-level cache.
@@ -60,6 +63,7 @@ pub fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term], owned: &[usi
     let (buffer, lanes) = (b.scratch(held * tile_bytes).named("sums"), first..(first + tile).min(size));
     let sums =
         Sums { lowering, value, registers, target, lane_dim, spanned, lanes, corner, buffer, tile_bytes, is_direct };
+    let columns = Columns::new(b);
     b.for_step(b.int(0)..elements, is_direct.select(elements, held), |start| {
         let part = start..is_direct.select(elements, (start + held).min(elements));
         b.for_step(buffer..buffer + held * tile_bytes, VECTOR_BYTES, |address| {
@@ -68,11 +72,33 @@ pub fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term], owned: &[usi
         b.when(is_direct, || sums.copy_out(&part, b.int(0)));
         for term in terms {
             chosen.iter().zip(&task).for_each(|(&dim, &at)| lowering.bind(term.index[dim], at));
-            sums.add(term, &chosen, &part);
+            sums.add(term, &chosen, &part, &columns);
         }
         b.when(!is_direct, || sums.copy_out(&part, tile_bytes));
     });
+    columns.reserve();
     Some(b.finish(lowering.name(&[value]), slices * tiles, workers, b.int(0)))
+}
+
+/// Runs `body` at every point of the axes `walked`, in order. Along the last long one, what the lanes share is first
+/// computed in vectors. `roots` are what `stage` will sweep for.
+fn walk(stage: &Stage, term: &Term, roots: &[ExprId], (bound, walked): (&[ExprId], &[ExprId]), body: &dyn Fn()) {
+    let (lowering, exprs) = (stage.lowering, &stage.lowering.graph.exprs);
+    let all = [&term.index, &exprs.conjuncts(term.guard), roots].concat();
+    let has_vectors = |&axis: &ExprId| {
+        exprs.is_uniform(exprs.extent(axis)) && varying(exprs, [&all, walked].concat(), axis).is_some()
+    };
+    let Some(last) = walked.iter().rposition(has_vectors) else { return stage.for_axes(roots, walked, body) };
+    let (outer, axis, inner) = (&walked[..last], walked[last], &walked[last + 1..]);
+    let (steps, length) = (lowering.extent(axis), POINT_VECTORS * stage.registers.width());
+    let along = || {
+        lowering.b.for_step(lowering.b.int(0)..steps, length, |start| {
+            let (tile, bound) = (start..(start + length).min(steps), [bound, outer].concat());
+            let points = Stage::new(lowering, (stage.registers, stage.columns), axis, tile, &bound);
+            points.for_positions(&all, &|| stage.for_axes(roots, inner, body));
+        })
+    };
+    stage.for_axes(roots, outer, &|| stage.around_loop(roots, &[axis], &along));
 }
 
 /// One task's sums.
@@ -95,7 +121,7 @@ struct Sums<'a, 'b> {
 
 impl<'b> Sums<'_, 'b> {
     /// Adds what `term` sends to a part of the slice.
-    fn add(&self, term: &Term, chosen: &[usize], part: &Range<Val<'b>>) {
+    fn add(&self, term: &Term, chosen: &[usize], part: &Range<Val<'b>>, columns: &Columns<'b>) {
         let (lowering, b, exprs) = (self.lowering, self.lowering.b, &self.lowering.graph.exprs);
         let (lane, bound) = (term.index[self.lane_dim], Vec::from_iter(chosen.iter().map(|&dim| term.index[dim])));
         let walked: Vec<_> =
@@ -103,8 +129,8 @@ impl<'b> Sums<'_, 'b> {
         let (masks, guards): (Vec<_>, Vec<_>) =
             exprs.conjuncts(term.guard).into_iter().partition(|&guard| exprs.depends_on(guard, lane));
         let roots = [masks.as_slice(), &[term.value]].concat();
-        let stage = Stage::new(lowering, self.registers, lane, self.lanes.clone(), &bound);
-        stage.for_axes(&roots, &walked, &|| {
+        let stage = Stage::new(lowering, (self.registers, columns), lane, self.lanes.clone(), &bound);
+        walk(&stage, term, &roots, (&bound, &walked), &|| {
             let in_range = |&dim: &usize| lowering.dim_in_range(self.value, &self.target, dim, term.index[dim]);
             let (row, is_held) = self.locate(term, part);
             let counts = b.all(lowering.values(&guards)) & b.all(self.spanned.iter().map(in_range)) & is_held;
@@ -116,7 +142,6 @@ impl<'b> Sums<'_, 'b> {
                 })
             });
         });
-        stage.reserve();
     }
 
     fn lane_stride(&self) -> Val<'b> {

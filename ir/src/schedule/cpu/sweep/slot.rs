@@ -7,8 +7,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use super::bundle::{Bundle, Registers};
-use super::stage::{COLUMN_BYTES, Column, Stage};
-use crate::loops::{Ty, VECTOR_BYTES, Val};
+use super::columns::Column;
+use super::stage::Stage;
+use crate::loops::{Ty, Val};
 use crate::schedule::lower::{Lowering, Tensor};
 use crate::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
@@ -16,9 +17,8 @@ pub(super) struct Slot<'a, 'b> {
     pub stage: &'a Stage<'a, 'b>,
     pub lowering: &'a Lowering<'b>,
     pub registers: Registers<'b>,
-    /// The position of the first lane, and its address in the first column.
+    /// The position of the first lane.
     pub first: Val<'b>,
-    address: Val<'b>,
     known: RefCell<HashMap<ExprId, Bundle<'b>>>,
     /// Whether the current block is skipped where no lane needs it.
     is_skippable: Cell<bool>,
@@ -26,40 +26,53 @@ pub(super) struct Slot<'a, 'b> {
 
 /// Columns.
 impl<'a, 'b> Slot<'a, 'b> {
-    pub fn new(stage: &'a Stage<'a, 'b>, first: Val<'b>, address: Val<'b>) -> Self {
+    pub fn new(stage: &'a Stage<'a, 'b>, first: Val<'b>) -> Self {
         let (known, is_skippable) = Default::default();
-        Slot { stage, lowering: stage.lowering, registers: stage.registers, first, address, known, is_skippable }
+        Slot { stage, lowering: stage.lowering, registers: stage.registers, first, known, is_skippable }
     }
 
-    pub fn load_vector(&self, offset: i64, ty: Ty) -> Val<'b> {
-        self.lowering.b.load_as(ty, ty.prim.dtype(), self.address, offset)
+    fn address(&self, column: Column) -> Val<'b> {
+        self.stage.address(column, self.lowering.b.pinned(self.first))
     }
 
-    pub fn save_vector(&self, offset: i64, vector: Val<'b>) {
-        self.lowering.b.store(vector.ty().prim.dtype(), self.address, offset, vector);
+    pub fn load_vector(&self, column: Column, ty: Ty) -> Val<'b> {
+        self.lowering.b.load_as(ty, ty.prim.dtype(), self.address(column), column.offset)
     }
 
-    /// Scalars that overflow a vector's bytes go on in the next column.
-    fn lane_offset(Column { offset, prim }: Column, lane: i64) -> i64 {
-        offset + lane * prim.bytes() / VECTOR_BYTES * COLUMN_BYTES + lane * prim.bytes() % VECTOR_BYTES
+    pub fn save_vector(&self, column: Column, vector: Val<'b>) {
+        self.lowering.b.store(vector.ty().prim.dtype(), self.address(column), column.offset, vector);
     }
 
     pub fn load(&self, column: Column) -> Bundle<'b> {
-        let load = |lane| self.lowering.b.load(column.prim.dtype(), self.address, Self::lane_offset(column, lane));
+        let (b, address) = (self.lowering.b, self.address(column));
         match self.registers.ty(column.prim) {
-            Some(ty) => Bundle::Vector(self.load_vector(column.offset, ty)),
-            None => self.registers.each(load),
+            Some(ty) => Bundle::Vector(self.load_vector(column, ty)),
+            None => {
+                self.registers.each(|lane| b.load(column.prim.dtype(), address, column.offset + lane * column.bytes))
+            }
         }
     }
 
     pub fn save(&self, column: Column, bundle: &Bundle<'b>) {
         if self.registers.ty(column.prim).is_some() {
-            return self.save_vector(column.offset, self.registers.vector(bundle));
+            return self.save_vector(column, self.registers.vector(bundle));
         }
+        let (b, address) = (self.lowering.b, self.address(column));
         for lane in 0..self.registers.width() {
-            let value = self.registers.lane(bundle, lane);
-            self.lowering.b.store(column.prim.dtype(), self.address, Self::lane_offset(column, lane), value);
+            b.store(
+                column.prim.dtype(),
+                address,
+                column.offset + lane * column.bytes,
+                self.registers.lane(bundle, lane),
+            );
         }
+    }
+
+    /// Runs `body`, which fills a block of its own, and forgets what it computed.
+    pub fn apart(&self, body: impl FnOnce()) {
+        let known = self.known.borrow().clone();
+        body();
+        self.known.replace(known);
     }
 }
 
@@ -141,14 +154,13 @@ impl<'b> Slot<'_, 'b> {
         if self.is_skippable.get() || self.stage.find(&[taken], is_new_read).is_empty() {
             return blend(self.vector(taken));
         }
-        let (result, known) = (b.cell(otherwise), self.known.borrow().clone());
+        let result = b.cell(otherwise);
         self.is_skippable.set(true);
-        match self.value(condition) {
+        self.apart(|| match self.value(condition) {
             Bundle::Same(holds) => b.when(holds, || result.set(self.vector(taken))),
             _ => b.when(mask.any(), || result.set(blend(self.vector(taken)))),
-        }
+        });
         self.is_skippable.set(false);
-        self.known.replace(known);
         result.get()
     }
 }
@@ -167,7 +179,8 @@ impl<'b> Slot<'_, 'b> {
         self.first.le(adjoin.select(self.stage.tile.end - self.registers.width(), -1))
     }
 
-    /// The read `id`, if just one index varies and is the lane itself.
+    /// The read `id`, if just one index varies and is the lane itself. A row that is out of range reads the zeros
+    /// among the columns.
     fn read_along_lane(&self, id: ExprId, value: ValueId, index: &[ExprId]) -> Option<Val<'b>> {
         let (lowering, b, lane) = (self.lowering, self.lowering.b, self.stage.lane);
         let dim = index.iter().position(|&index| index == lane)?;
@@ -182,11 +195,10 @@ impl<'b> Slot<'_, 'b> {
         let tensor = lowering.tensor_at(value, &row);
         let inside = b.all(others().map(|(other, &index)| lowering.dim_in_range(value, &tensor, other, index)));
         let result = b.cell(b.zero(self.registers.floats()));
-        let whole = || {
-            let address = tensor.element(&row) + self.first * tensor.dtype.bytes() as i64;
-            result.set(b.load_as(self.registers.floats(), tensor.dtype, address, 0));
-        };
-        let is_whole = self.is_whole(&tensor, dim, inside & self.stage.tile.end.le(tensor.sizes[dim]));
+        let bytes = tensor.dtype.bytes() as i64;
+        let start = inside.select(tensor.element(&row), self.stage.columns.address - self.stage.tile.start * bytes);
+        let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
+        let is_whole = self.is_whole(&tensor, dim, self.stage.tile.end.le(tensor.sizes[dim]));
         b.branch(is_whole, whole, || result.set(self.registers.vector(&self.lane_by_lane(id))));
         Some(result.get())
     }

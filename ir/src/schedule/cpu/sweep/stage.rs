@@ -1,30 +1,20 @@
 //! Decides what a tile keeps in columns, and runs its reductions.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::bundle::{Bundle, Registers};
+use super::columns::{Column, Columns};
 use super::gather::{Gather, sources};
 use super::slot::Slot;
-use crate::loops::{VECTOR_BYTES, Val};
+use crate::loops::Val;
 use crate::schedule::lower::Lowering;
 use crate::schedule::reduce::first_position;
 use crate::{ExprId, Exprs, Prim, Reduction};
 
-/// A few columns of this length stay in the first-level cache.
-pub(super) const MAX_TILE_VECTORS: i64 = 128;
-/// With a cache line to spare, so that one position of each falls in a different set.
-pub(super) const COLUMN_BYTES: i64 = MAX_TILE_VECTORS * VECTOR_BYTES + 64;
 /// A search runs in stretches of this many steps, within which a position fits a vector's lane.
 const STRETCH: i64 = 1 << 16;
-
-/// A value for each element of the tile.
-#[derive(Clone, Copy)]
-pub(super) struct Column {
-    pub offset: i64,
-    pub prim: Prim,
-}
 
 #[derive(Clone, Default)]
 struct Scope {
@@ -41,8 +31,7 @@ pub(super) struct Stage<'a, 'b> {
     pub lane: ExprId,
     pub tile: Range<Val<'b>>,
     scope: RefCell<Scope>,
-    scratch: Val<'b>,
-    bytes: Cell<i64>,
+    pub columns: &'a Columns<'b>,
 }
 
 /// A reduction under way.
@@ -50,32 +39,30 @@ struct Running {
     reduction: Reduction,
     body: ExprId,
     so_far: Column,
-    /// For a search: the best position, and the offset of a vector with that in the current stretch, or -1.
-    search: Option<(Column, i64)>,
+    /// For a search: the best position, and in vector lanes that within the current stretch, or -1.
+    search: Option<(Column, Column)>,
 }
 
 impl<'a, 'b> Stage<'a, 'b> {
     /// The axes `bound` have positions already.
     pub fn new(
         lowering: &'a Lowering<'b>,
-        registers: Registers<'b>,
+        (registers, columns): (Registers<'b>, &'a Columns<'b>),
         lane: ExprId,
         tile: Range<Val<'b>>,
         bound: &[ExprId],
     ) -> Self {
         let scope = RefCell::new(Scope { axes: bound.iter().copied().chain([lane]).collect(), ..Scope::default() });
-        let scratch = lowering.b.scratch(lowering.b.int(0)).named("columns");
-        Stage { lowering, exprs: &lowering.graph.exprs, registers, lane, tile, scope, scratch, bytes: 0.into() }
-    }
-
-    /// Asks for the memory of all columns, once they are known.
-    pub fn reserve(self) {
-        self.lowering.b.scratch(self.lowering.b.int(self.bytes.get()));
+        Stage { lowering, exprs: &lowering.graph.exprs, registers, lane, tile, scope, columns }
     }
 
     fn new_column(&self, prim: Prim) -> Column {
-        let vectors = (prim.bytes() / self.registers.prim.bytes()).max(1);
-        Column { offset: self.bytes.replace(self.bytes.get() + vectors * COLUMN_BYTES), prim }
+        self.columns.add(prim, self.registers.prim)
+    }
+
+    /// The address of the lane's position `at` in a column, less the column's offset.
+    pub fn address(&self, column: Column, at: Val<'b>) -> Val<'b> {
+        (self.columns.address - self.tile.start * column.bytes) + at * column.bytes
     }
 
     pub fn varies(&self, id: ExprId) -> bool {
@@ -104,10 +91,8 @@ impl<'a, 'b> Stage<'a, 'b> {
     }
 
     fn sweep(&self, body: impl FnOnce(&Slot<'_, 'b>)) {
-        let bytes = self.registers.prim.bytes();
-        let origin = self.scratch - self.tile.start * bytes;
         self.lowering.b.for_step(self.tile.clone(), self.registers.width(), |first| {
-            body(&Slot::new(self, first.named(self.exprs.axis_name(self.lane)), origin + first * bytes))
+            body(&Slot::new(self, first.named(self.exprs.axis_name(self.lane))))
         });
     }
 
@@ -166,12 +151,30 @@ impl<'a, 'b> Stage<'a, 'b> {
         self.reduce_all(&Vec::from_iter(indices.chain(values.iter().copied())));
         if !(columns.is_empty() && gathers.is_empty()) {
             self.sweep(|slot| {
-                gathers.iter().for_each(|&(id, gather)| slot.save_offsets(id, gather));
                 columns.iter().for_each(|&(id, column)| slot.save(column, &slot.value(id)));
+                slot.save_offsets(&gathers);
             });
         }
         self.scope.borrow_mut().columns.extend(columns);
         self.scope.borrow_mut().gathers.extend(gathers);
+    }
+
+    /// Runs `body` at each position of the tile in turn, with as much of `roots` as can be computed in vectors first.
+    pub fn for_positions(&self, roots: &[ExprId], body: &dyn Fn()) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let is_ready = |id| self.exprs.free_axes(id).iter().all(|axis| self.scope.borrow().axes.contains(axis));
+        let ready = self.find(roots, is_ready);
+        self.prepare(&ready, &[]);
+        b.for_each(self.tile.clone(), |at| {
+            lowering.bind(self.lane, at);
+            for &id in &ready {
+                let column = self.column_of(id).expect("it was just prepared");
+                let held = self.registers.ty(column.prim).map_or(column.prim, |ty| ty.prim);
+                let value = b.load_as(held.into(), held.dtype(), self.address(column, at), column.offset);
+                lowering.provide(id, value.cast(column.prim));
+            }
+            body();
+        });
     }
 
     /// Runs `body` at every point of `axes`.
@@ -215,7 +218,7 @@ impl<'a, 'b> Stage<'a, 'b> {
 
     fn begin(&self, id: ExprId) -> Running {
         let (reduction, _, body) = self.exprs.as_reduction(id).expect("a reduction");
-        let search = reduction.is_search().then(|| (self.new_column(Prim::I64), self.new_column(Prim::Bool).offset));
+        let search = reduction.is_search().then(|| (self.new_column(Prim::I64), self.new_column(Prim::Bool)));
         Running { reduction, body, so_far: self.new_column(self.lowering.prim_of(body)), search }
     }
 
@@ -250,7 +253,7 @@ impl<'a, 'b> Stage<'a, 'b> {
         }
     }
 
-    fn end_stretch(&self, slot: &Slot<'_, 'b>, (position, recent): (Column, i64), start: Val<'b>) {
+    fn end_stretch(&self, slot: &Slot<'_, 'b>, (position, recent): (Column, Column), start: Val<'b>) {
         let none = self.positions(self.lowering.b.int(-1));
         let (found, earlier) = (slot.load_vector(recent, none.ty()), slot.load(position));
         let latest = self.registers.each(|lane| {

@@ -1,0 +1,48 @@
+//! The scratch memory of a task's sweeps: columns, each with a value for every element of a tile.
+
+use std::cell::Cell;
+
+use crate::Prim;
+use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
+
+/// A few columns of this length stay in the first-level cache.
+pub(super) const MAX_TILE_VECTORS: i64 = 128;
+/// So that one position of each column falls in a different set of the cache.
+const GAP_BYTES: i64 = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub offset: i64,
+    pub prim: Prim,
+    /// Of one element. A condition takes a lane of a mask.
+    pub bytes: i64,
+}
+
+pub(super) struct Columns<'b> {
+    b: &'b Builder,
+    /// It starts with a tile's worth of zeros.
+    pub address: Val<'b>,
+    bytes: Cell<i64>,
+}
+
+impl<'b> Columns<'b> {
+    /// No other scratch memory may be reserved until these are.
+    pub fn new(b: &'b Builder) -> Self {
+        let (address, bytes) = (b.scratch(b.int(0)).named("columns"), MAX_TILE_VECTORS * VECTOR_BYTES);
+        let zero = b.zero(Ty { prim: Prim::F32, is_vector: true });
+        b.for_step(address..address + bytes, VECTOR_BYTES, |at| b.store(Prim::F32.dtype(), at, 0, zero));
+        Columns { b, address, bytes: (bytes + GAP_BYTES).into() }
+    }
+
+    /// A column of `prim`, in a sweep whose vectors hold `lanes`.
+    pub fn add(&self, prim: Prim, lanes: Prim) -> Column {
+        let bytes = if prim == Prim::Bool { lanes } else { prim }.bytes();
+        let length = MAX_TILE_VECTORS * VECTOR_BYTES / lanes.bytes() * bytes + GAP_BYTES;
+        Column { offset: self.bytes.replace(self.bytes.get() + length), prim, bytes }
+    }
+
+    /// Asks for the memory of all columns, once they are known.
+    pub fn reserve(self) {
+        self.b.scratch(self.b.int(self.bytes.get()));
+    }
+}

@@ -3,12 +3,14 @@
 import pytest
 import torch
 from torch import Tensor
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import gradgradcheck
 from torch.testing import assert_close
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gatherfuse import _native, ops
 from samples import SAMPLES, both_ways, recorded
-from support import counting
+from support import counting, random_boxes
 
 each_op = pytest.mark.parametrize("name", SAMPLES)
 
@@ -66,3 +68,47 @@ def test_a_symbolic_trace_records_one_call():
     traced = torch.fx.symbolic_trace(model)
     assert [node.op for node in traced.graph.nodes].count("call_function") == 2
     assert_close(traced(*args), model(*args))
+
+
+def test_new_sizes_and_options_compile_nothing():
+    def calls(size):
+        gt, anchors, is_odd = random_boxes(size), random_boxes(7 * size), size % 2 == 1
+        masks = torch.ones(size, 2 * size, 3 * size, dtype=torch.uint8)
+        ops.box_iou(gt, anchors, "xywh" if is_odd else "xyxy", plus_one=is_odd)
+        ops.match_boxes(gt, anchors, 0.7, 0.3 / size, is_odd)
+        ops.label_boxes(gt, anchors, [0.5] * (1 + is_odd), [0] * (2 + is_odd), is_odd)
+        ops.paste_masks_in_image(torch.ones(size, 1, size, size), gt, (size, 5 * size), size % 3)
+        ops.resize_masks(masks, (size, 4 * size))
+        ops.mask_targets(masks, gt, torch.arange(size), size)
+        ops.resize_pad([masks[:3]] * size, [(size, 5)] * size, [0] * 3, [size] * 3)
+
+    calls(3)
+    with counting() as grown:
+        for size in range(4, 40):
+            calls(size)
+    assert (grown["match_boxes"], grown["compilations"]) == (36, 0)
+
+
+def test_one_graph_serves_every_count_and_size():
+    def step(gt, anchors, images):
+        sizes = [(2 * image.shape[1], image.shape[2] + 1) for image in images]
+        batch = ops.resize_pad(images, sizes, [0.0], [1.0], 4)
+        return ops.match_boxes(gt, anchors, 0.7, 0.3, True), ops.box_iou(gt, anchors), batch
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(step, backend=counter, fullgraph=True, dynamic=True)
+    for size in (5, 9, 30):
+        args = random_boxes(size), random_boxes(size + 20), [torch.rand(1, size + 1, 40), torch.rand(1, 17, size + 2)]
+        assert_close(compiled(*args), step(*args), rtol=0, atol=0)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("name", ["roi_align_list", "paste_masks", "resize_pad"])
+def test_second_derivatives_of_the_linear_ops(name):
+    function, first, *rest = SAMPLES[name]()
+    leaves = [leaf.detach().double().requires_grad_() for leaf in tree_leaves(first)]
+
+    def squared(*leaves):
+        return tree_leaves(function(leaves if isinstance(first, list) else leaves[0], *rest))[0].square()
+
+    assert gradgradcheck(squared, leaves, fast_mode=True)

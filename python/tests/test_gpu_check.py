@@ -2,25 +2,20 @@
 
 import json
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import torch
 
 from detection import CASES
 from report import Row, merged
-
-ROOT = Path(__file__).resolve().parents[2]
+from support import ROOT, run_python
 
 
 def rehearse(name, folder):
     """The rows that were saved, and what was printed."""
     options = ["--suite", "unused", "--device", "cpu", "--only", name, "--out", folder]
-    command = [sys.executable, ROOT / "scripts/gpu_check/main.py", *options]
-    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": ROOT / "bench"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return json.loads((folder / "results.json").read_text())["rows"], done.stdout
+    paths = [str(ROOT / "bench"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    printed = run_python(ROOT / "scripts/gpu_check/main.py", *options, PYTHONPATH=os.pathsep.join(paths))
+    return json.loads((folder / "results.json").read_text())["rows"], printed
 
 
 def test_a_workload_gets_a_row_for_each_direction_with_every_time(tmp_path):

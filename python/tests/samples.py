@@ -1,4 +1,4 @@
-"""A small call of every kernel, through `gatherfuse.ops`, for the tests that hold for all of them."""
+"""A small call of each kernel that `gatherfuse.ops` reaches, for the tests that hold for all of them."""
 
 from functools import partial
 from math import nan

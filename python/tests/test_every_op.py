@@ -8,15 +8,17 @@ from torch.autograd import gradgradcheck
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gatherfuse import _native, ops
+from gatherfuse import ops
 from samples import SAMPLES, both_ways, recorded
 from support import counting, random_boxes
 
 each_op = pytest.mark.parametrize("name", SAMPLES)
 
 
-def test_every_kernel_has_a_sample():
-    assert set(SAMPLES) == {kernel.name for kernel in _native.library()}
+def test_every_function_has_a_sample():
+    functions = [sample()[0] for sample in SAMPLES.values()]
+    names = {getattr(function, "func", function).__name__ for function in functions}
+    assert names == set(filter(str.islower, ops.__all__))
 
 
 @each_op

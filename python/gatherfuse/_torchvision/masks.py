@@ -17,9 +17,9 @@ def _are_bytes(masks: Tensor) -> bool:
 
 
 def project_masks_on_boxes(stock: Callable[..., Tensor], masks: Any, boxes: Any, matched: Any, side: Any) -> Tensor:
-    is_ours = roi_heads.roi_align is ROI_ALIGN and can_take(masks, boxes, matched)
     if (
-        is_ours
+        roi_heads.roi_align is ROI_ALIGN
+        and can_take(masks, boxes, matched)
         and _are_bytes(masks)
         and are_boxes(boxes)
         and matched.dtype == torch.int64
@@ -30,7 +30,6 @@ def project_masks_on_boxes(stock: Callable[..., Tensor], masks: Any, boxes: Any,
 
 
 def paste_masks_in_image(stock: Callable[..., Tensor], masks: Any, boxes: Any, img_shape: Any, padding: Any) -> Tensor:
-    """Stock keeps masks that need a gradient, whose backward there costs each box and not each whole image."""
     is_ours = can_take(masks, boxes) and not needs_gradient(masks) and are_boxes(boxes) and masks.dtype in FLOATS
     if not (is_ours and masks.dim() == 4 and masks.shape[:3] == (len(boxes), 1, masks.shape[3]) and padding >= 0):
         return stock(masks, boxes, img_shape, padding)

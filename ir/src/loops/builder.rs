@@ -280,12 +280,22 @@ impl Builder {
     }
 
     pub fn for_step<'b>(&'b self, range: Range<Val<'b>>, step: impl IntoVal<'b>, body: impl FnOnce(Val<'b>)) {
-        let step = step.like(range.start).var;
+        self.for_late_range(step.like(range.start), body, || range);
+    }
+
+    /// A loop whose range is asked for after its body has been made.
+    pub fn for_late_range<'b>(
+        &'b self,
+        step: Val<'b>,
+        body: impl FnOnce(Val<'b>),
+        range: impl FnOnce() -> Range<Val<'b>>,
+    ) {
         let (body, counter) = self.block(|| {
-            let counter = self.variable(range.start.ty());
+            let counter = self.variable(step.ty());
             body(counter);
             counter.var
         });
+        let (range, step) = (range(), step.var);
         self.push(Stmt::For { counter, start: range.start.var, end: range.end.var, step, body });
     }
 

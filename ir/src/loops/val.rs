@@ -142,6 +142,15 @@ impl<'b> Val<'b> {
             .map(|high| self.builder.pure(Operation::Interleave { high, of: [self.var, other.var] }, self.ty()))
     }
 
+    /// The transpose of a square of vectors. One register stays as it is.
+    pub fn transposed(mut rows: Vec<Self>) -> Vec<Self> {
+        for _ in 0..rows.len().ilog2() {
+            let (low, high) = rows.split_at(rows.len() / 2);
+            rows = low.iter().zip(high).flat_map(|(&a, &b)| a.interleave(b)).collect();
+        }
+        rows
+    }
+
     pub fn min(self, other: impl IntoVal<'b>) -> Self {
         self.binary(BinaryOp::Min, other)
     }

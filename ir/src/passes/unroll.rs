@@ -8,7 +8,7 @@
 
 use std::collections::HashMap;
 
-use crate::{BinaryOp, Expr, ExprId, Exprs, Graph, Reduction, Scalar, ValueId};
+use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Reduction, Scalar, Term, ValueId};
 
 /// Loops of at most this constant length are unrolled...
 pub(crate) const MAX_UNROLLED: i64 = 4;
@@ -18,6 +18,31 @@ pub(crate) const MAX_COPIES: i64 = 16;
 pub fn unroll(graph: &mut Graph, value: ValueId) {
     let mut done = HashMap::new();
     let definition = graph[value].definition.clone().map(|id| unrolled(&mut graph.exprs, id, 1, &mut done));
+    graph.redefine(value, graph[value].shape.clone(), definition);
+}
+
+/// Gives each step of the short axes that end the domain of a scatter's term a term of its own.
+pub fn unroll_terms(graph: &mut Graph, value: ValueId) {
+    let Definition::Scatter(terms) = graph[value].definition.clone() else { return };
+    let terms = terms.into_iter().flat_map(|term| {
+        let (mut copies, exprs) = (vec![term], &mut graph.exprs);
+        while let Some(&axis) = copies[0].domain.last()
+            && let Some(steps) = steps(exprs, axis, Definition::Scatter(copies.clone()).roots())
+            && steps * copies.len() as i64 <= MAX_COPIES
+        {
+            let pairs = (0..steps).flat_map(|step| copies.iter().map(move |term| (step, term)));
+            let fixed = pairs.map(|(step, Term { domain, index, guard, value })| {
+                let step = exprs.int(step);
+                let mut at = |id| exprs.substitute(id, &[axis], &[step]);
+                let (domain, index) =
+                    (domain[..domain.len() - 1].to_vec(), index.iter().copied().map(&mut at).collect());
+                Term { domain, index, guard: at(*guard), value: at(*value) }
+            });
+            copies = fixed.collect();
+        }
+        copies
+    });
+    let definition = Definition::Scatter(terms.collect());
     graph.redefine(value, graph[value].shape.clone(), definition);
 }
 
@@ -50,10 +75,9 @@ fn unrolled(exprs: &mut Exprs, id: ExprId, copies: i64, done: &mut HashMap<(Expr
     result
 }
 
-/// The operation and the steps of a short reduction on whose position no range depends.
+/// The operation and the steps of a short reduction.
 fn short(exprs: &Exprs, id: ExprId) -> Option<(BinaryOp, i64)> {
     let (reduction, axis, body) = exprs.as_reduction(id)?;
-    let Scalar::I64(steps @ 1..=MAX_UNROLLED) = exprs.as_const(exprs.extent(axis))? else { return None };
     let op = match reduction {
         Reduction::Sum => BinaryOp::Add,
         Reduction::Max => BinaryOp::Max,
@@ -61,6 +85,12 @@ fn short(exprs: &Exprs, id: ExprId) -> Option<(BinaryOp, i64)> {
         Reduction::Any => BinaryOp::Or,
         Reduction::ArgMax | Reduction::ArgMin => return None,
     };
+    Some((op, steps(exprs, axis, vec![body])?))
+}
+
+/// The length of `axis`, if it is short and no range under `roots` depends on it.
+fn steps(exprs: &Exprs, axis: ExprId, roots: Vec<ExprId>) -> Option<i64> {
+    let Scalar::I64(steps @ 1..=MAX_UNROLLED) = exprs.as_const(exprs.extent(axis))? else { return None };
     let is_ragged = |other| other != axis && exprs.is_axis(other) && exprs.depends_on(other, axis);
-    (!exprs.reachable([body]).into_iter().any(is_ragged)).then_some((op, steps))
+    (!exprs.reachable(roots).into_iter().any(is_ragged)).then_some(steps)
 }

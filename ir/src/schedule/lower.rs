@@ -174,8 +174,12 @@ impl<'b> Lowering<'b> {
 
     /// Puts `axis` at `position`, which must be in its range wherever the current block runs.
     pub fn bind(&self, axis: ExprId, position: Val<'b>) {
-        let position = self.b.pinned(position).named(self.graph.exprs.axis_name(axis));
-        self.axes.borrow_mut().insert(axis, position);
+        self.bind_as_defined(axis, self.b.pinned(position));
+    }
+
+    /// The same, for a position that is in range wherever it is defined. Work on it may leave the current block.
+    pub fn bind_as_defined(&self, axis: ExprId, position: Val<'b>) {
+        self.axes.borrow_mut().insert(axis, position.named(self.graph.exprs.axis_name(axis)));
     }
 
     /// Runs `body`, then puts every axis back where it was.

@@ -22,7 +22,7 @@ use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
-use crate::passes::unroll::unroll;
+use crate::passes::unroll::{unroll, unroll_terms};
 use crate::{Check, DType, Definition, Graph, Prim, SymbolId, Term, ValueId, ValueKind};
 
 /// The kind of machine that code is for.
@@ -202,6 +202,9 @@ impl Prepared {
             unit.limits = limits::limit_samples(&mut unit.graph, &plain);
             for value in plain {
                 flags::fix(&mut unit.graph, value, &variant.flags);
+                if variant.target == Target::Cpu {
+                    unroll_terms(&mut unit.graph, value);
+                }
                 unroll(&mut unit.graph, value);
             }
         }

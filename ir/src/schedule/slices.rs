@@ -1,7 +1,7 @@
 //! The scatter that serves any terms, on either target.
 //!
 //! A *slice* is the part of the target at one position of the axes that every term indexes plainly. One thread owns a
-//! slice, and walks in order all the points of each term that go with that position.
+//! slice, and walks in order all the points that go with that position. Neighbouring terms over one domain share a walk.
 
 use super::lower::Lowering;
 use crate::loops::Val;
@@ -10,7 +10,7 @@ use crate::{DType, Prim, Term, ValueId};
 pub(super) struct Slices<'a, 'b> {
     lowering: &'a Lowering<'b>,
     value: ValueId,
-    terms: &'a [Term],
+    pub terms: &'a [Term],
     dtype: DType,
     /// The target's axes that choose a slice, and those that lie within one.
     pub owned: Vec<usize>,
@@ -29,6 +29,11 @@ impl<'a, 'b> Slices<'a, 'b> {
         };
         let (owned, spanned) = (0..shape.len()).partition(|&dim| terms.iter().all(|term| is_plain(term, dim)));
         Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned }
+    }
+
+    /// The terms that share a walk.
+    pub fn groups(&self) -> impl Iterator<Item = &'a [Term]> {
+        self.terms.chunk_by(|a, b| a.domain == b.domain && self.owned.iter().all(|&dim| a.index[dim] == b.index[dim]))
     }
 
     fn sizes(&self, dims: &[usize]) -> Vec<Val<'b>> {
@@ -110,16 +115,18 @@ impl<'a, 'b> Slices<'a, 'b> {
 
     fn add_terms(&self, positions: &[Val<'b>], locate: &Locate<'_, 'b>) {
         let (lowering, b, dtype) = (self.lowering, self.lowering.b, self.wide().dtype());
-        for term in self.terms {
-            let index = |dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
-            let own_axes = index(&self.owned);
+        let index = |term: &Term, dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
+        for terms in self.groups() {
+            let own_axes = index(&terms[0], &self.owned);
             own_axes.iter().zip(positions).for_each(|(&axis, &position)| lowering.bind(axis, position));
-            let walked: Vec<_> = term.domain.iter().copied().filter(|axis| !own_axes.contains(axis)).collect();
+            let walked: Vec<_> = terms[0].domain.iter().copied().filter(|axis| !own_axes.contains(axis)).collect();
             lowering.for_axes(&walked, &|| {
-                let (sum, is_held) = locate(&lowering.values(&index(&self.spanned)));
-                b.when(lowering.value(term.guard) & lowering.in_range(self.value, &term.index) & is_held, || {
-                    b.store(dtype, sum, 0, b.load(dtype, sum, 0) + lowering.value(term.value));
-                });
+                for term in terms {
+                    let (sum, is_held) = locate(&lowering.values(&index(term, &self.spanned)));
+                    b.when(lowering.value(term.guard) & lowering.in_range(self.value, &term.index) & is_held, || {
+                        b.store(dtype, sum, 0, b.load(dtype, sum, 0) + lowering.value(term.value));
+                    });
+                }
             });
         }
     }

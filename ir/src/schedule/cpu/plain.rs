@@ -79,7 +79,7 @@ impl<'a, 'b> Run<'a, 'b> {
 /// Unless the scatter can be swept, a task takes one slice.
 pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term]) -> Kernel {
     let (b, slices) = (lowering.b, Slices::new(lowering, value, terms));
-    if let Some(kernel) = sweep::scatter(lowering, value, terms, &slices.owned) {
+    if let Some(kernel) = sweep::scatter(lowering, value, &slices) {
         return kernel;
     }
     let bytes = slices.buffer_bytes(b.int(SUM_BYTES));

@@ -105,11 +105,7 @@ impl<'b> Run<'b> {
             true => b.load_as(Ty { prim, is_vector }, from.0, address, offset),
             false => b.load(from.0, address, offset).cast(prim),
         };
-        let mut rows: Vec<_> = from.1.iter().map(load).collect();
-        for _ in 0..rows.len().ilog2() {
-            let (low, high) = rows.split_at(rows.len() / 2);
-            rows = low.iter().zip(high).flat_map(|(&a, &b)| a.interleave(b)).collect();
-        }
+        let rows = Val::transposed(from.1.iter().map(load).collect());
         to.1.iter().zip(rows).for_each(|(&(address, offset), row)| b.store(to.0, address, offset, row));
     }
 

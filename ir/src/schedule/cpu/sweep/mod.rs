@@ -12,9 +12,12 @@ mod bundle;
 mod columns;
 mod gather;
 mod map;
+mod offsets;
+mod reduce;
 mod scatter;
 mod slot;
 mod stage;
+mod sums;
 
 pub(super) use map::map;
 pub(super) use scatter::scatter;

@@ -10,7 +10,7 @@ use super::bundle::{Bundle, Registers};
 use super::columns::Column;
 use super::stage::Stage;
 use crate::loops::{Ty, Val};
-use crate::schedule::lower::{Lowering, Tensor};
+use crate::schedule::lower::Lowering;
 use crate::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
 pub(super) struct Slot<'a, 'b> {
@@ -22,13 +22,39 @@ pub(super) struct Slot<'a, 'b> {
     known: RefCell<HashMap<ExprId, Bundle<'b>>>,
     /// Whether the current block is skipped where no lane needs it.
     is_skippable: Cell<bool>,
+    hopes: &'a Hopes<'b>,
+}
+
+/// The conditions, the same for a whole sweep, under which its accesses are plain vector ones.
+pub(super) enum Hopes<'b> {
+    /// The general loop tests them at each step, and notes them.
+    Tested(RefCell<Vec<Val<'b>>>),
+    /// The fast loop runs only where these hold, and only on whole vectors.
+    Granted(Vec<Val<'b>>),
 }
 
 /// Columns.
 impl<'a, 'b> Slot<'a, 'b> {
-    pub fn new(stage: &'a Stage<'a, 'b>, first: Val<'b>) -> Self {
+    pub fn new(stage: &'a Stage<'a, 'b>, first: Val<'b>, hopes: &'a Hopes<'b>) -> Self {
         let (known, is_skippable) = Default::default();
-        Slot { stage, lowering: stage.lowering, registers: stage.registers, first, known, is_skippable }
+        Slot { stage, lowering: stage.lowering, registers: stage.registers, first, known, is_skippable, hopes }
+    }
+
+    /// `test`, or true in a loop that runs only where `hope` holds.
+    pub fn usually(&self, hope: Val<'b>, test: Val<'b>) -> Val<'b> {
+        match self.hopes {
+            Hopes::Granted(granted) if granted.iter().any(|other| other.var == hope.var) => {
+                return self.lowering.b.boolean(true);
+            }
+            Hopes::Tested(hopes) if hope.as_const().is_none() => hopes.borrow_mut().push(hope),
+            _ => {}
+        }
+        test
+    }
+
+    /// Declares that `id` has been computed.
+    pub fn provide(&self, id: ExprId, bundle: Bundle<'b>) {
+        self.known.borrow_mut().insert(id, bundle);
     }
 
     fn address(&self, column: Column) -> Val<'b> {
@@ -96,7 +122,7 @@ impl<'b> Slot<'_, 'b> {
         let bundle = match self.stage.column_of(id) {
             Some(column) => self.load(column),
             None if id == self.stage.lane => self.registers.each(|lane| self.position(lane)),
-            None if let Some(gather) = self.stage.gather_of(id) => self.gathered(id, gather),
+            None if let Some(offsets) = self.stage.offsets_of(id) => self.gathered(id, offsets),
             None => self.in_one_register(id).map_or_else(|| self.lane_by_lane(id), Bundle::Vector),
         };
         self.known.borrow_mut().insert(id, bundle.clone());
@@ -104,14 +130,13 @@ impl<'b> Slot<'_, 'b> {
     }
 
     fn lane_by_lane(&self, id: ExprId) -> Bundle<'b> {
-        Bundle::Each(self.for_each_lane(id, || self.lowering.value(id)))
+        Bundle::Each(self.for_each_lane(&self.lowering.graph.exprs[id].args, || self.lowering.value(id)))
     }
 
-    /// Runs `scalar` for each lane, with the scalar lowering knowing that lane's operands of `id`.
-    pub fn for_each_lane<R>(&self, id: ExprId, scalar: impl Fn() -> R) -> Vec<R> {
+    /// Runs `scalar` for each lane, with the scalar lowering knowing that lane's `operands`.
+    pub fn for_each_lane<R>(&self, operands: &[ExprId], scalar: impl Fn() -> R) -> Vec<R> {
         let lowering = self.lowering;
-        let varying =
-            lowering.graph.exprs[id].args.iter().filter(|&&arg| self.stage.varies(arg) && arg != self.stage.lane);
+        let varying = operands.iter().filter(|&&arg| self.stage.varies(arg) && arg != self.stage.lane);
         let operands: Vec<_> = varying.map(|&arg| (arg, self.value(arg))).collect();
         Vec::from_iter((0..self.registers.width()).map(|lane| {
             lowering.bind(self.stage.lane, self.position(lane));
@@ -173,10 +198,9 @@ impl<'b> Slot<'_, 'b> {
         index.iter().enumerate().map(position).collect()
     }
 
-    /// Whether `holds`, and a whole vector of elements lies together along `dim`.
-    fn is_whole(&self, tensor: &Tensor<'b>, dim: usize, holds: Val<'b>) -> Val<'b> {
-        let adjoin = holds & tensor.strides[dim].eq(tensor.dtype.bytes() as i64);
-        self.first.le(adjoin.select(self.stage.tile.end - self.registers.width(), -1))
+    /// Whether the tile's elements `adjoin`, and a whole vector of them is left.
+    pub fn is_whole(&self, adjoin: Val<'b>) -> Val<'b> {
+        self.usually(adjoin, self.first.le(adjoin.select(self.stage.tile.end - self.registers.width(), -1)))
     }
 
     /// The read `id`, if just one index varies and is the lane itself. A row that is out of range reads the zeros
@@ -198,7 +222,7 @@ impl<'b> Slot<'_, 'b> {
         let bytes = tensor.dtype.bytes() as i64;
         let start = inside.select(tensor.element(&row), self.stage.columns.address - self.stage.tile.start * bytes);
         let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
-        let is_whole = self.is_whole(&tensor, dim, self.stage.tile.end.le(tensor.sizes[dim]));
+        let is_whole = self.is_whole(tensor.strides[dim].eq(bytes) & self.stage.tile.end.le(tensor.sizes[dim]));
         b.branch(is_whole, whole, || result.set(self.registers.vector(&self.lane_by_lane(id))));
         Some(result.get())
     }
@@ -220,6 +244,11 @@ impl<'b> Slot<'_, 'b> {
         };
         let whole =
             || b.store(output.dtype, row + self.first * output.dtype.bytes() as i64, 0, self.registers.vector(&bundle));
-        b.branch(b.boolean(has_vector_store) & self.is_whole(&output, dim, b.boolean(true)), whole, lane_by_lane);
+        // Before a later axis, the lane's elements seldom adjoin.
+        if has_vector_store && dim + 1 == axes.len() {
+            b.branch(self.is_whole(output.strides[dim].eq(output.dtype.bytes() as i64)), whole, lane_by_lane);
+        } else {
+            lane_by_lane();
+        }
     }
 }

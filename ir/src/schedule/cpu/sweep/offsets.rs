@@ -1,0 +1,147 @@
+//! Works out where each lane's element lies in a tensor, and whether it does, for a column to keep.
+//!
+//! Vectors have no 64-bit integers to speak of. So indices are first tried as `f32`s, which is exact while every step
+//! stays small, and go lane by lane where one does not.
+
+use std::collections::HashMap;
+
+use super::bundle::Bundle;
+use super::columns::Column;
+use super::slot::Slot;
+use crate::loops::{VECTOR_BYTES, Val};
+use crate::schedule::lower::Lowering;
+use crate::{BinaryOp, ExprId, Op, Prim, UnaryOp};
+
+/// Below this an `f32` counts exactly, and once this is added, its low bits are the count.
+const EXACT: f64 = 8_388_608.0;
+
+/// Some indices, each with the size and the stride of its axis.
+pub(super) struct Placement<'b>(pub Vec<(ExprId, Val<'b>, Val<'b>)>);
+
+/// The columns that keep a [`Placement`].
+#[derive(Clone, Copy)]
+pub(super) struct Offsets {
+    /// 0 for a lane that is out of range.
+    pub bytes: Column,
+    pub is_inside: Column,
+}
+
+impl<'b> Placement<'b> {
+    pub fn indices(&self) -> Vec<ExprId> {
+        self.0.iter().map(|&(index, ..)| index).collect()
+    }
+
+    /// Whether one element is in range, and its offset.
+    pub fn locate(&self, lowering: &Lowering<'b>) -> (Val<'b>, Val<'b>) {
+        self.0.iter().fold(
+            (lowering.b.boolean(true), lowering.b.int(0)),
+            |(is_inside, offset), &(index, size, stride)| {
+                (is_inside & lowering.value(index).within(0, size), offset + lowering.value(index) * stride)
+            },
+        )
+    }
+}
+
+impl<'b> Slot<'_, 'b> {
+    pub fn save_offsets(&self, all: &[(Placement<'b>, Offsets)]) {
+        let b = self.lowering.b;
+        let lane_by_lane = || {
+            for (placement, offsets) in all {
+                let lanes = self.for_each_lane(&placement.indices(), || placement.locate(self.lowering));
+                let (inside, bytes) =
+                    lanes.into_iter().map(|(inside, bytes)| (inside, inside.select(bytes, 0))).unzip();
+                self.save(offsets.bytes, &Bundle::Each(bytes));
+                self.save(offsets.is_inside, &Bundle::Each(inside));
+            }
+        };
+        if self.registers.prim != Prim::F32 || all.is_empty() {
+            return lane_by_lane();
+        }
+        let mut floats = Floats { slot: self, known: HashMap::new(), is_exact: None };
+        let located: Vec<_> = all.iter().map(|(placement, _)| floats.locate(placement)).collect();
+        let is_near = |placement: &Placement<'b>| {
+            let spans = placement.0.iter().map(|&(_, size, stride)| size * stride.unary(UnaryOp::Abs));
+            spans.fold(b.int(0), |sum, span| sum + span).le(i64::from(i32::MAX))
+        };
+        let is_large = floats.is_exact.map_or(b.boolean(false), |is_exact| (!is_exact).any());
+        let in_vectors = || {
+            for ((_, offsets), (is_inside, bytes)) in all.iter().zip(located) {
+                for (half, wide) in (0..).zip(bytes.interleave(bytes.lt(0))) {
+                    self.save_vector(
+                        Column { offset: offsets.bytes.offset + half * VECTOR_BYTES, ..offsets.bytes },
+                        wide,
+                    );
+                }
+                self.save_vector(offsets.is_inside, is_inside);
+            }
+        };
+        let are_near = b.all(all.iter().map(|(placement, _)| is_near(placement)));
+        b.branch(are_near & !is_large, in_vectors, || self.apart(|| b.confined(lane_by_lane)));
+    }
+}
+
+/// Integers as vectors of `f32`.
+struct Floats<'s, 'a, 'b> {
+    slot: &'s Slot<'a, 'b>,
+    known: HashMap<ExprId, Val<'b>>,
+    /// The mask of the lanes in which every step so far was small.
+    is_exact: Option<Val<'b>>,
+}
+
+impl<'b> Floats<'_, '_, 'b> {
+    /// The mask of the lanes that are in range, and their offsets as `i32`s.
+    fn locate(&mut self, placement: &Placement<'b>) -> (Val<'b>, Val<'b>) {
+        let floats = self.slot.registers.floats();
+        let always = self.slot.registers.vector(&Bundle::Same(self.slot.lowering.b.boolean(true)));
+        let parts = placement.0.iter().map(|&(index, size, stride)| {
+            let at = self.value(index);
+            let count = (at + EXACT).reinterpret(Prim::I32) & (EXACT - 1.0);
+            (at.within(0, size.cast(Prim::F32).spread(floats)), count * stride.cast(Prim::I32).spread(count.ty()))
+        });
+        let (is_inside, bytes) = parts.reduce(|a, b| (a.0 & b.0, a.1 + b.1)).unwrap_or((always, !always));
+        (is_inside, bytes & is_inside)
+    }
+
+    /// An integer, or the mask of a condition.
+    fn value(&mut self, id: ExprId) -> Val<'b> {
+        if let Some(&known) = self.known.get(&id) {
+            return known;
+        }
+        let (slot, lowering) = (self.slot, self.slot.lowering);
+        let (expr, exprs) = (&lowering.graph.exprs[id], &lowering.graph.exprs);
+        let is_open = slot.stage.varies(id) && slot.stage.column_of(id).is_none();
+        let value = match (expr.op, expr.args.as_slice()) {
+            (Op::Select, &[condition, a, b]) if is_open => self.value(condition).select(self.value(a), self.value(b)),
+            (Op::Binary(op), &[a, b])
+                if is_open && !exprs[a].ty.is_float() && !matches!(op, BinaryOp::Div | BinaryOp::Rem) =>
+            {
+                let result = self.value(a).binary(op, self.value(b));
+                if matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul) { self.watched(result) } else { result }
+            }
+            _ if lowering.prim_of(id) == Prim::Bool => slot.vector(id),
+            (Op::Cast, &[float]) if is_open && lowering.prim_of(float) == Prim::F32 => {
+                let x = slot.vector(float);
+                self.watched(match exprs[float].op {
+                    Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => x,
+                    _ => x.lt(0).select(x.unary(UnaryOp::Ceil), x.unary(UnaryOp::Floor)),
+                })
+            }
+            _ => {
+                let floats = slot.registers.vector(&match slot.value(id) {
+                    Bundle::Same(all) => Bundle::Same(all.cast(Prim::F32)),
+                    lanes => slot.registers.each(|at| slot.registers.lane(&lanes, at).cast(Prim::F32)),
+                });
+                let is_small = exprs.as_const(id).is_some_and(|value| value.to_f64().abs() < EXACT);
+                if is_small { floats } else { self.watched(floats) }
+            }
+        };
+        self.known.insert(id, value);
+        value
+    }
+
+    fn watched(&mut self, value: Val<'b>) -> Val<'b> {
+        let is_small = value.unary(UnaryOp::Abs).lt(EXACT);
+        self.is_exact = Some(self.is_exact.map_or(is_small, |is_exact| is_exact & is_small));
+        value
+    }
+}

@@ -1,0 +1,117 @@
+//! Where a task of a swept scatter keeps its sums: in a buffer in which the lanes adjoin, or in the target itself.
+
+use std::ops::Range;
+
+use super::bundle::Registers;
+use super::offsets::Placement;
+use super::slot::Slot;
+use crate::loops::{VECTOR_BYTES, Val};
+use crate::schedule::lower::Tensor;
+use crate::{Term, UnaryOp};
+
+/// Sums go to the target this many positions at a time, so that they stay in the first-level cache.
+const RUN_POSITIONS: i64 = 128;
+
+#[derive(Clone)]
+pub(super) struct Sums<'b> {
+    pub registers: Registers<'b>,
+    pub target: Tensor<'b>,
+    pub lane_dim: usize,
+    /// The target's axes that lie within a slice.
+    pub spanned: Vec<usize>,
+    pub lanes: Range<Val<'b>>,
+    /// The address in the target of the task's first element.
+    pub corner: Val<'b>,
+    /// The positions of the slice that are being summed.
+    pub part: Range<Val<'b>>,
+    /// It has `tile_bytes` for each of those, and before them as many for the taps that do not count.
+    pub buffer: Val<'b>,
+    pub tile_bytes: Val<'b>,
+    pub is_direct: bool,
+}
+
+impl<'b> Sums<'b> {
+    /// Runs `add` between clearing the sums and putting them in the target.
+    pub fn around(&self, add: impl FnOnce()) {
+        let Registers { b, prim } = self.registers;
+        let held = if self.is_direct { b.int(0) } else { self.part.end - self.part.start };
+        b.for_step(self.buffer..self.buffer + (held + 1) * self.tile_bytes, VECTOR_BYTES, |address| {
+            b.store(prim.dtype(), address, 0, b.zero(self.registers.floats()))
+        });
+        if self.is_direct {
+            self.copy_out(self.buffer, b.int(0));
+            add();
+        } else {
+            add();
+            self.copy_out(self.buffer + self.tile_bytes, self.tile_bytes);
+        }
+    }
+
+    pub fn placement(&self, term: &Term) -> Placement<'b> {
+        let (mut in_buffer, mut axes) = (self.tile_bytes, vec![]);
+        for &dim in self.spanned.iter().rev() {
+            let (size, stride) = (self.target.sizes[dim], self.target.strides[dim]);
+            axes.insert(0, (term.index[dim], size, if self.is_direct { stride } else { in_buffer }));
+            in_buffer = in_buffer * size;
+        }
+        Placement(axes)
+    }
+
+    /// Adds a vector to the sums at an offset that [`placement`](Self::placement) gave, if it `counts`.
+    pub fn add(&self, slot: &Slot<'_, 'b>, (counts, offset): (Val<'b>, Val<'b>), value: Val<'b>) {
+        let (Registers { b, prim }, first) = (self.registers, slot.first);
+        let add = |address, value: Val<'b>| {
+            b.store(prim.dtype(), address, 0, b.load_as(value.ty(), prim.dtype(), address, 0) + value)
+        };
+        if !self.is_direct {
+            let (skipped, spare) = (self.part.start * self.tile_bytes, self.buffer - self.lanes.start * prim.bytes());
+            let is_whole = prim.dtype() == self.target.dtype;
+            let is_held =
+                if is_whole { b.boolean(true) } else { offset.within(skipped, self.part.end * self.tile_bytes) };
+            let row = (counts & is_held).select((spare + self.tile_bytes - skipped) + offset, spare);
+            return add(row + first * prim.bytes(), value);
+        }
+        let stride = self.target.strides[self.lane_dim];
+        let row = (self.corner - self.lanes.start * stride) + offset;
+        let lane_by_lane = || {
+            for lane in 0..self.registers.width() {
+                let at = b.pinned(first) + lane;
+                b.when(at.lt(self.lanes.end), || add(row + at * stride, b.pinned(value).extract(lane)));
+            }
+        };
+        b.when(counts, || {
+            b.branch(slot.is_whole(stride.eq(prim.bytes())), || add(row + first * prim.bytes(), value), lane_by_lane)
+        });
+    }
+
+    /// Fills the target's part from `source`, whose positions are `step` bytes apart.
+    fn copy_out(&self, source: Val<'b>, step: Val<'b>) {
+        let (b, prim, target) = (self.registers.b, self.registers.prim, &self.target);
+        let part = &self.part;
+        let sizes: Vec<_> = self.spanned.iter().map(|&dim| target.sizes[dim]).collect();
+        let cursor = b.cell(part.start);
+        let run = || {
+            let place = cursor.get();
+            let index = place.digits(&sizes);
+            let to = self.spanned.iter().zip(&index).fold(self.corner, |to, (&dim, &at)| to + at * target.strides[dim]);
+            let last = self.spanned.last().zip(index.last());
+            let (rest, stride) =
+                last.map_or((b.int(1), b.int(0)), |(&dim, &at)| (target.sizes[dim] - at, target.strides[dim]));
+            let (length, from) = (rest.min(part.end - place).min(RUN_POSITIONS), source + (place - part.start) * step);
+            // The steps, and the strides in the buffer and the target, of each loop. The target's nearer one is inner.
+            let positions = [length, step, stride];
+            let lanes = [self.lanes.end - self.lanes.start, b.int(prim.bytes()), target.strides[self.lane_dim]];
+            let has_lanes_inner = lanes[2].unary(UnaryOp::Abs).lt(stride.unary(UnaryOp::Abs));
+            let [outer, inner] = [(positions, lanes), (lanes, positions)]
+                .map(|(either, or)| [0, 1, 2].map(|part| has_lanes_inner.select(either[part], or[part])));
+            b.repeat(outer[0], |i| {
+                b.repeat(inner[0], |j| {
+                    let sum = b.load(prim.dtype(), from + i * outer[1] + j * inner[1], 0);
+                    b.store(target.dtype, to + i * outer[2] + j * inner[2], 0, sum);
+                })
+            });
+            cursor.set(place + length);
+        };
+        b.while_loop(|| cursor.get().lt(part.end), run);
+    }
+}

@@ -55,6 +55,8 @@ pub(crate) struct Bound {
     pub table_words: usize,
     /// Each tensor of each output.
     pub outputs: Vec<Extent>,
+    /// What a GPU's schedules may spend on tables.
+    pub room: usize,
 }
 
 impl Bound {
@@ -66,7 +68,8 @@ impl Bound {
             starts.insert(id, table_words);
             table_words += bindings.shape(graph, id)[0] as usize * graph[id].shape.len();
         }
-        Bound { bindings, layouts: vec![vec![]; graph.value_count()], numbers, starts, table_words, outputs: vec![] }
+        let layouts = vec![vec![]; graph.value_count()];
+        Bound { bindings, layouts, numbers, starts, table_words, outputs: vec![], room: 0 }
     }
 
     pub fn layouts(&self, id: ValueId) -> &[Layout] {
@@ -122,6 +125,9 @@ impl Bound {
             Input::Threads => context.threads as i64,
             Input::Exchange => context.exchange as i64,
             Input::Status => context.status as i64,
+            Input::Room => self.room as i64,
+            // A program answers this itself when it runs, and no size of memory depends on it.
+            Input::Round(_) => 0,
             Input::Word(_) => unreachable!("only an upload asks for a word"),
         })
     }

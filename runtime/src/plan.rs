@@ -9,6 +9,9 @@ use crate::view::Layout;
 /// Every part of the workspace starts on a boundary of this many bytes.
 const ALIGNMENT: usize = 128;
 
+/// The bytes that a GPU's schedule may fill with tables. They are the same on every GPU, as they place the cuts in a sum.
+pub(crate) const ROOM: usize = 112 << 20;
+
 /// The memory that a call takes, besides its inputs.
 ///
 /// It does not count what the first call of a variant spends on compiling it and on starting threads.

@@ -16,6 +16,7 @@ pub(crate) struct Request<'a> {
     pub args: Vec<Arg<'a>>,
     pub threads: usize,
     pub mode: Mode,
+    pub room: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +35,9 @@ impl Request<'_> {
         if !(1..=MAX_THREADS).contains(&self.threads) {
             return self.refuse("threads", format!("is {}, but must be from 1 to {MAX_THREADS}", self.threads));
         }
-        bind(&self.kernel.graph, &self.args)
+        let mut bound = bind(&self.kernel.graph, &self.args)?;
+        bound.room = self.room;
+        Ok(bound)
     }
 
     /// Also requires the elements of every tensor that the kernel reads, on the GPU `device` or else on the host.

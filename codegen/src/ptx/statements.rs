@@ -121,6 +121,8 @@ impl Writer<'_> {
             MaskOp::LowestOne => format!("brev.b32 {result}, {x};\nclz.b32 {result}, {result};"),
             MaskOp::Bit => format!("shl.b32 {result}, 1, {x};"),
             MaskOp::FetchOr => format!("atom.shared.or.b32 {result}, [{x}], {};", self.operand(operands[1])),
+            MaskOp::FetchAdd => format!("atom.shared.add.s32 {result}, [{x}], {};", self.operand(operands[1])),
+            MaskOp::ShiftRight => format!("shr.u32 {result}, {x}, {};", self.operand(operands[1])),
         };
         self.write(text);
     }

@@ -201,7 +201,7 @@ impl Builder {
     pub fn mask<'b>(&'b self, op: MaskOp, operands: &[Val<'b>]) -> Val<'b> {
         let operation = Operation::Mask(op, operands.iter().map(|operand| operand.var).collect());
         match op {
-            MaskOp::Ballot | MaskOp::FetchOr => self.here(operation, Prim::I32.into()),
+            MaskOp::Ballot | MaskOp::FetchOr | MaskOp::FetchAdd => self.here(operation, Prim::I32.into()),
             _ => self.pure(operation, Prim::I32.into()),
         }
     }

@@ -65,6 +65,10 @@ pub enum Input {
     Status,
     /// One of the words that an upload writes.
     Word(usize),
+    /// Which round this is, from 0, of the group of launches that lies inside this many others.
+    Round(usize),
+    /// On a GPU, the bytes of exchange memory that a schedule may fill with tables. It may exceed them by a few KiB.
+    Room,
 }
 
 /// What tells one execution of the body from another.
@@ -93,6 +97,10 @@ pub enum MaskOp {
     Bit,
     /// Atomically sets the second operand's bits at a shared address, and gives the mask that was there.
     FetchOr,
+    /// The same, but adds the second operand.
+    FetchAdd,
+    /// Drops as many low bits as the second operand says.
+    ShiftRight,
 }
 
 /// Elements at `address + offset`. A load widens them and a store narrows them, rounding to nearest even.

@@ -9,11 +9,13 @@ mod items;
 mod lower;
 mod preflight;
 mod reduce;
+mod rounds;
 mod slices;
 
 pub use gpu::upload::UPLOAD_WORDS;
 use lower::Lowering;
 pub use preflight::Report;
+use rounds::Step;
 
 use crate::interpret::Bindings;
 use crate::loops::{Builder, Kernel};
@@ -46,7 +48,7 @@ struct Schedules {
     /// Given the size of the pass-through axis.
     lane_count: fn(Prim, i64) -> i64,
     plain_map: fn(&Lowering, &[ValueId]) -> Kernel,
-    plain_scatter: fn(&Lowering, ValueId, &[Term]) -> Kernel,
+    plain_scatter: fn(&Unit, ValueId, &[Term]) -> Vec<Step>,
     gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
     footprints: fn(&Lowering, &[TapForm]) -> Kernel,
     scatter: fn(&Lowering, &[TapForm], i64) -> Kernel,
@@ -54,20 +56,18 @@ struct Schedules {
 
 impl Schedules {
     /// The launches that compute `values`, given their tap forms and lane count if they are to use tables.
-    fn launches(&self, unit: &Unit, values: &[ValueId], taps: Option<(&[TapForm], i64)>) -> Vec<Kernel> {
-        let b = Builder::new();
-        let lowering = &Lowering::new(&b, unit);
+    fn launches(&self, unit: &Unit, values: &[ValueId], taps: Option<(&[TapForm], i64)>) -> Vec<Step> {
         match (&unit.graph[values[0]].definition, taps) {
             (Definition::Input, _) => unreachable!("an input is not computed"),
-            (Definition::Map { .. }, None) => vec![(self.plain_map)(lowering, values)],
-            (Definition::Scatter(terms), None) => vec![(self.plain_scatter)(lowering, values[0], terms)],
+            (Definition::Map { .. }, None) => vec![unit.launch(|lowering| (self.plain_map)(lowering, values))],
+            (Definition::Scatter(terms), None) => (self.plain_scatter)(unit, values[0], terms),
             (Definition::Map { .. }, Some((forms, lanes))) => {
-                vec![(self.gather)(lowering, values[0], &forms[0], lanes)]
+                vec![unit.launch(|lowering| (self.gather)(lowering, values[0], &forms[0], lanes))]
             }
-            (Definition::Scatter(_), Some((forms, lanes))) => {
-                let survey = Builder::new();
-                vec![(self.footprints)(&Lowering::new(&survey, unit), forms), (self.scatter)(lowering, forms, lanes)]
-            }
+            (Definition::Scatter(_), Some((forms, lanes))) => vec![
+                unit.launch(|lowering| (self.footprints)(lowering, forms)),
+                unit.launch(|lowering| (self.scatter)(lowering, forms, lanes)),
+            ],
         }
     }
 }
@@ -111,6 +111,8 @@ pub struct Program {
     pub preflight: Option<Kernel>,
     pub report: Report,
     pub kernels: Vec<Kernel>,
+    /// When each of `kernels` runs. On a CPU that is once, in turn.
+    order: Vec<Step<usize>>,
     /// On a GPU, if the kernel takes a list.
     pub upload: Option<Kernel>,
 }
@@ -209,14 +211,17 @@ impl Prepared {
             }
         }
         let schedules = variant.target.schedules();
-        let kernels = launches()
+        let steps = launches()
             .flat_map(|((values, forms), &lanes)| schedules.launches(&unit, values, forms.as_deref().ok().zip(lanes)));
+        let mut kernels = vec![];
+        let order = steps.map(|step| step.number(&mut kernels)).collect();
         let report = Report::new(&unit, &self.paddings);
         let takes_lists = self.graph.signature.inputs().any(|input| self.graph[input].kind != ValueKind::Tensor);
         Program {
             upload: (takes_lists && variant.target == Target::Cuda).then(gpu::upload::kernel),
             target: variant.target,
-            kernels: kernels.collect(),
+            kernels,
+            order,
             preflight: report.kernel(&unit, variant.target),
             report,
         }

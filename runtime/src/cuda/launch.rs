@@ -44,6 +44,13 @@ impl<Out: Outputs> Call<'_, Out> {
         ))
     }
 
+    /// Gives a GPU's tables only `bytes`: for tests, so that a small call is cut into pieces as a large one is.
+    #[doc(hidden)]
+    pub fn cramped(mut self, bytes: usize) -> Self {
+        self.request.room = bytes.min(plan::ROOM);
+        self
+    }
+
     /// Queues the kernel on the device that has its inputs, into new row-major tensors. It does not wait, unless it
     /// is unfused and has rows to check or measure.
     pub fn launch(&self, device: &Device) -> Result<Out::OnDevice, Error> {
@@ -122,8 +129,15 @@ pub(crate) fn launch_in(
     let address = allocate(workspace.size_within(request.budget(), &form.prepared)?)?;
     let (tables, exchange) = (plan::start(address), workspace.lay_out(address, bound).0);
     variant.upload(stream, bound, tables)?;
-    (usize::from(is_measured)..program.preflight.iter().len() + program.kernels.len()).try_for_each(|position| {
-        variant.queue(position, stream, bound, Context { tables, exchange, ..Context::default() })
+    if !is_measured {
+        variant.preflight(stream, bound, tables)?;
+    }
+    let context = Context { tables, exchange, ..Context::default() };
+    let functions = &variant.module.functions[program.preflight.iter().len()..];
+    program.for_launches(&|input| bound.answer(input, context), &mut |position, values| {
+        // SAFETY: the arguments describe tensors on this device and a workspace laid out from the same host parts. Ours
+        // are freed in this stream's order, and the caller has vouched for any others.
+        unsafe { functions[position].launch(stream, values) }
     })
 }
 
@@ -174,12 +188,14 @@ impl Variant {
         )
     }
 
-    fn queue(&self, position: usize, stream: sys::CUstream, bound: &Bound, context: Context) -> Result<(), Error> {
-        let kernel = self.lowered.program.all_kernels().nth(position).expect("each function has its kernel");
-        let context = Context { status: self.module.status.as_ref().map_or(0, |status| status.address), ..context };
-        // SAFETY: the arguments describe tensors on this device and a workspace laid out from the same host part. Ours
-        // are freed in this stream's order, and the caller has vouched for any others.
-        unsafe { self.module.functions[position].launch(stream, kernel.evaluate(|input| bound.answer(input, context))) }
+    /// Queues the checks, if there are any.
+    fn preflight(&self, stream: sys::CUstream, bound: &Bound, tables: usize) -> Result<(), Error> {
+        let (Some(kernel), Some(status)) = (&self.lowered.program.preflight, &self.module.status) else {
+            return Ok(());
+        };
+        let context = Context { tables, status: status.address, ..Context::default() };
+        // SAFETY: it reads only the inputs and their tables, as the launches after it do, and writes only its report.
+        unsafe { self.module.functions[0].launch(stream, kernel.evaluate(|input| bound.answer(input, context))) }
     }
 
     /// Runs the preflight to its end, since the paddings decide the workspace, and stored extents heed no limit on samples.
@@ -187,7 +203,7 @@ impl Variant {
         let _alone = self.module.measuring.lock().unwrap_or_else(PoisonError::into_inner);
         let status = self.module.status.as_ref().expect("there is a preflight");
         self.upload(stream, bound, tables)?;
-        self.queue(0, stream, bound, Context { tables, ..Context::default() })?;
+        self.preflight(stream, bound, tables)?;
         // SAFETY: as for the launch.
         unsafe { result::stream::synchronize(stream) }.map_err(failed("measure the rows"))?;
         bound.set_paddings(&self.lowered.program.report, &status.read());

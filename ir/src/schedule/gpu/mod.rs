@@ -28,7 +28,7 @@ fn lane_count(prim: Prim, size: i64) -> i64 {
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
     plain_map: plain::map,
-    plain_scatter: plain::scatter,
+    plain_scatter: |unit, value, terms| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms))],
     gather: gather::schedule,
     footprints: footprints::schedule,
     scatter: scatter::schedule,

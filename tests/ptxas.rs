@@ -99,9 +99,10 @@ fn names_and_messages_in_any_script() {
 }
 
 #[test]
-fn the_only_atomic_sets_bits_in_shared_memory() {
+fn the_only_atomics_are_on_integers_in_shared_memory() {
     let words = LIBRARY.keys().flat_map(|ptx| ptx.split_whitespace());
     let mut atomics: Vec<_> = words.filter(|word| word.starts_with("atom.") || word.starts_with("red.")).collect();
+    atomics.sort();
     atomics.dedup();
-    assert_eq!(atomics, ["atom.shared.or.b32"]);
+    assert_eq!(atomics, ["atom.shared.add.s32", "atom.shared.or.b32"]);
 }

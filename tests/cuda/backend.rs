@@ -96,7 +96,7 @@ impl<'a> Mirror<'a> {
     }
 }
 
-fn on_device<R>(
+pub fn on_device<R>(
     kernel: &Kernel,
     args: Vec<Arg>,
     mode: Mode,

@@ -6,6 +6,7 @@
 #![cfg(target_os = "linux")]
 
 mod backend;
+mod scatters;
 mod schedules;
 #[path = "../ops/suite/mod.rs"]
 mod suite;

@@ -6,6 +6,7 @@ mod failures;
 mod foreign;
 mod launches;
 mod lists;
+mod scatters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

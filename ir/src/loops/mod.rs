@@ -147,6 +147,11 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// Whether it writes memory, and so stays even if nothing uses its result.
+    fn is_atomic(&self) -> bool {
+        matches!(self, Operation::Mask(MaskOp::FetchOr | MaskOp::FetchAdd, _))
+    }
+
     pub fn operands(&self) -> Vec<Var> {
         match *self {
             Operation::Const(_) | Operation::Input(_) | Operation::Place(_) => vec![],

@@ -60,7 +60,7 @@ fn prune(block: Vec<Stmt>, used: &mut HashSet<Var>) -> Vec<Stmt> {
             Stmt::If { condition, then, otherwise } => {
                 [then, otherwise].into_iter().for_each(|part| inner(part, &[*condition]))
             }
-            Stmt::Let(var, _) if !used.contains(var) => continue,
+            Stmt::Let(var, operation) if !used.contains(var) && !operation.is_atomic() => continue,
             Stmt::Let(_, operation) => used.extend(operation.operands()),
             Stmt::Set(_, value) => _ = used.insert(*value),
             Stmt::Store(access, value) => used.extend([access.address, *value]),

@@ -18,7 +18,7 @@ pub use preflight::Report;
 use rounds::Step;
 
 use crate::interpret::Bindings;
-use crate::loops::{Builder, Kernel};
+use crate::loops::Kernel;
 use crate::passes::flags;
 use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};

@@ -1,22 +1,26 @@
 //! The schedules for GPUs. A task is a block of threads.
 //!
 //! A value in tap form shares its taps among the threads and among several lanes in each thread: [`gather`] forward,
-//! [`scatter`] backward. Anything else gets a [`crew`] or a thread an element, or a thread a slice, in [`plain`]. Every
-//! element has one owner that adds its terms in a fixed order, so there are no float atomics. That order is the CPU's
-//! wherever it is free.
+//! [`scatter`] backward. Any other map gets a [`crew`] or a thread an element, in [`plain`]. Any other scatter is
+//! [`sorted`], or [`ragged`] if its number of taps depends on data. In each launch an element has one owner that adds its
+//! terms in a fixed order, so there are no float atomics. That order is the CPU's wherever it is free.
 
 mod crew;
 mod footprints;
 mod gather;
 mod plain;
+mod ragged;
+mod rows;
 mod scatter;
+mod sorted;
 pub(super) mod upload;
 
 use std::ops::Range;
 
-use super::Schedules;
-use crate::Prim;
+use super::rounds::Step;
+use super::{Schedules, Unit};
 use crate::loops::{Builder, Place, Val};
+use crate::{Prim, Term, ValueId};
 
 const WARP: i64 = 32;
 
@@ -28,11 +32,17 @@ fn lane_count(prim: Prim, size: i64) -> i64 {
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
     plain_map: plain::map,
-    plain_scatter: |unit, value, terms| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms))],
+    plain_scatter,
     gather: gather::schedule,
     footprints: footprints::schedule,
     scatter: scatter::schedule,
 };
+
+fn plain_scatter(unit: &Unit, value: ValueId, terms: &[Term]) -> Vec<Step> {
+    let exprs = &unit.graph.exprs;
+    let is_counted = terms.iter().flat_map(|term| &term.domain).all(|&axis| exprs.is_uniform(exprs.extent(axis)));
+    if is_counted { sorted::schedule(unit, value, terms) } else { ragged::schedule(unit, value, terms) }
+}
 
 /// Shares `0..count` among a block's `threads`, starting at thread `first`, so that loops in a row can run at once.
 fn share<'b>(

@@ -1,0 +1,228 @@
+//! The scatters that have no tap form, against the CPU. Most data are small integers, which sum exactly in any order.
+
+use gatherfuse::ndarray::array;
+use gatherfuse::{Arg, DType, Emit, Kernel, Tensor, ops};
+
+use crate::backend::on_device;
+use crate::suite::Mode;
+use crate::suite::support::*;
+
+/// The usual room; one with parts of 8 lanes and chunks of a few tiles; and one in which nearly nothing fits.
+const ROOMS: [usize; 3] = [usize::MAX, 256 << 10, 8 << 10];
+
+const LOOKUP: &str = "#[grad(x)] fn f<T: Float>(x: T[V], ids: i64[B]) -> T[B] { out[b] = x[ids[b]]; }";
+
+const BAG: &str = "#[grad(x)] fn f<T: Float>(x: T[V, D], ids: i64[B, L], weights: T[B, L]) -> T[B, D] {
+    out[b, d] = sum(l => weights[b, l] * x[ids[b, l], d]);
+}";
+
+/// Lines of lengths that data gives, and a point for each.
+const DIAGONALS: &str = "#[grad(x)] fn f<T: Float>(x: T[C, H, W], lines: i64[K, 2], lengths: i64[K]) -> T[K, C] {
+    out[k, c] = sum(i in 0..lengths[k] => x[c, lines[k, 0] + i, lines[k, 1] - i]) + 2 * x[c, lines[k, 1], lines[k, 0]];
+}";
+
+/// The backward of `source`, which must have a launch of this name.
+#[track_caller]
+fn backward(source: &str, launch: &str) -> &'static Kernel {
+    let kernel = gatherfuse::compile(source).unwrap().leak()[0].backward().unwrap();
+    assert!(kernel.dump(Emit::GpuLoops, DType::F32).unwrap().contains(&format!("kernel grad_x_{launch}\n")));
+    kernel
+}
+
+fn integers(dtype: DType, shape: &[usize], low: i32, high: usize) -> Tensor {
+    let mut random = Random(shape.iter().sum::<usize>() as u64 + high as u64);
+    tensor(&Values::from_shape_simple_fn(shape, || random.between(low.into(), high as f64).floor()), dtype)
+}
+
+fn small(dtype: DType, shape: &[usize]) -> Tensor {
+    integers(dtype, shape, -3, 4)
+}
+
+/// Indices in and around `0..size`. Some are far outside, and some of those are inside if cut to 32 bits.
+fn hostile(shape: &[usize], size: usize) -> Tensor {
+    let far = [i64::MIN, i64::MAX, 1 << 32, 1 - (1 << 32), 1 << 31].map(|index| index as f64);
+    let mut indices = values(&integers(DType::I64, shape, -2, size + 2));
+    indices.iter_mut().skip(3).step_by(11).zip(far.iter().cycle()).for_each(|(index, &far)| *index = far);
+    tensor(&indices, DType::I64)
+}
+
+fn shape(dtype: DType, shape: &[usize]) -> Arg<'static> {
+    Arg::Shape(dtype, shape.to_vec())
+}
+
+/// Launches twice in each of `rooms`, for equal bits, and compares with the CPU.
+#[track_caller]
+fn check_with(kernel: &Kernel, args: Vec<Arg>, rooms: &[usize], compare: fn(&Tensor, &Tensor, &str)) {
+    let expected = kernel.call(args.clone()).run().unwrap();
+    for &room in rooms {
+        let [first, second] = on_device(kernel, args.clone(), Mode::Fused, |device, call| {
+            let call = call.cramped(room);
+            let launch = || call.launch(device)?.iter().map(|output| output.download()).collect::<Result<Vec<_>, _>>();
+            let runs = [launch()?, launch()?];
+            device.check().map(|()| runs)
+        })
+        .unwrap();
+        let label = format!("{kernel} with a room of {room}");
+        for ((first, second), expected) in first.iter().zip(&second).zip(&expected) {
+            check_bits(&values(second), &values(first), &label);
+            compare(first, expected, &label);
+        }
+    }
+}
+
+#[track_caller]
+fn check_exact(kernel: &Kernel, args: Vec<Arg>, rooms: &[usize]) {
+    check_with(kernel, args, rooms, |found, expected, label| check_bits(&values(found), &values(expected), label));
+}
+
+/// One, two and three passes; a lone tile and several; counts on both sides of a segment and of a tile.
+#[test]
+fn every_number_of_passes_and_tiles() {
+    let kernel = backward(LOOKUP, "place");
+    for (rows, taps) in [(1, 1), (2, 32), (5, 33), (512, 1024), (513, 1025), (40, 34_000), ((1 << 18) + 1, 2100)] {
+        let (grad, ids) = (small(DType::F32, &[taps]), hostile(&[taps], rows));
+        check_exact(kernel, vec![(&grad).into(), shape(DType::F32, &[rows]), (&ids).into()], &ROOMS[..2]);
+    }
+}
+
+#[test]
+fn every_dtype_in_parts_and_chunks() {
+    let kernel = backward(BAG, "place");
+    for (dtype, [rows, lanes, bags], rooms) in FLOATS.into_iter().flat_map(|dtype| {
+        [
+            (dtype, [4200, 9, 1300], &ROOMS[1..2]),
+            (dtype, [1100, 2, 70], &ROOMS[2..]),
+            (dtype, [30, 37, 40], &ROOMS[..1]),
+        ]
+    }) {
+        let (grad, ids) = (small(dtype, &[bags, lanes]), hostile(&[bags, 3], rows));
+        let weights = small(dtype, &[bags, 3]);
+        check_exact(
+            kernel,
+            vec![(&grad).into(), shape(dtype, &[rows, lanes]), (&ids).into(), (&weights).into()],
+            rooms,
+        );
+    }
+}
+
+/// With 34,000 taps the tree has three levels above the records. Neither half type could count so far by ones.
+#[test]
+fn a_hot_row_is_summed_wide_and_rounded_once() {
+    let kernel = backward(LOOKUP, "place");
+    for dtype in [DType::F16, DType::BF16] {
+        let (grad, ids) = (integers(dtype, &[34_000], 1, 2), integers(DType::I64, &[34_000], 2, 3));
+        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[4]), (&ids).into()], &ROOMS[..2]);
+    }
+}
+
+/// A part takes only the taps of the planes that it spans, and may begin or end inside one.
+#[test]
+fn several_terms_with_plain_axes_and_guards_on_the_lane() {
+    let source = "#[grad(x)] fn f<T: Float>(x: T[N, C, V], ids: i64[N, B], on: bool[C, B]) -> T[N, C, B] {
+        out[n, c, b] = 2 * x[n, c, ids[n, b]] + if on[c, b] { sum(i in 0..2 => x[n, c, ids[n, b + i] + 1]) } else { 0 };
+    }";
+    let (kernel, ids, on) = (backward(source, "place"), hostile(&[5, 60], 500), integers(DType::Bool, &[3, 60], 0, 2));
+    for dtype in [DType::F32, DType::BF16] {
+        let grad = small(dtype, &[5, 3, 60]);
+        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[5, 3, 500]), (&ids).into(), (&on).into()], &ROOMS);
+    }
+}
+
+/// Each lane has a loop of its own, and more factors are shared than are kept.
+#[test]
+fn values_of_any_form() {
+    let source = "#[grad(x)] fn f(x: f32[V, D], ids: i64[B], w: f32[B, 12], u: f32[J, D]) -> f32[B, D] {
+        let scale[b, d in 0..D] = sum(j in 0..J => u[j, d] * w[b, j]) + u[ids[b], d]
+            + ((((((((u[0, d] + w[b, 0]) + w[b, 1]) + w[b, 2]) + w[b, 3]) + w[b, 4]) + w[b, 5]) + w[b, 6]) + w[b, 7]) + w[b, 8];
+        out[b, d] = scale[b, d] * x[ids[b], d];
+    }";
+    let [grad, w, u] = [[50, 3], [50, 12], [5, 3]].map(|shape| small(DType::F32, &shape));
+    let ids = hostile(&[50], 9);
+    let args = vec![(&grad).into(), shape(DType::F32, &[9, 3]), (&ids).into(), (&w).into(), (&u).into()];
+    check_exact(backward(source, "place"), args, &ROOMS);
+}
+
+#[test]
+fn lists_of_unequal_tensors() {
+    let source = |taps: &str| {
+        format!(
+            "#[grad(x)] fn f<T: Float>(x: [T[C, H[L], W[L]]; L], at: i64[B, 3]) -> T[B, C] {{
+                out[b, c] = sum(i in 0..{taps} => x[at[b, 0], c, at[b, 1] * 3 + i, at[b, 2] * 4 + i]);
+            }}"
+        )
+    };
+    let at = hostile(&[200, 3], 4);
+    for kernel in [backward(&source("2"), "place"), backward(&source("clamp(at[b, 1], 0, 3)"), "tiles")] {
+        for dtype in [DType::F32, DType::F16] {
+            let list = [[3, 9, 30], [3, 0, 4], [3, 20, 2], [3, 1, 1]].map(|sizes| shape(dtype, &sizes));
+            let grad = small(dtype, &[200, 3]);
+            check_exact(kernel, vec![(&grad).into(), Arg::List(list.into()), (&at).into()], &ROOMS);
+        }
+    }
+}
+
+#[test]
+fn empty_targets_and_no_taps() {
+    let (bag, diagonals) = (backward(BAG, "place"), backward(DIAGONALS, "tiles"));
+    for dtype in [DType::F32, DType::F16] {
+        for [rows, lanes, count] in [[0, 3, 4], [5, 0, 4], [5, 3, 0]] {
+            let (grad, ids) = (small(dtype, &[count, lanes]), hostile(&[count, 2], rows));
+            let (weights, lengths) = (small(dtype, &[count, 2]), small(DType::I64, &[count]));
+            let args = |target, last| vec![(&grad).into(), shape(dtype, target), (&ids).into(), last];
+            let (table, planes) = ([rows, lanes], [lanes, rows, 2]);
+            check_exact(bag, args(&table, (&weights).into()), &ROOMS);
+            check_exact(diagonals, args(&planes, (&lengths).into()), &ROOMS);
+        }
+    }
+}
+
+/// Two blocks of lanes; then two polls of bunches, and in the least room several items to a leaf.
+#[test]
+fn ragged_terms_in_every_dtype() {
+    let kernel = backward(DIAGONALS, "tiles");
+    let sizes =
+        FLOATS.map(|dtype| (dtype, 35, 40, &ROOMS[..1])).into_iter().chain([(DType::F32, 2, 1100, &ROOMS[1..])]);
+    for (dtype, lanes, count, rooms) in sizes {
+        let (grad, lines) = (small(dtype, &[count, lanes]), hostile(&[count, 2], 19));
+        let lengths = integers(DType::I64, &[count], -1, 12);
+        let args = vec![(&grad).into(), shape(dtype, &[lanes, 17, 19]), (&lines).into(), (&lengths).into()];
+        check_exact(kernel, args, rooms);
+    }
+}
+
+#[test]
+fn ragged_terms_with_no_lane() {
+    let source = "#[grad(x)] fn f(x: f32[A, B, C, D], at: i64[K], lengths: i64[K]) -> f32[K] {
+        out[k] = sum(i in 0..lengths[k] => x[i % 2, at[k] + i, at[k] - i, 2 * i]);
+    }";
+    let (grad, at, lengths) = (small(DType::F32, &[70]), hostile(&[70], 10), integers(DType::I64, &[70], -1, 7));
+    let args = vec![(&grad).into(), shape(DType::F32, &[2, 10, 9, 11]), (&at).into(), (&lengths).into()];
+    check_exact(backward(source, "tiles"), args, &ROOMS);
+}
+
+#[test]
+fn a_warp_of_noise_repeats_in_parts_and_chunks() {
+    let mut random = Random(7);
+    let grid = tensor(&(random.array(&[2, 24, 24, 2]) * 1.1), DType::F32);
+    for dtype in [DType::F32, DType::F16] {
+        let [grad, input] = [[2, 9, 24, 24], [2, 9, 7, 9]].map(|shape| tensor(&random.array(&shape), dtype));
+        let args = [&grad, &input, &grid].map(Arg::from).into_iter().chain([false; 3].map(Arg::Bool));
+        check_with(ops::grid_sample::kernel().backward().unwrap(), args.collect(), &ROOMS[..2], check_agrees);
+    }
+}
+
+/// A tile adds each element's terms in the order in which the kernel has them.
+#[test]
+fn rotated_boxes_have_the_interpreter_s_bits() {
+    let rois =
+        array![[0.0, 9.0, 8.0, 14.0, 9.0, 30.0], [1.0, 3.0, 12.0, 9.0, 11.0, -70.0], [0.0, 8.0, 7.0, 3.0, 2.0, 5.0]];
+    let rois = tensor(&rois.into_dyn(), DType::F32);
+    let grad = tensor(&Random(3).array(&[3, 3, 2, 3]), DType::F32);
+    let options = [Arg::Sizes(vec![2, 3]), Arg::Float(1.0), Arg::Int(0)];
+    let args =
+        Vec::from_iter([(&grad).into(), shape(DType::F32, &[2, 3, 17, 19]), (&rois).into()].into_iter().chain(options));
+    let kernel = ops::roi_align_rotated::kernel().backward().unwrap();
+    let [found, expected] = [Mode::Fused, Mode::Interpreted]
+        .map(|mode| values(&crate::backend::run(kernel, args.clone(), mode).unwrap()[0]));
+    check_bits(&found, &expected, "rotated boxes");
+}

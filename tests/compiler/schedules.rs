@@ -1,6 +1,7 @@
 //! The CPU's schedules come from a kernel's structure, so kernels that the compiler has never heard of get them.
 
-use gatherfuse::{DType, Emit, Kernel};
+use gatherfuse::ndarray::{Array1, Array2};
+use gatherfuse::{Arg, DType, Emit, Kernel, View, bf16};
 
 use crate::values::kernels::{BICUBIC, POOL_1D, TRILINEAR};
 
@@ -57,4 +58,46 @@ fn sibling_reductions_share_a_launch_and_a_loop() {
     let kernel = &gatherfuse::compile(source).unwrap()[0];
     check_dump(kernel, Emit::Fusion, &["launch a, b:"]);
     assert_eq!(kernel.dump(Emit::Loops, DType::F32).unwrap().matches("for c.").count(), 1);
+}
+
+#[test]
+fn the_gradients_of_a_point_share_a_launch_and_its_products_of_channels() {
+    let source = "#[grad(at, w)] fn f(x: f32[H, W, C], at: f32[K, 2], w: f32[K]) -> f32[K, C] {
+        out[k, c] = sum(a in 0..2 => {
+            let (row, weight) = linear_tap(at[k, 0], H, a);
+            w[k] * weight * at[k, 1] * x[row, 0, c]
+        });
+    }";
+    let kernel = &gatherfuse::compile(source).unwrap()[0];
+    check_dump(kernel.backward().unwrap(), Emit::Fusion, &["launch grad_at, grad_w:"]);
+    let ptx = kernel.backward().unwrap().dump(Emit::Ptx, DType::F32).unwrap();
+    // Those of `at`, `w`, `grad`, and `x` at each tap.
+    assert_eq!(ptx.matches("ld.global").count(), 6, "{ptx}");
+}
+
+/// Too large for a task's buffer: a wide target is summed in place, and a narrow one in parts.
+#[test]
+fn a_large_slice_has_the_sums_of_a_small_one() {
+    const LARGE: usize = 600_000;
+    let at = Array1::from_shape_fn(50, |k| k as i64 * 7 % 11);
+    let grad = Array2::from_shape_fn((50, 6), |(k, c)| (k * c % 9) as f32);
+    for (x, read, is_last) in [("L, C", "at[k] * step, c", true), ("C, L", "c, at[k] * step", false)] {
+        let source = format!(
+            "#[grad(x)] fn f<T: Float>(x: T[{x}], at: i64[K], step: i64) -> T[K, C] {{ out[k, c] = x[{read}]; }}"
+        );
+        let kernel = &gatherfuse::compile(&source).unwrap()[0];
+        let narrow = grad.mapv(bf16::from_f32);
+        for (dtype, incoming) in [(DType::F32, Arg::from(View::from(&grad))), (DType::BF16, View::from(&narrow).into())]
+        {
+            let (shape, step) = (if is_last { vec![LARGE, 6] } else { vec![6, LARGE] }, LARGE / 11);
+            let args = [incoming, Arg::Shape(dtype, shape), View::from(&at).into(), Arg::Int(step as i64)];
+            let sums = kernel.backward().unwrap().call(args).run().unwrap().remove(0);
+            let sums = sums.as_array::<f32>().cloned().unwrap_or_else(|| sums.as_array().unwrap().mapv(bf16::to_f32));
+            let mut expected = Array2::<f32>::zeros((LARGE, 6));
+            at.iter()
+                .zip(grad.rows())
+                .for_each(|(&at, row)| expected.row_mut(at as usize * step).scaled_add(1.0, &row));
+            assert!(sums == if is_last { expected } else { expected.reversed_axes() }.into_dyn(), "{dtype}[{x}]");
+        }
+    }
 }

@@ -299,10 +299,14 @@ impl<'b> Lowering<'b> {
         self.b.all(index.iter().enumerate().map(|(dim, &index)| self.dim_in_range(value, &tensor, dim, index)))
     }
 
+    pub fn is_always_in_range(&self, value: ValueId, dim: usize, index: ExprId) -> bool {
+        let size = self.graph[value].shape[dim];
+        self.graph.size_table(size).is_none() && self.graph.exprs.is_within(index, size)
+    }
+
     /// `tensor` is the one of `value` that the index falls in.
     pub fn dim_in_range(&self, value: ValueId, tensor: &Tensor<'b>, dim: usize, index: ExprId) -> Val<'b> {
-        let size = self.graph[value].shape[dim];
-        match self.graph.size_table(size).is_none() && self.graph.exprs.is_within(index, size) {
+        match self.is_always_in_range(value, dim, index) {
             true => self.b.boolean(true),
             false => self.value(index).within(0, tensor.sizes[dim]),
         }

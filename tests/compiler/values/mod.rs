@@ -8,6 +8,7 @@ mod indices;
 pub mod kernels;
 mod lists;
 mod operators;
+mod points;
 mod random_maps;
 mod reductions;
 mod statements;

@@ -51,7 +51,8 @@ impl<'a, 'b> Gather<'a, 'b> {
 
     pub fn placement(&self) -> Placement<'b> {
         let Gather { index, tensor, .. } = self;
-        Placement(self.varying.iter().map(|&dim| (index[dim], tensor.sizes[dim], tensor.strides[dim])).collect())
+        let axes = self.varying.iter().map(|&dim| (index[dim], tensor.sizes[dim], tensor.strides[dim])).collect();
+        Placement { axes, guards: vec![], origin: self.lowering.b.int(0) }
     }
 
     /// The address that the offsets start from, and whether there is an element at it.

@@ -8,15 +8,22 @@ use std::collections::HashMap;
 use super::bundle::Bundle;
 use super::columns::Column;
 use super::slot::Slot;
-use crate::loops::{VECTOR_BYTES, Val};
+use crate::loops::{IntoVal, VECTOR_BYTES, Val};
 use crate::schedule::lower::Lowering;
 use crate::{BinaryOp, ExprId, Op, Prim, UnaryOp};
 
 /// Below this an `f32` counts exactly, and once this is added, its low bits are the count.
 const EXACT: f64 = 8_388_608.0;
 
-/// Some indices, each with the size and the stride of its axis.
-pub(super) struct Placement<'b>(pub Vec<(ExprId, Val<'b>, Val<'b>)>);
+/// What decides an element's offset, and whether there is one.
+pub(super) struct Placement<'b> {
+    /// Each index, with the size and the stride of its axis.
+    pub axes: Vec<(ExprId, Val<'b>, Val<'b>)>,
+    /// Further conditions.
+    pub guards: Vec<ExprId>,
+    /// The offset of the first element.
+    pub origin: Val<'b>,
+}
 
 /// The columns that keep a [`Placement`].
 #[derive(Clone, Copy)]
@@ -27,18 +34,17 @@ pub(super) struct Offsets {
 }
 
 impl<'b> Placement<'b> {
-    pub fn indices(&self) -> Vec<ExprId> {
-        self.0.iter().map(|&(index, ..)| index).collect()
+    pub fn roots(&self) -> Vec<ExprId> {
+        self.axes.iter().map(|&(index, ..)| index).chain(self.guards.clone()).collect()
     }
 
-    /// Whether one element is in range, and its offset.
+    /// Whether there is an element at the current positions, and its offset or else 0.
     pub fn locate(&self, lowering: &Lowering<'b>) -> (Val<'b>, Val<'b>) {
-        self.0.iter().fold(
-            (lowering.b.boolean(true), lowering.b.int(0)),
-            |(is_inside, offset), &(index, size, stride)| {
-                (is_inside & lowering.value(index).within(0, size), offset + lowering.value(index) * stride)
-            },
-        )
+        let start = (lowering.b.all(lowering.values(&self.guards)), self.origin);
+        let (is_inside, offset) = self.axes.iter().fold(start, |(is_inside, offset), &(index, size, stride)| {
+            (is_inside & lowering.value(index).within(0, size), offset + lowering.value(index) * stride)
+        });
+        (is_inside, is_inside.select(offset, 0))
     }
 }
 
@@ -47,9 +53,8 @@ impl<'b> Slot<'_, 'b> {
         let b = self.lowering.b;
         let lane_by_lane = || {
             for (placement, offsets) in all {
-                let lanes = self.for_each_lane(&placement.indices(), || placement.locate(self.lowering));
-                let (inside, bytes) =
-                    lanes.into_iter().map(|(inside, bytes)| (inside, inside.select(bytes, 0))).unzip();
+                let lanes = self.for_each_lane(&placement.roots(), || placement.locate(self.lowering));
+                let (inside, bytes) = lanes.into_iter().unzip();
                 self.save(offsets.bytes, &Bundle::Each(bytes));
                 self.save(offsets.is_inside, &Bundle::Each(inside));
             }
@@ -60,8 +65,8 @@ impl<'b> Slot<'_, 'b> {
         let mut floats = Floats { slot: self, known: HashMap::new(), is_exact: None };
         let located: Vec<_> = all.iter().map(|(placement, _)| floats.locate(placement)).collect();
         let is_near = |placement: &Placement<'b>| {
-            let spans = placement.0.iter().map(|&(_, size, stride)| size * stride.unary(UnaryOp::Abs));
-            spans.fold(b.int(0), |sum, span| sum + span).le(i64::from(i32::MAX))
+            let spans = placement.axes.iter().map(|&(_, size, stride)| size * stride.unary(UnaryOp::Abs));
+            spans.fold(placement.origin, |sum, span| sum + span).le(i64::from(i32::MAX))
         };
         let is_large = floats.is_exact.map_or(b.boolean(false), |is_exact| (!is_exact).any());
         let in_vectors = || {
@@ -92,13 +97,15 @@ impl<'b> Floats<'_, '_, 'b> {
     /// The mask of the lanes that are in range, and their offsets as `i32`s.
     fn locate(&mut self, placement: &Placement<'b>) -> (Val<'b>, Val<'b>) {
         let floats = self.slot.registers.floats();
-        let always = self.slot.registers.vector(&Bundle::Same(self.slot.lowering.b.boolean(true)));
-        let parts = placement.0.iter().map(|&(index, size, stride)| {
+        let mut conditions: Vec<_> = placement.guards.iter().map(|&guard| self.value(guard)).collect();
+        let mut bytes = placement.origin.cast(Prim::I32).spread(floats.condition());
+        for &(index, size, stride) in &placement.axes {
             let at = self.value(index);
-            let count = (at + EXACT).reinterpret(Prim::I32) & (EXACT - 1.0);
-            (at.within(0, size.cast(Prim::F32).spread(floats)), count * stride.cast(Prim::I32).spread(count.ty()))
-        });
-        let (is_inside, bytes) = parts.reduce(|a, b| (a.0 & b.0, a.1 + b.1)).unwrap_or((always, !always));
+            conditions.push(at.within(0, size.cast(Prim::F32).spread(floats)));
+            bytes = bytes
+                + ((at + EXACT).reinterpret(Prim::I32) & (EXACT - 1.0)) * stride.cast(Prim::I32).spread(bytes.ty());
+        }
+        let is_inside = conditions.into_iter().reduce(|a, b| a & b).unwrap_or_else(|| (-1).like(bytes));
         (is_inside, bytes & is_inside)
     }
 

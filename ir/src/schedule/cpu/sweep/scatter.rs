@@ -6,6 +6,7 @@
 
 use super::bundle::Registers;
 use super::columns::Columns;
+use super::offsets::Placement;
 use super::stage::Stage;
 use super::sums::Sums;
 use super::varying;
@@ -63,22 +64,25 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices) -> 
     let whole =
         Sums { registers, target, lane_dim, spanned, lanes, corner, part, buffer, tile_bytes, is_direct: false };
     let columns = Columns::new(b);
-    let compute = |sums: Sums<'b>| {
+    let compute = |sums: Sums<'b>, is_one_vector| {
         sums.around(|| {
             for terms in slices.groups() {
                 let bound: Vec<_> = chosen.iter().map(|&dim| terms[0].index[dim]).collect();
                 bound.iter().zip(&task).for_each(|(&axis, &at)| lowering.bind(axis, at));
-                let stage =
+                let mut stage =
                     Stage::new(lowering, (registers, &columns), terms[0].index[lane_dim], sums.lanes.clone(), &bound);
+                stage.is_one_vector = is_one_vector;
                 add(&stage, &sums, terms, &bound);
             }
         })
     };
     if registers.prim.dtype() == whole.target.dtype {
-        b.branch(is_direct, || compute(Sums { is_direct: true, ..whole.clone() }), || compute(whole.clone()));
+        let buffered =
+            || b.branch(tile.eq(registers.width()), || compute(whole.clone(), true), || compute(whole.clone(), false));
+        b.branch(is_direct, || compute(Sums { is_direct: true, ..whole.clone() }, false), buffered);
     } else {
         b.for_step(b.int(0)..elements, held, |start| {
-            compute(Sums { part: start..(start + held).min(elements), ..whole })
+            compute(Sums { part: start..(start + held).min(elements), ..whole }, false)
         });
     }
     columns.reserve();
@@ -93,14 +97,10 @@ fn add<'b>(stage: &Stage<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[Expr
     let (masks, guards): (Vec<Vec<_>>, Vec<Vec<_>>) =
         terms.iter().map(|term| exprs.conjuncts(term.guard).into_iter().partition(|&part| stage.varies(part))).unzip();
     let roots: Vec<_> = terms.iter().map(|term| term.value).chain(masks.concat()).collect();
-    let placements = || Vec::from_iter(terms.iter().map(|term| sums.placement(term)));
-    let add_located = |located: &[(Val<'b>, Val<'b>)]| {
-        let counts = |(guards, &(is_inside, offset)): (&Vec<_>, &(Val<'b>, _))| {
-            (b.all(lowering.values(guards)) & is_inside, offset)
-        };
-        let places: Vec<_> = guards.iter().zip(located).map(counts).collect();
+    let placements = || Vec::from_iter(terms.iter().zip(&guards).map(|(term, guards)| sums.placement(term, guards)));
+    let add_located = |places: &[(Val<'b>, Val<'b>)]| {
         stage.sweep_for(&roots, |slot| {
-            for ((term, masks), &place) in terms.iter().zip(&masks).zip(&places) {
+            for ((term, masks), &place) in terms.iter().zip(&masks).zip(places) {
                 let value = masks.iter().fold(slot.vector(term.value), |value, &mask| value.masked(slot.vector(mask)));
                 sums.add(slot, place, value);
             }
@@ -109,11 +109,10 @@ fn add<'b>(stage: &Stage<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[Expr
     let add_point = || add_located(&Vec::from_iter(placements().iter().map(|placement| placement.locate(lowering))));
 
     let walked = terms[0].domain.iter().copied().filter(|axis| *axis != stage.lane && !bound.contains(axis));
-    let (walked, shared) = (Vec::from_iter(walked), [guards.concat(), roots.clone()].concat());
-    let indices: Vec<_> = placements().iter().flat_map(|placement| placement.indices()).collect();
+    let walked: Vec<_> = walked.collect();
+    let all: Vec<_> = placements().iter().flat_map(Placement::roots).chain(roots.clone()).collect();
     let has_vectors = |&axis: &ExprId| {
-        exprs.is_uniform(exprs.extent(axis))
-            && varying(exprs, [&shared[..], &indices, &walked].concat(), axis).is_some()
+        exprs.is_uniform(exprs.extent(axis)) && varying(exprs, [&all[..], &walked].concat(), axis).is_some()
     };
     let Some(last) = walked.iter().rposition(has_vectors) else { return stage.for_axes(&roots, &walked, &add_point) };
     let (outer, axis, inner) = (&walked[..last], walked[last], &walked[last + 1..]);
@@ -123,10 +122,8 @@ fn add<'b>(stage: &Stage<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[Expr
             let (tile, bound) = (start..(start + length).min(steps), [bound, outer].concat());
             let points = Stage::new(lowering, (stage.registers, stage.columns), axis, tile, &bound);
             match inner {
-                [] => points.for_positions(&shared, placements(), &add_located),
-                _ => points.for_positions(&[&shared[..], &indices].concat(), vec![], &|_| {
-                    stage.for_axes(&roots, inner, &add_point)
-                }),
+                [] => points.for_positions(&roots, placements(), &add_located),
+                _ => points.for_positions(&all, vec![], &|_| stage.for_axes(&roots, inner, &add_point)),
             }
         })
     };

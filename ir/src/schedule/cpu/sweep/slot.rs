@@ -58,7 +58,12 @@ impl<'a, 'b> Slot<'a, 'b> {
     }
 
     fn address(&self, column: Column) -> Val<'b> {
-        self.stage.address(column, self.lowering.b.pinned(self.first))
+        self.stage.address(column, self.first_here())
+    }
+
+    /// In a loop, work on this stays in the current block, and so off the paths that do not need it.
+    pub fn first_here(&self) -> Val<'b> {
+        if self.stage.is_one_vector { self.first } else { self.lowering.b.pinned(self.first) }
     }
 
     pub fn load_vector(&self, column: Column, ty: Ty) -> Val<'b> {
@@ -105,7 +110,7 @@ impl<'a, 'b> Slot<'a, 'b> {
 /// Expressions.
 impl<'b> Slot<'_, 'b> {
     fn position(&self, lane: i64) -> Val<'b> {
-        (self.lowering.b.pinned(self.first) + lane).min(self.stage.tile.end - 1)
+        (self.first_here() + lane).min(self.stage.tile.end - 1)
     }
 
     pub fn vector(&self, id: ExprId) -> Val<'b> {
@@ -218,12 +223,22 @@ impl<'b> Slot<'_, 'b> {
         let row = self.row_index(index, dim);
         let tensor = lowering.tensor_at(value, &row);
         let inside = b.all(others().map(|(other, &index)| lowering.dim_in_range(value, &tensor, other, index)));
-        let result = b.cell(b.zero(self.registers.floats()));
-        let bytes = tensor.dtype.bytes() as i64;
+        let (bytes, stride) = (tensor.dtype.bytes() as i64, tensor.strides[dim]);
         let start = inside.select(tensor.element(&row), self.stage.columns.address - self.stage.tile.start * bytes);
+        let (step, is_covered) = (inside.select(stride, bytes), self.stage.tile.end.le(tensor.sizes[dim]));
+        let apart = |offset: &dyn Fn(i64) -> Val<'b>, from: Val<'b>| {
+            self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0)))
+        };
+        if self.stage.is_one_vector && lowering.is_always_in_range(value, dim, lane) {
+            return Some(apart(&|lane| self.position(lane) * step, start));
+        }
+        let result = b.cell(b.zero(self.registers.floats()));
         let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
-        let is_whole = self.is_whole(tensor.strides[dim].eq(bytes) & self.stage.tile.end.le(tensor.sizes[dim]));
-        b.branch(is_whole, whole, || result.set(self.registers.vector(&self.lane_by_lane(id))));
+        let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
+        b.branch(self.is_whole(stride.eq(bytes) & is_covered), whole, || {
+            let has_vector = self.first_here().le(is_covered.select(self.stage.tile.end - self.registers.width(), -1));
+            b.branch(has_vector, strided, || result.set(self.registers.vector(&self.lane_by_lane(id))))
+        });
         Some(result.get())
     }
 

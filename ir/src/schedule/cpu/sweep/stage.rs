@@ -27,6 +27,8 @@ pub(super) struct Stage<'a, 'b> {
     pub registers: Registers<'b>,
     pub lane: ExprId,
     pub tile: Range<Val<'b>>,
+    /// Whether the tile is known to fit one vector, so that a sweep needs no loop.
+    pub is_one_vector: bool,
     scope: RefCell<Scope>,
     pub columns: &'a Columns<'b>,
 }
@@ -41,7 +43,7 @@ impl<'a, 'b> Stage<'a, 'b> {
         bound: &[ExprId],
     ) -> Self {
         let scope = RefCell::new(Scope { axes: bound.iter().copied().chain([lane]).collect(), ..Scope::default() });
-        Stage { lowering, exprs: &lowering.graph.exprs, registers, lane, tile, scope, columns }
+        Stage { lowering, exprs: &lowering.graph.exprs, registers, lane, tile, is_one_vector: false, scope, columns }
     }
 
     pub fn new_column(&self, prim: Prim) -> Column {
@@ -89,6 +91,9 @@ impl<'a, 'b> Stage<'a, 'b> {
         let step = |first: Val<'b>, hopes: &Hopes<'b>| {
             body(&Slot::new(self, first.named(self.exprs.axis_name(self.lane)), hopes))
         };
+        if self.is_one_vector {
+            return step(start, &Hopes::Granted(vec![]));
+        }
         let (tested, mut granted, mut split) = (Hopes::Tested(RefCell::default()), vec![], start);
         b.for_late_range(
             b.int(width),
@@ -140,7 +145,7 @@ impl<'a, 'b> Stage<'a, 'b> {
         let columns: Vec<_> = rest.map(|&id| (id, self.new_column(self.lowering.prim_of(id)))).collect();
         let offsets = || Offsets { bytes: self.new_column(Prim::I64), is_inside: self.new_column(Prim::Bool) };
         let placed: Vec<_> = placements.map(|placement| (placement, offsets())).collect();
-        let indices = placed.iter().flat_map(|(placement, _)| placement.indices());
+        let indices = placed.iter().flat_map(|(placement, _)| placement.roots());
         self.reduce_all(&Vec::from_iter(indices.chain(values.iter().copied())));
         if !(columns.is_empty() && placed.is_empty()) {
             self.sweep(|slot| {

@@ -7,7 +7,7 @@ use super::offsets::Placement;
 use super::slot::Slot;
 use crate::loops::{VECTOR_BYTES, Val};
 use crate::schedule::lower::Tensor;
-use crate::{Term, UnaryOp};
+use crate::{ExprId, Term, UnaryOp};
 
 /// Sums go to the target this many positions at a time, so that they stay in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
@@ -47,14 +47,15 @@ impl<'b> Sums<'b> {
         }
     }
 
-    pub fn placement(&self, term: &Term) -> Placement<'b> {
+    pub fn placement(&self, term: &Term, guards: &[ExprId]) -> Placement<'b> {
         let (mut in_buffer, mut axes) = (self.tile_bytes, vec![]);
         for &dim in self.spanned.iter().rev() {
             let (size, stride) = (self.target.sizes[dim], self.target.strides[dim]);
             axes.insert(0, (term.index[dim], size, if self.is_direct { stride } else { in_buffer }));
             in_buffer = in_buffer * size;
         }
-        Placement(axes)
+        let origin = if self.is_direct { self.registers.b.int(0) } else { self.tile_bytes };
+        Placement { axes, guards: guards.to_vec(), origin }
     }
 
     /// Adds a vector to the sums at an offset that [`placement`](Self::placement) gave, if it `counts`.
@@ -64,18 +65,17 @@ impl<'b> Sums<'b> {
             b.store(prim.dtype(), address, 0, b.load_as(value.ty(), prim.dtype(), address, 0) + value)
         };
         if !self.is_direct {
-            let (skipped, spare) = (self.part.start * self.tile_bytes, self.buffer - self.lanes.start * prim.bytes());
+            let (skipped, end) = (self.part.start * self.tile_bytes, self.part.end * self.tile_bytes);
             let is_whole = prim.dtype() == self.target.dtype;
-            let is_held =
-                if is_whole { b.boolean(true) } else { offset.within(skipped, self.part.end * self.tile_bytes) };
-            let row = (counts & is_held).select((spare + self.tile_bytes - skipped) + offset, spare);
-            return add(row + first * prim.bytes(), value);
+            let offset =
+                if is_whole { offset } else { (offset.gt(skipped) & offset.le(end)).select(offset - skipped, 0) };
+            return add((self.buffer + (first - self.lanes.start) * prim.bytes()) + offset, value);
         }
         let stride = self.target.strides[self.lane_dim];
         let row = (self.corner - self.lanes.start * stride) + offset;
         let lane_by_lane = || {
             for lane in 0..self.registers.width() {
-                let at = b.pinned(first) + lane;
+                let at = slot.first_here() + lane;
                 b.when(at.lt(self.lanes.end), || add(row + at * stride, b.pinned(value).extract(lane)));
             }
         };
@@ -105,9 +105,11 @@ impl<'b> Sums<'b> {
             let [outer, inner] = [(positions, lanes), (lanes, positions)]
                 .map(|(either, or)| [0, 1, 2].map(|part| has_lanes_inner.select(either[part], or[part])));
             b.repeat(outer[0], |i| {
-                b.repeat(inner[0], |j| {
-                    let sum = b.load(prim.dtype(), from + i * outer[1] + j * inner[1], 0);
-                    b.store(target.dtype, to + i * outer[2] + j * inner[2], 0, sum);
+                let (from, to) = (b.cell(from + i * outer[1]), b.cell(to + i * outer[2]));
+                b.repeat(inner[0], |_| {
+                    b.store(target.dtype, to.get(), 0, b.load(prim.dtype(), from.get(), 0));
+                    from.update(|from| from + inner[1]);
+                    to.update(|to| to + inner[2]);
                 })
             });
             cursor.set(place + length);

@@ -18,7 +18,7 @@ struct Module {
     is_fused: bool,
 }
 
-/// Every variant in every float type. Beside a `Float` type parameter, an `Element` one is `f32` or `f64`.
+/// Every variant in every float type, with no option fixed. Beside a `Float` type parameter, an `Element` one is wide.
 static LIBRARY: LazyLock<Modules> = LazyLock::new(|| {
     let mut modules = Modules::new();
     for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
@@ -60,6 +60,12 @@ fn check<'m>(modules: impl Iterator<Item = (&'m String, &'m Module)>, architectu
     assert!(objections.is_empty(), "{objections}");
 }
 
+/// Takes texts with their labels, and assembles for one architecture those that are new.
+fn check_more(texts: impl Iterator<Item = (String, String)>) {
+    let modules: Modules = texts.map(|(ptx, label)| (ptx, Module { label, is_strict: true, is_fused: true })).collect();
+    check(modules.iter().filter(|(ptx, _)| !LIBRARY.contains_key(*ptx)), "sm_90");
+}
+
 macro_rules! architectures {
     ($($name:ident)*) => {$(
         #[test]
@@ -83,11 +89,17 @@ fn unfused() {
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn every_element_type_of_the_other_inputs() {
     let widest = |(kernel, other): (&Kernel, _)| {
-        let module = Module { label: format!("{} with {other}", kernel.name()), is_strict: true, is_fused: true };
-        (kernel.every_ptx(DType::F16, other).next().unwrap(), module)
+        (kernel.every_ptx(DType::F16, other).next().unwrap(), format!("{} with {other}", kernel.name()))
     };
-    let modules = kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest);
-    check(Modules::from_iter(modules).iter().filter(|(ptx, _)| !LIBRARY.contains_key(*ptx)), "sm_90");
+    check_more(kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest));
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn every_setting_of_the_bool_options() {
+    check_more(kernels().flat_map(|kernel| {
+        kernel.ptx_of_each_setting().enumerate().map(|(bits, ptx)| (ptx, format!("{} with {bits:#b}", kernel.name())))
+    }));
 }
 
 #[test]

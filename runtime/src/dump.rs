@@ -1,8 +1,9 @@
 //! Shows a kernel at each stage of its compilation.
 
 use gatherfuse_codegen::{cpu, ptx};
+use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::schedule::Target;
-use gatherfuse_ir::{Bound, DType, Prim, loops};
+use gatherfuse_ir::{Bound, DType, Prim, Scalar, Type, loops};
 
 use crate::bind::bad_argument;
 use crate::{Error, Kernel};
@@ -71,6 +72,22 @@ impl Kernel {
         variants.dedup();
         variants.into_iter().map(|(is_fused, variant)| {
             ptx::module(self.name(), self.form(is_fused).prepared.lower(&variant).all_kernels())
+        })
+    }
+
+    /// The PTX that `f32` calls get for each setting of the `bool` options: for tests of the assembler.
+    #[doc(hidden)]
+    pub fn ptx_of_each_setting(&self) -> impl Iterator<Item = String> {
+        let (prepared, dtypes) = (&self.form(true).prepared, self.choose_dtypes(DType::F32, DType::F32));
+        let symbols = &prepared.graph.signature.symbols;
+        let flags: Vec<_> = (0..symbols.len()).filter(|&symbol| symbols[symbol].ty() == Type::Bool).collect();
+        (0..1u32 << flags.len()).map(move |setting| {
+            let large = symbols.iter().map(|symbol| Scalar::I64(1024).cast(symbol.ty().resolve(&dtypes)));
+            let mut bindings = Bindings { symbols: large.collect(), dtypes: dtypes.clone() };
+            for (bit, &flag) in flags.iter().enumerate() {
+                bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
+            }
+            ptx::module(self.name(), prepared.lower(&prepared.variant(Target::Cuda, &bindings)).all_kernels())
         })
     }
 

@@ -33,7 +33,7 @@ pub enum SourceError {
     },
 }
 
-/// Checks what [`kernel!`](crate::kernel) would take, and gives its kernels in order. It cannot `use` a module.
+/// Checks what [`kernel!`](crate::kernel) would take, and gives its kernels in order. It can `use` only `std`.
 pub fn compile(source: &str) -> Result<Vec<Kernel>, SourceError> {
     check(source, "<source>".into(), &mut |_| Err("only a file can `use` another; paste the helpers in".into()))
 }

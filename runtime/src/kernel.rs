@@ -21,7 +21,8 @@ pub struct Kernel {
     params: Vec<Param>,
     /// Unfused, then fused.
     forms: [OnceLock<Form>; 2],
-    backward: OnceLock<Option<Box<Kernel>>>,
+    /// For each subset of the inputs in `#[grad(..)]`, by its bits.
+    backwards: OnceLock<Vec<OnceLock<Option<Box<Kernel>>>>>,
     compilations: AtomicUsize,
 }
 
@@ -131,7 +132,7 @@ pub fn from_graph(graph: Graph) -> Kernel {
         Param { name: param.name.clone(), doc: param.doc.clone(), declaration: graph.show_param(&param.kind), kind }
     };
     let params = graph.signature.params.iter().map(describe).collect();
-    Kernel { graph, params, forms: Default::default(), backward: OnceLock::new(), compilations: AtomicUsize::new(0) }
+    Kernel { graph, params, forms: Default::default(), backwards: OnceLock::new(), compilations: AtomicUsize::new(0) }
 }
 
 impl Kernel {
@@ -161,11 +162,28 @@ impl Kernel {
     /// parameters, and gives `grad_<input>` for each input named. Its own backward is with respect to those incoming
     /// gradients.
     pub fn backward(&self) -> Option<&Kernel> {
-        let wanted = &self.graph.signature.differentiable;
-        if wanted.is_empty() {
-            return None;
-        }
-        self.backward.get_or_init(|| differentiate(&self.graph, wanted).ok().map(from_graph).map(Box::new)).as_deref()
+        self.backward_of_subset((1 << self.graph.signature.differentiable.len()) - 1)
+    }
+
+    /// As [`backward`](Self::backward), with only the gradients of the parameters at these positions, in the order of
+    /// `#[grad(..)]`. Nothing is computed for the others, and an output that varies only with them has no incoming
+    /// gradient.
+    ///
+    /// There is none if `params` is empty, or holds one that is not [`differentiable`](Self::differentiable).
+    pub fn backward_for(&self, params: &[usize]) -> Option<&Kernel> {
+        let bit = |&param: &usize| self.differentiable().position(|other| other == param).map(|place| 1 << place);
+        self.backward_of_subset(params.iter().map(bit).try_fold(0, |subset, bit| Some(subset | bit?))?)
+    }
+
+    fn backward_of_subset(&self, subset: usize) -> Option<&Kernel> {
+        let all = &self.graph.signature.differentiable;
+        let make = || {
+            let wanted: Vec<_> =
+                (0..all.len()).filter(|place| subset >> place & 1 == 1).map(|place| all[place]).collect();
+            (subset != 0).then(|| differentiate(&self.graph, &wanted).ok()).flatten().map(from_graph).map(Box::new)
+        };
+        let backwards = self.backwards.get_or_init(|| Vec::from_iter((0..1 << all.len()).map(|_| OnceLock::new())));
+        backwards[subset].get_or_init(make).as_deref()
     }
 
     /// The positions of the parameters that `#[grad(..)]` names, in the order in which the backward gives their gradients.

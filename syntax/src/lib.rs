@@ -16,6 +16,8 @@ use syn::{Error, Ident, Result, Visibility};
 use ast::Source;
 use helpers::{Helpers, Layer};
 
+const MAX_TEXT_BYTES: usize = 1 << 20;
+
 const PRELUDE: &str = include_str!("prelude.gf");
 const STANDARD_MODULES: &[(&str, &str)] = &[("boxes", include_str!("boxes.gf"))];
 
@@ -92,6 +94,10 @@ fn without_byte_order_mark(text: &str) -> &str {
 }
 
 fn parse_text(text: &str) -> Result<Source> {
+    if text.len() > MAX_TEXT_BYTES {
+        let problem = format!("this text has {} bytes; split it into texts of {MAX_TEXT_BYTES} at most", text.len());
+        return Err(Error::new(proc_macro2::Span::call_site(), problem));
+    }
     parse::source(without_byte_order_mark(text).parse().map_err(|error: proc_macro2::LexError| {
         Error::new(error.span(), "a bracket or quote is not matched, or this character is not part of the language")
     })?)

@@ -101,3 +101,12 @@ fn a_large_slice_has_the_sums_of_a_small_one() {
         }
     }
 }
+
+#[test]
+fn a_users_roi_align_of_volumes_gets_tables() {
+    let source = include_str!("../../examples/roi_align_3d.gf").replace("input", "x");
+    check_tables(
+        &source,
+        "axis 2 over (h, e) for each r; axis 3 over (i, a) for each p; axis 4 over (j, b) for each q",
+    );
+}

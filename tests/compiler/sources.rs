@@ -122,3 +122,22 @@ fn a_shared_expression_is_not_walked_once_for_each_use() {
     check_runs(&format!("out[i] = sum(j in 0..{rows} => if {condition} {{ x[i + j] }} else {{ 0 }});"), 1.0);
     check_error(with_body("", &format!("let y[i in 0..{size}] = 1; out[i] = y[i];")), "`i` runs over `N`");
 }
+
+#[test]
+fn a_text_past_its_limit_is_refused_unread() {
+    let error = gatherfuse::compile(&"(".repeat((1 << 20) + 1)).unwrap_err();
+    assert_eq!(error.to_string(), "<source>:1:1: this text has 1048577 bytes; split it into texts of 1048576 at most");
+}
+
+#[test]
+fn a_backward_may_give_only_some_gradients() {
+    let source = "#[grad(w, x)] fn f(x: f32[N], n: i64, w: f32[N]) -> (a: f32[N], b: f32[N]) {
+        (a[i], b[i]) = (x[i] * w[i], 3 * w[i]);
+    }";
+    let kernel = &gatherfuse::compile(source).unwrap()[0];
+    let signature = |params: &[usize]| kernel.backward_for(params).map(ToString::to_string);
+    let only_x = "fn f_backward(grad_a: f32[N], x: f32[N], n: i64, w: f32[N]) -> (grad_x: f32[N])";
+    assert_eq!(signature(&[0]).unwrap(), only_x);
+    assert!(std::ptr::eq(kernel.backward_for(&[0, 2, 0]).unwrap(), kernel.backward().unwrap()));
+    assert_eq!((signature(&[]), signature(&[0, 1]), signature(&[9])), (None, None, None));
+}

@@ -101,7 +101,9 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
             || Error::new(name.span(), format!("`{name}` is never defined; add `{name}[..] = ..;` to the body"));
         checker.graph.signature.outputs.push(defined.ok_or_else(missing)?);
     }
-    checker.limit_inlined_size(kernel.name.span())?;
+    if !size::fits_inlined(checker.graph.clone()) {
+        return size::too_large(kernel.name.span());
+    }
     checker.gradients(&kernel.gradients)?;
     checker.graph.verify().expect("a checked kernel is a valid graph");
     Ok(checker.graph)
@@ -260,14 +262,14 @@ impl Checker<'_> {
             };
             return fail(name.span(), format!("`{name}` has no gradient: {problem}"));
         }
-        match autodiff::differentiate(&self.graph, &wanted) {
-            Ok(_) => {}
+        match autodiff::differentiate(&self.graph, &wanted).map(size::fits_inlined) {
+            Ok(true) => {}
             Err(NoGradient::Unreached(input)) => {
                 let name = names.iter().find(|&name| *name == self.graph[input].name).expect("it was asked for");
                 let cause = "it reaches the outputs only through indices, conditions, rounding or `detach`, if at all";
                 return fail(name.span(), format!("`{name}` has no gradient: {cause}; remove it from `#[grad]`"));
             }
-            Err(NoGradient::TooLarge) => {
+            Ok(false) | Err(NoGradient::TooLarge) => {
                 return fail(names[0].span(), "the backward is too large; give each step a `let` in the kernel's body");
             }
         }

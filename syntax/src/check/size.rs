@@ -54,7 +54,7 @@ pub(super) fn limit_rank(axes: impl IntoIterator<Item = Span>) -> Result<()> {
     }
 }
 
-fn too_large<T>(span: Span) -> Result<T> {
+pub(super) fn too_large<T>(span: Span) -> Result<T> {
     let problem = format!("written out in full, this kernel has over {MAX_OPERATIONS} operations");
     fail(span, format!("{problem}; use reductions, or split it in two"))
 }
@@ -83,17 +83,16 @@ impl Checker<'_> {
         }
         Ok(operand)
     }
+}
 
-    /// Inlines every `let` in a copy, as fusion may: a chain of them that each read the last twice doubles at each step.
-    pub(super) fn limit_inlined_size(&self, kernel: Span) -> Result<()> {
-        let (mut graph, mut inliner) = (self.graph.clone(), Inliner::default());
-        let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
-        for id in graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(|check| check.roots()))) {
-            inliner.expr(&mut graph, id);
-            if graph.exprs.count() > MAX_OPERATIONS {
-                return too_large(kernel);
-            }
-        }
-        Ok(())
-    }
+/// Whether `graph` stays within the limit with every `let` inlined, as fusion may: a chain of them that each read the
+/// last twice doubles at each step.
+pub(super) fn fits_inlined(mut graph: Graph) -> bool {
+    let mut inliner = Inliner::default();
+    let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
+    let all = graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(|check| check.roots())));
+    all.into_iter().all(|id| {
+        inliner.expr(&mut graph, id);
+        graph.exprs.count() <= MAX_OPERATIONS
+    })
 }

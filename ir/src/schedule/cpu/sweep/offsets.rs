@@ -25,6 +25,9 @@ pub(super) struct Placement<'b> {
     pub origin: Val<'b>,
 }
 
+/// Whether there is an element, and its offset or else 0.
+pub(super) type Location<'b> = (Val<'b>, Val<'b>);
+
 /// The columns that keep a [`Placement`].
 #[derive(Clone, Copy)]
 pub(super) struct Offsets {
@@ -38,8 +41,8 @@ impl<'b> Placement<'b> {
         self.axes.iter().map(|&(index, ..)| index).chain(self.guards.clone()).collect()
     }
 
-    /// Whether there is an element at the current positions, and its offset or else 0.
-    pub fn locate(&self, lowering: &Lowering<'b>) -> (Val<'b>, Val<'b>) {
+    /// At the current positions.
+    pub fn locate(&self, lowering: &Lowering<'b>) -> Location<'b> {
         let start = (lowering.b.all(lowering.values(&self.guards)), self.origin);
         let (is_inside, offset) = self.axes.iter().fold(start, |(is_inside, offset), &(index, size, stride)| {
             (is_inside & lowering.value(index).within(0, size), offset + lowering.value(index) * stride)

@@ -6,7 +6,7 @@
 
 use super::bundle::Registers;
 use super::columns::Columns;
-use super::offsets::Placement;
+use super::offsets::{Location, Placement};
 use super::stage::Stage;
 use super::sums::Sums;
 use super::varying;
@@ -98,7 +98,7 @@ fn add<'b>(stage: &Stage<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[Expr
         terms.iter().map(|term| exprs.conjuncts(term.guard).into_iter().partition(|&part| stage.varies(part))).unzip();
     let roots: Vec<_> = terms.iter().map(|term| term.value).chain(masks.concat()).collect();
     let placements = || Vec::from_iter(terms.iter().zip(&guards).map(|(term, guards)| sums.placement(term, guards)));
-    let add_located = |places: &[(Val<'b>, Val<'b>)]| {
+    let add_located = |places: &[Location<'b>]| {
         stage.sweep_for(&roots, |slot| {
             for ((term, masks), &place) in terms.iter().zip(&masks).zip(places) {
                 let value = masks.iter().fold(slot.vector(term.value), |value, &mask| value.masked(slot.vector(mask)));

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::bundle::Registers;
 use super::columns::{Column, Columns};
 use super::gather::{Gather, sources};
-use super::offsets::{Offsets, Placement};
+use super::offsets::{Location, Offsets, Placement};
 use super::slot::{Hopes, Slot};
 use crate::loops::Val;
 use crate::schedule::lower::Lowering;
@@ -159,12 +159,7 @@ impl<'a, 'b> Stage<'a, 'b> {
 
     /// Runs `body` at each position of the tile in turn, with as much of `roots` as can be computed in vectors first.
     /// It is given what [`Placement::locate`] would give for each of `placements`.
-    pub fn for_positions(
-        &self,
-        roots: &[ExprId],
-        placements: Vec<Placement<'b>>,
-        body: &dyn Fn(&[(Val<'b>, Val<'b>)]),
-    ) {
+    pub fn for_positions(&self, roots: &[ExprId], placements: Vec<Placement<'b>>, body: &dyn Fn(&[Location<'b>])) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let is_ready = |id| self.exprs.free_axes(id).iter().all(|axis| self.scope.borrow().axes.contains(axis));
         let ready = self.find(roots, is_ready);

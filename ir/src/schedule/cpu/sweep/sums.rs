@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bundle::Registers;
-use super::offsets::Placement;
+use super::offsets::{Location, Placement};
 use super::slot::Slot;
 use crate::loops::{VECTOR_BYTES, Val};
 use crate::schedule::lower::Tensor;
@@ -59,7 +59,7 @@ impl<'b> Sums<'b> {
     }
 
     /// Adds a vector to the sums at an offset that [`placement`](Self::placement) gave, if it `counts`.
-    pub fn add(&self, slot: &Slot<'_, 'b>, (counts, offset): (Val<'b>, Val<'b>), value: Val<'b>) {
+    pub fn add(&self, slot: &Slot<'_, 'b>, (counts, offset): Location<'b>, value: Val<'b>) {
         let (Registers { b, prim }, first) = (self.registers, slot.first);
         let add = |address, value: Val<'b>| {
             b.store(prim.dtype(), address, 0, b.load_as(value.ty(), prim.dtype(), address, 0) + value)

@@ -7,7 +7,7 @@ use crate::backend::on_device;
 use crate::suite::Mode;
 use crate::suite::support::*;
 
-/// The usual room; one with parts of 8 lanes and chunks of a few tiles; and one in which nearly nothing fits.
+/// The usual room; one with parts of 8 lanes and chunks of one or two tiles; and one in which nearly nothing fits.
 const ROOMS: [usize; 3] = [usize::MAX, 256 << 10, 8 << 10];
 
 const LOOKUP: &str = "#[grad(x)] fn f<T: Float>(x: T[V], ids: i64[B]) -> T[B] { out[b] = x[ids[b]]; }";
@@ -81,7 +81,7 @@ fn every_number_of_passes_and_tiles() {
     let kernel = backward(LOOKUP, "place");
     for (rows, taps) in [(1, 1), (2, 32), (5, 33), (512, 1024), (513, 1025), (40, 34_000), ((1 << 18) + 1, 2100)] {
         let (grad, ids) = (small(DType::F32, &[taps]), hostile(&[taps], rows));
-        check_exact(kernel, vec![(&grad).into(), shape(DType::F32, &[rows]), (&ids).into()], &ROOMS[..2]);
+        check_exact(kernel, vec![(&grad).into(), shape(DType::F32, &[rows]), (&ids).into()], &[usize::MAX, 1 << 20]);
     }
 }
 

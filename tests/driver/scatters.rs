@@ -55,7 +55,7 @@ fn hot(_: usize) -> f32 {
 #[test]
 fn a_hot_pixel_costs_at_most_three_times_a_spread_grid() {
     let (device, _turn) = device();
-    for (lanes, side, room) in [(1, 96, usize::MAX), (3, 48, usize::MAX), (64, 32, usize::MAX), (3, 48, 256 << 10)] {
+    for (lanes, side, room) in [(1, 96, usize::MAX), (3, 48, usize::MAX), (64, 32, usize::MAX), (3, 48, 1 << 20)] {
         let [hot, spread] = [hot, spread].map(|point| cost(&device, lanes, side, point, room));
         println!("{lanes} lanes, {side} x {side} points, room {room}:\n  hot {hot:?}\n  spread {spread:?}");
         assert!(hot.instructions <= 3 * spread.instructions);
@@ -78,8 +78,8 @@ fn launches_follow_the_size() {
     assert_eq!(launches(3, 2, usize::MAX), 4);
     // Two passes of three launches, and two levels of carries.
     assert_eq!(launches(3, 32, usize::MAX), 11);
-    // Two parts, each of a chunk like that one and a chunk of one tile.
-    assert_eq!(launches(9, 32, 256 << 10), 2 * (1 + 10 + 5));
+    // Two parts, each of two chunks like that one and a chunk of one tile.
+    assert_eq!(launches(9, 32, 256 << 10), 2 * (1 + 2 * 10 + 5));
 }
 
 #[test]

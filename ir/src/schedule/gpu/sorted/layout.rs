@@ -99,7 +99,9 @@ impl<'a, 'b> Layout<'a, 'b> {
         let shared_bytes = taps.iter().map(|taps| taps.shared.bytes()).max().unwrap_or(0);
         let carry_bytes = (most_lanes * sum_bytes + 4).div_ceil(SEGMENT - 1);
         let tap_bytes = carry_bytes + (2 * RECORD_BYTES + shared_bytes + 4 * MAX_DIGITS / TILE);
-        let capacity = (room / 2 / tap_bytes).min(all_taps).max(1);
+        // A record outweighs the data of a few lanes, so a chunk gets an eighth of the room for every four, up to half.
+        let chunk_bytes = room / 8 * most_lanes.div_ceil(4).min(4);
+        let capacity = (chunk_bytes / tap_bytes).min(all_taps).max(1);
         let first_tap = round(1) * capacity;
         Layout {
             b,

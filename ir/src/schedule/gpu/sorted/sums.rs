@@ -18,7 +18,7 @@ use crate::{DType, Op};
 pub(super) const SEGMENT: i64 = 32;
 /// Enough for as many records as 32 bits can number.
 const MAX_LEVELS: i64 = 6;
-/// The lanes that a thread sums at once, so that it reads a record once for all of them.
+/// The lanes that a thread takes, so that it reads a record or finds a row once for all of them.
 const LANES: i64 = 4;
 
 pub(super) fn clear(layout: &Layout) -> Kernel {
@@ -77,12 +77,13 @@ fn carries<'b>(layout: &Layout<'_, 'b>, level: Val<'b>) -> Val<'b> {
     (1..=MAX_LEVELS).fold(layout.chunk_taps, |count, step| level.ge(step).select((count - 1) / SEGMENT, count))
 }
 
-/// A launch with a thread for each row and lane of the part.
+/// A launch that visits each row and lane of the part.
 fn for_elements<'b>(layout: &Layout<'_, 'b>, name: &str, body: impl FnOnce(Val<'b>, Val<'b>)) -> Kernel {
     let (rows, lanes) = (layout.part_rows.end - layout.part_rows.start, lane_count(layout));
-    layout.for_threads(name, rows * lanes, |number| {
-        let (row, lane) = layout.rows.row_and_lane(number, rows, lanes);
-        body(row, lane)
+    let crew = lanes.div_ceil(LANES);
+    layout.for_threads(name, rows * crew, |number| {
+        let (row, member) = layout.rows.row_and_lane(number, rows, crew);
+        layout.b.for_step(member..lanes, crew, |lane| body(row, lane));
     })
 }
 

@@ -108,6 +108,17 @@ fn the_workspace_is_under_128_mib_at_any_size() {
     }
 }
 
+#[test]
+fn a_count_of_taps_past_64_bits_does_not_wrap() {
+    let source = "#[grad(x)] fn f(x: f32[V], a: i64[I], b: i64[J]) -> f32[I] { out[i] = sum(j => x[a[i] + b[j]]); }";
+    let kernel = &gatherfuse::compile(source).unwrap()[0];
+    let [large, past] = [1 << 20, 1 << 32].map(|size| {
+        let args = [DType::F32, DType::F32, DType::I64, DType::I64].map(|dtype| Arg::Shape(dtype, vec![size]));
+        kernel.backward().unwrap().call(args).plan_cuda().unwrap().workspace_bytes
+    });
+    assert_eq!(past, large);
+}
+
 /// The two halves of each tensor are separate allocations, which the stand-in puts more than 2^32 elements apart.
 #[test]
 fn offsets_have_64_bits() {

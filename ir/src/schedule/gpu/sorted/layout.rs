@@ -93,7 +93,7 @@ impl<'a, 'b> Layout<'a, 'b> {
         for term in rows.terms {
             let own = Taps::new(&rows, term, &part_rows, part_taps);
             part_taps = own.numbers.end;
-            all_taps = all_taps + b.product(own.axes.iter().map(|&axis| rows.lowering.extent(axis)));
+            all_taps = all_taps + points(&rows, &own.axes);
             taps.push(own);
         }
         let shared_bytes = taps.iter().map(|taps| taps.shared.bytes()).max().unwrap_or(0);
@@ -153,6 +153,13 @@ impl<'a, 'b> Layout<'a, 'b> {
     }
 }
 
+/// The points of `axes`, held to a count that no launch would finish, so that the taps of all terms can be numbered.
+fn points<'b>(rows: &Rows<'_, 'b>, axes: &[ExprId]) -> Val<'b> {
+    let (b, extents) = (rows.lowering.b, axes.iter().map(|&axis| rows.lowering.extent(axis)));
+    let most = b.int(i64::MAX / 2 / rows.terms.len() as i64);
+    extents.fold(b.int(1), |points, extent| points.min(most / extent.max(1)) * extent)
+}
+
 impl<'a, 'b> Taps<'a, 'b> {
     /// Where the term indexes the target's first axes plainly, only the taps at the positions that `part` spans.
     fn new(rows: &Rows<'a, 'b>, term: &'a Term, part: &Range<Val<'b>>, start: Val<'b>) -> Self {
@@ -160,15 +167,16 @@ impl<'a, 'b> Taps<'a, 'b> {
         let plain = rows.dims.iter().take_while(|&&dim| is_plain(lowering.graph, rows.value, term, dim));
         let outer: Vec<_> = plain.map(|&dim| term.index[dim]).collect();
         let inner: Vec<_> = rows.tap_axes(term).into_iter().filter(|axis| !outer.contains(axis)).collect();
-        let points = |axes: &[ExprId]| b.product(axes.iter().map(|&axis| lowering.extent(axis)));
+        let axes = [&outer[..], &inner].concat();
+        let (planes, per_plane) = (points(rows, &outer), points(rows, &axes) / points(rows, &outer));
         let plane = b.product(rows.sizes[outer.len()..].to_vec());
-        let (first, end) = (part.start / plane, part.end.div_ceil(plane).min(points(&outer)));
+        let (first, end) = (part.start / plane, part.end.div_ceil(plane).min(planes));
         Taps {
             term,
             shared: Shared::new(rows, term),
-            first: first * points(&inner),
-            numbers: start..start + (end - first).max(0) * points(&inner),
-            axes: [outer, inner].concat(),
+            first: first * per_plane,
+            numbers: start..start + (end - first).max(0) * per_plane,
+            axes,
         }
     }
 }

@@ -1,7 +1,7 @@
 """A workload for each op besides roi_align, with its peer and its targets. The GPU check shares them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 import torch
 import torchvision
 from torch import Tensor
+from torch.nn import functional
 from torchvision.models.detection import roi_heads
 
 import peers
 import workloads
 from gatherfuse import ops
 from measures import distance, have_same_bits
-from workloads import IMAGE
+from workloads import IMAGE, ROI_ALIGN
 
 Call = Callable[[], Sequence[Tensor]]
 #: Ours, and the peer.
@@ -34,6 +35,8 @@ class Case:
     speedup: float | None = None
     #: The most memory that a call may take beyond its results.
     spare_mib: float = 16
+    #: The calls to time for each repeat that is asked for. Short ones need more.
+    turns: int = 1
 
     def compare(self, results: Sequence[Tensor], oracles: Sequence[Tensor]) -> tuple[bool, str]:
         """Whether the results pass, and how near they are."""
@@ -140,6 +143,54 @@ def _resize_pad(device: torch.device) -> Calls:
     return _calls(ours, peer, images, sizes, MEAN, STD)
 
 
+def _leaves_first(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda leaves, *args: function(*leaves, *args)
+
+
+def _warp(channels: int, has_backward: bool, device: torch.device, mode: str = "bilinear") -> Calls:
+    features, grid = workloads.warp()
+    tensors = _tensors(device, np.ascontiguousarray(features[:, :channels]), grid)
+    return _sample(tensors, has_backward, mode)
+
+
+def _warp_volume(mode: str, device: torch.device) -> Calls:
+    rng, line = np.random.default_rng(0), np.linspace(-1, 1, 32)
+    grid = np.stack(np.meshgrid(line, line, line, indexing="ij")[::-1], -1) + rng.normal(0, 0.05, (2, 32, 32, 32, 3))
+    volume = rng.standard_normal((2, 32, 32, 32, 32), np.float32)
+    return _sample(_tensors(device, volume, grid.astype(np.float32)), True, mode)
+
+
+def _sample(tensors: list[Tensor], has_backward: bool, mode: str) -> Calls:
+    ours, peer, options = ops.grid_sample, functional.grid_sample, (mode, "zeros", False)
+    if has_backward:
+        return _both_ways(_leaves_first(ours), _leaves_first(peer), tensors, *options)
+    return _calls(ours, peer, *tensors, *options)
+
+
+def _deformable(device: torch.device) -> Calls:
+    value, shapes, locations, weights = _tensors(device, *workloads.deformable())
+    starts = shapes.prod(1).cumsum(0) - shapes.prod(1)
+
+    def attend(function: Callable[..., Tensor], leaves: list[Tensor]) -> Tensor:
+        return function(leaves[0], shapes, starts, *leaves[1:])
+
+    ours, peer = partial(attend, ops.ms_deform_attn), partial(attend, peers.ms_deform_attn)
+    return _both_ways(ours, peer, [value, locations, weights])
+
+
+def _regions(name: str, channels: int, *options: object, device: torch.device) -> Calls:
+    """The features and boxes of the `box` workload."""
+    box = ROI_ALIGN["box"]
+    features, rois, _ = replace(box, shape=(2, channels, 100, 168), output_size=(1, 1)).arrays()
+    is_rotated = name == "roi_align_rotated"
+    if is_rotated:
+        degrees = np.random.default_rng(0).uniform(-180, 180, (len(rois), 1)).astype(np.float32)
+        rois = np.hstack([rois[:, :1], (rois[:, 1:3] + rois[:, 3:]) / 2, rois[:, 3:] - rois[:, 1:3], degrees])
+    ours, peer = (_leaves_first(getattr(owner, name)) for owner in (ops, peers if is_rotated else torchvision.ops))
+    input, boxes = _tensors(device, features, rois)
+    return _both_ways(ours, peer, [input], boxes, 7, box.spatial_scale, *options)
+
+
 CASES = {
     # With its 2.05 MiB of labels, a match stays under 16 MiB.
     "crowd_match": Case(_match, 0, 25, 13.9),
@@ -159,4 +210,16 @@ CASES = {
     "paste_binary": Case(partial(_paste, threshold=0.5), 3e-3),
     "resize_masks": Case(_resize_masks, 0),
     "resize_pad": Case(_resize_pad),
+    "deformable": Case(_deformable, speedup=5, spare_mib=32),
+    "warp_forward": Case(partial(_warp, 64, False), speedup=1.5, turns=3),
+    "warp": Case(partial(_warp, 64, True), speedup=1.5, spare_mib=32, turns=3),
+    "warp_rgb_forward": Case(partial(_warp, 3, False), speedup=1, turns=30),
+    "warp_rgb": Case(partial(_warp, 3, True), speedup=1, turns=30),
+    "warp_nearest": Case(partial(_warp, 64, True, mode="nearest"), spare_mib=32),
+    "warp_bicubic": Case(partial(_warp, 64, True, mode="bicubic"), spare_mib=32),
+    "warp_3d": Case(partial(_warp_volume, "bilinear"), spare_mib=32),
+    "warp_3d_nearest": Case(partial(_warp_volume, "nearest"), spare_mib=32),
+    "rotated": Case(lambda device: _regions("roi_align_rotated", 256, 2, device=device), spare_mib=32),
+    "roi_pool": Case(lambda device: _regions("roi_pool", 256, device=device), spare_mib=32),
+    "ps_roi_align": Case(lambda device: _regions("ps_roi_align", 490, 2, device=device), spare_mib=32),
 }

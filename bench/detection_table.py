@@ -15,7 +15,7 @@ PEER_SECONDS = 10
 
 
 def check_values(names: list[str]) -> list[bool]:
-    print("\nResults against the peer's: torchvision, or the usual torch code where it has no such op")
+    print("\nResults against the peer's: torch or torchvision, or the usual torch code where they have no such op")
     verdicts = []
     for name in names:
         case = CASES[name]
@@ -34,7 +34,8 @@ def _seconds(call: Call) -> float:
 
 
 def measure(names: list[str], repeats: int) -> None:
-    print(f"\nMedians of up to {repeats} calls, and peak resident memory. crowd_match_5000's peer is our crowd_match")
+    print(f"\nMedians of up to {repeats} calls, or more of a short one, and peak resident memory.")
+    print("crowd_match_5000's peer is our crowd_match")
     times = f"{'peer ms':>10}{'ours ms':>10}{'ratio':>8}{'target':>8}"
     print(f"{'':18}{times}{'peer MiB':>17}{'ours MiB':>10}{'results':>10}{'limit':>8}")
     for name in names:
@@ -44,7 +45,7 @@ def measure(names: list[str], repeats: int) -> None:
         (peer_mib, _), (our_mib, results_mib) = peak_mib(peer, CPU), peak_mib(ours, CPU)
         peer_times: list[float] = []
         our_times = []
-        for _ in range(repeats):
+        for _ in range(repeats * case.turns):
             if sum(peer_times) < PEER_SECONDS:
                 peer_times.append(_seconds(peer))
             our_times.append(_seconds(ours))
@@ -52,4 +53,4 @@ def measure(names: list[str], repeats: int) -> None:
         ratio, limit = peer_ms / our_ms, results_mib + case.spare_mib
         target = f"{case.speedup:8.2g} {verdict(ratio >= case.speedup)}" if case.speedup else ""
         memory = f"{peer_mib:10.0f}{our_mib:10.1f}{results_mib:10.1f}{limit:8.1f} {verdict(our_mib <= limit)}"
-        print(f"{name:18}{peer_ms:10.1f}{our_ms:10.1f}{ratio:8.3g}{target:15}{memory}".rstrip(), flush=True)
+        print(f"{name:18}{peer_ms:10.2f}{our_ms:10.2f}{ratio:8.3g}{target:15}{memory}".rstrip(), flush=True)

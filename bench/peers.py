@@ -61,3 +61,35 @@ def roi_align_each(maps: Sequence[Tensor], boxes: Sequence[Tensor], *options: ob
     """One call for each image."""
     pairs = zip(maps, boxes, strict=True)
     return torch.cat([torchvision.ops.roi_align(features.unsqueeze(0), [part], *options) for features, part in pairs])
+
+
+def ms_deform_attn(value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    """The formulation that Deformable DETR and transformers fall back on: one `grid_sample` for each level."""
+    (images, _, heads, channels), queries = value.shape, locations.shape[1]
+    grids, samples = 2 * locations - 1, []
+    for level, ((height, width), start) in enumerate(zip(shapes.tolist(), starts.tolist(), strict=True)):
+        maps = value[:, start : start + height * width].permute(0, 2, 3, 1).reshape(-1, channels, height, width)
+        grid = grids[:, :, :, level].transpose(1, 2).flatten(0, 1)
+        samples.append(functional.grid_sample(maps, grid, align_corners=False))
+    weights = weights.transpose(1, 2).reshape(images * heads, 1, queries, -1)
+    output = (torch.stack(samples, -2).flatten(-2) * weights).sum(-1)
+    return output.view(images, heads * channels, queries).transpose(1, 2).contiguous()
+
+
+def roi_align_rotated(input: Tensor, rois: Tensor, size: int, scale: float, ratio: int) -> Tensor:
+    """By `grid_sample`, one image at a time. `ratio` is positive, and `rois` are in the order of their images."""
+    height, width = input.shape[2:]
+    x, y, box_width, box_height = (rois[:, 1:5] * scale).T[..., None, None]
+    angle = rois[:, 5, None, None].double().deg2rad()
+    cosine, sine = angle.cos().to(rois.dtype), angle.sin().to(rois.dtype)
+    steps = (torch.arange(size * ratio, dtype=rois.dtype, device=rois.device) + 0.5) / (size * ratio) - 0.5
+    u, v = steps * box_width, steps[:, None] * box_height
+    x, y = v * sine + u * cosine + x, v * cosine - u * sine + y
+    is_inside = (x >= -0.5) & (x <= width + 0.5) & (y >= -0.5) & (y <= height + 0.5)
+    grid, pooled = torch.stack([2 * x / width - 1, 2 * y / height - 1], -1), []
+    for image, features in enumerate(input):
+        rows = rois[:, 0] == image
+        samples = functional.grid_sample(features[None], grid[rows].flatten(0, 1)[None], "bilinear", "border", False)
+        samples = samples[0].unflatten(1, (-1, size * ratio)).transpose(0, 1) * is_inside[rows, None]
+        pooled.append(functional.avg_pool2d(samples, ratio))
+    return torch.cat(pooled)

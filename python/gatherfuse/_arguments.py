@@ -44,21 +44,22 @@ def as_pair(size: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(size) if isinstance(size, Iterable) else (size, size)
 
 
-def as_rois(boxes: Tensor | Sequence[Tensor]) -> Tensor:
-    """Boxes as rows of (image index, x1, y1, x2, y2). A wrong shape is an AssertionError, as in torchvision."""
+def as_rois(boxes: Tensor | Sequence[Tensor], numbers: int = 4) -> Tensor:
+    """Boxes as rows of an image index and that many numbers. A wrong shape is an AssertionError, as in torchvision."""
     if isinstance(boxes, Tensor):
         check_tensor("boxes", boxes)
-        if boxes.dim() != 2 or boxes.size(1) != 5:
-            raise AssertionError(f"`boxes` has shape {list(boxes.shape)}, but must be Tensor[K, 5]")
+        if boxes.dim() != 2 or boxes.size(1) != numbers + 1:
+            raise AssertionError(f"`boxes` has shape {list(boxes.shape)}, but must be Tensor[K, {numbers + 1}]")
         return boxes
     if not isinstance(boxes, (list, tuple)):
-        raise AssertionError(f"`boxes` must be a Tensor[K, 5] or a List[Tensor[L, 4]], not {type(boxes).__name__}")
+        forms = f"a Tensor[K, {numbers + 1}] or a List[Tensor[L, {numbers}]]"
+        raise AssertionError(f"`boxes` must be {forms}, not {type(boxes).__name__}")
     if not boxes:
-        raise ValueError("`boxes` is an empty list, but must have a Tensor[L, 4] for each image")
+        raise ValueError(f"`boxes` is an empty list, but must have a Tensor[L, {numbers}] for each image")
     for part in boxes:
         check_tensor("boxes", part)
-        if part.dim() != 2 or part.size(1) != 4:
-            raise AssertionError(f"`boxes` holds shape {list(part.shape)}, but must be List[Tensor[L, 4]]")
+        if part.dim() != 2 or part.size(1) != numbers:
+            raise AssertionError(f"`boxes` holds shape {list(part.shape)}, but must be List[Tensor[L, {numbers}]]")
         if part.device != boxes[0].device:
             raise ValueError(f"`boxes` holds tensors on both {boxes[0].device} and {part.device}")
     corners = torch.cat(list(boxes))

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -24,14 +25,24 @@ def _as_tuple(outputs: Any) -> tuple[Any, ...]:
 class Gradient:
     """`backward` takes the gradients of the outputs in `seeded`, then as many of the op's last arguments as fit."""
 
-    backward: Op
+    backward: Op | None
     seeded: Sequence[int]
+    # The arguments whose gradients `backward` gives.
+    given: Sequence[int]
     # The arguments that should have a gradient, but get none from `backward`.
-    missing: Sequence[int]
+    missing: Sequence[int] = ()
 
 
-def autograd_kernel(op: Op, launch: Callable[..., Any], gradient: Gradient | None) -> Callable[..., Any]:
-    """`launch` is the op's kernel for real tensors. Without a gradient, the outputs are constants."""
+#: Takes the positions of the differentiable arguments that require a gradient.
+ChooseGradient = Callable[[tuple[int, ...]], Gradient]
+
+
+def _requires_grad(value: Tensor | list[Tensor]) -> bool:
+    return any(part.requires_grad for part in value) if isinstance(value, list) else value.requires_grad
+
+
+def autograd_kernel(op: Op, launch: Callable[..., Any], choose: ChooseGradient | None) -> Callable[..., Any]:
+    """`launch` is the op's kernel for real tensors. With no gradient to choose, the outputs are constants."""
     overload, is_plain = op.overload(), dict[int, bool]()
 
     def compute(keys: DispatchKeySet, packed: Sequence[Any]) -> Any:
@@ -44,14 +55,17 @@ def autograd_kernel(op: Op, launch: Callable[..., Any], gradient: Gradient | Non
         with torch._C._AutoDispatchBelowAutograd():
             return overload.redispatch(keys & _BELOW_AUTOGRAD, *packed)
 
-    apply = gradient and _function(op, compute, gradient).apply
+    @cache
+    def function_for(wanted: tuple[int, ...]) -> Any:
+        assert choose
+        return _function(op, compute, choose(wanted)).apply
 
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
-        if apply and torch.is_grad_enabled():
-            tensors = flattened([packed[position] for position in op.read])
-            for tensor in tensors:
-                if tensor.requires_grad:
-                    return op.returned(apply(keys, packed, *tensors), packed)
+        if choose and torch.is_grad_enabled():
+            asking = [position for position in op.read if _requires_grad(packed[position])]
+            if asking:
+                apply = function_for(tuple([position for position in op.differentiable if position in asking]))
+                return op.returned(apply(keys, packed, *flattened([packed[position] for position in op.read])), packed)
         return compute(keys, packed)
 
     return kernel
@@ -59,11 +73,14 @@ def autograd_kernel(op: Op, launch: Callable[..., Any], gradient: Gradient | Non
 
 def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
     """Autograd does not look into lists, so this also takes the tensors that are read, and gives a flat tuple."""
-    to, seeded, given = gradient.backward, gradient.seeded, op.kernel.differentiable
-    call_backward, constant = to.overload(), [index for index in range(len(op.outputs)) if index not in seeded]
+    to, seeded, given = gradient.backward, gradient.seeded, gradient.given
+    call_backward: Any = to and to.overload()
+    constant = [index for index in range(len(op.outputs)) if index not in seeded]
     # Counted from the end, a position means the same argument in both ops.
-    first = len(seeded) - len(to.params)
-    saved, unsaved = ([at - len(to.params) for at in tensors if at >= len(seeded)] for tensors in (to.read, to.unread))
+    first, saved, unsaved = len(op.params), [], []
+    if to:
+        first = len(seeded) - len(to.params)
+        saved, unsaved = ([at - len(to.params) for at in ats if at >= len(seeded)] for ats in (to.read, to.unread))
 
     def forward(ctx: Any, keys: DispatchKeySet, packed: Sequence[Any], *tensors: Tensor) -> tuple[Tensor, ...]:
         outputs, args = _as_tuple(compute(keys, packed)), list(op.from_dispatcher(packed)[first:])
@@ -74,6 +91,7 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
         for position in unsaved:
             args[position] = shaped(args[position])
         ctx.state = args, lengths([packed[position] for position in op.read]), lengths(kept), lengths(outputs)
+        ctx.stepwise = {position: shaped(packed[position]) for position in op.stepwise}
         if constant:
             ctx.mark_non_differentiable(*flattened(outputs[index] for index in constant))
         return tuple(flattened(outputs))
@@ -84,13 +102,16 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
         for position in gradient.missing:
             if any(needs[position]):
                 raise NotImplementedError(op.problem(position, "has no second derivative"))
-        results = {position: [None] * len(need) for position, need in needs.items()}
-        if any(any(needs[position]) for position in given):
+        results: dict[int, Any] = {position: [None] * len(need) for position, need in needs.items()}
+        if to and any(any(needs[position]) for position in given):
             grads = grouped(flat_grads, output_lengths)
             args = [*(grads[index] for index in seeded), *rest]
             for position, value in zip(saved, grouped(ctx.saved_tensors, saved_lengths), strict=True):
                 args[position] = value
             results.update(zip(given, _as_tuple(call_backward(*to.to_dispatcher(args))), strict=True))
+        for position, like in ctx.stepwise.items():
+            if any(needs[position]):
+                results[position] = flat_grads[0].new_zeros(like.shape, dtype=like.dtype)
         return None, None, *flattened(results.values())
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

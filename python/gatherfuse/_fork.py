@@ -14,8 +14,10 @@ _running: set[int] = set()
 
 
 def call(function: Callable[..., _Result], *args: Any) -> _Result:
-    """Calls a native function that releases the GIL."""
+    """Calls a function that takes locks, such as a native one that releases the GIL."""
     thread = threading.get_ident()
+    if thread in _running:
+        return function(*args)
     try:
         with _gate:
             _running.add(thread)

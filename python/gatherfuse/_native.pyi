@@ -14,6 +14,7 @@ class Param:
     kind: Literal["tensor", "shape", "sizes", "int", "float", "bool"]
     is_list: bool
     sizes: list[Formula]
+    default: bool | int | float | None
 
 @final
 class Output:
@@ -27,13 +28,17 @@ class Output:
 @final
 class Kernel:
     name: str
+    doc: str
+    declaration: str
     params: list[Param]
     outputs: list[Output]
     differentiable: list[int]
-    seeded: list[int]
     launches: int
     compilations: int
     def backward(self) -> Kernel | None: ...
+    def backward_for(self, params: Sequence[int]) -> Kernel | None: ...
+    def seeded(self, params: Sequence[int]) -> list[int]: ...
+    def dump(self, stage: str, dtype: int) -> str: ...
     def run(
         self,
         args: Sequence[object],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -67,6 +68,10 @@ def shaped(value: Any) -> Shaped | list[Shaped]:
     return Shaped(value.shape, value.dtype)
 
 
+def _is_schema_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+
+
 class Op:
     """One kernel, with one argument for each of its parameters. That of a list parameter is a `list`.
 
@@ -74,18 +79,26 @@ class Op:
     backward does not keep such a tensor alive. A list of them is its length, followed by all their sizes.
     """
 
-    def __init__(self, kernel: _native.Kernel) -> None:
-        self.kernel, self.name, self.params, self.outputs = kernel, kernel.name, kernel.params, kernel.outputs
+    def __init__(self, kernel: _native.Kernel, name: str) -> None:
+        """`name` is the op's in `torch.ops.gatherfuse`. Several ops can have kernels of one name."""
+        self.kernel, self.name, self.params, self.outputs = kernel, name, kernel.params, kernel.outputs
+        self.differentiable = tuple(kernel.differentiable)
+        # The tensors whose gradient is zeros, and not None, although the kernel gives them none.
+        self.stepwise: tuple[int, ...] = ()
         self.read = [position for position, param in enumerate(self.params) if param.kind == "tensor"]
         self.unread = [position for position, param in enumerate(self.params) if param.kind == "shape"]
         self._gives_lists = any(output.is_list for output in self.outputs)
 
     def schema(self) -> str:
-        params = [
-            f"{(_SCHEMA_LISTS if param.is_list else _SCHEMA_TYPES).get(param.kind, param.kind)} {param.name}"
-            for param in self.params
+        names = [
+            param.name if _is_schema_name(param.name) else f"arg{position}"
+            for position, param in enumerate(self.params)
         ]
-        dtypes = [f"ScalarType {self.params[position].name}_dtype" for position in self.unread]
+        params = [
+            f"{(_SCHEMA_LISTS if param.is_list else _SCHEMA_TYPES).get(param.kind, param.kind)} {name}"
+            for param, name in zip(self.params, names, strict=True)
+        ]
+        dtypes = [f"ScalarType {names[position]}_dtype" for position in self.unread]
         outputs = ["Tensor[]" if output.is_list else "Tensor" for output in self.outputs]
         return f"{self.name}({', '.join(params + dtypes)}) -> ({', '.join(outputs)})"
 
@@ -124,7 +137,7 @@ class Op:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def problem(self, position: int, text: str) -> str:
-        return f"{self.name}: `{self.params[position].name}` {text}"
+        return f"{self.kernel.name}: `{self.params[position].name}` {text}"
 
     def first_tensor(self, args: Sequence[Any]) -> Tensor:
         """The first that is read. All the others must be on its device."""
@@ -138,5 +151,5 @@ class Op:
                     name = param.name + "[0]" * param.is_list
                     raise ValueError(self.problem(position, f"is on {tensor.device}, but `{name}` is on {device}"))
         if first is None:
-            raise ValueError(f"{self.name} was given no tensor to read")
+            raise ValueError(f"{self.kernel.name} was given no tensor to read")
         return first

@@ -1,23 +1,30 @@
-"""Turns the patch of torchvision on and off."""
+"""Turns the patch of torchvision and torch on and off."""
 
 import threading
+from collections import Counter
+from importlib.util import find_spec
+
+from ._swap import Swap
 
 _lock = threading.Lock()
-_handles: set["Patch"] = set()
+# How many handles hold each swap.
+_holders = Counter[Swap]()
 
 
 class Patch:
-    """What `patch()` returns. torchvision stays patched until every handle has been undone."""
+    """What `patch()` returns. A function stays patched until every handle that covers it has been undone."""
+
+    def __init__(self) -> None:
+        self._swaps: list[Swap] = []
 
     def undo(self) -> None:
         """Withdraws this handle's patch. Doing so again has no effect."""
         with _lock:
-            if _handles == {self}:
-                from ._torchvision import SWAPS
-
-                for swap in SWAPS:
+            while self._swaps:
+                swap = self._swaps.pop()
+                _holders[swap] -= 1
+                if not _holders[swap]:
                     swap.undo()
-            _handles.discard(self)
 
     def __enter__(self) -> "Patch":
         return self
@@ -26,18 +33,30 @@ class Patch:
         self.undo()
 
 
-def patch() -> Patch:
+def patch(*, grid_sample: bool = False) -> Patch:
     """Puts our kernels under torchvision's pooling, box IoU, masks and target assignment, in this process.
 
     It reaches earlier imports and existing models. A spawned worker starts unpatched, so call this at module level.
     The result is a context manager, and has `undo()`.
+
+    Args:
+        grid_sample: Whether to put them under `torch.nn.functional.grid_sample` too. Then torchvision may be absent.
     """
-    from ._torchvision import SWAPS
+    swaps: list[Swap] = []
+    if grid_sample:
+        from . import _functional
+
+        swaps += _functional.SWAPS
+    if not grid_sample or find_spec("torchvision"):
+        from . import _torchvision
+
+        swaps += _torchvision.SWAPS
 
     handle = Patch()
     with _lock:
-        if not _handles:
-            for swap in SWAPS:
+        for swap in swaps:
+            if not _holders[swap]:
                 swap.apply()
-        _handles.add(handle)
+            _holders[swap] += 1
+            handle._swaps.append(swap)
     return handle

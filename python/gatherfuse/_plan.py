@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from . import _fork
 from ._fake import fake_outputs
 from ._launch import described, threads
 from ._op import Op, grouped, parts, shaped
-from ._registry import OPS
+from ._registry import OPS, backward_for
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Plan:
 
 
 def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None = None, **kwargs: Any) -> Plan:
-    """The memory that `op(*args, **kwargs)` and its backward would take, for a function or module of `gatherfuse.ops`.
+    """The memory that `op(*args, **kwargs)` and its backward would take, for one of `ops` or a `Kernel`.
 
     Tensors may be real or on the meta device. The plan is for `device`, which need not be present; by default that is
     the tensors' own, or the CPU for meta tensors. On the CPU the workspace depends on `torch.get_num_threads()`.
@@ -43,7 +44,7 @@ def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None =
     with torch.no_grad(), planner:
         returned = sum(result.nbytes for result in tree_leaves(op(*args, **kwargs)) if isinstance(result, Tensor))
     if len(planner.plans) != 1:
-        raise ValueError(f"`op` launches {len(planner.plans)} kernels, but must be one op of `gatherfuse.ops`")
+        raise ValueError(f"`op` launches {len(planner.plans)} kernels, but must be one of `ops` or a `Kernel`")
     [kernel] = planner.plans
     temporary = kernel.output_bytes + planner.other_bytes - returned
     return replace(
@@ -88,9 +89,11 @@ class _Planner(TorchDispatchMode):
         def one_way(op: Op, args: Sequence[Any]) -> Plan:
             return Plan(*_fork.call(op.kernel.plan, described(op, args), threads(), is_for_gpu))
 
-        forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.kernel.differentiable]
+        forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):
             return forward
         results = grouped(outputs, op.output_lengths(args))
-        grads = [shaped(results[index]) for index in op.kernel.seeded]
-        return replace(forward, backward=one_way(OPS[f"{op.name}_backward"], [*grads, *args]))
+        grads = [shaped(results[index]) for index in op.kernel.seeded(op.differentiable)]
+        backward = one_way(backward_for(op, op.differentiable), [*grads, *args])
+        zeros = sum(prod(args[position].shape) * args[position].dtype.itemsize for position in op.stepwise)
+        return replace(forward, backward=replace(backward, output_bytes=backward.output_bytes + zeros))

@@ -4,14 +4,16 @@ There is no autocast rule, so autocast passes arguments through. Kernels read ha
 round once, which is what torchvision's rule does by copying.
 """
 
+import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _native
-from ._autograd import Gradient, autograd_kernel
+from . import _fork, _native
+from ._autograd import ChooseGradient, Gradient, autograd_kernel
 from ._fake import fake_outputs
 from ._launch import launch
 from ._op import Op
@@ -20,37 +22,71 @@ _LIBRARY = torch.library.Library("gatherfuse", "DEF")
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
 
 OPS: dict[str, Op] = {}
+_lock = threading.RLock()
 
 
-def register(kernel: _native.Kernel) -> None:
-    """Defines the kernel's op, its backward and its double backward."""
-    forward = _define(kernel)
-    if (backward_kernel := kernel.backward()) is None:
-        _implement(forward, None)
-        return
-    double_kernel = backward_kernel.backward()
-    assert double_kernel is not None, "a backward is linear in its incoming gradients"
-    backward, double = _define(backward_kernel), _define(double_kernel)
+def register(kernel: _native.Kernel, name: str | None = None) -> Op:
+    """Defines the kernel's op, with the backward for all its gradients, unless there is an op of that name."""
+    return _once(name or kernel.name, lambda name: _define_forward(kernel, name))
 
+
+def backward_for(forward: Op, wanted: tuple[int, ...]) -> Op:
+    """The op that gives the gradients at these positions. It is defined when it is first asked for.
+
+    A forward asks, so the op is there even if torch.compile then finds the backward's graph in its cache.
+    """
+    suffix = "" if wanted == forward.differentiable else "_of_" + "_".join(map(str, wanted))
+    return _once(f"{forward.name}_backward{suffix}", lambda name: _define_backward(forward, wanted, name))
+
+
+def _once(name: str, define: Callable[[str], None]) -> Op:
+    def locked() -> Op:
+        with _lock:
+            if name not in OPS:
+                define(name)
+            return OPS[name]
+
+    return _fork.call(locked)
+
+
+def _define_forward(kernel: _native.Kernel, name: str) -> None:
+    def choose(wanted: tuple[int, ...]) -> Gradient:
+        backward = backward_for(forward, wanted) if wanted else None
+        return Gradient(backward, kernel.seeded(wanted or forward.differentiable), wanted)
+
+    forward = _define(kernel, name)
+    _implement(forward, choose if forward.differentiable else None)
+    if forward.differentiable:
+        backward_for(forward, forward.differentiable)
+
+
+def _define_backward(forward: Op, wanted: tuple[int, ...], name: str) -> None:
     def link(op: Op, to: Op, seeded: Sequence[int]) -> None:
-        inputs = [position + len(op.params) - len(forward.params) for position in kernel.differentiable]
-        missing = [position for position in inputs if position in op.read and position not in op.kernel.differentiable]
-        _implement(op, Gradient(to, seeded, missing))
+        inputs = [position + len(op.params) - len(forward.params) for position in forward.differentiable]
+        missing = [position for position in inputs if position in op.read and position not in op.differentiable]
+        _implement(op, lambda _: Gradient(to, seeded, op.differentiable, missing))
 
-    link(forward, backward, kernel.seeded)
-    link(backward, double, backward_kernel.seeded)
+    kernel = forward.kernel.backward_for(wanted)
+    assert kernel is not None, "each gradient was checked with the kernel"
+    backward = _define(kernel, name)
+    if (double_kernel := kernel.backward()) is None:
+        # It is past the compiler's limits.
+        _implement(backward, lambda _: Gradient(None, range(len(backward.outputs)), (), backward.read))
+        return
+    double = _define(double_kernel, f"{name}_backward")
+    link(backward, double, kernel.seeded(backward.differentiable))
     # These two are each other's transpose, which gives every higher order.
     link(double, backward, range(len(double.outputs)))
 
 
-def _define(kernel: _native.Kernel) -> Op:
-    op = Op(kernel)
+def _define(kernel: _native.Kernel, name: str) -> Op:
+    op = Op(kernel, name)
     _LIBRARY.define(op.schema(), tags=_TAGS)
-    OPS[op.name] = op
+    OPS[name] = op
     return op
 
 
-def _implement(op: Op, gradient: Gradient | None) -> None:
+def _implement(op: Op, choose: ChooseGradient | None) -> None:
     def for_dispatcher(compute: Callable[[Op, Sequence[Any]], list[Tensor]]) -> Callable[..., Any]:
         def implementation(*packed: Any) -> Any:
             return op.returned(compute(op, op.from_dispatcher(packed)), packed)
@@ -61,15 +97,17 @@ def _implement(op: Op, gradient: Gradient | None) -> None:
     real = for_dispatcher(launch)
     for key in ("CPU", "CUDA"):
         _LIBRARY.impl(op.name, torch.compiler.disable(real), key)
-    _LIBRARY.impl(op.name, torch.compiler.disable(autograd_kernel(op, real, gradient)), "Autograd", with_keyset=True)
+    _LIBRARY.impl(op.name, torch.compiler.disable(autograd_kernel(op, real, choose)), "Autograd", with_keyset=True)
     torch.library.register_fake(op.overload(), for_dispatcher(fake_outputs), lib=_LIBRARY)
 
 
 def stats() -> dict[str, int]:
-    """The launches of each op in this process so far, and under "compilations" the variants compiled for them all."""
-    kernels = [op.kernel for op in OPS.values()]
-    launches = {kernel.name: kernel.launches for kernel in kernels}
-    return launches | {"compilations": sum(kernel.compilations for kernel in kernels)}
+    """The launches in this process so far by kernel name, and under "compilations" the variants compiled for all."""
+    counts = Counter[str]()
+    for op in list(OPS.values()):
+        counts[op.kernel.name] += op.kernel.launches
+        counts["compilations"] += op.kernel.compilations
+    return dict(counts)
 
 
 for _kernel in _native.library():

@@ -10,7 +10,7 @@ pub fn dtype_code(dtype: DType) -> usize {
     DType::ALL.iter().position(|&other| other == dtype).expect("every type is listed")
 }
 
-fn dtype(code: usize) -> PyResult<DType> {
+pub fn dtype(code: usize) -> PyResult<DType> {
     DType::ALL.get(code).copied().ok_or_else(|| PyValueError::new_err(format!("there is no element type {code}")))
 }
 

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gatherfuse::{Call, Error, ParamKind, cuda};
+use gatherfuse::{Call, Emit, Error, ParamKind, cuda};
 use gatherfuse_runtime::guest;
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
@@ -14,6 +15,17 @@ use crate::signature::{self, Output, Param};
 /// An output's memory, element type and shape.
 type Written = (Py<PyAny>, usize, Vec<usize>);
 type Planned = (usize, usize, Option<u128>);
+
+const STAGES: [(&str, Emit); 8] = [
+    ("graph", Emit::Graph),
+    ("fusion", Emit::Fusion),
+    ("loops", Emit::Loops),
+    ("clif", Emit::Clif),
+    ("asm", Emit::Asm),
+    ("gpu-loops", Emit::GpuLoops),
+    ("ptx", Emit::Ptx),
+    ("dot", Emit::Dot),
+];
 
 #[pyclass(frozen, module = "gatherfuse._native")]
 pub struct Kernel {
@@ -35,6 +47,17 @@ impl Kernel {
     }
 
     #[getter]
+    fn doc(&self) -> &str {
+        self.kernel.doc()
+    }
+
+    /// Its signature, as in the source.
+    #[getter]
+    fn declaration(&self) -> String {
+        self.kernel.to_string()
+    }
+
+    #[getter]
     fn params(&self, py: Python) -> PyResult<Vec<Param>> {
         signature::params(py, self.kernel)
     }
@@ -47,15 +70,12 @@ impl Kernel {
     /// For each output of the backward, the position of the parameter whose gradient it is.
     #[getter]
     fn differentiable(&self) -> Vec<usize> {
-        let graph = guest::graph(self.kernel);
-        let position = |&input| signature::position(graph, |id| id == input).expect("only inputs have gradients");
-        graph.signature.differentiable.iter().map(position).collect()
+        self.kernel.differentiable().collect()
     }
 
-    /// The positions of the outputs whose gradients the backward takes, as its first parameters.
-    #[getter]
-    fn seeded(&self) -> Vec<usize> {
-        let params = self.kernel.backward().map_or(&[][..], |backward| backward.params());
+    /// The positions of the outputs whose gradients the backward for these parameters takes, as its first parameters.
+    fn seeded(&self, params: Vec<usize>) -> Vec<usize> {
+        let params = self.kernel.backward_for(&params).map_or(&[][..], |backward| backward.params());
         let output = |param: &gatherfuse::Param| match *signature::part_kind(param) {
             ParamKind::Tensor { gradient_of, .. } => gradient_of,
             _ => None,
@@ -76,6 +96,21 @@ impl Kernel {
 
     fn backward(&self) -> Option<Kernel> {
         self.kernel.backward().map(Kernel::new)
+    }
+
+    /// The backward that gives only the gradients of the parameters at these positions.
+    fn backward_for(&self, params: Vec<usize>) -> Option<Kernel> {
+        self.kernel.backward_for(&params).map(Kernel::new)
+    }
+
+    /// The text of one stage of compilation, which has the name that the command line gives it.
+    fn dump(&self, py: Python, stage: &str, dtype: usize) -> PyResult<String> {
+        let Some(&(_, emit)) = STAGES.iter().find(|(name, _)| *name == stage) else {
+            let names = STAGES.map(|(name, _)| name).join(", ");
+            return Err(PyValueError::new_err(format!("`emit` is {stage:?}, but must be one of {names}")));
+        };
+        let dtype = arguments::dtype(dtype)?;
+        py.detach(|| self.kernel.dump(emit, dtype)).map_err(raise)
     }
 
     /// Runs on the CPU, or queues on `gpu`, a device's ordinal and a stream. The GIL is held only to allocate.

@@ -17,6 +17,8 @@ pub struct Param {
     is_list: bool,
     /// A formula for a list's length, and one for each axis of a tensor; or one for each of several sizes.
     sizes: Vec<Py<PyAny>>,
+    /// An option's default, or `None`.
+    default: Py<PyAny>,
 }
 
 #[pyclass(frozen, get_all, module = "gatherfuse._native")]
@@ -48,7 +50,13 @@ pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
             ParamKind::Scalar { symbol, .. } => (type_name(graph.signature.symbols[*symbol].ty()), vec![]),
         };
         let is_list = matches!(public.kind, gatherfuse::ParamKind::List(_));
-        Ok(Param { name: param.name.clone(), kind, is_list, sizes })
+        let default = match public.kind {
+            gatherfuse::ParamKind::Int(default) => default.into_py_any(py)?,
+            gatherfuse::ParamKind::Float(default) => default.into_py_any(py)?,
+            gatherfuse::ParamKind::Bool(default) => default.into_py_any(py)?,
+            _ => py.None(),
+        };
+        Ok(Param { name: param.name.clone(), kind, is_list, sizes, default })
     };
     graph.signature.params.iter().zip(kernel.params()).map(describe).collect()
 }
@@ -75,7 +83,7 @@ pub fn outputs(py: Python, graph: &Graph) -> PyResult<Vec<Output>> {
 }
 
 /// The position of the first tensor parameter that passes a test.
-pub fn position(graph: &Graph, test: impl Fn(ValueId) -> bool) -> Option<usize> {
+fn position(graph: &Graph, test: impl Fn(ValueId) -> bool) -> Option<usize> {
     graph.signature.params.iter().position(|param| matches!(param.kind, ParamKind::Tensor(id) if test(id)))
 }
 

@@ -36,6 +36,32 @@ def _paste(**options):
     return partial(ops.paste_masks_in_image, **options), masks, random_boxes(3, side=12) - 2, (11, 13)
 
 
+def _warp(mode, padding_mode, *sizes):
+    input, grid = _leaves((2, 3, *sizes), (2, *[3, 2, 4][: len(sizes)], len(sizes)))
+    return ops.grid_sample, input, grid, mode, padding_mode, False
+
+
+def attention(shapes=((4, 5), (2, 3)), images=2, queries=7, heads=2, channels=3, dtype=torch.float32):
+    """The arguments of `ms_deform_attn`, with some points outside."""
+    shapes = torch.tensor(shapes)
+    pixels, points = shapes.prod(1), (images, queries, heads, len(shapes), 3)
+    value = torch.randn(images, int(pixels.sum()), heads, channels, dtype=dtype)
+    locations, weights = torch.rand(*points, 2, dtype=dtype) * 1.4 - 0.2, torch.rand(points, dtype=dtype)
+    return (
+        value.requires_grad_(),
+        shapes,
+        pixels.cumsum(0) - pixels,
+        locations.requires_grad_(),
+        weights.requires_grad_(),
+    )
+
+
+def rotated(rois, degrees):
+    """Upright boxes as (image, centre x, centre y, width, height, degrees)."""
+    angles = torch.as_tensor(degrees, dtype=rois.dtype).expand(len(rois))[:, None]
+    return torch.cat([rois[:, :1], (rois[:, 1:3] + rois[:, 3:]) / 2, rois[:, 3:] - rois[:, 1:3], angles], 1)
+
+
 #: By the name of its kernel, what makes a function and its arguments.
 SAMPLES = {
     "roi_align": lambda: (ops.roi_align, scene()[0].requires_grad_(), scene()[1], 2),
@@ -50,6 +76,15 @@ SAMPLES = {
     "paste_binary_masks": partial(_paste, threshold=0.4),
     "resize_masks": lambda: (ops.resize_masks, _bytes(2, 5, 7), (8, 6)),
     "resize_pad": lambda: (ops.resize_pad, _leaves((2, 4, 7), (2, 6, 3)), [(5, 9), (4, 2)], (1, 2), (3, 0.5), 4),
+    "grid_sample": partial(_warp, "bilinear", "zeros", 5, 6),
+    "grid_sample_nearest": partial(_warp, "nearest", "border", 5, 6),
+    "grid_sample_bicubic": partial(_warp, "bicubic", "reflection", 5, 6),
+    "grid_sample_3d": partial(_warp, "bilinear", "border", 4, 5, 6),
+    "grid_sample_3d_nearest": partial(_warp, "nearest", "zeros", 4, 5, 6),
+    "ms_deform_attn": lambda: (ops.ms_deform_attn, *attention()),
+    "roi_align_rotated": lambda: (ops.roi_align_rotated, *_leaves((2, 5, 12, 14)), rotated(scene()[1], 25), 2, 1.0, 2),
+    "roi_pool": lambda: (ops.roi_pool, *_leaves((2, 5, 12, 14)), scene()[1], (2, 3)),
+    "ps_roi_align": lambda: (ops.ps_roi_align, *_leaves((2, 12, 12, 14)), scene()[1], (2, 3), 1.0, 2),
 }
 
 

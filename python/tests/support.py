@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import gatherfuse
+from measures import distance
 
 ROOT = Path(__file__).resolve().parents[2]
 IOU_FAMILY = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
@@ -68,6 +69,24 @@ def gradients(function, leaves, *args):
     output = function(leaves, *args)
     grad = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output.dtype)
     return [output.detach(), *torch.autograd.grad(output, leaves, grad)]
+
+
+def assert_near(results, oracles, exact=None):
+    """Within 1e-5 for float32 and 1e-12 for float64, in the 2-norm; or no farther from `exact` than the oracle is."""
+    for result, oracle, truth in zip(results, oracles, exact or oracles, strict=True):
+        assert (result.shape, result.dtype) == (oracle.shape, oracle.dtype)
+        if not torch.equal(result, oracle):
+            error, tolerance = distance(result, oracle), 1e-12 if oracle.dtype == torch.float64 else 1e-5
+            assert error <= tolerance or distance(result, truth) <= distance(oracle, truth), f"off by {error:.1e}"
+
+
+def assert_repeats(call):
+    """Gives the same bits on every run, and at every thread count."""
+    runs = []
+    for threads in (1, 2, 2, 5):
+        torch.set_num_threads(threads)
+        runs.append([result.numpy().tobytes() for result in call()])
+    assert runs[1:] == runs[:-1]
 
 
 def signature(function):

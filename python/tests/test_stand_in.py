@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
+import gatherfuse
 import peers
 from gatherfuse import _native, ops
 from gatherfuse._op import DTYPES, Shaped
@@ -28,7 +29,7 @@ def on_the_stand_in(program, *args):
     return run_program(program, _native.__file__, *args, LD_PRELOAD=str(driver.resolve()))
 
 
-def replayed(calls, folder):
+def replayed(calls, folder, *source):
     """The outputs that each recorded call gives on the stand-in. None may copy, allocate or wait."""
 
     def portable(arg):
@@ -44,8 +45,8 @@ def replayed(calls, folder):
 
     named = [(OPS[op.name().removeprefix("gatherfuse::")], args) for op, args, _ in calls]
     file = folder / "calls.pickle"
-    file.write_bytes(pickle.dumps([(op.name, portable(list(op.from_dispatcher(args)))) for op, args in named]))
-    on_the_stand_in("replay.py", file)
+    file.write_bytes(pickle.dumps([(op.kernel.name, portable(list(op.from_dispatcher(args)))) for op, args in named]))
+    on_the_stand_in("replay.py", file, *source)
     return [[tensor(*output) for output in outputs] for outputs in pickle.loads(file.read_bytes())]
 
 
@@ -54,6 +55,13 @@ def test_every_op_and_its_backward_match_the_cpu(name, tmp_path):
     calls = recorded(*SAMPLES[name]())
     for (op, _, expected), outputs in zip(calls, replayed(calls, tmp_path), strict=True):
         assert_close(outputs, tree_leaves(expected), equal_nan=True, msg=lambda text, op=op: f"{op}: {text}")
+
+
+def test_a_users_kernel_and_its_backward_match_the_cpu(tmp_path):
+    source, volume = (ROOT / "examples/roi_align_3d.gf").read_text(), torch.randn(2, 3, 4, 5, 6, requires_grad=True)
+    calls = recorded(gatherfuse.compile(source), volume, torch.tensor([[1, 0.3, 1, -1, 5, 4.2, 3]]), 2)
+    assert len(calls) == 2
+    assert_close(replayed(calls, tmp_path, source), [tree_leaves(results) for *_, results in calls])
 
 
 def test_labels_are_identical_on_ties(tmp_path):

@@ -9,6 +9,8 @@ from .originals import original
 
 _REPLACEMENTS: list[tuple[str, str, Callable[..., Any]]] = [
     ("ops.roi_align", "roi_align", pooling.roi_align),
+    ("ops.roi_pool", "roi_pool", pooling.roi_pool),
+    ("ops.ps_roi_align", "ps_roi_align", pooling.ps_roi_align),
     ("ops.poolers", "_multiscale_roi_align", pooling.multiscale_roi_align),
     ("ops.boxes", "box_iou", iou.box_iou),
     ("ops.boxes", "generalized_box_iou", iou.generalized_box_iou),

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from .. import ops
+from .._eligible import can_take, needs_gradient, widen_alike
 from ..ops._iou import FORMATS
-from .eligible import can_take, needs_gradient, widen_alike
 
 
 def _can_take(boxes1: Any, boxes2: Any) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchvision.models.detection import roi_heads
 
 from .. import ops
-from .eligible import FLOATS, are_boxes, can_take, needs_gradient
+from .._eligible import FLOATS, are_boxes, can_take, needs_gradient
 from .originals import ROI_ALIGN
 
 

@@ -1,4 +1,4 @@
-"""`roi_align` and the pooling of feature pyramids, while patched."""
+"""The pooling of regions and of feature pyramids, while patched."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from torch.fx import Proxy
 from torchvision.ops import poolers
 
 from .. import ops
+from .._eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording
 from ..ops._pooling import pool_pyramid
-from .eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording
 from .originals import MAP_LEVELS, ROI_ALIGN
 
 
@@ -19,6 +19,19 @@ def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: An
     if is_recording() or is_symbolic or (isinstance(input, Tensor) and not has_kernels(input)):
         return stock(input, boxes, *options)
     return ops.roi_align(input, boxes, *options)
+
+
+def _can_pool(input: Any, boxes: Any) -> bool:
+    parts = boxes if isinstance(boxes, (list, tuple)) else [boxes]
+    return can_take(input, *parts) and input.dim() == 4 and input.dtype in FLOATS
+
+
+def roi_pool(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
+    return (ops.roi_pool if _can_pool(input, boxes) else stock)(input, boxes, *options)
+
+
+def ps_roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
+    return (ops.ps_roi_align if _can_pool(input, boxes) else stock)(input, boxes, *options)
 
 
 def _is_inferred(mapper: Any, scales: Any) -> bool:

@@ -9,7 +9,7 @@ from torchvision.models.detection._utils import Matcher
 from torchvision.ops import boxes as box_ops
 
 from .. import ops
-from .eligible import are_boxes, can_take, widen_alike
+from .._eligible import are_boxes, can_take, widen_alike
 from .originals import BOX_IOU, KEEP_LOW_QUALITY, MATCH
 
 _BELOW, _BETWEEN = -1, -2

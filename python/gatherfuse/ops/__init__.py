@@ -1,4 +1,4 @@
-"""Ops for CPU and CUDA tensors, with torchvision's signatures where it has any. Every run gives the same bits."""
+"""Ops for CPU and CUDA tensors, with torch's or torchvision's signatures if any. Every run gives the same bits."""
 
 import torch.fx
 
@@ -6,7 +6,16 @@ from ._images import resize_pad
 from ._iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from ._masks import mask_targets, paste_masks_in_image, resize_masks
 from ._matching import label_boxes, match_boxes
-from ._pooling import MultiScaleRoIAlign, RoIAlign, multi_scale_roi_align, roi_align
+from ._pooling import (
+    MultiScaleRoIAlign,
+    RoIAlign,
+    multi_scale_roi_align,
+    ps_roi_align,
+    roi_align,
+    roi_align_rotated,
+    roi_pool,
+)
+from ._sampling import grid_sample, ms_deform_attn
 
 __all__ = [
     "MultiScaleRoIAlign",
@@ -15,14 +24,19 @@ __all__ = [
     "complete_box_iou",
     "distance_box_iou",
     "generalized_box_iou",
+    "grid_sample",
     "label_boxes",
     "mask_targets",
     "match_boxes",
+    "ms_deform_attn",
     "multi_scale_roi_align",
     "paste_masks_in_image",
+    "ps_roi_align",
     "resize_masks",
     "resize_pad",
     "roi_align",
+    "roi_align_rotated",
+    "roi_pool",
 ]
 
 # A symbolic trace records each function as one call.

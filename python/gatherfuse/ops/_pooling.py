@@ -15,10 +15,13 @@ from .._registry import OPS
 _roi_align = OPS["roi_align"].overload()
 _roi_align_list = OPS["roi_align_list"].overload()
 _multi_scale_roi_align = OPS["multi_scale_roi_align"].overload()
+_roi_align_rotated = OPS["roi_align_rotated"].overload()
+_roi_pool = OPS["roi_pool"].overload()
+_ps_roi_align = OPS["ps_roi_align"].overload()
 
 
-def _pool(op: Any, features: Any, boxes: Any, output_size: int | Sequence[int], *options: Any) -> Tensor:
-    rois, bins = as_rois(boxes), as_pair(output_size)
+def _pool(op: Any, features: Any, boxes: Any, size: int | Sequence[int], *options: Any, numbers: int = 4) -> Tensor:
+    rois, bins = as_rois(boxes, numbers), as_pair(size)
     try:
         pooled: Tensor = op(features, rois, bins, *options)
     except (TypeError, ValueError) as error:
@@ -56,6 +59,52 @@ def roi_align(
         return _pool(_roi_align_list, maps, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     check_tensor("input", input)
     return _pool(_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
+
+
+def roi_align_rotated(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """Aligned `roi_align` of rotated boxes, as detectron2's `ROIAlignRotated` does.
+
+    `boxes` is `[K, 6]` rows of (image index, centre x, centre y, width, height, degrees counter-clockwise), or a
+    `[L, 5]` tensor for each image. A box with a negative side gives zeros. The rest is as for `roi_align`.
+    """
+    check_tensor("input", input)
+    return _pool(_roi_align_rotated, input, boxes, output_size, spatial_scale, sampling_ratio, numbers=5)
+
+
+def roi_pool(
+    input: Tensor, boxes: Tensor | Sequence[Tensor], output_size: int | Sequence[int], spatial_scale: float = 1.0
+) -> Tensor:
+    """The greatest pixel in each bin of each box, as `torchvision.ops.roi_pool` gives it.
+
+    The arguments and the result are as for `roi_align`. The gradient goes to the first of equal pixels.
+    """
+    check_tensor("input", input)
+    return _pool(_roi_pool, input, boxes, output_size, spatial_scale)
+
+
+def ps_roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """Aligned `roi_align` in which each bin reads a channel of its own, as `torchvision.ops.ps_roi_align` does.
+
+    The input's channels must be a multiple of the bins, and the result is `[K, C / bins, *output_size]`.
+    """
+    check_tensor("input", input)
+    bins = math.prod(as_pair(output_size))
+    # A GPU would report this late.
+    if input.dim() == 4 and bins > 0 and input.size(1) % bins != 0:
+        raise ValueError(f"`input` has {input.size(1)} channels, which is no multiple of the {bins} bins")
+    return _pool(_ps_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio)
 
 
 def multi_scale_roi_align(

@@ -1,4 +1,7 @@
-"""Runs pickled calls on the stand-in driver, and puts their outputs in the same file."""
+"""Runs pickled calls on the stand-in driver, and puts their outputs in the same file.
+
+The kernels are the library's, or those of a source text that follows the file's path.
+"""
 
 import pickle
 import sys
@@ -6,7 +9,8 @@ from pathlib import Path
 
 from device import DEVICE, Block, counters, native, stream, upload
 
-KERNELS = {kernel.name: kernel for forward in native.library() for kernel in (forward, forward.backward()) if kernel}
+FORWARDS = native.compile(sys.argv[3]) if sys.argv[3:] else native.library()
+KERNELS = {kernel.name: kernel for forward in FORWARDS for kernel in (forward, forward.backward()) if kernel}
 
 
 def on_device(arg):

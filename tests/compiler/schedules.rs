@@ -48,7 +48,7 @@ fn a_branch_on_the_channel_after_the_sum_keeps_the_tables() {
 #[test]
 fn taps_that_do_not_factor_say_so() {
     let source = "fn f(x: f32[C, H, W]) -> f32[C] { out[c] = sum(i in 0..3, j in 0..3 => x[c, i + j, i - j]); }";
-    check_dump(&gatherfuse::compile(source).unwrap()[0], Emit::Fusion, &["plain loops, as its taps do not factor"]);
+    check_dump(&gatherfuse::compile(source).unwrap()[0], Emit::Fusion, &["no tables, as its taps do not factor"]);
 }
 
 #[test]

@@ -10,7 +10,6 @@ mod lower;
 mod preflight;
 mod reduce;
 mod rounds;
-mod slices;
 
 pub use gpu::upload::UPLOAD_WORDS;
 use lower::Lowering;
@@ -233,7 +232,7 @@ impl Prepared {
             let names: Vec<_> = values.iter().map(|&value| self.graph[value].name.as_str()).collect();
             let schedule = match forms {
                 Ok(forms) => forms.iter().map(|form| form.describe(&self.graph)).collect::<Vec<_>>().join(" + "),
-                Err(reason) => format!("plain loops, as {reason}"),
+                Err(reason) => format!("no tables, as {reason}"),
             };
             format!("launch {}: {schedule}\n", names.join(", "))
         });

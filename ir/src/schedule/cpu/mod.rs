@@ -1,7 +1,7 @@
 //! The schedules for CPUs.
 //!
 //! A value in tap form gets tap tables and vectors along its pass-through axis: [`gather`] forward, [`scatter`]
-//! backward. Any other map gets a [`sweep`] if it can, and the rest [`plain`] loops. In each, the order in which an
+//! backward. Any other value gets a [`sweep`] if it can, and the rest [`plain`] loops. In each, the order in which an
 //! element's terms are added depends on the shapes alone: never on the threads, the strides, or what happened to be
 //! staged.
 
@@ -10,6 +10,7 @@ mod gather;
 mod lanes;
 mod plain;
 mod scatter;
+mod slices;
 mod sweep;
 mod tables;
 mod transfer;

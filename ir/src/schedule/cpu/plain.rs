@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use super::slices::Slices;
 use super::{ELEMENTS_PER_WORKER, TASKS_PER_WORKER, sweep, workers};
 use crate::loops::{Kernel, Place, Val};
 use crate::schedule::lower::Lowering;
-use crate::schedule::slices::Slices;
 use crate::{ExprId, Term, ValueId};
 
 /// The most memory that a worker gives to the wide sums of a narrow scatter.

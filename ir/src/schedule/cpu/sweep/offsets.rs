@@ -122,6 +122,7 @@ impl<'b> Floats<'_, '_, 'b> {
         let is_open = slot.stage.varies(id) && slot.stage.column_of(id).is_none();
         let value = match (expr.op, expr.args.as_slice()) {
             (Op::Select, &[condition, a, b]) if is_open => self.value(condition).select(self.value(a), self.value(b)),
+            (Op::Binary(BinaryOp::Add), &[a, b]) if is_open && exprs.is_zero(b) => self.value(a),
             (Op::Binary(op), &[a, b])
                 if is_open && !exprs[a].ty.is_float() && !matches!(op, BinaryOp::Div | BinaryOp::Rem) =>
             {

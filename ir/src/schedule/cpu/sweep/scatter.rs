@@ -11,10 +11,10 @@ use super::stage::Stage;
 use super::sums::Sums;
 use super::varying;
 use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
+use crate::schedule::cpu::slices::Slices;
 use crate::schedule::cpu::{share_of, workers};
 use crate::schedule::items::even_piece;
 use crate::schedule::lower::Lowering;
-use crate::schedule::slices::Slices;
 use crate::{ExprId, Prim, Term, ValueId};
 
 const MAX_TILE_VECTORS: i64 = 8;

@@ -205,7 +205,11 @@ impl<'b> Slot<'_, 'b> {
 
     /// Whether the tile's elements `adjoin`, and a whole vector of them is left.
     pub fn is_whole(&self, adjoin: Val<'b>) -> Val<'b> {
-        self.usually(adjoin, self.first.le(adjoin.select(self.stage.tile.end - self.registers.width(), -1)))
+        self.usually(adjoin, self.has_vector(adjoin))
+    }
+
+    fn has_vector(&self, holds: Val<'b>) -> Val<'b> {
+        self.first.le(holds.select(self.stage.tile.end - self.registers.width(), -1))
     }
 
     /// The read `id`, if just one index varies and is the lane itself. A row that is out of range reads the zeros
@@ -236,8 +240,7 @@ impl<'b> Slot<'_, 'b> {
         let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
         let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
         b.branch(self.is_whole(stride.eq(bytes) & is_covered), whole, || {
-            let has_vector = self.first_here().le(is_covered.select(self.stage.tile.end - self.registers.width(), -1));
-            b.branch(has_vector, strided, || result.set(self.registers.vector(&self.lane_by_lane(id))))
+            b.branch(self.has_vector(is_covered), strided, || result.set(self.registers.vector(&self.lane_by_lane(id))))
         });
         Some(result.get())
     }
@@ -247,12 +250,15 @@ impl<'b> Slot<'_, 'b> {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
         let (bundle, row) = (self.value(body), output.element(&self.row_index(axes, dim)));
-        let lane_by_lane = || {
+        let stride = output.strides[dim];
+        let each = |address: &dyn Fn(i64) -> Val<'b>| {
             for lane in 0..self.registers.width() {
-                let address = row + self.position(lane) * output.strides[dim];
-                b.store(output.dtype, address, 0, self.registers.lane(&bundle, lane));
+                b.store(output.dtype, address(lane), 0, self.registers.lane(&bundle, lane));
             }
         };
+        let strided = || each(&|lane| (row + self.first_here() * stride) + stride * lane);
+        let lane_by_lane =
+            || b.branch(self.has_vector(b.boolean(true)), strided, || each(&|lane| row + self.position(lane) * stride));
         let has_vector_store = match output.dtype {
             DType::Bool => self.registers.prim == Prim::F32,
             _ => lowering.prim_of(body) == self.registers.prim,
@@ -261,7 +267,7 @@ impl<'b> Slot<'_, 'b> {
             || b.store(output.dtype, row + self.first * output.dtype.bytes() as i64, 0, self.registers.vector(&bundle));
         // Before a later axis, the lane's elements seldom adjoin.
         if has_vector_store && dim + 1 == axes.len() {
-            b.branch(self.is_whole(output.strides[dim].eq(output.dtype.bytes() as i64)), whole, lane_by_lane);
+            b.branch(self.is_whole(stride.eq(output.dtype.bytes() as i64)), whole, lane_by_lane);
         } else {
             lane_by_lane();
         }

@@ -1,10 +1,10 @@
-//! The scatter that serves any terms, on either target.
+//! The scatter that serves any terms.
 //!
 //! A *slice* is the part of the target at one position of the axes that every term indexes plainly. One thread owns a
 //! slice, and walks in order all the points that go with that position. Neighbouring terms over one domain share a walk.
 
-use super::lower::Lowering;
 use crate::loops::Val;
+use crate::schedule::lower::Lowering;
 use crate::{DType, Prim, Term, ValueId};
 
 pub(super) struct Slices<'a, 'b> {

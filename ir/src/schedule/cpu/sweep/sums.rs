@@ -86,8 +86,7 @@ impl<'b> Sums<'b> {
 
     /// Fills the target's part from `source`, whose positions are `step` bytes apart.
     fn copy_out(&self, source: Val<'b>, step: Val<'b>) {
-        let (b, prim, target) = (self.registers.b, self.registers.prim, &self.target);
-        let part = &self.part;
+        let (b, target, part) = (self.registers.b, &self.target, &self.part);
         let sizes: Vec<_> = self.spanned.iter().map(|&dim| target.sizes[dim]).collect();
         let cursor = b.cell(part.start);
         let run = || {
@@ -98,22 +97,52 @@ impl<'b> Sums<'b> {
             let (rest, stride) =
                 last.map_or((b.int(1), b.int(0)), |(&dim, &at)| (target.sizes[dim] - at, target.strides[dim]));
             let (length, from) = (rest.min(part.end - place).min(RUN_POSITIONS), source + (place - part.start) * step);
-            // The steps, and the strides in the buffer and the target, of each loop. The target's nearer one is inner.
+            let width = self.registers.width();
+            let has_squares = stride.eq(target.dtype.bytes() as i64) & length.ge(width);
+            let length = has_squares.select(length / width * width, length);
             let positions = [length, step, stride];
-            let lanes = [self.lanes.end - self.lanes.start, b.int(prim.bytes()), target.strides[self.lane_dim]];
-            let has_lanes_inner = lanes[2].unary(UnaryOp::Abs).lt(stride.unary(UnaryOp::Abs));
-            let [outer, inner] = [(positions, lanes), (lanes, positions)]
-                .map(|(either, or)| [0, 1, 2].map(|part| has_lanes_inner.select(either[part], or[part])));
-            b.repeat(outer[0], |i| {
-                let (from, to) = (b.cell(from + i * outer[1]), b.cell(to + i * outer[2]));
-                b.repeat(inner[0], |_| {
-                    b.store(target.dtype, to.get(), 0, b.load(prim.dtype(), from.get(), 0));
-                    from.update(|from| from + inner[1]);
-                    to.update(|to| to + inner[2]);
-                })
-            });
+            b.branch(
+                has_squares,
+                || self.copy_squares(from, to, positions),
+                || self.copy_elements(from, to, positions),
+            );
             cursor.set(place + length);
         };
         b.while_loop(|| cursor.get().lt(part.end), run);
+    }
+
+    /// `positions` has their number, and their strides in the source and the target, where they adjoin.
+    fn copy_squares(&self, from: Val<'b>, to: Val<'b>, [length, step, _]: [Val<'b>; 3]) {
+        let (Registers { b, prim }, width, dtype) = (self.registers, self.registers.width(), self.target.dtype);
+        let (lanes, lane_stride) = (self.lanes.end - self.lanes.start, self.target.strides[self.lane_dim]);
+        b.for_step(b.int(0)..lanes, width, |first| {
+            b.for_step(b.int(0)..length, width, |at| {
+                let corner = from + first * prim.bytes() + at * step;
+                let rows =
+                    (0..width).map(|row| b.load_as(self.registers.floats(), prim.dtype(), corner + step * row, 0));
+                // A lane past the end is written first, where the last lane then overwrites it.
+                for (lane, run) in Val::transposed(rows.collect()).into_iter().enumerate().rev() {
+                    let start = to + (first + lane as i64).min(lanes - 1) * lane_stride;
+                    b.store(dtype, start + at * dtype.bytes() as i64, 0, run);
+                }
+            })
+        });
+    }
+
+    /// As [`copy_squares`](Self::copy_squares), for any strides. The inner loop is the one that is nearer in the target.
+    fn copy_elements(&self, from: Val<'b>, to: Val<'b>, positions: [Val<'b>; 3]) {
+        let Registers { b, prim } = self.registers;
+        let lanes = [self.lanes.end - self.lanes.start, b.int(prim.bytes()), self.target.strides[self.lane_dim]];
+        let has_lanes_inner = lanes[2].unary(UnaryOp::Abs).lt(positions[2].unary(UnaryOp::Abs));
+        let [outer, inner] = [(positions, lanes), (lanes, positions)]
+            .map(|(either, or)| [0, 1, 2].map(|part| has_lanes_inner.select(either[part], or[part])));
+        b.repeat(outer[0], |i| {
+            let (from, to) = (b.cell(from + i * outer[1]), b.cell(to + i * outer[2]));
+            b.repeat(inner[0], |_| {
+                b.store(self.target.dtype, to.get(), 0, b.load(prim.dtype(), from.get(), 0));
+                from.update(|from| from + inner[1]);
+                to.update(|to| to + inner[2]);
+            })
+        });
     }
 }

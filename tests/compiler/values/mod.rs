@@ -9,7 +9,6 @@ pub mod kernels;
 mod lists;
 mod operators;
 mod points;
-mod random_maps;
 mod reductions;
 mod statements;
 mod taps;

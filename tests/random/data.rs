@@ -1,0 +1,69 @@
+//! Tensors of any element type, apart from where and how they lie in memory.
+
+use std::fmt;
+
+use gatherfuse::{Arg, DType, bf16, f16};
+
+#[derive(Clone)]
+pub struct Data {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// Of each element, in row-major order.
+    pub bits: Vec<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Argument {
+    Tensor(Data),
+    List(Vec<Data>),
+    Option(Arg<'static>),
+}
+
+impl Data {
+    pub fn of_bits(dtype: DType, shape: Vec<usize>, next: impl FnMut() -> u64) -> Data {
+        Data { dtype, bits: std::iter::repeat_with(next).take(shape.iter().product()).collect(), shape }
+    }
+
+    pub fn of_floats(dtype: DType, shape: Vec<usize>, mut next: impl FnMut() -> f64) -> Data {
+        Data::of_bits(dtype, shape, || match dtype {
+            DType::F16 => f16::from_f64(next()).to_bits().into(),
+            DType::BF16 => bf16::from_f64(next()).to_bits().into(),
+            DType::F32 => (next() as f32).to_bits().into(),
+            _ => next().to_bits(),
+        })
+    }
+
+    pub fn floats(&self) -> impl Iterator<Item = f64> {
+        self.bits.iter().map(|&bits| match self.dtype {
+            DType::F16 => f16::from_bits(bits as u16).to_f64(),
+            DType::BF16 => bf16::from_bits(bits as u16).to_f64(),
+            DType::F32 => f32::from_bits(bits as u32).into(),
+            DType::F64 => f64::from_bits(bits),
+            _ => bits as i64 as f64,
+        })
+    }
+}
+
+impl fmt::Debug for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?} {:?}", self.dtype, self.shape, Vec::from_iter(self.floats().take(24)))
+    }
+}
+
+impl Argument {
+    pub fn tensors(&self) -> &[Data] {
+        match self {
+            Argument::Tensor(tensor) => std::slice::from_ref(tensor),
+            Argument::List(tensors) => tensors,
+            Argument::Option(_) => &[],
+        }
+    }
+
+    pub fn map(&self, mut change: impl FnMut(&Data) -> Data) -> Argument {
+        match self {
+            Argument::Tensor(tensor) => Argument::Tensor(change(tensor)),
+            Argument::List(tensors) => Argument::List(tensors.iter().map(change).collect()),
+            Argument::Option(_) => self.clone(),
+        }
+    }
+}

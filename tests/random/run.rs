@@ -1,0 +1,89 @@
+//! Runs one call in one mode, with a new layout for every tensor.
+
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use gatherfuse::cuda::{self, Device};
+use gatherfuse::{Arg, Error, Kernel, View, ViewMut};
+
+use crate::data::{Argument, Data};
+use crate::placed::Placed;
+
+const BUDGET: usize = 1 << 28;
+
+static DEVICE: LazyLock<Device> = LazyLock::new(|| {
+    if std::env::var_os("GATHERFUSE_TEST_GPU").is_none() {
+        gatherfuse_cuda_stand_in::install();
+    }
+    Device::new(0).unwrap()
+});
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Interpreted,
+    Fused { threads: usize },
+    Unfused,
+    Cuda,
+    CudaUnfused,
+}
+
+/// A tensor where a call finds it. On a device that is a copy of all the memory that it spans.
+struct Resident {
+    placed: Placed,
+    copy: Option<cuda::Tensor<u8>>,
+    address: usize,
+}
+
+impl Resident {
+    fn new(mut placed: Placed, device: Option<&Device>) -> Resident {
+        let bytes = placed.memory.bytes();
+        let copy = device.map(|device| device.upload(View::new(bytes, &[bytes.len()]).unwrap()).unwrap());
+        let start = copy.as_ref().map_or(bytes.as_mut_ptr().expose_provenance(), |copy| copy.address());
+        Resident { address: start + placed.first, placed, copy }
+    }
+
+    fn arg(&self) -> Arg<'_> {
+        let Placed { dtype, shape, strides, .. } = &self.placed;
+        // SAFETY: the memory spans every index, and stays borrowed.
+        unsafe { View::from_raw(self.copy.as_ref().map(|_| 0), *dtype, self.address, shape, strides) }.unwrap().into()
+    }
+
+    fn view_mut(&mut self) -> ViewMut<'_> {
+        let Placed { dtype, shape, strides, .. } = &self.placed;
+        // SAFETY: as for `arg`.
+        unsafe { ViewMut::from_raw(self.copy.as_ref().map(|_| 0), *dtype, self.address, shape, strides) }.unwrap()
+    }
+
+    fn into_data(mut self) -> Data {
+        if let Some(copy) = self.copy {
+            self.placed.memory.bytes().copy_from_slice(copy.download().unwrap().as_slice().unwrap());
+        }
+        self.placed.into_data()
+    }
+}
+
+pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -> Result<Vec<Data>, Error> {
+    let device = matches!(mode, Mode::Cuda | Mode::CudaUnfused).then(|| &*DEVICE);
+    let tensors = arguments.iter().flat_map(Argument::tensors);
+    let inputs: Vec<_> = tensors.map(|data| Resident::new(Placed::holding(data, rng), device)).collect();
+    let mut views = inputs.iter().map(Resident::arg);
+    let call = kernel.call(arguments.iter().map(|argument| match argument {
+        Argument::Tensor(_) => views.next().unwrap(),
+        Argument::List(tensors) => Arg::List(views.by_ref().take(tensors.len()).collect()),
+        Argument::Option(option) => option.clone(),
+    }));
+    let blank = |(dtype, shape)| Resident::new(Placed::blank(dtype, shape, rng), device);
+    let mut outputs: Vec<_> = call.output_shapes()?.into_iter().map(blank).collect();
+    let call = match mode {
+        Mode::Interpreted => call.interpreted(),
+        Mode::Fused { threads } => call.threads(threads),
+        Mode::Unfused | Mode::CudaUnfused => call.threads(2).unfused(BUDGET),
+        Mode::Cuda => call,
+    };
+    let views = outputs.iter_mut().map(Resident::view_mut);
+    match device {
+        Some(device) => call.launch_into(device, views).and_then(|()| device.check())?,
+        None => call.run_into(views)?,
+    }
+    Ok(outputs.into_iter().map(Resident::into_data).collect())
+}

@@ -1,0 +1,65 @@
+//! Checks a backward against finite differences of its forward, in `f64`.
+
+use fastrand::Rng;
+use gatherfuse::{DType, Kernel, ParamKind};
+
+use crate::data::{Argument, Data};
+use crate::run::{Mode, run};
+
+const STEP: f64 = 1e-7;
+
+/// The position of the output that each incoming gradient belongs to.
+fn seeded(backward: &Kernel) -> impl Iterator<Item = usize> {
+    backward.params().iter().filter_map(|param| match param.kind {
+        ParamKind::Tensor { gradient_of, .. } => gradient_of,
+        _ => None,
+    })
+}
+
+fn noise_like(data: &Data, rng: &mut Rng) -> Data {
+    Data::of_floats(data.dtype, data.shape.clone(), || 2.0 * rng.f64() - 1.0)
+}
+
+/// Noise for the gradients of `outputs`, and then the forward's `arguments`.
+pub fn backward_arguments(backward: &Kernel, outputs: &[Data], arguments: &[Argument], rng: &mut Rng) -> Vec<Argument> {
+    let incoming = seeded(backward).map(|output| Argument::Tensor(noise_like(&outputs[output], rng)));
+    incoming.chain(arguments.iter().cloned()).collect()
+}
+
+/// Compares slopes along one random direction of the parameters `wanted`. Gives `false` if it is too near a kink to tell.
+pub fn check(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Result<bool, String> {
+    let backward = kernel.backward_for(wanted).unwrap();
+    let direction: Vec<_> = wanted.iter().map(|&at| arguments[at].map(|data| noise_like(data, rng))).collect();
+    let [Ok(behind), Ok(here), Ok(ahead)] = [-STEP, 0.0, STEP].map(|step| {
+        let mut moved = arguments.to_vec();
+        for (&at, along) in wanted.iter().zip(&direction) {
+            let mut along = along.tensors().iter().flat_map(Data::floats);
+            moved[at] = moved[at].map(|data| {
+                let mut values = data.floats().map(|x| x + step * along.next().unwrap());
+                Data::of_floats(DType::F64, data.shape.clone(), || values.next().unwrap())
+            });
+        }
+        run(kernel, &moved, Mode::Interpreted, rng)
+    }) else {
+        return Ok(false);
+    };
+    let arguments = backward_arguments(backward, &here, arguments, rng);
+    let gradients = run(backward, &arguments, Mode::Interpreted, rng).map_err(|error| error.to_string())?;
+    let along = direction.iter().flat_map(Argument::tensors).flat_map(Data::floats);
+    let computed: f64 = gradients.iter().flat_map(Data::floats).zip(along).map(|(a, b)| a * b).sum();
+
+    let (mut measured, mut bend, mut scale) = (0.0, 0.0, 1.0);
+    for (output, incoming) in seeded(backward).zip(&arguments) {
+        let points = behind[output].floats().zip(here[output].floats()).zip(ahead[output].floats());
+        for (((behind, here), ahead), weight) in points.zip(incoming.tensors()[0].floats()) {
+            let (left, right) = ((here - behind) / STEP, (ahead - here) / STEP);
+            measured += weight * (left + right) / 2.0;
+            bend += (left - right).abs();
+            scale += left.abs().min(right.abs()) + 0.01 * here.abs();
+        }
+    }
+    match (bend <= 1e-5 * scale, (measured - computed).abs() <= 1e-5 * scale) {
+        (true, false) => Err(format!("the backward gives a slope of {computed}, not {measured}")),
+        (is_smooth, _) => Ok(is_smooth),
+    }
+}

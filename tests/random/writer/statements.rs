@@ -1,0 +1,99 @@
+//! The body of a kernel: `let`s, perhaps a `require`, and outputs.
+
+use super::reads::subscript;
+use super::{Kind, Readable, Size, Writer};
+
+const SHAPES: &[&[Size]] = &[
+    &["C"],
+    &[],
+    &["R"],
+    &["R"],
+    &["R", "C"],
+    &["R", "C"],
+    &["C", "R"],
+    &["C", "C"],
+    &["R", "C", "P"],
+    &["C", "H", "W"],
+    &["R", "C", "P", "2"],
+    &["R", "P", "C"],
+];
+
+impl Writer<'_> {
+    /// The declarations of the outputs, and the statements. A large program has one shallow map over `R` and `C`.
+    pub fn body(&mut self, is_large: bool) -> (Vec<String>, Vec<String>) {
+        let (mut outputs, mut statements) = (vec![], vec![]);
+        while !is_large
+            && statements.len() < 3
+            && let Some(statement) = self.part(Self::preamble)
+        {
+            statements.push(statement);
+        }
+        let mut shape = self.choices.pick(if is_large { &SHAPES[4..7] } else { SHAPES });
+        let mut next = Some(self.part(|this| this.output(Kind::Float, shape, is_large)));
+        while let Some((declaration, statement)) = next {
+            outputs.push(declaration);
+            statements.push(statement);
+            next = self.part(|this| {
+                let form = this.choices.weighted(&if is_large || outputs.len() == 3 { [1, 0, 0] } else { [6, 3, 1] });
+                shape = if form == 2 { this.choices.pick(SHAPES) } else { shape };
+                let kind = (form > 0).then(|| this.kind())?;
+                Some(this.output(kind, shape, false))
+            });
+        }
+        (outputs, statements)
+    }
+
+    fn kind(&mut self) -> Kind {
+        [Kind::Float, Kind::Integer, Kind::Condition][self.choices.weighted(&[4, 2, 1])]
+    }
+
+    fn preamble(&mut self) -> Option<String> {
+        match self.choices.weighted(&[16, 12, 1]) {
+            0 => None,
+            1 => Some(self.shared()),
+            _ => {
+                let (row, end) = (self.bind("R", true).name, self.named("R"));
+                let (condition, detail) = (self.condition(2), self.integer(1));
+                Some(format!("require[{row} in 0..{end}]({condition}, \"row {{}} has {{}}\", {row}, {detail});"))
+            }
+        }
+    }
+
+    fn shared(&mut self) -> String {
+        let (name, kind, mut shape) = (self.fresh("shared"), self.kind(), self.choices.pick(&SHAPES[..9]).to_vec());
+        let range = |&size| format!("{} in 0..{}", self.bind(size, true).name, self.named(size));
+        let mut ranges: Vec<_> = shape.iter().map(range).collect();
+        if self.choices.one_in(4) {
+            let (size, end) = self.extent(&[]);
+            ranges.push(format!("{} in 0..{end}", self.bind(size, true).name));
+            shape.push(size);
+        }
+        self.peak = self.repeats;
+        let value = self.definition(kind, 2);
+        self.readable.push(Readable { name: name.clone(), kind, shape, cost: self.peak / self.repeats });
+        format!("let {name}{} = {value};", subscript(&ranges))
+    }
+
+    fn output(&mut self, kind: Kind, shape: &[Size], is_large: bool) -> (String, String) {
+        let fields = (!is_large && self.choices.one_in(5)).then(|| self.choices.pick(&["2", "3", "4"]));
+        let shape: Vec<_> = shape.iter().copied().chain(fields).collect();
+        let index: Vec<_> = shape.iter().map(|size| self.bind(size, false).name).collect();
+        let sizes: Vec<_> = shape.iter().map(|size| self.named(size)).collect();
+        let element = match kind {
+            Kind::Float => "T",
+            Kind::Integer => self.choices.pick(&["i64", "i64", "i32", "u8"]),
+            Kind::Condition => "bool",
+        };
+        let depth = if is_large { 1 } else { self.choices.pick(&[2, 3, 3, 4]) };
+        let (name, value) = (self.fresh("result"), self.definition(kind, depth));
+        (format!("{name}: {element}[{}]", sizes.join(", ")), format!("{name}{} = {value};", subscript(&index)))
+    }
+
+    fn definition(&mut self, kind: Kind, depth: u32) -> String {
+        let lane = self.axes.iter().find(|axis| axis.size == "C").cloned();
+        match lane.filter(|_| kind == Kind::Float && !self.is_wild && self.choices.one_in(2)) {
+            Some(lane) => self.around_taps(&lane),
+            None => self.expression(kind, depth),
+        }
+    }
+}

@@ -17,6 +17,10 @@ const FAR: [f64; 8] = [f64::NAN, f64::INFINITY, -1e30, 16777216.0, -8388609.0, 2
 /// Several are small in their low 32 bits.
 const HOSTILE: [i64; 7] = [i64::MIN, i64::MAX, 1 << 31, -(1 << 31), 1 << 32, (1 << 32) + 1, (1 << 62) + 2];
 
+/// A size, its value, and the size that is then kept short.
+const LONG: [(Size, usize, Size); 5] =
+    [("R", 67, "C"), ("R", 131, "C"), ("R", 300, "C"), ("C", 67, "R"), ("C", 131, "R")];
+
 const OPTIONS: [(&str, &str); 4] = [("flag", "bool"), ("other_flag", "bool"), ("shift", "i64"), ("scale", "Wide<T>")];
 
 pub struct Program {
@@ -45,6 +49,10 @@ impl Program {
             ("P", choices.pick(&[1, 0, 2, 2, 2, 2, 3, 3, 3, 5])),
             ("L", choices.pick(&[1, 2, 3])),
         ]);
+        // Several tiles of a sweep, or a reduction that a crew shares.
+        if let Some((long, size, short)) = choices.one_in(6).then(|| choices.pick(&LONG)) {
+            sizes.extend([(long, size), (short, sizes[short].min(5))]);
+        }
         if is_large {
             // Enough for a second thread to be woken.
             sizes.insert("C", sizes["C"].max(3));

@@ -64,14 +64,27 @@ pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) -> Vec<SampleLimit> 
     }
     for &value in values {
         let definition = inliner.definition(graph, value);
-        let domains = match &definition {
-            Definition::Input => vec![],
-            Definition::Map { axes, .. } => vec![axes.clone()],
-            Definition::Scatter(terms) => terms.iter().map(|term| term.domain.clone()).collect(),
-        };
-        limit_nests(graph, &domains, definition.roots(), &mut limits);
+        limit_nests(graph, &domains(&definition), definition.roots(), &mut limits);
     }
     limits
+}
+
+/// Adds the limits of extents that read a stored value, for code that runs on after a failed check. Such code would not
+/// know them from those of [`limit_samples`], where every `let` is written out.
+pub fn limit_stored_samples(graph: &mut Graph, values: &[ValueId], limits: &mut Vec<SampleLimit>) {
+    for &value in values {
+        let definition = graph[value].definition.clone();
+        limit_nests(graph, &domains(&definition), definition.roots(), limits);
+    }
+    inline_checks(graph);
+}
+
+fn domains(definition: &Definition) -> Vec<Vec<ExprId>> {
+    match definition {
+        Definition::Input => vec![],
+        Definition::Map { axes, .. } => vec![axes.clone()],
+        Definition::Scatter(terms) => terms.iter().map(|term| term.domain.clone()).collect(),
+    }
 }
 
 /// Limits each level of `domains` and of the reductions under `roots`.
@@ -121,7 +134,8 @@ fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
     let counted = nest.iter().copied().filter(|&axis| !is_row(axis)).filter(counts);
     let mut extents: Vec<_> = counted.map(|axis| exprs.extent(axis)).collect();
     extents.sort();
-    (extents.len() > 1 && !graph.values_read(extents.iter().copied()).is_empty()).then_some(extents)
+    let sources = || graph.needed_by(graph.values_read(extents.iter().copied()));
+    (extents.len() > 1 && sources().into_iter().any(|id| graph.is_input(id))).then_some(extents)
 }
 
 fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) -> ExprId {

@@ -201,6 +201,9 @@ impl Prepared {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);
             let plain: Vec<_> = plain.copied().collect();
             unit.limits = limits::limit_samples(&mut unit.graph, &plain);
+            if variant.target == Target::Cuda {
+                limits::limit_stored_samples(&mut unit.graph, &plain, &mut unit.limits);
+            }
             for value in plain {
                 flags::fix(&mut unit.graph, value, &variant.flags);
                 if variant.target == Target::Cpu {

@@ -64,6 +64,19 @@ fn nested_extents_are_capped_together() {
 }
 
 #[test]
+fn nested_extents_that_are_stored_are_capped_together() {
+    let kernel = case(
+        "fn f(parts: i64[K, 2]) -> i64[K, 2] {
+            let n[k] = sum(p => parts[k, p]);
+            out[k, c] = sum(i in 0..n[k], j in 0..n[k], l in 0..n[k] => i + j + l + c);
+        }",
+    );
+    kernel.with(gatherfuse::ndarray::array![[1i64, 1]]).gives(&[&[12.0, 20.0]]);
+    let message = format!("row k = 0 needs {} samples, taken one by one; the limit is 16777216", 1u64 << 48);
+    kernel.with(gatherfuse::ndarray::array![[65535i64, 1]]).fails(&message);
+}
+
+#[test]
 fn the_cap_comes_before_a_check_that_would_exceed_it() {
     let kernel =
         case(r#"fn f(n: i64[K]) -> i64[K] { require[k](any(i in 0..n[k] => i == 3), "too short"); out[k] = n[k]; }"#);

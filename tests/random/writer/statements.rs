@@ -28,19 +28,25 @@ impl Writer<'_> {
         {
             statements.push(statement);
         }
-        let mut shape = self.choices.pick(if is_large { &SHAPES[4..7] } else { SHAPES });
+        let mut shape = if is_large { self.choices.pick(&SHAPES[4..7]) } else { self.shape() };
         let mut next = Some(self.part(|this| this.output(Kind::Float, shape, is_large)));
         while let Some((declaration, statement)) = next {
             outputs.push(declaration);
             statements.push(statement);
             next = self.part(|this| {
                 let form = this.choices.weighted(&if is_large || outputs.len() == 3 { [1, 0, 0] } else { [6, 3, 1] });
-                shape = if form == 2 { this.choices.pick(SHAPES) } else { shape };
+                shape = if form == 2 { this.shape() } else { shape };
                 let kind = (form > 0).then(|| this.kind())?;
                 Some(this.output(kind, shape, false))
             });
         }
         (outputs, statements)
+    }
+
+    fn shape(&mut self) -> &'static [Size] {
+        let elements = |shape: &[Size]| shape.iter().map(|size| self.steps(size)).product();
+        let affordable: Vec<_> = SHAPES.iter().copied().filter(|shape| self.affords(elements(shape))).collect();
+        self.choices.pick(&affordable)
     }
 
     fn kind(&mut self) -> Kind {
@@ -60,7 +66,7 @@ impl Writer<'_> {
     }
 
     fn shared(&mut self) -> String {
-        let (name, kind, mut shape) = (self.fresh("shared"), self.kind(), self.choices.pick(&SHAPES[..9]).to_vec());
+        let (name, kind, mut shape) = (self.fresh("shared"), self.kind(), self.shape().to_vec());
         let range = |&size| format!("{} in 0..{}", self.bind(size, true).name, self.named(size));
         let mut ranges: Vec<_> = shape.iter().map(range).collect();
         if self.choices.one_in(4) {

@@ -1,6 +1,6 @@
 //! The ops of detector training: their plans are small at full size, and calls keep to their plans.
 
-use gatherfuse::ndarray::{Array1, Array2, Array3, Array4};
+use gatherfuse::ndarray::{Array1, Array2, Array3, Array4, Array5, Array6, array};
 use gatherfuse::{Arg, Call, DType, Kernel, Outputs, ops};
 
 use crate::{MIB, counting};
@@ -92,6 +92,29 @@ fn a_pyramid_or_a_list_of_maps_takes_32_mib_beside_its_outputs() {
         let maps = [list(floats, [&[256, 200, 336], &[256, 336, 200]])];
         check_small(ops::roi_align_list::kernel(), &[&maps, &rois, &[Arg::Float(0.25)], &sampling], 32 * MIB);
     }
+}
+
+#[test]
+fn deformable_attention_takes_32_mib_beside_its_outputs() {
+    let _turn = counting::turn();
+    let (kernel, integers) = (ops::ms_deform_attn::kernel(), |shape: &[usize]| Arg::Shape(DType::I64, shape.into()));
+    let (value, points) = (floats(&[2, 8500, 8, 32]), [floats(&[2, 8500, 8, 4, 4, 2]), floats(&[2, 8500, 8, 4, 4])]);
+    let args = [&[value.clone(), integers(&[4, 2]), integers(&[4])][..], &points].concat();
+    for call in [kernel.call(args.clone()), kernel.backward().unwrap().call([vec![value], args].concat())] {
+        let call = call.threads(2);
+        let [cpu, gpu] = [call.plan(), call.plan_cuda()].map(|plan| plan.unwrap().workspace_bytes);
+        println!("{cpu} bytes on the CPU, {gpu} on a GPU");
+        assert!(cpu <= 32 * MIB && gpu <= 128 * MIB, "{cpu} and {gpu} bytes");
+    }
+}
+
+#[test]
+fn calls_of_deformable_attention_keep_to_their_plans() {
+    let _turn = counting::turn();
+    let (value, shapes, starts) = (Array4::<f32>::ones((2, 500, 8, 32)), array![[20, 20], [10, 10]], array![0, 400]);
+    let (points, weights) = (Array6::from_elem((2, 500, 8, 2, 4, 2), 0.4f32), Array5::<f32>::ones((2, 500, 8, 2, 4)));
+    check_kept(ops::ms_deform_attn(&value, &shapes, &starts, &points, &weights));
+    check_kept(ops::ms_deform_attn_backward(&value, &value, &shapes, &starts, &points, &weights));
 }
 
 #[test]

@@ -3,4 +3,5 @@
 mod huge;
 mod large;
 mod matching;
+mod sampling;
 mod threads;

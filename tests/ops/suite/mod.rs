@@ -3,6 +3,7 @@
 //! `crate::backend` provides `run` and `run_into`. Both wait for the result, and return a bad row as `Error::Data`.
 
 mod bad_rows;
+mod coordinates;
 mod dtypes;
 mod empty;
 mod fixtures;

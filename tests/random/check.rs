@@ -18,6 +18,7 @@ pub enum Fact {
     ExactForward,
     ForwardWithTables,
     Backward,
+    ExactBackward,
     BackwardWithTables,
     BackwardOnlyWhereFinite,
     SlopeMeasured,
@@ -52,10 +53,14 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     let backward = kernel.backward_for(&wanted).ok_or("no backward: for inputs that have a gradient")?;
     let is_regrouped = has_tables(backward);
     let likeness = |may_regroup| if may_regroup && program.is_wild { Likeness::CloseIfFinite } else { Likeness::Close };
+    // Each schedule adds the terms of a scatter in an order of its own.
+    let is_exact = !is_regrouped && !backward.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
+    let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
     let arguments = slopes::backward_arguments(backward, &outputs, &arguments, rng);
-    agree(backward, &arguments, likeness(is_regrouped), likeness(true), rng)?
+    agree(backward, &arguments, fused, likeness(true), rng)?
         .map_err(|error| format!("only the backward refuses the data: {error}"))?;
     facts.push(Fact::Backward);
+    facts.extend(is_exact.then_some(Fact::ExactBackward));
     facts.extend(is_regrouped.then_some(Fact::BackwardWithTables));
     facts.extend((is_regrouped && program.is_wild).then_some(Fact::BackwardOnlyWhereFinite));
 

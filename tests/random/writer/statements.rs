@@ -59,7 +59,7 @@ impl Writer<'_> {
             1 => Some(self.shared()),
             _ => {
                 let (row, end) = (self.bind("R", true).name, self.named("R"));
-                let (condition, detail) = (self.condition(2), self.integer(1));
+                let (condition, detail) = (format!("{} || {row} != 2", self.condition(2)), self.integer(1));
                 Some(format!("require[{row} in 0..{end}]({condition}, \"row {{}} has {{}}\", {row}, {detail});"))
             }
         }

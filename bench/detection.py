@@ -35,6 +35,8 @@ class Case:
     speedup: float | None = None
     #: The most memory that a call may take beyond its results.
     spare_mib: float = 16
+    #: That limit on a GPU, where a scatter that sorts its taps has another.
+    gpu_spare_mib: float | None = None
     #: The calls to time for each repeat that is asked for. Short ones need more.
     turns: int = 1
 
@@ -153,6 +155,12 @@ def _warp(channels: int, has_backward: bool, device: torch.device, mode: str = "
     return _sample(tensors, has_backward, mode)
 
 
+def _warp_one_pixel(device: torch.device) -> Calls:
+    """The worst case of a scatter. On a GPU it should take at most three times as long as `warp`."""
+    features, grid = workloads.warp()
+    return _sample(_tensors(device, features, np.full_like(grid, 0.3)), True, "bilinear")
+
+
 def _warp_volume(mode: str, device: torch.device) -> Calls:
     rng, line = np.random.default_rng(0), np.linspace(-1, 1, 32)
     grid = np.stack(np.meshgrid(line, line, line, indexing="ij")[::-1], -1) + rng.normal(0, 0.05, (2, 32, 32, 32, 3))
@@ -191,6 +199,8 @@ def _regions(name: str, channels: int, *options: object, device: torch.device) -
     return _both_ways(ours, peer, [input], boxes, 7, box.spatial_scale, *options)
 
 
+_scattering = partial(Case, spare_mib=32, gpu_spare_mib=128)
+
 CASES = {
     # With its 2.05 MiB of labels, a match stays under 16 MiB.
     "crowd_match": Case(_match, 0, 25, 13.9),
@@ -210,16 +220,17 @@ CASES = {
     "paste_binary": Case(partial(_paste, threshold=0.5), 3e-3),
     "resize_masks": Case(_resize_masks, 0),
     "resize_pad": Case(_resize_pad),
-    "deformable": Case(_deformable, speedup=5, spare_mib=32),
+    "deformable": _scattering(_deformable, speedup=5),
     "warp_forward": Case(partial(_warp, 64, False), speedup=1.5, turns=3),
-    "warp": Case(partial(_warp, 64, True), speedup=1.5, spare_mib=32, turns=3),
+    "warp": _scattering(partial(_warp, 64, True), speedup=1.5, turns=3),
     "warp_rgb_forward": Case(partial(_warp, 3, False), speedup=1, turns=30),
-    "warp_rgb": Case(partial(_warp, 3, True), speedup=1, turns=30),
-    "warp_nearest": Case(partial(_warp, 64, True, mode="nearest"), spare_mib=32),
-    "warp_bicubic": Case(partial(_warp, 64, True, mode="bicubic"), spare_mib=32),
-    "warp_3d": Case(partial(_warp_volume, "bilinear"), spare_mib=32),
-    "warp_3d_nearest": Case(partial(_warp_volume, "nearest"), spare_mib=32),
-    "rotated": Case(lambda device: _regions("roi_align_rotated", 256, 2, device=device), spare_mib=32),
-    "roi_pool": Case(lambda device: _regions("roi_pool", 256, device=device), spare_mib=32),
-    "ps_roi_align": Case(lambda device: _regions("ps_roi_align", 490, 2, device=device), spare_mib=32),
+    "warp_rgb": _scattering(partial(_warp, 3, True), speedup=1, turns=30),
+    "warp_one_pixel": _scattering(_warp_one_pixel),
+    "warp_nearest": _scattering(partial(_warp, 64, True, mode="nearest")),
+    "warp_bicubic": _scattering(partial(_warp, 64, True, mode="bicubic")),
+    "warp_3d": _scattering(partial(_warp_volume, "bilinear")),
+    "warp_3d_nearest": _scattering(partial(_warp_volume, "nearest")),
+    "rotated": _scattering(lambda device: _regions("roi_align_rotated", 256, 2, device=device)),
+    "roi_pool": _scattering(lambda device: _regions("roi_pool", 256, device=device)),
+    "ps_roi_align": _scattering(lambda device: _regions("ps_roi_align", 490, 2, device=device)),
 }

@@ -1,3 +1,8 @@
+import os
+
+# Idle OpenMP threads would spin on the other worker's core. Read when torch loads, here and in each child process.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="0", KMP_BLOCKTIME="0")
+
 import pytest
 import torch
 

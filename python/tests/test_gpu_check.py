@@ -27,8 +27,8 @@ def test_a_workload_gets_a_row_for_each_direction_with_every_time(tmp_path):
 
 
 def test_a_detection_op_gets_a_row_with_its_peers_time(tmp_path):
-    [row], printed = rehearse("resize_pad", tmp_path)
-    assert (row["check"], row["status"], set(row["milliseconds"])) == ("resize_pad", "ok", {"ours", "peer"})
+    [row], printed = rehearse("warp_rgb", tmp_path)
+    assert (row["check"], row["status"], set(row["milliseconds"])) == ("warp_rgb", "ok", {"ours", "peer"})
     assert "bits equal over 20 runs" in row["detail"] and row["detail"] in printed
 
 

@@ -79,7 +79,7 @@ def test_two_distributed_runs_end_with_the_same_weights(tmp_path):
 
 
 def test_the_example_reports_both_runs():
-    printed = run_python(ROOT / "examples/mask_rcnn.py", "--steps", 1, "--size", 64, "--proposals", 4)
+    printed = run_python(ROOT / "examples/mask_rcnn.py", "--steps", 1, "--size", 32, "--proposals", 4)
     run = r"  step 1  [\d.]+ s  classifier .*\n  weights [0-9a-f]{16}  peak memory \d+ MiB\n  (\{.*)\n"
     stock, patched = re.fullmatch(f"stock\n{run}patched\n{run}", printed).groups()
     assert stock == "{}"

@@ -20,9 +20,10 @@ def check(name: str, device: torch.device) -> None:
     repeats = all(are_equal(list(ours()), results) for _ in range(EQUAL_RUNS))
     peak, held = peak_mib(ours, device)
     gatherfuse.check(device)
+    limit = case.gpu_spare_mib if case.gpu_spare_mib and device.type == "cuda" else case.spare_mib
     bits = f"bits {'equal' if repeats else 'DIFFER'} over {EQUAL_RUNS} runs"
-    detail = f"{nearness}, {bits}, {peak - held:.1f} MiB beyond the results (limit {case.spare_mib})"
-    passes = is_right and repeats and peak - held <= case.spare_mib
+    detail = f"{nearness}, {bits}, {peak - held:.1f} MiB beyond the results (limit {limit})"
+    passes = is_right and repeats and peak - held <= limit
     Row(name, "ok" if passes else "FAILED", detail, {"ours": milliseconds(ours, device)}).send()
     try:
         Row(name, "skipped", milliseconds={"peer": milliseconds(peer, device)}).send()

@@ -1,4 +1,4 @@
-"""Checks and times gatherfuse on a GPU, prints one table, and saves it as JSON. It takes under seven minutes."""
+"""Checks and times gatherfuse on a GPU, prints one table, and saves it as JSON. It takes under nine minutes."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ from report import Row
 from workloads import ROI_ALIGN
 
 # The untimed checks run side by side. Then each timed part has the GPU to itself.
-UNTIMED_SECONDS, WORKLOAD_SECONDS, DETERMINISTIC_SECONDS, DETECTION_SECONDS = 125, 70, 65, 130
+UNTIMED_SECONDS, WORKLOAD_SECONDS, DETERMINISTIC_SECONDS, DETECTION_SECONDS = 125, 70, 65, 240
 # Within one process the tests take turns, and most of their time is the driver compiling.
 SUITE_SHARDS = 6
 SANITISED_TESTS = ("schedules::every_dtype", "schedules::bins_too_long", "schedules::crowds")

@@ -37,10 +37,6 @@ class Gradient:
 ChooseGradient = Callable[[tuple[int, ...]], Gradient]
 
 
-def _requires_grad(value: Tensor | list[Tensor]) -> bool:
-    return any(part.requires_grad for part in value) if isinstance(value, list) else value.requires_grad
-
-
 def autograd_kernel(op: Op, launch: Callable[..., Any], choose: ChooseGradient | None) -> Callable[..., Any]:
     """`launch` is the op's kernel for real tensors. With no gradient to choose, the outputs are constants."""
     overload, is_plain = op.overload(), dict[int, bool]()
@@ -56,16 +52,17 @@ def autograd_kernel(op: Op, launch: Callable[..., Any], choose: ChooseGradient |
             return overload.redispatch(keys & _BELOW_AUTOGRAD, *packed)
 
     @cache
-    def function_for(wanted: tuple[int, ...]) -> Any:
+    def function_for(asking: tuple[bool, ...]) -> Any:
         assert choose
+        wanted = tuple(position for position in op.differentiable if asking[op.read.index(position)])
         return _function(op, compute, choose(wanted)).apply
 
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
         if choose and torch.is_grad_enabled():
-            asking = [position for position in op.read if _requires_grad(packed[position])]
-            if asking:
-                apply = function_for(tuple([position for position in op.differentiable if position in asking]))
-                return op.returned(apply(keys, packed, *flattened([packed[position] for position in op.read])), packed)
+            read = [packed[position] for position in op.read]
+            asking = [any(x.requires_grad for x in arg) if isinstance(arg, list) else arg.requires_grad for arg in read]
+            if True in asking:
+                return op.returned(function_for(tuple(asking))(keys, packed, *flattened(read)), packed)
         return compute(keys, packed)
 
     return kernel
@@ -91,7 +88,8 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
         for position in unsaved:
             args[position] = shaped(args[position])
         ctx.state = args, lengths([packed[position] for position in op.read]), lengths(kept), lengths(outputs)
-        ctx.stepwise = {position: shaped(packed[position]) for position in op.stepwise}
+        if op.stepwise:
+            ctx.stepwise = {position: shaped(packed[position]) for position in op.stepwise}
         if constant:
             ctx.mark_non_differentiable(*flattened(outputs[index] for index in constant))
         return tuple(flattened(outputs))
@@ -109,8 +107,9 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
             for position, value in zip(saved, grouped(ctx.saved_tensors, saved_lengths), strict=True):
                 args[position] = value
             results.update(zip(given, _as_tuple(call_backward(*to.to_dispatcher(args))), strict=True))
-        for position, like in ctx.stepwise.items():
+        for position in op.stepwise:
             if any(needs[position]):
+                like = ctx.stepwise[position]
                 results[position] = flat_grads[0].new_zeros(like.shape, dtype=like.dtype)
         return None, None, *flattened(results.values())
 

@@ -72,7 +72,7 @@ def test_a_symbolic_trace_records_one_call():
     assert_close(traced(*args), model(*args))
 
 
-def test_new_sizes_and_options_compile_nothing():
+def test_new_sizes_and_numbers_compile_nothing():
     def calls(size):
         gt, anchors, is_odd = random_boxes(size), random_boxes(7 * size), size % 2 == 1
         masks = torch.ones(size, 2 * size, 3 * size, dtype=torch.uint8)
@@ -84,9 +84,11 @@ def test_new_sizes_and_options_compile_nothing():
         ops.mask_targets(masks, gt, torch.arange(size), size)
         ops.resize_pad([masks[:3]] * size, [(size, 5)] * size, [0] * 3, [size] * 3)
 
+    # Each setting of the bool options has a variant.
     calls(3)
+    calls(4)
     with counting() as grown:
-        for size in range(4, 40):
+        for size in range(5, 41):
             calls(size)
     assert (grown["match_boxes"], grown["compilations"]) == (36, 0)
 

@@ -157,8 +157,9 @@ def test_transforms_stay_with_stock():
     assert_same_outcome(lambda: torch.func.grad(lambda grid: Warp()(input, grid).sum())(grid))
 
 
-def test_a_compiled_model_runs_ours_until_the_patch_is_undone():
+def test_a_compiled_model_follows_the_patch():
     compiled = torch.compile(Warp(), backend="aot_eager", fullgraph=True, dynamic=True)
+    assert not runs_ours(compiled)
     with gatherfuse.patch(grid_sample=True):
         assert runs_ours(compiled)
     assert not runs_ours(compiled)

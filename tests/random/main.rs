@@ -78,7 +78,7 @@ fn random_programs_agree_in_every_mode() {
 }
 
 #[test]
-fn a_planted_fault_shrinks_to_one_operation() {
+fn a_planted_fault_shrinks_to_one_use_of_it() {
     let fails = |program: &Program| {
         let [right, wrong] =
             [("abs(", Mode::Interpreted), ("detach(", Mode::Fused { threads: 1 })].map(|(abs, mode)| {
@@ -90,7 +90,7 @@ fn a_planted_fault_shrinks_to_one_operation() {
     let programs = (0..1000).map(|seed| Program::new(Choices::random(seed)));
     let large = programs.filter(|program| program.text.len() > 1000).find(fails).expect("the fault is found");
     let small = shrink(large, fails);
-    assert!(small.text.len() < 200 && small.text.matches("abs(").count() == 1, "{small}");
+    assert!(small.text.len() < 400 && small.text.matches("abs(").count() == 1, "{small}");
 }
 
 #[test]

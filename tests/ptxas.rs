@@ -16,6 +16,8 @@ struct Module {
     /// Whether it must do without local memory.
     is_strict: bool,
     is_fused: bool,
+    /// Whether it is the variant for many channels, which needs the most registers.
+    is_widest: bool,
 }
 
 /// Every variant in every float type, with no option fixed. Beside a `Float` type parameter, an `Element` one is wide.
@@ -27,7 +29,12 @@ static LIBRARY: LazyLock<Modules> = LazyLock::new(|| {
         while let Some((variant, ptx)) = variants.next() {
             let label = format!("{} {dtype}, variant {variant}", kernel.name());
             let is_fused = variants.peek().is_some();
-            modules.entry(ptx).or_insert(Module { label, is_strict: dtype != DType::F64, is_fused });
+            modules.entry(ptx).or_insert(Module {
+                label,
+                is_strict: dtype != DType::F64,
+                is_fused,
+                is_widest: variant == 0,
+            });
         }
     }
     modules
@@ -62,7 +69,8 @@ fn check<'m>(modules: impl Iterator<Item = (&'m String, &'m Module)>, architectu
 
 /// Takes texts with their labels, and assembles for one architecture those that are new.
 fn check_more(texts: impl Iterator<Item = (String, String)>) {
-    let modules: Modules = texts.map(|(ptx, label)| (ptx, Module { label, is_strict: true, is_fused: true })).collect();
+    let modules: Modules =
+        texts.map(|(ptx, label)| (ptx, Module { label, is_strict: true, is_fused: true, is_widest: true })).collect();
     check(modules.iter().filter(|(ptx, _)| !LIBRARY.contains_key(*ptx)), "sm_90");
 }
 
@@ -71,12 +79,18 @@ macro_rules! architectures {
         #[test]
         #[ignore = "needs ptxas, which scripts/test installs"]
         fn $name() {
-            check(LIBRARY.iter().filter(|(_, module)| module.is_fused), stringify!($name));
+            check(LIBRARY.iter().filter(|(_, module)| module.is_widest), stringify!($name));
         }
     )*};
 }
 
 architectures!(sm_75 sm_80 sm_90 sm_120);
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn the_other_fused_variants() {
+    check(LIBRARY.iter().filter(|(_, module)| module.is_fused && !module.is_widest), "sm_90");
+}
 
 /// These are only a baseline, so the architecture with the fewest instructions is enough.
 #[test]

@@ -1,6 +1,6 @@
 //! Mistakes in calls of functions, reductions and helpers.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = tanh(x[i]); } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = sqrt(x[i], 2); } }

@@ -1,6 +1,6 @@
 //! Mistakes in what a statement defines or requires.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { fn f(x: f32[N]) -> f32[N] { let y = 1; } }
 kernel! { fn f(x: f32[N]) -> f32[N] { y[i] = x[i]; } }

@@ -1,6 +1,6 @@
 //! Mistakes in the names, types and shapes of a signature.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { fn f(x: f32[], x: f32[]) -> f32[] { out = 0; } }
 kernel! { fn f(x: f32[x]) -> f32[] { out = 0; } }

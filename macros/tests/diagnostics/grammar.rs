@@ -1,6 +1,6 @@
 //! Text that does not parse.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { use taps; }
 kernel! { use "a.gf" fn f(x) { x } }

@@ -1,6 +1,6 @@
 //! Values of the wrong type.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { fn f(x: f32[], y: f64[]) -> f32[] { out = x + y; } }
 kernel! { fn f<T: Float>(x: T[], y: f32) -> T[] { out = x * y; } }

@@ -1,6 +1,6 @@
 //! Wrong ranks, mismatched axes, and indices with no range.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = y[i]; } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = x[j]; } }

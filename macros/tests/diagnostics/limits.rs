@@ -1,6 +1,6 @@
 //! Kernels that are too large.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { fn f() -> f32[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1] { out = 0; } }
 kernel! {

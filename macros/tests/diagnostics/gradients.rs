@@ -1,6 +1,6 @@
 //! Gradients that cannot be taken.
 
-use gatherfuse::kernel;
+use gatherfuse_macros::kernel;
 
 kernel! { #[grad(y)] fn f(x: f32[N]) -> f32[N] { out[i] = x[i]; } }
 kernel! { #[grad(scale)] fn f(scale: f32) -> f32[] { out = scale; } }

@@ -1,17 +1,13 @@
 """Prints the benchmark's tables for the workloads of `detection`."""
 
-import time
-from statistics import median
-
 import torch
 
-from detection import CASES, Call
+import blocks
+from detection import CASES
 from measures import peak_mib
 from sides import verdict
 
 CPU = torch.device("cpu")
-# A slow peer gets fewer turns than we do.
-PEER_SECONDS = 10
 
 
 def check_values(names: list[str]) -> list[bool]:
@@ -26,15 +22,8 @@ def check_values(names: list[str]) -> list[bool]:
     return verdicts
 
 
-def _seconds(call: Call) -> float:
-    """This includes allocating the results, but not freeing them."""
-    start = time.perf_counter()
-    _results = call()
-    return time.perf_counter() - start
-
-
 def measure(names: list[str], repeats: int) -> None:
-    print(f"\nMedians of up to {repeats} calls, or more of a short one, and peak resident memory.")
+    print(f"\nMedians of about {repeats} calls, and peak resident memory.")
     print("crowd_match_5000's peer is our crowd_match")
     times = f"{'peer ms':>10}{'ours ms':>10}{'ratio':>8}{'target':>8}"
     print(f"{'':18}{times}{'peer MiB':>17}{'ours MiB':>10}{'results':>10}{'limit':>8}")
@@ -43,13 +32,7 @@ def measure(names: list[str], repeats: int) -> None:
         ours, peer = case.build(CPU)
         ours()
         (peer_mib, _), (our_mib, results_mib) = peak_mib(peer, CPU), peak_mib(ours, CPU)
-        peer_times: list[float] = []
-        our_times = []
-        for _ in range(repeats * case.turns):
-            if sum(peer_times) < PEER_SECONDS:
-                peer_times.append(_seconds(peer))
-            our_times.append(_seconds(ours))
-        peer_ms, our_ms = 1000 * median(peer_times), 1000 * median(our_times)
+        peer_ms, our_ms = blocks.median_ms([peer, ours], repeats * case.turns)
         ratio, limit = peer_ms / our_ms, results_mib + case.spare_mib
         target = f"{case.speedup:8.2g} {verdict(ratio >= case.speedup)}" if case.speedup else ""
         memory = f"{peer_mib:10.0f}{our_mib:10.1f}{results_mib:10.1f}{limit:8.1f} {verdict(our_mib <= limit)}"

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,7 +13,9 @@ MIB = 2**20
 
 
 def distance(result: Tensor, oracle: Tensor) -> float:
-    return float((result.cpu().double() - oracle.cpu().double()).norm() / oracle.cpu().double().norm())
+    """|result - oracle| / |oracle| in the 2-norm."""
+    wide = oracle.cpu().double()
+    return float((result.cpu().double() - wide).norm() / wide.norm().clamp(min=sys.float_info.min))
 
 
 def have_same_bits(result: Tensor, oracle: Tensor) -> bool:

@@ -1,10 +1,12 @@
 """What a call costs besides its kernel: Python and the dispatcher every time, and compiling the first time."""
 
 import multiprocessing
+import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
+import blocks
 import problems
 import sides
 from problems import Problem
@@ -30,5 +32,7 @@ def first_call_seconds(name: str, threads: int) -> tuple[float, float]:
 def _first_call(name: str, threads: int) -> tuple[float, float]:
     sides.configure(threads)
     # The start of autograd itself is not ours.
-    Side(sides.THEIRS, Problem("tiny", TINY, *TINY.arrays())).seconds()
-    return Side(sides.OURS, problems.named(name)).seconds()
+    Side(sides.THEIRS, Problem("tiny", TINY, *TINY.arrays())).results()
+    side, start = Side(sides.OURS, problems.named(name)), time.perf_counter()
+    _, backward = side.calls()
+    return time.perf_counter() - start, blocks.seconds(backward)

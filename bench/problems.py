@@ -31,7 +31,7 @@ def named(name: str) -> Problem:
 
 def from_csv(path: Path) -> list[Problem]:
     """The boxes of a file with columns image_id, x, y, width and height, on random features, with two samplings."""
-    with path.open(newline="") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     if not rows:
         raise ValueError("it has no boxes")

@@ -8,4 +8,5 @@ mod expansion;
 mod schedules;
 mod snapshots;
 mod sources;
+mod tasks;
 mod values;

@@ -1,9 +1,11 @@
 //! Loads and stores, with the conversion between each element type and the type it is computed in.
 
+use std::collections::{HashMap, HashSet};
+
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value, types};
 use gatherfuse_ir::DType;
-use gatherfuse_ir::loops::{Access, Ty, Var};
+use gatherfuse_ir::loops::{Access, Kernel, Operation, Stmt, Ty, Var};
 
 use super::arithmetic::reinterpret;
 use super::half;
@@ -15,7 +17,25 @@ const FLAGS: MemFlagsData = MemFlagsData::new().with_notrap();
 /// What a guarded load reads in place of the tensor.
 static ZERO: u64 = 0;
 
+/// The addresses that many vectors are loaded from. Intel's cores split an instruction that both loads from the sum of
+/// two registers and computes, so such a sum is worth a register of its own.
+pub(super) fn shared_addresses(kernel: &Kernel) -> HashSet<Var> {
+    const MANY: usize = 8;
+    let mut loads = HashMap::<Var, usize>::new();
+    Stmt::walk(&kernel.body, &mut |stmt| {
+        if let Stmt::Let(var, Operation::Load(access)) = stmt {
+            *loads.entry(access.address).or_default() += usize::from(kernel.ty(*var).is_vector);
+        }
+    });
+    loads.into_iter().filter(|&(_, count)| count >= MANY).map(|(address, _)| address).collect()
+}
+
 impl Translator<'_> {
+    /// `address`, in a form that no addressing mode takes apart.
+    pub(super) fn in_register(&mut self, address: Value) -> Value {
+        self.builder.ins().bor(address, address)
+    }
+
     pub(super) fn load(&mut self, ty: Ty, Access { dtype, offset, .. }: Access, address: Value) -> Value {
         let (builder, target) = (&mut self.builder, machine_type(ty));
         match dtype {
@@ -28,6 +48,19 @@ impl Translator<'_> {
                 let bits = builder.ins().scalar_to_vector(types::I32X4, bits);
                 let wide = half::widen(builder, dtype, bits);
                 builder.ins().extractlane(wide, 0)
+            }
+            DType::U8 | DType::Bool if ty.is_vector => {
+                let four = builder.ins().load(types::I32, FLAGS, address, offset);
+                let four = builder.ins().scalar_to_vector(types::I32X4, four);
+                let mut bytes = reinterpret(builder, types::I8X16, four);
+                if dtype == DType::Bool {
+                    let ones = builder.func.dfg.constants.insert(vec![1; 16].into());
+                    let ones = builder.ins().vconst(types::I8X16, ones);
+                    bytes = builder.ins().umin(bytes, ones);
+                }
+                let halves = builder.ins().uwiden_low(bytes);
+                let words = builder.ins().uwiden_low(halves);
+                builder.ins().fcvt_from_sint(target, words)
             }
             DType::Bool => {
                 let (byte, zero) =

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod half;
 mod memory;
+mod prefetch;
 mod translate;
 
 use std::fmt::Display;

@@ -1,6 +1,6 @@
 //! Statements and variables, as Cranelift blocks and values.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
@@ -12,6 +12,7 @@ use gatherfuse_ir::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
 use gatherfuse_ir::{Prim, Scalar};
 
 use super::arithmetic::reinterpret;
+use super::{memory, prefetch};
 
 pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
     let mut signature = Signature::new(isa.default_call_conv());
@@ -32,6 +33,7 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
         values: HashMap::new(),
         cells: HashMap::new(),
         constants: HashMap::new(),
+        shared_addresses: memory::shared_addresses(kernel),
     };
     for (word, &var) in (0..).zip(&kernel.arguments) {
         // Each word holds its value in its low bytes, which come first on the machines that Cranelift is used for here.
@@ -67,6 +69,7 @@ pub(super) struct Translator<'a> {
     pub values: HashMap<Var, Value>,
     cells: HashMap<Var, Variable>,
     pub constants: HashMap<Var, Scalar>,
+    shared_addresses: HashSet<Var>,
 }
 
 impl Translator<'_> {
@@ -75,6 +78,7 @@ impl Translator<'_> {
             match stmt {
                 Stmt::Let(var, operation) => {
                     let value = self.operation(*var, operation);
+                    let value = if self.shared_addresses.contains(var) { self.in_register(value) } else { value };
                     self.values.insert(*var, value);
                 }
                 Stmt::Set(cell, value) => {
@@ -83,6 +87,10 @@ impl Translator<'_> {
                     self.builder.def_var(variable, self.values[value]);
                 }
                 Stmt::Store(access, value) => self.store(*access, *value),
+                Stmt::Prefetch(address) => prefetch::emit(&mut self.builder, self.values[address]),
+                Stmt::For { counter, start, end, step, body } if self.carries_vectors(body) => {
+                    self.top_tested_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
+                }
                 Stmt::For { counter, start, end, step, body } => {
                     self.for_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
                 }
@@ -132,6 +140,34 @@ impl Translator<'_> {
         self.enter(block);
         self.block(stmts);
         self.builder.ins().jump(next, &[]);
+    }
+
+    /// Whether a loop sets vector variables that were made before it.
+    fn carries_vectors(&self, body: &[Stmt]) -> bool {
+        let mut carries = false;
+        Stmt::walk(body, &mut |stmt| {
+            carries |=
+                matches!(stmt, Stmt::Set(cell, _) if self.cells.contains_key(cell) && self.kernel.ty(*cell).is_vector)
+        });
+        carries
+    }
+
+    /// Cranelift folds a load into arithmetic only if all that follows from it is used once. A test at the bottom uses
+    /// each carried value twice: in the next step, and after the loop.
+    fn top_tested_loop(&mut self, counter: Var, [start, end, step]: [Value; 3], body: &[Stmt]) {
+        let [top, inside, after] = self.blocks();
+        let position = self.builder.append_block_param(top, machine_type(self.kernel.ty(counter)));
+        self.builder.ins().jump(top, &[start.into()]);
+        self.builder.switch_to_block(top);
+        let more = self.builder.ins().icmp(IntCC::SignedLessThan, position, end);
+        self.builder.ins().brif(more, inside, &[], after, &[]);
+        self.enter(inside);
+        self.values.insert(counter, position);
+        self.block(body);
+        let next = self.builder.ins().iadd(position, step);
+        self.builder.ins().jump(top, &[next.into()]);
+        self.builder.seal_block(top);
+        self.enter(after);
     }
 
     /// Tests at the bottom, after one test at the top.

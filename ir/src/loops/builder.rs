@@ -92,6 +92,7 @@ impl Builder {
         self.0.borrow().vars[var.0].ty
     }
 
+    /// Of a vector, what every lane holds.
     pub(super) fn constant_of(&self, var: Var) -> Option<Scalar> {
         self.0.borrow().homes[var.0].constant
     }
@@ -121,9 +122,11 @@ impl Builder {
             return Val { builder: self, var };
         }
         let var = state.new_var(ty, depth);
-        if let Operation::Const(bits) = key.0 {
-            state.homes[var.0].constant = Some(Scalar::from_bits(ty.prim, bits));
-        }
+        state.homes[var.0].constant = match key.0 {
+            Operation::Const(bits) => Some(Scalar::from_bits(ty.prim, bits)),
+            Operation::Splat(scalar) => state.homes[scalar.0].constant,
+            _ => None,
+        };
         state.open[depth].stmts.push(Stmt::Let(var, key.0.clone()));
         state.open[depth].shared.insert(key, var);
         Val { builder: self, var }
@@ -256,6 +259,10 @@ impl Builder {
 
     pub fn store<'b>(&'b self, dtype: DType, address: Val<'b>, offset: i64, value: Val<'b>) {
         self.push(Stmt::Store(access(dtype, address, offset), value.var));
+    }
+
+    pub fn prefetch(&self, address: Val) {
+        self.push(Stmt::Prefetch(address.var));
     }
 }
 

@@ -33,6 +33,12 @@ pub struct Ty {
 }
 
 impl Ty {
+    /// Whether consecutive elements of `dtype` load as one of these.
+    pub fn can_load(self, dtype: DType) -> bool {
+        Prim::loaded_from(dtype) == self.prim
+            || (self.is_vector && self.prim == Prim::F32 && matches!(dtype, DType::U8 | DType::Bool))
+    }
+
     /// The type that comparing two of these gives.
     pub fn condition(self) -> Ty {
         match (self.is_vector, self.prim.bytes()) {
@@ -197,12 +203,30 @@ pub enum Stmt {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
+    /// Asks a CPU to bring the memory at an address near. Any address will do.
+    Prefetch(Var),
     /// Waits for every thread of the block, all of which must come here.
     Barrier,
     /// The host sees the stores before this no later than those after it.
     Fence,
     /// A remark for the reader of a dump.
     Note(String),
+}
+
+impl Stmt {
+    /// Gives `visit` each statement of `block`, and of the blocks within it.
+    pub fn walk(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
+        for stmt in block {
+            visit(stmt);
+            match stmt {
+                Stmt::For { body, .. } => Stmt::walk(body, visit),
+                Stmt::While { head: first, body: second, .. } | Stmt::If { then: first, otherwise: second, .. } => {
+                    [first, second].into_iter().for_each(|block| Stmt::walk(block, visit))
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -62,7 +62,7 @@ fn prune(block: Vec<Stmt>, used: &mut HashSet<Var>) -> Vec<Stmt> {
             }
             Stmt::Let(var, operation) if !used.contains(var) && !operation.is_atomic() => continue,
             Stmt::Let(_, operation) => used.extend(operation.operands()),
-            Stmt::Set(_, value) => _ = used.insert(*value),
+            Stmt::Set(_, value) | Stmt::Prefetch(value) => _ = used.insert(*value),
             Stmt::Store(access, value) => used.extend([access.address, *value]),
             Stmt::Barrier | Stmt::Fence | Stmt::Note(_) => {}
         }
@@ -98,6 +98,7 @@ impl Numbering<'_> {
                 Stmt::Set(target, value) | Stmt::Store(Access { address: target, .. }, value) => {
                     self.vars([target, value])
                 }
+                Stmt::Prefetch(address) => self.vars([address]),
                 Stmt::For { counter, start, end, step, body } => {
                     self.vars([counter, start, end, step]);
                     self.block(body);

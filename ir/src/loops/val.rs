@@ -40,7 +40,7 @@ impl<'b> Val<'b> {
     }
 
     pub fn as_const(self) -> Option<Scalar> {
-        self.builder.constant_of(self.var)
+        self.builder.constant_of(self.var).filter(|_| !self.ty().is_vector)
     }
 
     /// Gives the variable a name in dumps, unless it has one.
@@ -63,6 +63,12 @@ impl<'b> Val<'b> {
         assert_eq!(ty, other.ty(), "the operands of {op:?}");
         if let (Some(a), Some(b)) = (self.as_const(), other.as_const()) {
             return self.builder.constant(a.binary(op, b));
+        }
+        if op == BinaryOp::Div
+            && ty.prim.is_float()
+            && let Some(reciprocal) = self.builder.constant_of(other.var).and_then(exact_reciprocal)
+        {
+            return self * reciprocal;
         }
         if ty.is_vector && matches!(op, BinaryOp::Min | BinaryOp::Max) {
             return self.extreme(op, other);
@@ -204,6 +210,12 @@ impl<'b> Val<'b> {
         }
         digits
     }
+}
+
+/// To divide by a power of two is to multiply by its reciprocal, bit for bit.
+fn exact_reciprocal(divisor: Scalar) -> Option<f64> {
+    let divisor = divisor.to_f64();
+    (divisor == f64::from(divisor as u32) && (divisor as u32).is_power_of_two()).then(|| divisor.recip())
 }
 
 macro_rules! operators {

@@ -23,7 +23,7 @@ pub(super) struct Items<'a, 'b> {
     pub lowering: &'a Lowering<'b>,
     pub form: &'a TapForm,
     /// For each group, the number of bins, and how many of them one item takes.
-    bins: Vec<Val<'b>>,
+    pub bins: Vec<Val<'b>>,
     pub block: Vec<Val<'b>>,
     /// The sizes of the rows, then the number of blocks of each group.
     grid: Vec<Val<'b>>,

@@ -4,4 +4,5 @@ mod huge;
 mod large;
 mod matching;
 mod sampling;
+mod strips;
 mod threads;

@@ -9,7 +9,7 @@ mod empty;
 mod fixtures;
 mod gradients;
 mod known_values;
-mod layouts;
+pub mod layouts;
 mod limits;
 pub mod matching;
 mod modes;

@@ -8,13 +8,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::entries::{Entries, Tapped};
 use super::lanes::Lanes;
-use super::tables::{self, Entries, Record, Span, Tables, Word, buffer_layout};
+use super::tables::{self, Record, Span, Tables, Word, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
-use super::{TASKS_PER_WORKER, share_of, workers};
-use crate::loops::{Builder, Cell, Kernel, Place, Val};
+use super::{share_of, wanted_tasks, workers};
+use crate::loops::{Builder, Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
 use crate::passes::taps::TapForm;
-use crate::schedule::items::length;
+use crate::schedule::items::{Items, length};
 use crate::schedule::lower::{Lowering, Strided, Tensor};
 use crate::{BinaryOp, ExprId, Op, UnaryOp, ValueId};
 
@@ -28,17 +29,24 @@ const MAX_PLANES: i64 = 256;
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapForm, lanes: i64) -> Kernel {
     let b = lowering.b;
     let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
-    let tables = Tables::new(tables::items(lowering, form), lanes);
     let (axes, body) = lowering.map(value);
     let (sizes, output) = (lowering.sizes(form.tensor), lowering.strided(value, axes));
-    let (items, channels) = (tables.items.count, sizes[form.lane_dim]);
+    let (whole, channels) = (tables::items(lowering, form), sizes[form.lane_dim]);
+    let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, tables::work(&whole)));
 
-    let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, tables.items.total_bins() * channels * 4));
-    let wanted_tasks = workers.gt(1).select(workers * TASKS_PER_WORKER / 2, 1);
-    let per_region = items.div_ceil(wanted_tasks.div_ceil(lane_tasks)).min(ITEMS_PER_REGION);
+    // Each region of items stages the planes again, so there are more than the threads need only where that is cheap.
+    let plane_pixels = b.product(form.groups.iter().map(|group| sizes[group.dim]));
+    let planes = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim]));
+    let (needed, wanted) = (workers.div_ceil(lane_tasks), wanted_tasks(workers).div_ceil(lane_tasks));
+    let cheap = if lanes.count > 1 { planes + whole.total_bins() / (plane_pixels * 4) } else { wanted };
+    let regions = wanted.min(cheap).max(needed);
+    // How bins are cut into items changes no sum here.
+    let cuts = |group| if group == 0 { regions.div_ceil(whole.count) } else { b.int(1) };
+    let tables = Tables::new(Items::new(lowering, form, |group, _| whole.block[group] / cuts(group)), lanes);
+    let items = tables.items.count;
+    let per_region = (items / regions).max(1).min(ITEMS_PER_REGION);
     let tasks = items.div_ceil(per_region) * lane_tasks;
 
-    let plane_pixels = b.product(form.groups.iter().map(|group| sizes[group.dim]));
     let window_pixels = share_of(b, ALL_WINDOW_BYTES, STAGE_BYTES / 8..=STAGE_BYTES) / lanes.bytes();
     let stage_pixels =
         plane_pixels.le(STAGE_BYTES / lanes.bytes()).select(plane_pixels, window_pixels) * i64::from(lanes.count > 1);
@@ -230,8 +238,13 @@ impl<'b> Gather<'_, 'b> {
         let address =
             window.iter().zip(self.strides()).fold(base, |address, (range, stride)| address + range.start * stride);
         let dims = window.iter().map(length).zip(self.strides()).collect();
-        let window =
-            Window { dtype: self.source.dtype, address, lane_stride: self.source.strides[self.form.lane_dim], dims };
+        let window = Window {
+            dtype: self.source.dtype,
+            address,
+            lane_stride: self.source.strides[self.form.lane_dim],
+            dims,
+            is_near: false,
+        };
         transfer(self.lanes, Direction::ToBuffer, window, self.stage);
     }
 
@@ -242,44 +255,59 @@ impl<'b> Gather<'_, 'b> {
         let origin = is_staged.select(origin, base);
         let strides: Vec<_> =
             strides.iter().zip(self.strides()).map(|(&staged, own)| is_staged.select(staged, own)).collect();
+        let tapped = Tapped { lanes, origin, strides };
         tables.for_buffers(record, record.bins(0).get(), |bins| {
-            let sum_bins = |load: &dyn Fn(Val<'b>, i64) -> Val<'b>| {
+            let target = Window::of_bins(&tables.items, &self.output, lane, bins);
+            let sum_bins = |has_vectors| {
                 tables.for_bins(record, bins, &|entries, place| {
-                    self.finish(self.sum(entries, origin, &strides, load), lane, place)
+                    tables.prefetch(&target, target.address, place);
+                    self.finish(self.sum(&tapped, entries, has_vectors), lane, place)
                 });
             };
-            let whole_vectors = || {
-                b.note("sum the taps, a vector at a time");
-                sum_bins(&|pixel, lane| lanes.load_register(lanes.prim.dtype(), pixel, lane));
-            };
-            let lane_by_lane = || {
-                b.note("sum the taps, reading lane by lane");
-                let stride = self.source.strides[self.form.lane_dim];
-                sum_bins(&|pixel, first| {
-                    let load = |lane| b.load(self.source.dtype, pixel + stride * (first + lane), 0).cast(lanes.prim);
-                    Val::pack(&(0..lanes.width()).map(load).collect::<Vec<_>>(), lanes.ty())
-                });
-            };
-            b.branch(is_staged | self.lanes_adjoin(), whole_vectors, lane_by_lane);
-            self.write(lane, bins);
+            b.branch(is_staged | self.lanes_adjoin(), || sum_bins(true), || sum_bins(false));
+            b.note("write the bins");
+            transfer(lanes, Direction::FromBuffer, target, tables.buffer);
         });
     }
 
-    fn sum(
-        &self,
-        entries: &[Entries<'b>],
-        origin: Val<'b>,
-        strides: &[Val<'b>],
-        load: &dyn Fn(Val<'b>, i64) -> Val<'b>,
-    ) -> Vec<Val<'b>> {
-        let lanes = self.lanes;
-        let sums: Vec<_> = lanes.registers().map(|_| self.b.cell(self.b.zero(lanes.ty()))).collect();
-        self.tables.for_entries(entries, origin, strides, &|pixel, weight| {
-            for (lane, sum) in lanes.registers().zip(&sums) {
-                sum.update(|sum| sum + load(pixel, lane) * weight);
-            }
-        });
+    /// One bin's sums. Unless `tapped` has whole vectors of lanes, it is the tensor itself.
+    fn sum(&self, tapped: &Tapped<'b>, bin: &[Entries<'b>], has_vectors: bool) -> Vec<Val<'b>> {
+        let (b, lanes, stride) = (self.b, self.lanes, self.source.strides[self.form.lane_dim]);
+        b.note(if has_vectors { "sum the taps, a vector at a time" } else { "sum the taps, reading lane by lane" });
+        let load = |pixel: Val<'b>, first: i64| match has_vectors {
+            true => lanes.load_register(lanes.prim.dtype(), pixel, first),
+            false => self.load_apart((0..lanes.width()).map(|lane| pixel + stride * (first + lane)), lanes.ty()),
+        };
+        let sums: Vec<_> = lanes.registers().map(|_| b.cell(b.zero(lanes.ty()))).collect();
+        let add = |pixel, weight| {
+            lanes.registers().zip(&sums).for_each(|(lane, sum)| sum.update(|sum| sum + load(pixel, lane) * weight))
+        };
+        let in_order =
+            || if has_vectors || lanes.count == 1 { tapped.unrolled(bin, &add) } else { tapped.in_loops(bin, &add) };
+        b.branch(tapped.has_strips(bin), || sums[0].set(self.sum_strips(tapped, bin)), in_order);
         sums.iter().map(|sum| sum.get()).collect()
+    }
+
+    fn sum_strips(&self, tapped: &Tapped<'b>, bin: &[Entries<'b>]) -> Val<'b> {
+        let (b, dtype, ty) = (self.b, self.source.dtype, Ty { prim: self.lanes.prim, is_vector: true });
+        let sums = b.cell(b.zero(ty));
+        tapped.prefetch_below(bin);
+        tapped.in_strips(bin, ty.can_load(dtype).then_some(dtype.bytes() as i64), &|strip| {
+            let values = match *strip.addresses {
+                [address] => b.load_as(ty, dtype, address, 0),
+                ref apart => self.load_apart(apart.iter().copied(), ty),
+            };
+            sums.update(|sums| sums + strip.weigh(values));
+        });
+        let sums = sums.get();
+        (1..VECTOR_BYTES / ty.prim.bytes()).fold(sums.extract(0), |sum, part| sum + sums.extract(part))
+    }
+
+    fn load_apart(&self, addresses: impl Iterator<Item = Val<'b>>, ty: Ty) -> Val<'b> {
+        Val::pack(
+            &Vec::from_iter(addresses.map(|address| self.b.load(self.source.dtype, address, 0).cast(ty.prim))),
+            ty,
+        )
     }
 
     /// Applies the rest of the value's definition to one bin's sums, and leaves the result at `place`.
@@ -319,15 +347,5 @@ impl<'b> Gather<'_, 'b> {
         };
         known.insert(id, value);
         Some(value)
-    }
-
-    fn write(&self, lane: Val<'b>, bins: &[Range<Val<'b>>]) {
-        self.b.note("write the bins");
-        transfer(
-            self.lanes,
-            Direction::FromBuffer,
-            Window::of_bins(&self.tables.items, &self.output, lane, bins),
-            self.tables.buffer,
-        );
     }
 }

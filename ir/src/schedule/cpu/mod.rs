@@ -5,6 +5,7 @@
 //! element's terms are added depends on the shapes alone: never on the threads, the strides, or what happened to be
 //! staged.
 
+mod entries;
 mod footprints;
 mod gather;
 mod lanes;
@@ -28,7 +29,7 @@ use crate::loops::{Builder, Input, Val};
 const ELEMENTS_PER_WORKER: i64 = 1 << 14;
 
 /// More tasks than workers, so that uneven ones even out.
-const TASKS_PER_WORKER: i64 = 8;
+const TASKS_PER_WORKER: i64 = 4;
 
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
@@ -42,6 +43,10 @@ pub(super) const SCHEDULES: Schedules = Schedules {
 /// How many threads to use on about `elements` units of work.
 fn workers<'b>(b: &'b Builder, elements: Val<'b>) -> Val<'b> {
     (elements / ELEMENTS_PER_WORKER).max(1).min(b.input(Input::Threads, Prim::I64))
+}
+
+fn wanted_tasks(workers: Val) -> Val {
+    workers.gt(1).select(workers * TASKS_PER_WORKER, 1)
 }
 
 /// One thread's part of `bytes`, held to a range: the workspace grows more slowly than the number of threads.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::slices::Slices;
-use super::{ELEMENTS_PER_WORKER, TASKS_PER_WORKER, sweep, workers};
+use super::{ELEMENTS_PER_WORKER, sweep, wanted_tasks, workers};
 use crate::loops::{Kernel, Place, Val};
 use crate::schedule::lower::Lowering;
 use crate::{ExprId, Term, ValueId};
@@ -34,7 +34,7 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
     let (b, (axes, sizes), workers) = (lowering.b, lowering.shared_axes(values), map_workers(lowering, values));
     lowering.expect(values.iter().map(|&value| lowering.map(value).1));
     let elements = b.product(sizes.clone());
-    let per_task = elements.div_ceil(workers * TASKS_PER_WORKER);
+    let per_task = elements.div_ceil(wanted_tasks(workers));
     let first = b.place(Place::Task) * per_task;
     let run = Run::new(lowering, axes, &sizes, first..(first + per_task).min(elements));
     run.visit(&|_, repeat| repeat(), &|| lowering.store_maps(values));

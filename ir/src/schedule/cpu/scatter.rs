@@ -2,15 +2,16 @@
 //!
 //! A task owns one tile of one plane, for one block of lanes. It walks, in order, the items that touch the tile, adds
 //! their taps into a buffer in the wide type, and rounds once as it writes the tile out. No two tasks write the same
-//! element, so there are no atomics and no private copies of the gradient. Tiles depend on the shapes alone.
+//! element, so there are no atomics and no private copies of the gradient. How tiles are cut changes no sum.
 
 use std::ops::Range;
 
+use super::entries::{Entries, Tapped};
 use super::footprints::Footprints;
 use super::lanes::Lanes;
 use super::tables::{self, Record, Tables, Word, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
-use super::workers;
+use super::{wanted_tasks, workers};
 use crate::loops::{Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile, even_piece, length};
@@ -18,9 +19,8 @@ use crate::schedule::lower::Lowering;
 
 /// A tile should stay in the second-level cache...
 const MAX_TILE_BYTES: i64 = 512 << 10;
-/// ...and is made smaller, down to this, until there are enough for many cores.
-const MIN_TILE_BYTES: i64 = 32 << 10;
-const WANTED_TILES: i64 = 32;
+/// ...and is made smaller, down to this, until there are enough for the threads.
+const MIN_TILE_PIXELS: i64 = 256;
 /// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
 const MIN_TILE_SIDE: i64 = 16;
 /// Tiles are cleared this many vectors at a time.
@@ -33,7 +33,9 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let (channels, elements) = (sizes[form.lane_dim], b.product(sizes.clone()));
     let lane_tasks = lanes.tasks(channels);
 
-    let sides = tile_sides(lanes, form, &sizes);
+    let work = forms.iter().fold(elements, |work, form| work + tables::work(&tables::items(lowering, form)));
+    let workers = workers(b, work);
+    let sides = tile_sides(lanes, form, &sizes, elements / wanted_tasks(workers) / lanes.count);
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
     let sums = b.scratch(tile_bytes + CLEARED_VECTORS * VECTOR_BYTES).named("tile");
 
@@ -66,21 +68,19 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
         transfer(
             lanes,
             Direction::FromBuffer,
-            Window { dtype: target.dtype, address, lane_stride, dims: dims.collect() },
+            Window { dtype: target.dtype, address, lane_stride, dims: dims.collect(), is_near: false },
             sums,
         );
     };
     b.when(tile.exists, || lanes.for_blocks(task % lane_tasks, channels, block));
 
-    let work = terms.iter().fold(elements, |work, term| work + term.tables.items.total_bins() * channels * 4);
     let tasks = b.product(Tile::grid(lowering, form, &sides)) * lane_tasks;
-    b.finish(lowering.name(&[form.tensor]), tasks, workers(b, work), exchange_bytes)
+    b.finish(lowering.name(&[form.tensor]), tasks, workers, exchange_bytes)
 }
 
 /// The size of a tile along each group's axis: as long as may be along the last, and even.
-fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, sizes: &[Val<'b>]) -> Vec<Val<'b>> {
-    let share = lanes.b.product(sizes.iter().copied()) * lanes.prim.bytes() / WANTED_TILES;
-    let mut pixels = share.max(MIN_TILE_BYTES).min(MAX_TILE_BYTES) / lanes.bytes();
+fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, sizes: &[Val<'b>], wanted_pixels: Val<'b>) -> Vec<Val<'b>> {
+    let mut pixels = wanted_pixels.max(MIN_TILE_PIXELS).min(MAX_TILE_BYTES / lanes.bytes());
     let mut sides = vec![];
     for (position, group) in form.groups.iter().enumerate().rev() {
         let side = even_piece(sizes[group.dim], pixels / MIN_TILE_SIDE.pow(position as u32));
@@ -94,6 +94,28 @@ fn clear<'b>(lanes: Lanes<'b>, sums: Val<'b>, bytes: Val<'b>) {
     let (b, zero) = (lanes.b, lanes.b.zero(Ty { prim: lanes.prim, is_vector: true }));
     b.for_step(sums..sums + bytes, CLEARED_VECTORS * VECTOR_BYTES, |at| {
         (0..CLEARED_VECTORS).for_each(|vector| b.store(lanes.prim.dtype(), at, vector * VECTOR_BYTES, zero));
+    });
+}
+
+/// Adds `incoming` at each of a bin's taps. They all differ, so their order changes no sum.
+fn add_bin<'b>(tile: &Tapped<'b>, bin: &[Entries<'b>], incoming: &[Val<'b>]) {
+    let (lanes @ Lanes { b, prim, .. }, dtype) = (tile.lanes, tile.lanes.prim.dtype());
+    let add = |address, offset, term: Val<'b>| {
+        b.store(dtype, address, offset, term + b.load_as(term.ty(), dtype, address, offset))
+    };
+    let in_strips = || {
+        tile.in_strips(bin, Some(prim.bytes()), &|strip| {
+            let terms = strip.weigh(incoming[0].spread(Ty { prim, is_vector: true }));
+            match *strip.addresses {
+                [address] => add(address, 0, terms),
+                ref apart => (0..).zip(apart).for_each(|(tap, &address)| add(address, 0, terms.extract(tap))),
+            }
+        })
+    };
+    b.branch(tile.has_strips(bin), in_strips, || {
+        tile.unrolled(bin, &|pixel, weight| {
+            lanes.registers().zip(incoming).for_each(|(lane, &value)| add(pixel, lane * prim.bytes(), weight * value))
+        })
     });
 }
 
@@ -135,38 +157,40 @@ impl<'b> Term<'_, 'b> {
     fn drain(&self, lane: Val<'b>) {
         let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
         let (origin, strides) = buffer_layout(lanes, self.sums, self.tile.window());
+        let tile = Tapped { lanes, origin, strides };
         let (current, end) = (b.cell(tables.arena), self.records_end.get());
-        let add_bin = |entries: &[Range<Val<'b>>], place| {
-            let incoming = lanes.load(place);
-            tables.for_entries(entries, origin, &strides, &|pixel, weight| {
-                for (lane, &incoming) in lanes.registers().zip(&incoming) {
-                    let sum = weight * incoming + lanes.load_register(lanes.prim.dtype(), pixel, lane);
-                    lanes.store_register(lanes.prim.dtype(), pixel, lane, sum);
-                }
-            });
-        };
         b.while_loop(
             || current.get().lt(end),
             || {
                 let record = tables.record(current.get().named("record"));
                 tables.reenter(record);
                 tables.for_buffers(record, record.busy_bins(0).get(), |bins| {
-                    self.fetch(record, lane, bins);
+                    let next = self.fetch(record, lane, bins);
                     b.note("add the taps into the tile");
-                    tables.for_bins(record, bins, &add_bin);
+                    tables.for_bins(record, bins, &|entries, place| {
+                        next.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
+                        add_bin(&tile, entries, &lanes.load(place));
+                    });
                 });
                 current.set(record.next().get());
             },
         );
     }
 
-    /// Fills the buffer with what `bins` scatter.
-    fn fetch(&self, record: Record<'b>, first_lane: Val<'b>, bins: &[Range<Val<'b>>]) {
+    /// Fills the buffer with what `bins` scatter. If that is a window of a tensor, gives it and the next one's address.
+    fn fetch(&self, record: Record<'b>, first_lane: Val<'b>, bins: &[Range<Val<'b>>]) -> Option<(Window<'b>, Val<'b>)> {
         let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
         let Items { lowering, form, .. } = tables.items;
         b.note("fetch the bins");
-        match tables.items.dense_tensor().map(|tensor| Window::of_bins(&tables.items, &tensor, first_lane, bins)) {
-            Some(window) => transfer(lanes, Direction::ToBuffer, window, tables.buffer),
+        match tables.items.dense_tensor() {
+            Some(tensor) => {
+                let next = record.next().get();
+                let next = tables.record(next.lt(self.records_end.get()).select(next, record.address));
+                let next = tables.next_window(record, next, bins, |record| record.busy_bins(0), &tensor, first_lane);
+                let window = Window::of_bins(&tables.items, &tensor, first_lane, bins);
+                transfer(lanes, Direction::ToBuffer, window.clone(), tables.buffer);
+                return Some((window, next));
+            }
             None => tables.for_bins(record, bins, &|_, place| {
                 b.repeat(b.int(lanes.count), |lane| {
                     lowering.bind(form.lane, first_lane + lane);
@@ -174,5 +198,6 @@ impl<'b> Term<'_, 'b> {
                 });
             }),
         }
+        None
     }
 }

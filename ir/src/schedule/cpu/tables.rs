@@ -6,12 +6,14 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use super::entries::{Entries, entry_bytes};
 use super::lanes::Lanes;
 use super::share_of;
+use super::transfer::Window;
 use crate::loops::{Builder, Cell, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
-use crate::schedule::lower::Lowering;
+use crate::schedule::lower::{Lowering, Strided};
 use crate::{DType, Prim};
 
 /// The most entries in the table of one bin. Past it, a launch takes the plain schedule, which needs no table.
@@ -80,6 +82,14 @@ pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> It
     })
 }
 
+/// A guess at the taps of all items and lanes. Where data sets their number, an item spans half of each axis.
+pub(super) fn work<'b>(items: &Items<'_, 'b>) -> Val<'b> {
+    let (Items { lowering, form, .. }, sizes) = (items, items.lowering.sizes(items.form.tensor));
+    let taps = form.groups.iter().zip(&items.bins);
+    let taps = taps.map(|(group, &bins)| (sizes[group.dim] / (bins * 2)).min(lowering.value(group.capacity)).max(2));
+    items.total_bins() * sizes[form.lane_dim] * lowering.b.product(taps)
+}
+
 /// The head of one item's tables.
 #[derive(Clone, Copy)]
 pub(super) struct Record<'b> {
@@ -120,9 +130,6 @@ impl<'b> Record<'b> {
     }
 }
 
-/// The entries of one bin of one group.
-pub(super) type Entries<'b> = Range<Val<'b>>;
-
 pub(super) struct Tables<'a, 'b> {
     pub items: Items<'a, 'b>,
     pub lanes: Lanes<'b>,
@@ -149,7 +156,7 @@ impl<'a, 'b> Tables<'a, 'b> {
             entries = entries + block * lowering.value(group.capacity);
             longest = longest.max(lowering.sizes(form.tensor)[group.dim]);
         }
-        let largest_record = offsets[form.groups.len()] + entries * (2 * lanes.prim.bytes());
+        let largest_record = offsets[form.groups.len()] + entries * entry_bytes(lanes);
         let most = share_of(b, ALL_ARENA_BYTES, ARENA_BYTES);
         let room = ((items.count.min(most) - 1).max(0) * largest_record).min(most);
         let arena = b.scratch(room + largest_record).named("arena");
@@ -239,30 +246,25 @@ impl<'a, 'b> Tables<'a, 'b> {
                 Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
                 b.when(end.get().gt(start), || record.busy_bins(position).include(bin..bin + 1));
             });
-            taps = taps * ((end.get() - first_entry) / self.entry_bytes());
+            taps = taps * ((end.get() - first_entry) / entry_bytes(self.lanes));
         }
         record.taps().set(taps);
         end.get()
-    }
-
-    /// An entry is a 32-bit index, then a weight, each in a slot the size of the weight.
-    fn entry_bytes(&self) -> i64 {
-        2 * self.lanes.prim.bytes()
     }
 
     /// Adds `weight` to the entry for `index` in the bin that begins at `start`, or appends one.
     fn enter_tap(&self, start: Val<'b>, end: Cell<'b>, index: Val<'b>, weight: Val<'b>) {
         let (b, dtype, slot) = (self.lanes.b, self.lanes.prim.dtype(), self.lanes.prim.bytes());
         let position = self.positions + (index & (MAX_BIN_ENTRIES - 1)) * 4;
-        let (candidate, free) = (start + b.load(DType::I32, position, 0) * self.entry_bytes(), end.get());
+        let (candidate, free) = (start + b.load(DType::I32, position, 0) * entry_bytes(self.lanes), end.get());
         let is_entry = candidate.within(start, free);
         let is_match = is_entry & b.load(DType::I32, is_entry.select(candidate, self.arena), 0).eq(index);
         let merge = || b.store(dtype, candidate, slot, b.load(dtype, candidate, slot) + weight);
         b.branch(is_match, merge, || {
             b.store(DType::I32, free, 0, index);
             b.store(dtype, free, slot, weight);
-            b.store(DType::I32, position, 0, (free - start) / self.entry_bytes());
-            end.set(free + self.entry_bytes());
+            b.store(DType::I32, position, 0, (free - start) / entry_bytes(self.lanes));
+            end.set(free + entry_bytes(self.lanes));
         });
     }
 
@@ -272,6 +274,35 @@ impl<'a, 'b> Tables<'a, 'b> {
         self.lanes.b.for_step(first.clone(), self.buffered, |start| {
             body(&[&[start..(start + self.buffered).min(first.end)], inner.as_slice()].concat());
         });
+    }
+
+    /// Where in `tensor` the piece after `bins` starts: in `record` if its `first` bins go on, and else in `next`.
+    pub fn next_window(
+        &self,
+        record: Record<'b>,
+        next: Record<'b>,
+        bins: &[Range<Val<'b>>],
+        first: impl Fn(Record<'b>) -> Span<'b>,
+        tensor: &Strided<'b>,
+        lane: Val<'b>,
+    ) -> Val<'b> {
+        let goes_on = bins[0].end.lt(first(record).get().end);
+        let start = goes_on.select(bins[0].end, first(next).get().start);
+        let next = self.record(goes_on.select(record.address, next.address));
+        let starts = [start].into_iter().chain((1..bins.len()).map(|group| next.bins(group).get().start));
+        let mut address = lane * tensor.stride(Some(self.items.form.lane));
+        self.items.lowering.scoped(|| {
+            self.reenter(next);
+            address = address + self.items.locate(tensor, starts);
+        });
+        address
+    }
+
+    /// Prefetches the share of the bin at `place`, of a window like `bins` at `address`.
+    pub fn prefetch(&self, bins: &Window<'b>, address: Val<'b>, place: Val<'b>) {
+        if self.lanes.count > 1 {
+            bins.prefetch(self.lanes, address, (place - self.buffer) / self.lanes.bytes());
+        }
     }
 
     /// Visits `bins` in row-major order, with their axes bound. `body` gets a bin's entries and its place in the buffer.
@@ -300,34 +331,6 @@ impl<'a, 'b> Tables<'a, 'b> {
             self.items.bind_bin(&self.items.form.groups[group], bin);
             let entries = Span::at(b, boundaries[group] + bin * 8, 0).get();
             self.nest_bins(boundaries, bins, [outer, vec![entries]].concat(), body);
-        });
-    }
-
-    /// Gives `body` the address and the weight of each combination of one entry from every group.
-    pub fn for_entries(
-        &self,
-        entries: &[Entries<'b>],
-        origin: Val<'b>,
-        strides: &[Val<'b>],
-        body: &dyn Fn(Val<'b>, Val<'b>),
-    ) {
-        self.nest_entries(entries, strides, (origin, None), body);
-    }
-
-    fn nest_entries(
-        &self,
-        entries: &[Entries<'b>],
-        strides: &[Val<'b>],
-        (address, outer): (Val<'b>, Option<Val<'b>>),
-        body: &dyn Fn(Val<'b>, Val<'b>),
-    ) {
-        let (b, prim) = (self.lanes.b, self.lanes.prim);
-        let Some(range) = entries.first() else { return body(address, outer.expect("a form has a group")) };
-        b.for_step(range.clone(), self.entry_bytes(), |entry| {
-            let address = address + b.load(DType::I32, entry, 0) * strides[0];
-            let weight = b.load(prim.dtype(), entry, prim.bytes()).spread(self.lanes.ty());
-            let weight = outer.map_or(weight, |outer| outer * weight);
-            self.nest_entries(&entries[1..], &strides[1..], (address, Some(weight)), body);
         });
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::lanes::Lanes;
+use super::lanes::{LINE_BYTES, Lanes};
 use crate::DType;
 use crate::loops::{Ty, VECTOR_BYTES, Val};
 use crate::schedule::items::{Items, length};
@@ -14,6 +14,7 @@ use crate::schedule::lower::Strided;
 /// Transposes work on this many positions at a time, so that their part of the buffer stays in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
 
+#[derive(Clone)]
 pub(super) struct Window<'b> {
     pub dtype: DType,
     /// Of the first lane at the first position.
@@ -21,6 +22,8 @@ pub(super) struct Window<'b> {
     pub lane_stride: Val<'b>,
     /// The length and stride of each axis but the lanes', outermost first.
     pub dims: Vec<(Val<'b>, Val<'b>)>,
+    /// Whether it is in a cache already. If not, each part is prefetched while the one before is copied.
+    pub is_near: bool,
 }
 
 impl<'b> Window<'b> {
@@ -29,7 +32,16 @@ impl<'b> Window<'b> {
         let lane_stride = tensor.stride(Some(items.form.lane));
         let address = items.locate(tensor, bins.iter().map(|bins| bins.start)) + lane * lane_stride;
         let dims = items.form.groups.iter().zip(bins).map(|(group, bins)| (length(bins), tensor.stride(group.bin)));
-        Window { dtype: tensor.dtype, address, lane_stride, dims: dims.collect() }
+        Window { dtype: tensor.dtype, address, lane_stride, dims: dims.collect(), is_near: true }
+    }
+
+    /// Prefetches a share of a window like this one at `address`. Called for each `position` in turn, between other
+    /// work, it reaches every line at a pace that memory can keep.
+    pub fn prefetch(&self, lanes: Lanes<'b>, address: Val<'b>, position: Val<'b>) {
+        let (period, (_, stride)) =
+            ((LINE_BYTES / self.dtype.bytes() as i64).min(lanes.count), self.dims[self.dims.len() - 1]);
+        let first = address + position * stride + (position & (period - 1)) * self.lane_stride;
+        (0..lanes.count).step_by(period as usize).for_each(|lane| lanes.b.prefetch(first + self.lane_stride * lane));
     }
 }
 
@@ -40,13 +52,14 @@ pub(super) enum Direction {
 }
 
 pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Window<'b>, buffer: Val<'b>) {
-    let Window { dtype, address, lane_stride, mut dims } = window;
+    let Window { dtype, address, lane_stride, mut dims, is_near } = window;
     if let [.., (rows, row_stride), (length, stride)] = dims.as_mut_slice() {
         let is_one_run = row_stride.eq(*length * *stride);
         (*rows, *length) = (is_one_run.select(rows.min(1), *rows), is_one_run.select(*rows * *length, *length));
     }
     let (length, stride) = dims.pop().expect("a window has an axis");
-    let run = Run { lanes, direction, dtype, lane_stride, length, stride };
+    let next_run = dims.last().map_or(length * stride, |&(_, stride)| stride);
+    let run = Run { lanes, direction, dtype, lane_stride, length, stride, next_run, is_near };
     let cursor = lanes.b.cell(buffer);
     for_each_run(lanes, &dims, address, &|address| {
         let buffer = cursor.get();
@@ -72,6 +85,9 @@ struct Run<'b> {
     lane_stride: Val<'b>,
     length: Val<'b>,
     stride: Val<'b>,
+    /// The bytes from the start of this run to that of the next.
+    next_run: Val<'b>,
+    is_near: bool,
 }
 
 /// An address and a constant offset.
@@ -109,35 +125,57 @@ impl<'b> Run<'b> {
         to.1.iter().zip(rows).for_each(|(&(address, offset), row)| b.store(to.0, address, offset, row));
     }
 
+    /// Gives `body` the positions in parts, each with the distance to what it should prefetch.
+    fn for_parts(&self, body: impl FnOnce(Range<Val<'b>>, Val<'b>)) {
+        let b = self.lanes.b;
+        b.for_step(b.int(0)..self.length, RUN_POSITIONS, |start| {
+            let end = (start + RUN_POSITIONS).min(self.length);
+            let next_part =
+                end.lt(self.length).select(self.stride * RUN_POSITIONS, self.next_run - start * self.stride);
+            body(start..end, next_part);
+        });
+    }
+
     fn copy_vectors(&self, tensor: Val<'b>, buffer: Val<'b>) {
-        let lanes = self.lanes;
-        lanes.b.repeat(self.length, |at| {
-            let (tensor, buffer) = (tensor + at * self.stride, buffer + at * lanes.bytes());
-            for lane in lanes.registers() {
-                self.exchange(
-                    true,
-                    &[(tensor, lane * self.dtype.bytes() as i64)],
-                    &[(buffer, lane * lanes.prim.bytes())],
-                );
-            }
+        let (lanes, element) = (self.lanes, self.dtype.bytes() as i64);
+        self.for_parts(|part, ahead| {
+            lanes.b.for_each(part, |at| {
+                let (tensor, buffer) = (tensor + at * self.stride, buffer + at * lanes.bytes());
+                let last = lanes.count * element - 1;
+                let lines = (0..last).step_by(LINE_BYTES as usize).chain([last]).filter(|_| !self.is_near);
+                lines.for_each(|byte| lanes.b.prefetch(tensor + (ahead + byte)));
+                for lane in lanes.registers() {
+                    self.exchange(true, &[(tensor, lane * element)], &[(buffer, lane * lanes.prim.bytes())]);
+                }
+            })
         });
     }
 
     /// With one lane, a square is a single register of consecutive positions.
     fn copy_squares(&self, tensor: Val<'b>, buffer: Val<'b>) {
-        let (lanes, b, side) = (self.lanes, self.lanes.b, self.lanes.width());
-        b.for_step(b.int(0)..self.length, RUN_POSITIONS, |start| {
+        let (lanes, b, side, element) = (self.lanes, self.lanes.b, self.lanes.width(), self.dtype.bytes() as i64);
+        let line = LINE_BYTES / lanes.prim.bytes();
+        self.for_parts(|part, ahead| {
+            let whole_lines = part.start + (length(&part) & -line);
             b.for_step(b.int(0)..b.int(lanes.count), side, |lane| {
-                let rows: Vec<_> = (0..side).map(|row| tensor + (lane + row) * self.lane_stride).collect();
+                let first_row = tensor + lane * self.lane_stride;
+                let rows: Vec<_> = (0..side).map(|row| first_row + self.lane_stride * row).collect();
                 let buffer = buffer + lane * lanes.prim.bytes();
-                b.for_step(start..(start + RUN_POSITIONS).min(self.length), self.width(), |at| {
-                    // The last square moves back to end with the run.
-                    let at = at.min(self.length - self.width());
-                    let rows: Vec<_> = rows.iter().map(|&row| (row + at * self.dtype.bytes() as i64, 0)).collect();
-                    let columns: Vec<_> =
-                        (0..side).map(|column| (buffer + at * lanes.bytes(), column * lanes.bytes())).collect();
-                    self.exchange(true, &rows, &columns);
+                let prefetch = |at: Val<'b>| {
+                    rows.iter().filter(|_| !self.is_near).for_each(|&row| b.prefetch(row + (at * element + ahead)))
+                };
+                let square = |at: Val<'b>, further: i64| {
+                    let rows: Vec<_> = rows.iter().map(|&row| (row + at * element, further * element)).collect();
+                    let column = |column| (buffer + at * lanes.bytes(), (further + column) * lanes.bytes());
+                    self.exchange(true, &rows, &Vec::from_iter((0..side).map(column)));
+                };
+                b.for_step(part.start..whole_lines, line, |at| {
+                    prefetch(at);
+                    (0..line).step_by(self.width() as usize).for_each(|further| square(at, further));
                 });
+                b.when(b.boolean(!self.is_near) & whole_lines.lt(part.end), || prefetch(part.end - 1));
+                // The last square moves back to end with the run.
+                b.for_step(whole_lines..part.end, self.width(), |at| square(at.min(self.length - self.width()), 0));
             });
         });
     }

@@ -7,6 +7,7 @@ use super::stage::Stage;
 use super::varying;
 use crate::loops::{Kernel, Place};
 use crate::schedule::cpu::plain::{Run, map_workers};
+use crate::schedule::cpu::wanted_tasks;
 use crate::schedule::items::even_piece;
 use crate::schedule::lower::Lowering;
 use crate::{ExprId, Exprs, Op, Prim, ValueId};
@@ -15,7 +16,6 @@ use crate::{ExprId, Exprs, Op, Prim, ValueId};
 const ACROSS_ROWS_VECTORS: i64 = 4;
 /// So many rows repay a task's columns.
 const MAX_TASK_ROWS: i64 = 256;
-const TASKS_PER_WORKER: i64 = 4;
 
 /// Nothing, if no axis can be the lane.
 pub fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
@@ -38,7 +38,7 @@ pub fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
     // An axis that is past its limit has no steps.
     let (size, sizes) = (lowering.extent(lane), Vec::from_iter(rows.iter().map(|&row| lowering.extent(row))));
     let (row_count, workers) = (b.product(sizes.clone()), map_workers(lowering, values));
-    let (vectors, wanted) = (size.div_ceil(registers.width()), workers.gt(1).select(workers * TASKS_PER_WORKER, 1));
+    let (vectors, wanted) = (size.div_ceil(registers.width()), wanted_tasks(workers));
     let tile = even_piece(vectors, vectors.div_ceil(wanted.div_ceil(row_count)).min(most_vectors)) * registers.width();
     let tiles = size.div_ceil(tile);
     let per_task = even_piece(row_count, row_count.div_ceil(wanted.div_ceil(tiles)).min(MAX_TASK_ROWS));

@@ -1,4 +1,4 @@
-//! Sweeps a scatter along an axis that passes through, so that a tile's lanes share each tap's index and weight.
+//! Sweeps a scatter along an axis that chooses a slice. If it passes through, a tile's lanes share each tap's place.
 //!
 //! A task owns a tile of one slice, and walks the terms in the order of the plain scatter, whose bits it has. It sums
 //! in a buffer where the lanes adjoin. Where the slice is too large for that, it sums in the target itself, or, if the
@@ -7,6 +7,7 @@
 use super::bundle::Registers;
 use super::columns::Columns;
 use super::offsets::{Location, Placement};
+use super::slot::Slot;
 use super::stage::Stage;
 use super::sums::Sums;
 use super::varying;
@@ -15,7 +16,7 @@ use crate::schedule::cpu::slices::Slices;
 use crate::schedule::cpu::{share_of, workers};
 use crate::schedule::items::even_piece;
 use crate::schedule::lower::Lowering;
-use crate::{ExprId, Prim, Term, ValueId};
+use crate::{ExprId, Exprs, Prim, Term, ValueId};
 
 const MAX_TILE_VECTORS: i64 = 8;
 /// The points whose coordinates are computed together.
@@ -25,15 +26,36 @@ const CACHED_BYTES: i64 = 5 << 18;
 /// A guess at a range that depends on data, for choosing the number of threads.
 const RAGGED_STEPS: i64 = 4;
 
-/// Nothing, if the target is a list or if none of the axes that choose a slice passes through.
+/// The axis of the target to sweep along: one that passes through, or else one along which vectors can share the
+/// searches that place the taps.
+fn choose_lane(exprs: &Exprs, slices: &Slices) -> Option<usize> {
+    let find = |suits: &dyn Fn(&Term, ExprId) -> bool| {
+        let has_vectors = |term: &Term, lane| {
+            let roots = term.domain.iter().chain(&term.index).copied().chain([term.guard, term.value]);
+            suits(term, lane) && varying(exprs, roots, lane).is_some()
+        };
+        slices.owned.iter().copied().rfind(|&dim| slices.terms.iter().all(|term| has_vectors(term, term.index[dim])))
+    };
+    let is_searched = |term: &Term, lane| {
+        exprs
+            .reachable(moved(exprs, term, lane))
+            .into_iter()
+            .any(|id| exprs.as_reduction(id).is_some() && exprs.depends_on(id, lane))
+    };
+    find(&|term, lane| moved(exprs, term, lane).is_empty()).or_else(|| find(&is_searched))
+}
+
+/// The indices of a term that vary with `lane`, besides the first that is it.
+fn moved(exprs: &Exprs, term: &Term, lane: ExprId) -> Vec<ExprId> {
+    let own = term.index.iter().position(|&index| index == lane);
+    let others = term.index.iter().enumerate().filter(|&(dim, _)| Some(dim) != own).map(|(_, &index)| index);
+    others.filter(|&index| exprs.depends_on(index, lane)).collect()
+}
+
+/// Nothing, if the target is a list or if none of the axes that choose a slice can be the lane.
 pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices) -> Option<Kernel> {
     let (b, exprs, terms, owned) = (lowering.b, &lowering.graph.exprs, slices.terms, &slices.owned);
-    let passes = |term: &Term, lane| {
-        term.index.iter().filter(|&&index| exprs.depends_on(index, lane)).count() == 1
-            && varying(exprs, term.domain.iter().copied().chain([term.guard, term.value]), lane).is_some()
-    };
-    let is_lane = |&dim: &usize| !lowering.is_list(value) && terms.iter().all(|term| passes(term, term.index[dim]));
-    let lane_dim = owned.iter().copied().rfind(is_lane)?;
+    let lane_dim = choose_lane(exprs, slices).filter(|_| !lowering.is_list(value))?;
     let (target, chosen) =
         (lowering.tensor(value), Vec::from_iter(owned.iter().copied().filter(|&dim| dim != lane_dim)));
     let spanned: Vec<_> = (0..target.sizes.len()).filter(|dim| !owned.contains(dim)).collect();
@@ -98,12 +120,12 @@ fn add<'b>(stage: &Stage<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[Expr
         terms.iter().map(|term| exprs.conjuncts(term.guard).into_iter().partition(|&part| stage.varies(part))).unzip();
     let roots: Vec<_> = terms.iter().map(|term| term.value).chain(masks.concat()).collect();
     let placements = || Vec::from_iter(terms.iter().zip(&guards).map(|(term, guards)| sums.placement(term, guards)));
+    let value = |slot: &Slot<'_, 'b>, term: usize| {
+        masks[term].iter().fold(slot.vector(terms[term].value), |value, &mask| value.masked(slot.vector(mask)))
+    };
     let add_located = |places: &[Location<'b>]| {
         stage.sweep_for(&roots, |slot| {
-            for ((term, masks), &place) in terms.iter().zip(&masks).zip(places) {
-                let value = masks.iter().fold(slot.vector(term.value), |value, &mask| value.masked(slot.vector(mask)));
-                sums.add(slot, place, value);
-            }
+            places.iter().enumerate().for_each(|(term, &place)| sums.add(slot, place, value(slot, term)))
         })
     };
     let add_point = || add_located(&Vec::from_iter(placements().iter().map(|placement| placement.locate(lowering))));
@@ -111,6 +133,15 @@ fn add<'b>(stage: &Stage<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[Expr
     let walked = terms[0].domain.iter().copied().filter(|axis| *axis != stage.lane && !bound.contains(axis));
     let walked: Vec<_> = walked.collect();
     let all: Vec<_> = placements().iter().flat_map(Placement::roots).chain(roots.clone()).collect();
+    if terms.iter().any(|term| !moved(exprs, term, stage.lane).is_empty()) {
+        let add_apart = |slot: &Slot<'_, 'b>| {
+            for (term, placement) in placements().iter().enumerate() {
+                let places = slot.for_each_lane(&placement.roots(), || placement.locate(lowering));
+                sums.add_apart(slot, &places, value(slot, term));
+            }
+        };
+        return stage.for_axes(&all, &walked, &|| stage.sweep_for(&all, add_apart));
+    }
     let has_vectors = |&axis: &ExprId| {
         exprs.is_uniform(exprs.extent(axis)) && varying(exprs, [&all[..], &walked].concat(), axis).is_some()
     };

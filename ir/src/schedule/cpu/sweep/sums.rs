@@ -84,6 +84,14 @@ impl<'b> Sums<'b> {
         });
     }
 
+    /// The same, where each lane has a place of its own. The other lanes add zeros there.
+    pub fn add_apart(&self, slot: &Slot<'_, 'b>, places: &[Location<'b>], value: Val<'b>) {
+        for (lane, &place) in (0..).zip(places) {
+            let only = self.registers.each(|other| self.registers.b.boolean(other == lane));
+            self.add(slot, place, value.masked(self.registers.vector(&only)));
+        }
+    }
+
     /// Fills the target's part from `source`, whose positions are `step` bytes apart.
     fn copy_out(&self, source: Val<'b>, step: Val<'b>) {
         let (b, target, part) = (self.registers.b, &self.target, &self.part);

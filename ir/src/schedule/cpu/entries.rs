@@ -1,0 +1,148 @@
+//! Walks the taps of one bin: each combination of one table entry from every group.
+
+use std::ops::{Range, RangeInclusive};
+
+use super::lanes::{LINE_BYTES, Lanes};
+use crate::DType;
+use crate::loops::{Ty, VECTOR_BYTES, Val};
+use crate::schedule::items::length;
+
+/// With so many entries in the last group, they stay in registers and their loop is written out.
+const WRITTEN_OUT: RangeInclusive<i64> = 2..=4;
+/// So many repay setting up strips.
+const MIN_STRIPPED: i64 = 8;
+
+/// The entries of one bin of one group.
+pub(super) type Entries<'b> = Range<Val<'b>>;
+
+/// An entry is a 32-bit index, then a weight, each in a slot the size of the weight.
+pub(super) fn entry_bytes(lanes: Lanes) -> i64 {
+    2 * lanes.prim.bytes()
+}
+
+/// Given the address and the weight of a tap.
+pub(super) type Visit<'a, 'b> = dyn Fn(Val<'b>, Val<'b>) + 'a;
+
+/// An address or an offset, and the product of the weights so far.
+#[derive(Clone, Copy)]
+struct Tap<'b>(Val<'b>, Option<Val<'b>>);
+
+impl<'b> Tap<'b> {
+    fn then(self, inner: Tap<'b>) -> Tap<'b> {
+        Tap(self.0 + inner.0, self.1.into_iter().chain(inner.1).reduce(|outer, inner| outer * inner))
+    }
+
+    fn give(self, visit: &Visit<'_, 'b>) {
+        visit(self.0, self.1.expect("a form has a group"));
+    }
+}
+
+/// The memory that taps fall in.
+pub(super) struct Tapped<'b> {
+    pub lanes: Lanes<'b>,
+    /// The address at which every group's index is zero.
+    pub origin: Val<'b>,
+    pub strides: Vec<Val<'b>>,
+}
+
+/// The taps of neighbouring entries of the last group, as many as fill a vector.
+pub(super) struct Strip<'a, 'b> {
+    /// Only the first, if their elements adjoin.
+    pub addresses: &'a [Val<'b>],
+    weights: Val<'b>,
+    /// The taps that no earlier strip had.
+    is_new: Val<'b>,
+}
+
+impl<'b> Strip<'_, 'b> {
+    pub fn weigh(&self, values: Val<'b>) -> Val<'b> {
+        (self.weights * values).masked(self.is_new)
+    }
+}
+
+impl<'b> Tapped<'b> {
+    /// In the least code.
+    pub fn in_loops(&self, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
+        let (b, last) = (self.lanes.b, bin.len() - 1);
+        self.for_rows(&bin[..last], 0, Tap(self.origin, None), &|row| {
+            b.for_step(bin[last].clone(), entry_bytes(self.lanes), |entry| {
+                row.then(self.tap(last, entry, 0)).give(visit)
+            })
+        });
+    }
+
+    /// In the least time.
+    pub fn unrolled(&self, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
+        self.unrolled_from(*WRITTEN_OUT.start(), bin, visit);
+    }
+
+    /// Whether vectors should run along the last group, as there are no lanes to fill them.
+    pub fn has_strips(&self, bin: &[Entries<'b>]) -> Val<'b> {
+        let is_long = length(&bin[bin.len() - 1]).ge(MIN_STRIPPED * entry_bytes(self.lanes));
+        self.lanes.b.boolean(self.lanes.count == 1) & is_long
+    }
+
+    /// Strip by strip, and within each in row-major order. Elements adjoin if they are `element_bytes` apart.
+    pub fn in_strips(&self, bin: &[Entries<'b>], element_bytes: Option<i64>, visit: &dyn Fn(&Strip<'_, 'b>)) {
+        let (Lanes { b, prim, .. }, last, entry) = (self.lanes, bin.len() - 1, entry_bytes(self.lanes));
+        let (width, ty) = (VECTOR_BYTES / prim.bytes(), Ty { prim, is_vector: true });
+        b.for_step(bin[last].clone(), width * entry, |first| {
+            // The last strip moves back to end with the entries.
+            let start = first.min(bin[last].end - width * entry);
+            let taps: Vec<_> = (0..width).map(|number| self.tap(last, start, number)).collect();
+            let weights = Val::pack(&Vec::from_iter(taps.iter().flat_map(|tap| tap.1)), ty);
+            let places = Vec::from_iter((0..width).map(|number| b.int(number * entry).cast(ty.condition().prim)));
+            let skipped = (first - start).cast(ty.condition().prim).spread(ty.condition());
+            let is_new = Val::pack(&places, ty.condition()).ge(skipped);
+            let rows = |taps: &[Tap<'b>]| {
+                self.for_rows(&bin[..last], 0, Tap(self.origin, None), &|Tap(row, weight)| {
+                    let addresses = &Vec::from_iter(taps.iter().map(|tap| row + tap.0));
+                    visit(&Strip {
+                        addresses,
+                        weights: weight.map_or(weights, |row| row.spread(ty) * weights),
+                        is_new,
+                    });
+                })
+            };
+            let adjoin = |bytes| b.all(taps.windows(2).map(|pair| (pair[1].0 - pair[0].0).eq(bytes)));
+            b.branch(element_bytes.map_or(b.boolean(false), adjoin), || rows(&taps[..1]), || rows(&taps));
+        });
+    }
+
+    /// Prefetches what the next bin of the first group would tap, if it were like this one and its strips adjoined.
+    pub fn prefetch_below(&self, bin: &[Entries<'b>]) {
+        let (Lanes { b, prim, .. }, last, entry) = (self.lanes, bin.len() - 1, entry_bytes(self.lanes));
+        let below = self.origin + length(&bin[0]) / entry * self.strides[0];
+        b.for_step(bin[last].clone(), LINE_BYTES / prim.bytes() * entry, |first| {
+            self.for_rows(&bin[..last], 0, Tap(below + self.tap(last, first, 0).0, None), &|row| b.prefetch(row.0))
+        });
+    }
+
+    fn unrolled_from(&self, count: i64, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
+        if !WRITTEN_OUT.contains(&count) {
+            return self.in_loops(bin, visit);
+        }
+        let last = bin.len() - 1;
+        let written_out = || {
+            let taps: Vec<_> = (0..count).map(|number| self.tap(last, bin[last].start, number)).collect();
+            let row = |row: Tap<'b>| taps.iter().for_each(|&tap| row.then(tap).give(visit));
+            self.for_rows(&bin[..last], 0, Tap(self.origin, None), &row);
+        };
+        let has_count = (bin[last].end - bin[last].start).eq(count * entry_bytes(self.lanes));
+        self.lanes.b.branch(has_count, written_out, || self.unrolled_from(count + 1, bin, visit));
+    }
+
+    /// The entry that lies `number` after `entry`.
+    fn tap(&self, group: usize, entry: Val<'b>, number: i64) -> Tap<'b> {
+        let (Lanes { b, prim, .. }, at) = (self.lanes, number * entry_bytes(self.lanes));
+        let weight = b.load(prim.dtype(), entry, at + prim.bytes()).spread(self.lanes.ty());
+        Tap(b.load(DType::I32, entry, at) * self.strides[group], Some(weight))
+    }
+
+    fn for_rows(&self, outer: &[Entries<'b>], group: usize, so_far: Tap<'b>, body: &dyn Fn(Tap<'b>)) {
+        let Some(entries) = outer.get(group) else { return body(so_far) };
+        self.lanes.b.for_step(entries.clone(), entry_bytes(self.lanes), |entry| {
+            self.for_rows(outer, group + 1, so_far.then(self.tap(group, entry, 0)), body)
+        });
+    }
+}

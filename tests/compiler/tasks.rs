@@ -1,0 +1,53 @@
+//! One image with few channels still has work for many cores.
+
+use gatherfuse_ir::interpret::Bindings;
+use gatherfuse_ir::loops::Input;
+use gatherfuse_ir::passes::autodiff::differentiate;
+use gatherfuse_ir::schedule::{Prepared, Target};
+use gatherfuse_ir::{Graph, Scalar};
+
+const CORES: usize = 16;
+
+const POOL: &str = "fn pool(x: f32[C, H, W], steps: i64[K], size: [P, Q]) -> f32[K, C, P, Q] {
+    out[k, c, p, q] = sum(i in 0..steps[k], j in 0..steps[k] => x[c, p * steps[k] + i, q * steps[k] + j]);
+}";
+const WARP: &str = "fn warp(x: f32[C, H, W], at: f32[P, Q, 2]) -> f32[C, P, Q] {
+    out[c, p, q] = bilinear(x[c], at[p, q, 0], at[p, q, 1]);
+}";
+
+fn graph(source: &str) -> Graph {
+    let graphs = gatherfuse_syntax::check_text(source, &mut |_| unreachable!());
+    graphs.unwrap_or_else(|mistake| panic!("{}", mistake.message)).remove(0)
+}
+
+/// The threads that the last launch keeps busy.
+fn busy(graph: &Graph, sizes: &[(&str, i64)]) -> usize {
+    let prepared = Prepared::new(graph, true);
+    let size = |name: &str| Scalar::I64(sizes.iter().find(|size| size.0 == name).unwrap().1);
+    let symbols = prepared.graph.signature.symbols.iter().map(|symbol| size(&symbol.name)).collect();
+    let bindings = Bindings { dtypes: vec![], symbols };
+    let program = prepared.lower(&prepared.variant(Target::Cpu, &bindings));
+    let answer = |input| match input {
+        Input::Symbol(symbol) => bindings.symbols[symbol],
+        Input::Threads => Scalar::I64(CORES as i64),
+        _ => Scalar::I64(0),
+    };
+    let geometry = program.kernels.last().unwrap().evaluate(answer).geometry;
+    geometry.workers.min(geometry.tasks)
+}
+
+#[test]
+fn tables_fill_every_core_both_ways() {
+    let forward = graph(POOL);
+    let backward = differentiate(&forward, &Vec::from_iter(forward.signature.inputs().take(1))).unwrap();
+    for (channels, side, boxes, bins) in [(1, 2000, 1, 56), (3, 2000, 1, 28), (1, 800, 100, 7), (3, 100, 1000, 7)] {
+        let sizes = [("C", channels), ("H", side), ("W", side), ("K", boxes), ("P", bins), ("Q", bins)];
+        assert_eq!(busy(&forward, &sizes), CORES, "{sizes:?}");
+        assert_eq!(busy(&backward, &sizes), CORES, "{sizes:?}");
+    }
+}
+
+#[test]
+fn a_sweep_fills_every_core() {
+    assert_eq!(busy(&graph(WARP), &[("C", 1), ("H", 512), ("W", 512), ("P", 512), ("Q", 512)]), CORES);
+}

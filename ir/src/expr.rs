@@ -94,6 +94,9 @@ impl Index<ExprId> for Exprs {
 
 /// Questions.
 impl Exprs {
+    /// The most positions of a [short](Self::is_short) axis.
+    pub const MAX_SHORT: i64 = 4;
+
     pub fn count(&self) -> usize {
         self.nodes.len()
     }
@@ -174,7 +177,7 @@ impl Exprs {
 
     /// Whether an axis has so few positions, such as a box's four numbers, that one thread takes them all.
     pub fn is_short(&self, axis: ExprId) -> bool {
-        self.as_const(self.extent(axis)).is_some_and(|size| size.to_i64() <= 4)
+        self.as_const(self.extent(axis)).is_some_and(|size| size.to_i64() <= Self::MAX_SHORT)
     }
 
     /// The axes of a map, less the last if that holds *fields*: it is short, and no reduction depends on it.

@@ -4,9 +4,8 @@
 //! if mirror { reflected(x) } else { x }     =>     x
 //! ```
 
-use std::collections::HashMap;
-
-use crate::{Expr, ExprId, Exprs, Graph, Op, Scalar, SymbolId, Type, ValueId};
+use super::rewrite::rewrite;
+use crate::{Expr, Graph, Op, Scalar, SymbolId, Type, ValueId};
 
 /// No more are fixed, so that variants stay few.
 const MAX_FLAGS: usize = 4;
@@ -22,23 +21,8 @@ pub fn flags(graph: &Graph, values: impl IntoIterator<Item = ValueId>) -> Vec<Sy
 }
 
 pub fn fix(graph: &mut Graph, value: ValueId, flags: &[(SymbolId, bool)]) {
-    let constant = |&(symbol, is_set)| (graph.symbol(symbol), graph.exprs.constant(Scalar::Bool(is_set), Type::Bool));
-    let mut done = flags.iter().map(constant).collect();
-    let definition = graph[value].definition.clone().map(|id| fixed(&mut graph.exprs, id, &mut done));
-    graph.redefine(value, graph[value].shape.clone(), definition);
-}
-
-/// Axes stay as they are, since limits know them by their extents.
-fn fixed(exprs: &mut Exprs, id: ExprId, done: &mut HashMap<ExprId, ExprId>) -> ExprId {
-    if let Some(&result) = done.get(&id) {
-        return result;
-    }
-    if exprs.is_axis(id) {
-        return id;
-    }
-    let Expr { op, args, ty } = exprs[id].clone();
-    let args = args.into_iter().map(|arg| fixed(exprs, arg, done)).collect();
-    let result = exprs.make(op, args, ty);
-    done.insert(id, result);
-    result
+    rewrite(graph, value, (), &|rewriter, id, ()| {
+        let &(_, is_set) = flags.iter().find(|&&(symbol, _)| rewriter.exprs[id].op == Op::Symbol(symbol))?;
+        Some(rewriter.exprs.constant(Scalar::Bool(is_set), Type::Bool))
+    });
 }

@@ -6,5 +6,6 @@ pub mod fusion;
 pub mod inline;
 pub mod limits;
 pub mod padding;
+mod rewrite;
 pub mod taps;
 pub mod unroll;

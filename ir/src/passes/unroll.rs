@@ -6,19 +6,16 @@
 //! sum(a in 0..2 => w(a) * x[c, at + a])     =>     0 + w(0) * x[c, at] + w(1) * x[c, at + 1]
 //! ```
 
-use std::collections::HashMap;
-
+use super::rewrite::{Rewriter, rewrite};
 use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Reduction, Scalar, Term, ValueId};
 
 /// Loops of at most this constant length are unrolled...
-pub(crate) const MAX_UNROLLED: i64 = 4;
+pub(crate) const MAX_UNROLLED: i64 = Exprs::MAX_SHORT;
 /// ...unless the enclosing unrolled loops would make more than this many copies.
 pub(crate) const MAX_COPIES: i64 = 16;
 
 pub fn unroll(graph: &mut Graph, value: ValueId) {
-    let mut done = HashMap::new();
-    let definition = graph[value].definition.clone().map(|id| unrolled(&mut graph.exprs, id, 1, &mut done));
-    graph.redefine(value, graph[value].shape.clone(), definition);
+    rewrite(graph, value, 1, &unrolled);
 }
 
 /// Gives each step of the short axes that end the domain of a scatter's term a term of its own.
@@ -46,33 +43,17 @@ pub fn unroll_terms(graph: &mut Graph, value: ValueId) {
     graph.redefine(value, graph[value].shape.clone(), definition);
 }
 
-/// Axes stay as they are, since limits know them by their extents.
-fn unrolled(exprs: &mut Exprs, id: ExprId, copies: i64, done: &mut HashMap<(ExprId, i64), ExprId>) -> ExprId {
-    if exprs.is_axis(id) {
-        return id;
-    }
-    if let Some(&result) = done.get(&(id, copies)) {
-        return result;
-    }
-    let Expr { op, args, ty } = exprs[id].clone();
-    let result = match short(exprs, id).filter(|(_, steps)| steps * copies <= MAX_COPIES) {
-        Some((op, steps)) => {
-            let start = (op == BinaryOp::Add).then(|| exprs.zero(ty));
-            let add = |total: Option<ExprId>, step| {
-                let step = exprs.int(step);
-                let term = exprs.substitute(args[1], &args[..1], &[step]);
-                let term = unrolled(exprs, term, copies * steps, done);
-                Some(total.map_or(term, |total| exprs.binary(op, total, term)))
-            };
-            (0..steps).fold(start, add).expect("there is a step")
-        }
-        None => {
-            let args = args.into_iter().map(|arg| unrolled(exprs, arg, copies, done)).collect();
-            exprs.make(op, args, ty)
-        }
-    };
-    done.insert((id, copies), result);
-    result
+/// The terms of `id` written out, if it is a short reduction. The loops around it have made so many `copies` of it.
+fn unrolled(rewriter: &mut Rewriter<i64>, id: ExprId, copies: i64) -> Option<ExprId> {
+    let (op, steps) = short(rewriter.exprs, id).filter(|(_, steps)| steps * copies <= MAX_COPIES)?;
+    let Expr { args, ty, .. } = rewriter.exprs[id].clone();
+    let start = (op == BinaryOp::Add).then(|| rewriter.exprs.zero(ty));
+    (0..steps).fold(start, |total, step| {
+        let step = rewriter.exprs.int(step);
+        let term = rewriter.exprs.substitute(args[1], &args[..1], &[step]);
+        let term = rewriter.rewritten(term, copies * steps);
+        Some(total.map_or(term, |total| rewriter.exprs.binary(op, total, term)))
+    })
 }
 
 /// The operation and the steps of a short reduction.

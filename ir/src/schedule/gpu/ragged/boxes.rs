@@ -11,8 +11,6 @@ use crate::schedule::gpu::rows::Rows;
 use crate::schedule::gpu::{WARP, narrow, share, wide};
 use crate::{DType, ExprId, Prim, Term};
 
-const MAX_SHORT: i64 = 4;
-
 pub(super) struct Boxes<'a, 'b> {
     rows: &'a Rows<'a, 'b>,
     pub term: &'a Term,
@@ -57,9 +55,8 @@ impl<'a, 'b> Boxes<'a, 'b> {
             let mut outer = rows.tap_axes(term);
             let known = outer.iter().take_while(|&&axis| exprs.is_uniform(exprs.extent(axis))).count();
             // The corners of a sample lie together, so short axes that come last stay within an item.
-            let is_long =
-                |&axis: &ExprId| exprs.as_const(exprs.extent(axis)).is_none_or(|size| size.to_i64() > MAX_SHORT);
-            let inner = outer.split_off(outer[..known].iter().rposition(is_long).map_or(0, |last| last + 1));
+            let last_long = outer[..known].iter().rposition(|&axis| !exprs.is_short(axis));
+            let inner = outer.split_off(last_long.map_or(0, |last| last + 1));
             let items = b.product(outer.iter().map(|&axis| lowering.extent(axis))) * rows.any();
             let items_per_leaf = items.div_ceil(most_leaves).max(1);
             let (leaves, address) = (items.div_ceil(items_per_leaf), b.input(Input::Exchange, Prim::I64) + bytes);

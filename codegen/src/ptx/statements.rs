@@ -115,7 +115,7 @@ impl Writer<'_> {
     }
 
     fn mask(&mut self, result: &str, op: MaskOp, operands: &[Var]) {
-        let x = self.register(operands[0]);
+        let (x, bits) = (self.register(operands[0]), 8 * self.prim(operands[0]).bytes());
         let text = match op {
             MaskOp::Ballot => format!("vote.sync.ballot.b32 {result}, {x}, 0xffffffff;"),
             MaskOp::CountOnes => format!("popc.b32 {result}, {x};"),
@@ -123,7 +123,8 @@ impl Writer<'_> {
             MaskOp::Bit => format!("shl.b32 {result}, 1, {x};"),
             MaskOp::FetchOr => format!("atom.shared.or.b32 {result}, [{x}], {};", self.operand(operands[1])),
             MaskOp::FetchAdd => format!("atom.shared.add.s32 {result}, [{x}], {};", self.operand(operands[1])),
-            MaskOp::ShiftRight => format!("shr.u32 {result}, {x}, {};", self.operand(operands[1])),
+            MaskOp::ShiftRight => format!("shr.u{bits} {result}, {x}, {};", self.operand(operands[1])),
+            MaskOp::MulHigh => format!("mul.hi.u{bits} {result}, {x}, {};", self.operand(operands[1])),
         };
         self.write(text);
     }

@@ -111,7 +111,8 @@ impl Builder {
         let state = &mut *self.0.borrow_mut();
         let operands = operation.operands();
         assert!(operands.iter().all(|&var| state.is_visible(var)), "{operation:?} uses a variable out of its scope");
-        let needs_a_task = ty.is_vector || matches!(operation, Operation::Place(_) | Operation::Read(..));
+        let needs_a_task =
+            ty.is_vector || matches!(operation, Operation::Place(_) | Operation::Read(..) | Operation::Mask(..));
         let depth = operands
             .iter()
             .map(|var| state.homes[var.0].depth)
@@ -205,7 +206,7 @@ impl Builder {
         let operation = Operation::Mask(op, operands.iter().map(|operand| operand.var).collect());
         match op {
             MaskOp::Ballot | MaskOp::FetchOr | MaskOp::FetchAdd => self.here(operation, Prim::I32.into()),
-            _ => self.pure(operation, Prim::I32.into()),
+            _ => self.pure(operation, operands[0].ty()),
         }
     }
 
@@ -223,7 +224,7 @@ impl Builder {
 
     /// Reserves `bytes` of each block's shared memory, and gives their address.
     pub fn shared<'b>(&'b self, bytes: Val<'b>) -> Val<'b> {
-        self.place(Place::Shared) + self.reserve(bytes, 8).cast(Prim::I32)
+        self.place(Place::Shared) + self.reserve(bytes, super::VECTOR_BYTES).cast(Prim::I32)
     }
 
     fn reserve<'b>(&'b self, bytes: Val<'b>, alignment: i64) -> Val<'b> {

@@ -105,8 +105,10 @@ pub enum MaskOp {
     FetchOr,
     /// The same, but adds the second operand.
     FetchAdd,
-    /// Drops as many low bits as the second operand says.
+    /// Drops as many low bits as the second operand says. The first, and so the result, may be an `i64`.
     ShiftRight,
+    /// The high half of the product of two unsigned numbers, which may be `i64`s.
+    MulHigh,
 }
 
 /// Elements at `address + offset`. A load widens them and a store narrows them, rounding to nearest even.

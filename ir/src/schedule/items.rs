@@ -26,7 +26,7 @@ pub(super) struct Items<'a, 'b> {
     pub bins: Vec<Val<'b>>,
     pub block: Vec<Val<'b>>,
     /// The sizes of the rows, then the number of blocks of each group.
-    grid: Vec<Val<'b>>,
+    pub grid: Vec<Val<'b>>,
     pub count: Val<'b>,
 }
 
@@ -52,7 +52,11 @@ impl<'a, 'b> Items<'a, 'b> {
 
     /// Binds the rows of one item, and gives its bins.
     pub fn enter(&self, item: Val<'b>) -> Vec<Range<Val<'b>>> {
-        let digits = item.digits(&self.grid);
+        self.enter_at(&item.digits(&self.grid))
+    }
+
+    /// The same, for the item at a place in the grid.
+    pub fn enter_at(&self, digits: &[Val<'b>]) -> Vec<Range<Val<'b>>> {
         let (rows, blocks) = digits.split_at(self.form.rows.len());
         self.form.rows.iter().zip(rows).for_each(|(&axis, &position)| self.lowering.bind(axis, position));
         let ranges = blocks.iter().zip(&self.block).zip(&self.bins);
@@ -143,7 +147,11 @@ impl<'b> Tile<'b> {
     }
 
     pub fn new(lowering: &Lowering<'b>, form: &TapForm, sides: &[Val<'b>], number: Val<'b>) -> Self {
-        let digits = number.digits(&Self::grid(lowering, form, sides));
+        Self::at(lowering, form, sides, &number.digits(&Self::grid(lowering, form, sides)))
+    }
+
+    /// The tile at a place in the grid.
+    pub fn at(lowering: &Lowering<'b>, form: &TapForm, sides: &[Val<'b>], digits: &[Val<'b>]) -> Self {
         let (selected, tiled) = digits.split_at(form.selectors.len());
         let target = lowering.tensor_at(form.tensor, selected);
         let windows = form

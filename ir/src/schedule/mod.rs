@@ -23,7 +23,7 @@ use crate::passes::fusion::{self, Fusion};
 use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
-use crate::passes::unroll::{unroll, unroll_terms};
+use crate::passes::unroll::unroll;
 use crate::{Check, DType, Definition, Graph, Prim, SymbolId, Term, ValueId, ValueKind};
 
 /// The kind of machine that code is for.
@@ -46,11 +46,17 @@ impl Target {
 struct Schedules {
     /// Given the size of the pass-through axis.
     lane_count: fn(Prim, i64) -> i64,
+    /// With more distinct indices in one bin, a launch does without tables.
+    max_bin_entries: i64,
+    /// The passes that this target alone runs on the values that have no tables.
+    prepare_plain: fn(&mut Unit, &[ValueId]),
     plain_map: fn(&Lowering, &[ValueId]) -> Kernel,
     plain_scatter: fn(&Unit, ValueId, &[Term]) -> Vec<Step>,
     gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
     footprints: fn(&Lowering, &[TapForm]) -> Kernel,
     scatter: fn(&Lowering, &[TapForm], i64) -> Kernel,
+    /// What writes the tables of lists, if the host cannot.
+    upload: Option<fn() -> Kernel>,
 }
 
 impl Schedules {
@@ -169,7 +175,7 @@ impl Prepared {
         let has_tables = |form: &TapForm| {
             // Tables and footprints hold 32-bit indices.
             let mut sizes = self.graph[form.tensor].shape.iter();
-            let is_small = |group: &Group| target == Target::Cuda || evaluate(group.capacity) <= cpu::MAX_BIN_ENTRIES;
+            let is_small = |group: &Group| evaluate(group.capacity) <= target.schedules().max_bin_entries;
             sizes.all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
         };
         let flags = self.flags.iter().map(|&symbol| (symbol, bindings.symbols[symbol].is_true())).collect();
@@ -196,23 +202,18 @@ impl Prepared {
 
     pub fn lower(&self, variant: &Variant) -> Program {
         let mut unit = Unit { graph: self.graph.clone(), dtypes: variant.dtypes.clone(), limits: self.limits.clone() };
+        let schedules = variant.target.schedules();
         let launches = || self.fusion.launches.iter().zip(&self.taps).zip(&variant.lanes);
         if self.is_fused {
             let plain = launches().filter(|(_, lanes)| lanes.is_none()).flat_map(|((values, _), _)| values);
             let plain: Vec<_> = plain.copied().collect();
             unit.limits = limits::limit_samples(&mut unit.graph, &plain);
-            if variant.target == Target::Cuda {
-                limits::limit_stored_samples(&mut unit.graph, &plain, &mut unit.limits);
-            }
+            (schedules.prepare_plain)(&mut unit, &plain);
             for value in plain {
                 flags::fix(&mut unit.graph, value, &variant.flags);
-                if variant.target == Target::Cpu {
-                    unroll_terms(&mut unit.graph, value);
-                }
                 unroll(&mut unit.graph, value);
             }
         }
-        let schedules = variant.target.schedules();
         let steps = launches()
             .flat_map(|((values, forms), &lanes)| schedules.launches(&unit, values, forms.as_deref().ok().zip(lanes)));
         let mut kernels = vec![];
@@ -220,7 +221,7 @@ impl Prepared {
         let report = Report::new(&unit, &self.paddings);
         let takes_lists = self.graph.signature.inputs().any(|input| self.graph[input].kind != ValueKind::Tensor);
         Program {
-            upload: (takes_lists && variant.target == Target::Cuda).then(gpu::upload::kernel),
+            upload: schedules.upload.filter(|_| takes_lists).map(|upload| upload()),
             target: variant.target,
             kernels,
             order,

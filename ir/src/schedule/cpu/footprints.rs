@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::tables::{self, Span};
+use super::tables;
+use super::words::Span;
 use super::workers;
 use crate::Prim;
 use crate::loops::{Input, Kernel, Place, Val};

@@ -5,26 +5,26 @@
 //! window is first *staged*: copied so that each pixel's lanes are adjacent. That is done once for all of a plane's
 //! items if their joint footprint fits, else item by item, and not at all for sparse taps.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use super::entries::{Entries, Tapped};
+use super::epilogue::Epilogue;
 use super::lanes::Lanes;
-use super::tables::{self, Record, Span, Tables, Word, buffer_layout};
+use super::planes::{Plane, Planes};
+use super::tables::{self, Record, Tables, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::{share_of, wanted_tasks, workers};
-use crate::loops::{Builder, Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, Kernel, Place, Ty, VECTOR_BYTES, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
 use crate::schedule::lower::{Lowering, Strided, Tensor};
-use crate::{BinaryOp, ExprId, Op, UnaryOp, ValueId};
+use crate::{ExprId, ValueId};
 
 /// A plane of at most this size can be staged whole. Of a larger one, a thread stages at most its share of the second.
 const STAGE_BYTES: i64 = 4 << 20;
 const ALL_WINDOW_BYTES: i64 = 12 << 20;
 /// So many items' tables usually fit the arena at once.
 const ITEMS_PER_REGION: i64 = 2048;
-const MAX_PLANES: i64 = 256;
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapForm, lanes: i64) -> Kernel {
     let b = lowering.b;
@@ -50,11 +50,9 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let window_pixels = share_of(b, ALL_WINDOW_BYTES, STAGE_BYTES / 8..=STAGE_BYTES) / lanes.bytes();
     let stage_pixels =
         plane_pixels.le(STAGE_BYTES / lanes.bytes()).select(plane_pixels, window_pixels) * i64::from(lanes.count > 1);
-    let plane_bytes = 8 * Plane::words(form) as i64;
     let gather = Gather {
         stage: b.scratch(stage_pixels * lanes.bytes()).named("stage"),
-        planes: b.scratch(items.min(MAX_PLANES) * plane_bytes).named("planes"),
-        planes_end: Word::at(b, b.scratch(b.int(8)), 0),
+        planes: Planes::new(&tables),
         body,
         tables: &tables,
         b,
@@ -64,7 +62,6 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
         source: lowering.tensor_at(form.tensor, &[b.int(0)]),
         output,
         stage_pixels,
-        plane_bytes,
     };
 
     let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
@@ -72,46 +69,10 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let range = region * per_region..((region + 1) * per_region).min(items);
     let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
     lanes.for_blocks(task % lane_tasks, channels, |lane, is_second| {
-        let fill = |cursor| gather.fill(cursor, range.end);
+        let fill = |cursor| gather.planes.fill(cursor, range.end);
         tables.in_chunks(range.clone(), same_region | is_second, fill, || gather.drain(lane));
     });
     b.finish(lowering.graph[value].name.clone(), tasks, workers, b.int(0))
-}
-
-/// The items of the current chunk that read one plane.
-#[derive(Clone, Copy)]
-struct Plane<'b>(&'b Builder, Val<'b>);
-
-impl<'b> Plane<'b> {
-    fn words(form: &TapForm) -> usize {
-        5 + 2 * form.groups.len()
-    }
-
-    /// In bytes from the start of the tensor.
-    fn offset(self) -> Word<'b> {
-        Word::at(self.0, self.1, 0)
-    }
-
-    fn first(self) -> Word<'b> {
-        Word::at(self.0, self.1, 1)
-    }
-
-    fn last(self) -> Word<'b> {
-        Word::at(self.0, self.1, 2)
-    }
-
-    fn taps(self) -> Word<'b> {
-        Word::at(self.0, self.1, 3)
-    }
-
-    /// Which tensor of a list it is in.
-    fn entry(self) -> Word<'b> {
-        Word::at(self.0, self.1, 4)
-    }
-
-    fn footprint(self, group: usize) -> Span<'b> {
-        Span::at(self.0, self.1, 5 + 2 * group)
-    }
 }
 
 #[derive(Clone)]
@@ -127,60 +88,12 @@ struct Gather<'a, 'b> {
     output: Strided<'b>,
     stage: Val<'b>,
     stage_pixels: Val<'b>,
-    planes: Val<'b>,
-    planes_end: Word<'b>,
-    plane_bytes: i64,
+    planes: Planes<'a, 'b>,
 }
 
 impl<'b> Gather<'_, 'b> {
     fn groups(&self) -> Range<usize> {
         0..self.form.groups.len()
-    }
-
-    fn fill(&self, cursor: Cell<'b>, end: Val<'b>) {
-        let (b, tables) = (self.b, self.tables);
-        let free = b.cell(tables.arena);
-        self.planes_end.set(self.planes);
-        let has_room =
-            || tables.has_room(free.get()) & self.planes_end.get().lt(self.planes + MAX_PLANES * self.plane_bytes);
-        b.while_loop(
-            || cursor.get().lt(end) & has_room(),
-            || {
-                let (item, record) = (cursor.get(), tables.record(free.get()));
-                let bins = tables.items.enter(item);
-                let (offset, clips) = tables.items.plane();
-                free.set(tables.build(record, &bins, &clips));
-                self.add_to_plane(record, offset);
-                cursor.set(item + 1);
-            },
-        );
-    }
-
-    fn add_to_plane(&self, record: Record<'b>, offset: Val<'b>) {
-        let b = self.b;
-        // From the newest plane back: items usually come sorted.
-        let (end, found) = (self.planes_end.get(), b.cell(self.planes_end.get() - self.plane_bytes));
-        let entry = self.tables.items.entry();
-        let is_other = || {
-            let plane = Plane(b, found.get().max(self.planes));
-            found.get().ge(self.planes) & (plane.offset().get().ne(offset) | plane.entry().get().ne(entry))
-        };
-        b.while_loop(is_other, || found.update(|plane| plane - self.plane_bytes));
-        let is_new = found.get().lt(self.planes);
-        let plane = Plane(b, is_new.select(end, found.get()));
-        let open = || {
-            self.planes_end.set(end + self.plane_bytes);
-            plane.offset().set(offset);
-            plane.entry().set(entry);
-            plane.first().set(record.address);
-            plane.taps().set(b.int(0));
-            self.groups().for_each(|group| plane.footprint(group).clear());
-        };
-        b.branch(is_new, open, || self.tables.record(plane.last().get()).next().set(record.address));
-        record.next().set(b.int(0));
-        plane.last().set(record.address);
-        plane.taps().set(plane.taps().get() + record.taps().get());
-        self.groups().for_each(|group| plane.footprint(group).include(record.footprint(group).get()));
     }
 
     /// Whether the tensor can be read in place as whole vectors.
@@ -197,8 +110,7 @@ impl<'b> Gather<'_, 'b> {
     }
 
     fn drain(&self, lane: Val<'b>) {
-        self.b.for_step(self.planes..self.planes_end.get(), self.plane_bytes, |plane| {
-            let plane = Plane(self.b, plane.named("plane"));
+        self.planes.for_each(|plane| {
             let source = self.lowering.tensor_at(self.form.tensor, &[plane.entry().get()]);
             Gather { source, ..self.clone() }.drain_plane(plane, lane);
         });
@@ -255,13 +167,14 @@ impl<'b> Gather<'_, 'b> {
         let origin = is_staged.select(origin, base);
         let strides: Vec<_> =
             strides.iter().zip(self.strides()).map(|(&staged, own)| is_staged.select(staged, own)).collect();
+        let epilogue = Epilogue { lowering: self.lowering, form: self.form, body: self.body, lanes };
         let tapped = Tapped { lanes, origin, strides };
         tables.for_buffers(record, record.bins(0).get(), |bins| {
             let target = Window::of_bins(&tables.items, &self.output, lane, bins);
             let sum_bins = |has_vectors| {
                 tables.for_bins(record, bins, &|entries, place| {
                     tables.prefetch(&target, target.address, place);
-                    self.finish(self.sum(&tapped, entries, has_vectors), lane, place)
+                    epilogue.apply(self.sum(&tapped, entries, has_vectors), lane, place)
                 });
             };
             b.branch(is_staged | self.lanes_adjoin(), || sum_bins(true), || sum_bins(false));
@@ -308,44 +221,5 @@ impl<'b> Gather<'_, 'b> {
             &Vec::from_iter(addresses.map(|address| self.b.load(self.source.dtype, address, 0).cast(ty.prim))),
             ty,
         )
-    }
-
-    /// Applies the rest of the value's definition to one bin's sums, and leaves the result at `place`.
-    fn finish(&self, sums: Vec<Val<'b>>, first_lane: Val<'b>, place: Val<'b>) {
-        let (b, lanes, lowering) = (self.b, self.lanes, self.lowering);
-        let in_registers =
-            sums.iter().map(|&sum| self.lanewise(self.body, &mut HashMap::from([(self.form.dense, sum)])));
-        if let Some(results) = in_registers.collect::<Option<Vec<_>>>() {
-            return lanes.store(place, results);
-        }
-        lanes.store(place, sums);
-        b.repeat(b.int(lanes.count), |lane| {
-            let element = place + lane * lanes.prim.bytes();
-            lowering.bind(self.form.lane, first_lane + lane);
-            lowering.provide(self.form.dense, b.load(lanes.prim.dtype(), element, 0));
-            b.store(lanes.prim.dtype(), element, 0, lowering.value(self.body));
-        });
-    }
-
-    /// `id` for a whole register, if it is arithmetic on what is `known` and on values that all lanes share.
-    fn lanewise(&self, id: ExprId, known: &mut HashMap<ExprId, Val<'b>>) -> Option<Val<'b>> {
-        let exprs = &self.lowering.graph.exprs;
-        if let Some(&value) = known.get(&id) {
-            return Some(value);
-        }
-        let varies = |id| exprs.depends_on(id, self.form.lane);
-        let value = match (exprs[id].op, exprs[id].args.as_slice()) {
-            _ if !varies(id) => self.lowering.value(id).spread(self.lanes.ty()),
-            (Op::Unary(op @ (UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sqrt)), &[x]) => self.lanewise(x, known)?.unary(op),
-            (Op::Binary(op), &[a, b]) if op != BinaryOp::Rem => {
-                self.lanewise(a, known)?.binary(op, self.lanewise(b, known)?)
-            }
-            (Op::Select, &[condition, a, b]) if !varies(condition) => {
-                self.lowering.value(condition).select(self.lanewise(a, known)?, self.lanewise(b, known)?)
-            }
-            _ => return None,
-        };
-        known.insert(id, value);
-        Some(value)
     }
 }

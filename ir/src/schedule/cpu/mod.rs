@@ -6,24 +6,27 @@
 //! staged.
 
 mod entries;
+mod epilogue;
 mod footprints;
 mod gather;
 mod lanes;
 mod plain;
+mod planes;
 mod scatter;
 mod slices;
 mod sweep;
 mod tables;
 mod transfer;
+mod words;
 
 use std::ops::RangeInclusive;
 
 use lanes::lane_count;
-pub(super) use tables::MAX_BIN_ENTRIES;
 
 use super::Schedules;
 use crate::Prim;
 use crate::loops::{Builder, Input, Val};
+use crate::passes::unroll::unroll_terms;
 
 /// The fewest elements that repay waking a thread.
 const ELEMENTS_PER_WORKER: i64 = 1 << 14;
@@ -33,11 +36,14 @@ const TASKS_PER_WORKER: i64 = 4;
 
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
+    max_bin_entries: tables::MAX_BIN_ENTRIES,
+    prepare_plain: |unit, values| values.iter().for_each(|&value| unroll_terms(&mut unit.graph, value)),
     plain_map: plain::map,
     plain_scatter: |unit, value, terms| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms))],
     gather: gather::schedule,
     footprints: footprints::schedule,
     scatter: scatter::schedule,
+    upload: None,
 };
 
 /// How many threads to use on about `elements` units of work.

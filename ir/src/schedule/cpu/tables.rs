@@ -10,6 +10,7 @@ use super::entries::{Entries, entry_bytes};
 use super::lanes::Lanes;
 use super::share_of;
 use super::transfer::Window;
+use super::words::{Span, Word};
 use crate::loops::{Builder, Cell, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
@@ -17,7 +18,7 @@ use crate::schedule::lower::{Lowering, Strided};
 use crate::{DType, Prim};
 
 /// The most entries in the table of one bin. Past it, a launch takes the plain schedule, which needs no table.
-pub(crate) const MAX_BIN_ENTRIES: i64 = 1 << 18;
+pub(super) const MAX_BIN_ENTRIES: i64 = 1 << 18;
 /// No record starts past this many bytes of a thread's arena: its share of those of all threads.
 const ARENA_BYTES: RangeInclusive<i64> = 256 << 10..=2 << 20;
 const ALL_ARENA_BYTES: i64 = 6 << 20;
@@ -26,53 +27,6 @@ const MAX_INNER_BINS: i64 = 256;
 const MAX_OUTER_BINS: i64 = 64;
 /// The dense side of an item passes through a buffer of about this many bins.
 const BUFFERED_BINS: i64 = 128;
-
-/// A 64-bit word in memory.
-#[derive(Clone, Copy)]
-pub(super) struct Word<'b>(&'b Builder, Val<'b>, i64);
-
-impl<'b> Word<'b> {
-    pub fn at(b: &'b Builder, address: Val<'b>, index: usize) -> Self {
-        Word(b, address, 8 * index as i64)
-    }
-
-    pub fn get(self) -> Val<'b> {
-        self.0.load(DType::I64, self.1, self.2)
-    }
-
-    pub fn set(self, value: Val<'b>) {
-        self.0.store(DType::I64, self.1, self.2, value);
-    }
-}
-
-/// A range kept in two words.
-#[derive(Clone, Copy)]
-pub(super) struct Span<'b>(Word<'b>, Word<'b>);
-
-impl<'b> Span<'b> {
-    pub fn at(b: &'b Builder, address: Val<'b>, index: usize) -> Self {
-        Span(Word::at(b, address, index), Word::at(b, address, index + 1))
-    }
-
-    pub fn get(self) -> Range<Val<'b>> {
-        self.0.get()..self.1.get()
-    }
-
-    pub fn set(self, range: Range<Val<'b>>) {
-        self.0.set(range.start);
-        self.1.set(range.end);
-    }
-
-    /// Makes it empty, in such a way that the first range to be included replaces it.
-    pub fn clear(self) {
-        self.set(self.0.0.int(i64::MAX)..self.0.0.int(0));
-    }
-
-    pub fn include(self, range: Range<Val<'b>>) {
-        let old = self.get();
-        self.set(old.start.min(range.start)..old.end.max(range.end));
-    }
-}
 
 /// Cuts a form into items whose tables are of bounded size.
 pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Items<'a, 'b> {
@@ -234,18 +188,20 @@ impl<'a, 'b> Tables<'a, 'b> {
             let (first_entry, boundaries) = (end.get(), record.address + self.offsets[position]);
             record.bins(position).set(bins[position].clone());
             record.busy_bins(position).clear();
-            record.footprint(position).clear();
+            let (least, greatest) = (b.cell(b.int(i64::MAX)), b.cell(b.int(-1)));
             Word::at(b, boundaries, 0).set(first_entry);
             b.for_each(bins[position].clone(), |bin| {
                 self.items.bind_bin(group, bin);
                 let start = end.get();
                 self.items.for_taps(group, &clips[position], &|index| {
                     self.enter_tap(start, end, index, lowering.value(group.weight));
-                    record.footprint(position).include(index..index + 1);
+                    least.update(|least| least.min(index));
+                    greatest.update(|greatest| greatest.max(index));
                 });
                 Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
                 b.when(end.get().gt(start), || record.busy_bins(position).include(bin..bin + 1));
             });
+            record.footprint(position).set(least.get()..greatest.get() + 1);
             taps = taps * ((end.get() - first_entry) / entry_bytes(self.lanes));
         }
         record.taps().set(taps);

@@ -20,6 +20,7 @@ use std::ops::Range;
 use super::rounds::Step;
 use super::{Schedules, Unit};
 use crate::loops::{Builder, Place, Val};
+use crate::passes::limits::limit_stored_samples;
 use crate::{Prim, Term, ValueId};
 
 const WARP: i64 = 32;
@@ -31,11 +32,14 @@ fn lane_count(prim: Prim, size: i64) -> i64 {
 
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
+    max_bin_entries: i64::MAX,
+    prepare_plain: |unit, values| limit_stored_samples(&mut unit.graph, values, &mut unit.limits),
     plain_map: plain::map,
     plain_scatter,
     gather: gather::schedule,
     footprints: footprints::schedule,
     scatter: scatter::schedule,
+    upload: Some(upload::kernel),
 };
 
 fn plain_scatter(unit: &Unit, value: ValueId, terms: &[Term]) -> Vec<Step> {

@@ -72,9 +72,10 @@ impl<'b> Slot<'_, 'b> {
         let gather = Gather::new(self.stage, id);
         let ((row, exists), dtype) = (gather.row(), gather.tensor.dtype);
         if prim != registers.prim {
-            let (bytes, is_inside) = (self.load(offsets.bytes), self.load(offsets.is_inside));
+            let (bytes, exists) = (self.load(offsets.bytes), self.usually(exists, exists));
             return registers.each(|lane| {
-                b.read(dtype, row + registers.lane(&bytes, lane), exists & registers.lane(&is_inside, lane)).cast(prim)
+                let element = b.read(dtype, row + registers.lane(&bytes, lane), exists).cast(prim);
+                self.load_condition(offsets.is_inside, lane).select(element, b.zero(prim))
             });
         }
         let result = b.cell(b.zero(registers.floats()));

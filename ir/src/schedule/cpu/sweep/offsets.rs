@@ -151,7 +151,7 @@ impl<'b> Floats<'_, '_, 'b> {
     }
 
     fn watched(&mut self, value: Val<'b>) -> Val<'b> {
-        let is_small = value.unary(UnaryOp::Abs).lt(EXACT);
+        let is_small = (value * value).lt(EXACT * EXACT);
         self.is_exact = Some(self.is_exact.map_or(is_small, |is_exact| is_exact & is_small));
         value
     }

@@ -84,6 +84,15 @@ impl<'a, 'b> Slot<'a, 'b> {
         }
     }
 
+    /// One lane of a column of conditions.
+    pub fn load_condition(&self, column: Column, lane: i64) -> Val<'b> {
+        let prim = self.registers.floats().condition().prim;
+        self.lowering
+            .b
+            .load_as(prim.into(), prim.dtype(), self.address(column), column.offset + lane * column.bytes)
+            .ne(0)
+    }
+
     pub fn save(&self, column: Column, bundle: &Bundle<'b>) {
         if self.registers.ty(column.prim).is_some() {
             return self.save_vector(column, self.registers.vector(bundle));
@@ -263,11 +272,16 @@ impl<'b> Slot<'_, 'b> {
             DType::Bool => self.registers.prim == Prim::F32,
             _ => lowering.prim_of(body) == self.registers.prim,
         };
-        let whole =
-            || b.store(output.dtype, row + self.first * output.dtype.bytes() as i64, 0, self.registers.vector(&bundle));
+        let bytes = output.dtype.bytes() as i64;
+        let whole = || match has_vector_store {
+            true => b.store(output.dtype, row + self.first * bytes, 0, self.registers.vector(&bundle)),
+            false => (0..self.registers.width()).for_each(|lane| {
+                b.store(output.dtype, row + self.first * bytes, lane * bytes, self.registers.lane(&bundle, lane))
+            }),
+        };
         // Before a later axis, the lane's elements seldom adjoin.
-        if has_vector_store && dim + 1 == axes.len() {
-            b.branch(self.is_whole(stride.eq(output.dtype.bytes() as i64)), whole, lane_by_lane);
+        if dim + 1 == axes.len() {
+            b.branch(self.is_whole(stride.eq(bytes)), whole, lane_by_lane);
         } else {
             lane_by_lane();
         }

@@ -11,6 +11,16 @@ fn a_plane_too_large_to_stage() {
     check_formula(&Case::random([1, 33, 230, 260], 12, [7, 7]), [Mode::Fused]);
 }
 
+/// Enough small boxes for each band to be staged once, and some that are too tall for a band.
+#[test]
+fn a_plane_staged_in_bands() {
+    let mut case = Case::random([2, 32, 230, 260], 600, [7, 7]).sampled((2, true));
+    for mut roi in case.rois.rows_mut().into_iter().skip(20) {
+        (roi[3], roi[4]) = (roi[1] + 25.0, roi[2] + 30.0);
+    }
+    check_formula(&case, [Mode::Fused]);
+}
+
 #[test]
 fn a_box_too_large_to_stage() {
     let case = Case::new([1, 32, 200, 200], &[[0., -3., -3., 204., 202.], [0., 5., 5., 30., 30.]], [60, 60]);

@@ -2,8 +2,8 @@
 //!
 //! A task takes a range of items and a block of lanes. It builds the items' tables, sorts the items by the plane that
 //! they read, and sums each bin in vector registers. Where the taps reread a window of the plane often enough, the
-//! window is first *staged*: copied so that each pixel's lanes are adjacent. That is done once for all of a plane's
-//! items if their joint footprint fits, else item by item, and not at all for sparse taps.
+//! window is first *staged*: copied so that each pixel's lanes are adjacent. That is done once for all the items of
+//! a plane, or of a band of a large one, if their joint footprint fits; else item by item; and not at all for sparse taps.
 
 use std::ops::Range;
 
@@ -52,7 +52,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
         plane_pixels.le(STAGE_BYTES / lanes.bytes()).select(plane_pixels, window_pixels) * i64::from(lanes.count > 1);
     let gather = Gather {
         stage: b.scratch(stage_pixels * lanes.bytes()).named("stage"),
-        planes: Planes::new(&tables),
+        planes: Planes::new(&tables, stage_pixels),
         body,
         tables: &tables,
         b,

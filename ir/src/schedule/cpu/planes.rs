@@ -6,6 +6,7 @@ use crate::loops::{Builder, Cell, Val};
 use crate::passes::taps::TapForm;
 
 const MAX_PLANES: i64 = 256;
+const MAX_BANDS: i64 = 16;
 
 /// The items of the current chunk that read one plane.
 #[derive(Clone, Copy)]
@@ -13,7 +14,7 @@ pub(super) struct Plane<'b>(&'b Builder, Val<'b>);
 
 impl<'b> Plane<'b> {
     fn words(form: &TapForm) -> usize {
-        5 + 2 * form.groups.len()
+        6 + 2 * form.groups.len()
     }
 
     /// In bytes from the start of the tensor.
@@ -38,8 +39,12 @@ impl<'b> Plane<'b> {
         Word::at(self.0, self.1, 4)
     }
 
+    fn band(self) -> Word<'b> {
+        Word::at(self.0, self.1, 5)
+    }
+
     pub fn footprint(self, group: usize) -> Span<'b> {
-        Span::at(self.0, self.1, 5 + 2 * group)
+        Span::at(self.0, self.1, 6 + 2 * group)
     }
 }
 
@@ -52,13 +57,14 @@ pub(super) struct Planes<'a, 'b> {
     end: Word<'b>,
     /// Of one plane.
     bytes: i64,
+    stage_pixels: Val<'b>,
 }
 
 impl<'a, 'b> Planes<'a, 'b> {
-    pub fn new(tables: &'a Tables<'a, 'b>) -> Self {
+    pub fn new(tables: &'a Tables<'a, 'b>, stage_pixels: Val<'b>) -> Self {
         let (b, bytes) = (tables.lanes.b, 8 * Plane::words(tables.items.form) as i64);
         let start = b.scratch(tables.items.count.min(MAX_PLANES) * bytes).named("planes");
-        Planes { b, tables, start, end: Word::at(b, b.scratch(b.int(8)), 0), bytes }
+        Planes { b, tables, start, end: Word::at(b, b.scratch(b.int(8)), 0), bytes, stage_pixels }
     }
 
     pub fn for_each(self, body: impl FnOnce(Plane<'b>)) {
@@ -84,13 +90,25 @@ impl<'a, 'b> Planes<'a, 'b> {
         );
     }
 
+    /// A plane that is too large to stage counts as several bands that overlap, and -1 for the items that fit none.
+    fn band(self, record: Record<'b>) -> Val<'b> {
+        let (items, b) = (&self.tables.items, self.b);
+        let sizes: Vec<_> = items.form.groups.iter().map(|group| items.tensor().sizes[group.dim]).collect();
+        let (rows, taken) = (self.stage_pixels / b.product(sizes[1..].iter().copied()), record.footprint(0).get());
+        let step = (rows * 2 / 3).max(sizes[0].div_ceil(MAX_BANDS));
+        let band = taken.start / step;
+        sizes[0].le(rows).select(b.int(0), taken.end.le(band * step + rows).select(band, -1))
+    }
+
     fn add(self, record: Record<'b>, offset: Val<'b>) {
         let (b, end, entry) = (self.b, self.end.get(), self.tables.items.entry());
+        let band = self.band(record);
         // From the newest plane back: items usually come sorted.
         let found = b.cell(end - self.bytes);
         let is_other = || {
             let plane = Plane(b, found.get().max(self.start));
-            found.get().ge(self.start) & (plane.offset().get().ne(offset) | plane.entry().get().ne(entry))
+            found.get().ge(self.start)
+                & (plane.offset().get().ne(offset) | plane.entry().get().ne(entry) | plane.band().get().ne(band))
         };
         b.while_loop(is_other, || found.update(|plane| plane - self.bytes));
         let is_new = found.get().lt(self.start);
@@ -99,6 +117,7 @@ impl<'a, 'b> Planes<'a, 'b> {
             self.end.set(end + self.bytes);
             plane.offset().set(offset);
             plane.entry().set(entry);
+            plane.band().set(band);
             plane.first().set(record.address);
             plane.taps().set(b.int(0));
             groups.clone().for_each(|group| plane.footprint(group).clear());

@@ -173,7 +173,8 @@ impl<'b> Run<'b> {
                     prefetch(at);
                     (0..line).step_by(self.width() as usize).for_each(|further| square(at, further));
                 });
-                b.when(b.boolean(!self.is_near) & whole_lines.lt(part.end), || prefetch(part.end - 1));
+                prefetch(part.end - 1);
+                b.when(b.boolean(!self.is_near) & whole_lines.lt(part.end - 1), || prefetch(whole_lines));
                 // The last square moves back to end with the run.
                 b.for_step(whole_lines..part.end, self.width(), |at| square(at.min(self.length - self.width()), 0));
             });

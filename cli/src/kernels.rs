@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgMatches, Command, value_parser};
 use gatherfuse::Kernel;
 
-use crate::options::{self, TensorOption};
+use crate::params::{self, TensorOption};
 
 pub fn file_option() -> Arg {
     Arg::new("file")
@@ -21,19 +21,24 @@ pub fn file_option() -> Arg {
 
 /// The kernels of `--file`, if it is given. They decide which other options exist, so it is read before parsing.
 pub fn from_file(words: &[OsString]) -> Result<Option<Vec<Kernel>>> {
-    let path = words.iter().enumerate().find_map(|(position, word)| match word.to_str()? {
-        "--file" => words.get(position + 1).map(Path::new),
-        word => word.strip_prefix("--file=").map(Path::new),
+    let mut paths = words.iter().enumerate().filter_map(|(position, word)| match &*word.to_string_lossy() {
+        "--file" => words.get(position + 1).map(PathBuf::from),
+        word => word.strip_prefix("--file=").map(PathBuf::from),
     });
-    let Some(path) = path else { return Ok(None) };
+    let Some(path) = &paths.next() else { return Ok(None) };
+    ensure!(paths.next().is_none(), "--file is given twice; one file holds all the kernels");
     let kernels = gatherfuse::compile_file(path)?;
     ensure!(!kernels.is_empty(), "{} defines no kernel; a kernel is a `fn` with typed parameters", path.display());
     Ok(Some(kernels))
 }
 
-/// The first paragraph of a kernel's doc comment, on one line.
+/// The paragraphs of a kernel's doc comment, each on one line.
+fn paragraphs(kernel: &Kernel) -> impl Iterator<Item = String> {
+    kernel.doc().split("\n\n").map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
 pub fn summary(kernel: &Kernel) -> String {
-    kernel.doc().lines().map(str::trim).take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+    paragraphs(kernel).next().unwrap_or_default()
 }
 
 /// A command of the form `gatherfuse NAME KERNEL [OPTIONS]`.
@@ -71,7 +76,10 @@ impl KernelCommand {
     fn build_for(&self, kernel: &Kernel) -> Command {
         let command = Command::new(kernel.name().to_owned()).about(summary(kernel));
         match self.all_options(kernel) {
-            Ok(options) => command.long_about(format!("{}\n\n{kernel}", kernel.doc()).trim().to_owned()).args(options),
+            Ok(options) => {
+                let about: Vec<_> = paragraphs(kernel).chain([kernel.to_string()]).collect();
+                command.long_about(about.join("\n\n").trim().to_owned()).args(options)
+            }
             // The file's other kernels stay usable. This one takes any words, so that `respond` can say what is wrong.
             Err(_) => command
                 .disable_help_flag(true)
@@ -85,7 +93,7 @@ impl KernelCommand {
         let mut taken: HashSet<_> =
             own.iter().filter_map(Arg::get_long).chain(["file", "help", ""]).map(String::from).collect();
         for param in kernel.params() {
-            let flag = options::flag(param);
+            let flag = params::flag(param);
             ensure!(
                 taken.insert(flag.clone()),
                 "parameter `{}` of `{}` would be `--{flag}`, which `gatherfuse {}` already uses; rename the parameter",
@@ -94,6 +102,6 @@ impl KernelCommand {
                 self.name,
             );
         }
-        Ok(kernel.params().iter().map(|param| options::for_param(param, tensors)).chain(own).collect())
+        Ok(kernel.params().iter().map(|param| params::for_param(param, tensors)).chain(own).collect())
     }
 }

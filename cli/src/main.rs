@@ -9,9 +9,12 @@ mod kernels;
 mod list;
 mod npy;
 mod options;
+mod params;
 mod plan;
 mod run;
 mod save;
+mod signals;
+mod uploads;
 mod value;
 
 use std::ffi::OsString;

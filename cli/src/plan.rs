@@ -7,15 +7,15 @@ use bytesize::ByteSize;
 use clap::ArgMatches;
 use gatherfuse::{Arg, DType, Error, Kernel, Param};
 
-use crate::execute::{self, Executor};
+use crate::execute::Executor;
 use crate::kernels::KernelCommand;
 use crate::value::Value;
-use crate::{gradients, npy, options};
+use crate::{gradients, npy, options, params};
 
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "plan",
     about: "Print the memory that a call would take, fused and unfused",
-    options: |_| vec![options::dtype(), execute::device_option(), execute::threads_option()],
+    options: |_| vec![options::dtype(), options::device(), options::threads()],
     tensors: Some(|option| option.value_name("SHAPE|NPY").value_parser(source)),
     action: plan,
 };
@@ -32,14 +32,14 @@ fn source(text: &str) -> Result<Source, String> {
     }
     let typed = |&dtype: &DType| Some((Some(dtype), text.strip_prefix(dtype.name())?.strip_prefix(':')?));
     let (dtype, sizes) = DType::ALL.iter().find_map(typed).unwrap_or((None, text));
-    options::shape(sizes)
+    params::shape(sizes)
         .map(|shape| Source::Shape(dtype, shape))
         .map_err(|problem| format!("{problem}; give a shape such as 2,3 or u8:2,3, or an .npy file"))
 }
 
 fn plan(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
     let tensor = |param: &Param, source: &Source| {
-        let (flag, fixed) = (options::flag(param), options::fixed_dtype(param));
+        let (flag, fixed) = (params::flag(param), params::fixed_dtype(param));
         Ok(match source {
             Source::Shape(dtype, shape) => {
                 Value::Plain(Arg::Shape(dtype.or(fixed).unwrap_or(options::get(matches, "dtype")), shape.clone()))
@@ -47,7 +47,7 @@ fn plan(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
             Source::File(path) => Value::Tensor(npy::read(path, fixed).with_context(|| format!("--{flag}"))?),
         })
     };
-    let (mut values, executor) = (options::values(kernel, matches, tensor)?, Executor::new(matches));
+    let (mut values, executor) = (params::values(kernel, matches, tensor)?, Executor::new(matches));
     let mut text = report("forward", executor, kernel, &values)?;
     if let Some(backward) = gradients::backward_for(kernel, &values) {
         let incoming = gradients::shapes(kernel, &values)?;

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use gatherfuse::{Kernel, Param, ParamKind};
 
-use crate::execute::{self, Executor};
+use crate::execute::Executor;
 use crate::kernels::KernelCommand;
 use crate::save::Destinations;
 use crate::value::Value;
-use crate::{gradients, npy, options};
+use crate::{gradients, npy, options, params};
 
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "run",
@@ -54,13 +54,13 @@ fn own_options(kernel: &Kernel) -> Vec<Arg> {
         out.required(true),
         grad.requires("grad-out"),
         grad_out.requires("grad"),
-        execute::device_option(),
-        execute::threads_option(),
+        options::device(),
+        options::threads(),
         Arg::new("unfused")
             .long("unfused")
             .action(ArgAction::SetTrue)
             .help("Turn fusion off: store every intermediate"),
-        execute::budget_option().requires("unfused"),
+        options::budget().requires("unfused"),
     ]
 }
 
@@ -79,15 +79,15 @@ fn paths<'m>(matches: &'m ArgMatches, flag: &str, names: &[String]) -> Result<Ve
 fn run(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
     let backward = matches.contains_id("grad").then(|| gradients::backward(kernel)).transpose()?;
     let entries = |param: &Param| {
-        let files = matches.get_raw(&options::flag(param)).expect("the option is required");
+        let files = matches.get_raw(&params::flag(param)).expect("the option is required");
         (0..files.len()).map(|entry| entry.to_string()).collect()
     };
     let [out, grad, grad_out] = file_options(kernel, entries).map(|(flag, _, names)| paths(matches, flag, &names));
     let (grad, destinations) = (grad?, Destinations::new(out?.into_iter().chain(grad_out?))?);
 
     let read = |flag: &str, path: &Path, dtype| npy::read(path, dtype).map(Value::Tensor).context(format!("--{flag}"));
-    let mut values = options::values(kernel, matches, |param, path: &PathBuf| {
-        read(&options::flag(param), path, options::fixed_dtype(param))
+    let mut values = params::values(kernel, matches, |param, path: &PathBuf| {
+        read(&params::flag(param), path, params::fixed_dtype(param))
     })?;
     let gradient = |((dtype, _), path)| read("grad", path, Some(dtype));
     let incoming: Vec<_> =

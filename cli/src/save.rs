@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use gatherfuse::Tensor;
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::npy;
+use crate::{npy, signals};
 
 /// Distinct places to write to, checked before any work is done.
 pub struct Destinations(Vec<Destination>);
@@ -33,15 +33,21 @@ impl Destinations {
 
     /// Writes one tensor to each.
     pub fn save(&self, tensors: &[Tensor]) -> Result<()> {
-        let mut staged = vec![];
-        for (Destination { given, file }, tensor) in self.0.iter().zip(tensors) {
-            match file {
-                Some(file) => stage(file, tensor).map(|new| staged.push((new, file.as_path()))),
-                None => File::create(given).map_err(Into::into).and_then(|stream| npy::write(&stream, tensor)),
-            }
-            .with_context(|| cannot_write(given))?;
+        let outputs = || self.0.iter().zip(tensors);
+        // A pipe can wait without end, so it comes before any signal is held.
+        for (Destination { given, .. }, tensor) in outputs().filter(|(destination, _)| destination.file.is_none()) {
+            let stream = File::create(given).with_context(|| cannot_write(given))?;
+            npy::write(&stream, tensor).with_context(|| cannot_write(given))?;
         }
-        commit(&mut staged.into_iter())
+        signals::held_during(|| {
+            let mut staged = vec![];
+            for (Destination { given, file }, tensor) in outputs() {
+                if let Some(file) = file {
+                    staged.push((stage(file, tensor).with_context(|| cannot_write(given))?, file.as_path()));
+                }
+            }
+            commit(&mut staged.into_iter())
+        })
     }
 }
 

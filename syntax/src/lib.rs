@@ -89,8 +89,9 @@ fn check_source(
     source.kernels.into_iter().map(check).collect()
 }
 
-fn without_byte_order_mark(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
+/// With no byte order mark, and with each kind of line end as `\n`.
+fn normalised(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn parse_text(text: &str) -> Result<Source> {
@@ -98,7 +99,7 @@ fn parse_text(text: &str) -> Result<Source> {
         let problem = format!("this text has {} bytes; split it into texts of {MAX_TEXT_BYTES} at most", text.len());
         return Err(Error::new(proc_macro2::Span::call_site(), problem));
     }
-    parse::source(without_byte_order_mark(text).parse().map_err(|error: proc_macro2::LexError| {
+    parse::source(normalised(text).parse().map_err(|error: proc_macro2::LexError| {
         Error::new(error.span(), "a bracket or quote is not matched, or this character is not part of the language")
     })?)
 }
@@ -107,7 +108,8 @@ fn locate(error: Error, text: &str) -> Mistake {
     let (start, message) = (error.span().start(), error.to_string());
     // An error at the end of the text has no token to point at.
     if error.span().byte_range().is_empty() && message.starts_with("unexpected end of input") {
-        let (line, last) = without_byte_order_mark(text).trim_end().lines().enumerate().last().unwrap_or_default();
+        let text = normalised(text);
+        let (line, last) = text.trim_end().lines().enumerate().last().unwrap_or_default();
         return Mistake { line: line + 1, column: last.chars().count() + 1, message };
     }
     Mistake { line: start.line, column: start.column + 1, message }

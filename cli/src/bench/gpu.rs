@@ -4,7 +4,8 @@ use gatherfuse::cuda::{Device, Foreign};
 use gatherfuse::{Error, Kernel, View};
 
 use super::measure::{self, Cell};
-use crate::execute::{Executor, Uploads};
+use crate::execute::Executor;
+use crate::uploads::Uploads;
 use crate::value::Value;
 
 pub fn measure(

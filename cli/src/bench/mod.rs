@@ -12,7 +12,7 @@ use gatherfuse::Kernel;
 use gatherfuse::cuda::Device;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::execute::{self, Executor};
+use crate::execute::Executor;
 use crate::value::Value;
 use crate::{convert, gradients, options};
 use random::Random;
@@ -24,9 +24,9 @@ pub fn command() -> Command {
     Command::new("bench").about("Measure time and peak memory, fused against unfused").args([
         Arg::new("workload").value_name("WORKLOAD").value_parser(names).help("Run only this workload"),
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON, not a table"),
-        execute::device_option(),
-        execute::threads_option(),
-        execute::budget_option(),
+        options::device(),
+        options::threads(),
+        options::budget(),
     ])
 }
 

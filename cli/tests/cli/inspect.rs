@@ -25,6 +25,15 @@ fn help_shows_docs_and_defaults() {
 }
 
 #[test]
+fn help_is_wrapped_for_the_terminal_and_not_as_the_source_was() {
+    let help = Folder::new().succeeds("run roi_align --help");
+    assert!(
+        roi_align::kernel().doc().contains("is not in\nthe batch") && help.contains("is not in the batch"),
+        "{help}"
+    );
+}
+
+#[test]
 fn dump_prints_the_stage_direction_and_type_asked_for() {
     let (folder, kernel) = (Folder::new(), roi_align::kernel());
     let emits = [Emit::Graph, Emit::Fusion, Emit::Loops, Emit::Clif, Emit::Asm, Emit::Dot];

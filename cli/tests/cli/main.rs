@@ -9,4 +9,6 @@ mod npy;
 mod ops;
 mod run;
 mod save;
+#[cfg(unix)]
+mod signals;
 mod user_kernels;

@@ -63,4 +63,32 @@ fn a_bad_source_is_named() {
     folder.fails("run --file bad.gf f", "bad.gf:2:14: ");
     folder.write("bad.gf", "");
     folder.fails("list --file bad.gf", "bad.gf defines no kernel");
+    folder.fails("dump --file kernels.gf both --file bad.gf", "--file is given twice");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_whose_name_is_not_utf_8_is_never_passed_over() {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    let output = Folder::new().command("list").arg(OsStr::from_bytes(b"--file=\xe9.gf")).output().unwrap();
+    assert!(output.stderr.starts_with(b"error: cannot read ") && output.stdout.is_empty(), "{output:?}");
+}
+
+#[test]
+fn every_kind_of_line_end_gives_the_same_kernels_and_places() {
+    let folder = Folder::new();
+    let listed = folder.succeeds("list --file kernels.gf");
+    for end in ["\r", "\r\n"] {
+        let write = |name, text: &str| folder.write(name, text.replace('\n', end));
+        write("saved.gf", include_str!("kernels.gf"));
+        assert_eq!(folder.succeeds("list --file saved.gf"), listed);
+
+        write("main.gf", "// One.\nuse \"module.gf\";\nfn f(x: f32[]) -> f32[] {\n    out = double(y);\n}\n");
+        write("module.gf", "// Two.\nfn double(x) { x + x }\n");
+        folder.fails("list --file main.gf", "main.gf:4:18: unknown name `y`");
+        write("module.gf", "// Two.\nfn double(x: f32[])\n\n");
+        folder.fails("list --file main.gf", "main.gf:2:5: in module \"module.gf\": line 2, column 20: unexpected end");
+    }
 }

@@ -1,7 +1,7 @@
 //! Crops boxes out of a PNG or JPEG with `roi_align`, and draws the gradient of the crops' sum.
 //!
 //! ```text
-//! cargo run --example crop -- photo.jpg crops 224x224 40,30,300,260 310.5,80,420,190
+//! cargo run --release --example crop -- photo.jpg crops 224x224 40,30,300,260 310.5,80,420,190
 //! ```
 //!
 //! writes `crops/crop-0.png`, `crops/crop-1.png` and `crops/gradient.png`. A box is `x1,y1,x2,y2`, in pixels of the

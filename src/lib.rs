@@ -33,7 +33,7 @@ pub use gatherfuse_ir::DType;
 /// Defines kernels, and checks them when the crate is built.
 ///
 /// For a kernel `name` it makes a function `name`, a function `name_backward` if there is a `#[grad(..)]`, and a module
-/// `name` whose `kernel()` gives the [`Kernel`]. The language is described in `docs/language.md`.
+/// `name` whose `kernel()` gives the [`Kernel`]. `docs/language.md`, in this crate's source, describes the language.
 ///
 /// ```
 /// use gatherfuse::ndarray::array;

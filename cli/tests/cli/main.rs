@@ -5,6 +5,7 @@ mod cuda;
 mod folder;
 mod inspect;
 mod lists;
+mod manual;
 mod npy;
 mod ops;
 mod run;

@@ -1,4 +1,4 @@
-//! Every op of the library from the command line, and what the manual shows of them.
+//! Every op of the library from the command line.
 
 use gatherfuse::ops;
 
@@ -83,13 +83,4 @@ fn every_op_gives_the_same_files_on_both_devices() {
         #[cfg(target_os = "linux")]
         assert_eq!(results(crate::cuda::with_driver(), call, "cuda"), on_cpu, "{}", op.name());
     }
-}
-
-#[test]
-fn the_manual_shows_fusion_s_decisions_as_they_are_printed() {
-    let command = "dump match_boxes --emit fusion";
-    let (_, shown) = include_str!("../../../docs/ops.md").split_once(&format!("$ gatherfuse {command}\n")).unwrap();
-    let (shown, _) = shown.split_once("...\n").unwrap();
-    let printed = Folder::new().succeeds(command);
-    assert!(shown.starts_with("inline quality[M, N]") && printed.starts_with(shown), "{printed}");
 }

@@ -49,6 +49,19 @@ fn an_index_is_exact_where_a_float_would_not_be() {
 }
 
 #[test]
+fn a_constant_step_may_bring_an_index_into_range() {
+    let kernel = case(
+        "#[grad(x)] fn f(x: f32[C, L], at: f32[K]) -> f32[C, K] {
+            out[c, k] = x[c, at[k] as i64 + 4194303] + 10 * x[c, at[k] as i64 + 2];
+        }",
+    );
+    let at = array![-4194303f32, -4194302.0, -2.0, 1.0, 2.0, -3.0, 4194303.0, -1.0];
+    let call = kernel.with(Array2::from_shape_fn((5, 4), |(_, l)| l as f32 + 1.0)).with(at);
+    call.gives(&[&[1.0, 2.0, 10.0, 40.0, 0.0, 0.0, 0.0, 20.0].repeat(5)]);
+    call.backward_of_sum().gives(&[&[11.0, 11.0, 0.0, 10.0].repeat(5)]);
+}
+
+#[test]
 fn a_guard_may_differ_between_channels() {
     let kernel = case(
         "#[grad(x)] fn f(x: f64[C, L], at: i64[K], on: bool[C, K]) -> f64[C, K] {

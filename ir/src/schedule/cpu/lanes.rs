@@ -3,8 +3,6 @@
 use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
 use crate::{DType, Prim};
 
-pub(super) const LINE_BYTES: i64 = 64;
-
 /// Half of x86-64's vector registers; the rest hold weights and loads.
 const MAX_VECTORS: i64 = 8;
 

@@ -25,8 +25,11 @@ use lanes::lane_count;
 
 use super::Schedules;
 use crate::Prim;
-use crate::loops::{Builder, Input, Val};
+use crate::loops::{Builder, Input, Ty, VECTOR_BYTES, Val};
 use crate::passes::unroll::unroll_terms;
+
+/// Of a cache. Scratch memory is reserved in whole lines.
+const LINE_BYTES: i64 = 64;
 
 /// The fewest elements that repay waking a thread.
 const ELEMENTS_PER_WORKER: i64 = 1 << 14;
@@ -58,4 +61,12 @@ fn wanted_tasks(workers: Val) -> Val {
 /// One thread's part of `bytes`, held to a range: the workspace grows more slowly than the number of threads.
 fn share_of(b: &Builder, bytes: i64, range: RangeInclusive<i64>) -> Val<'_> {
     (b.int(bytes) / b.input(Input::Threads, Prim::I64)).max(*range.start()).min(*range.end())
+}
+
+/// Zeroes the lines that hold the first `bytes` of some scratch memory.
+fn clear<'b>(b: &'b Builder, scratch: Val<'b>, bytes: Val<'b>) {
+    let zero = b.zero(Ty { prim: Prim::F32, is_vector: true });
+    b.for_step(scratch..scratch + bytes, LINE_BYTES, |line| {
+        (0..LINE_BYTES).step_by(VECTOR_BYTES as usize).for_each(|at| b.store(Prim::F32.dtype(), line, at, zero));
+    });
 }

@@ -12,8 +12,8 @@ use super::lanes::Lanes;
 use super::tables::{self, Record, Tables, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::words::Word;
-use super::{wanted_tasks, workers};
-use crate::loops::{Cell, Kernel, Place, Ty, VECTOR_BYTES, Val};
+use super::{clear, wanted_tasks, workers};
+use crate::loops::{Cell, Kernel, Place, Ty, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile, even_piece, length};
 use crate::schedule::lower::Lowering;
@@ -24,8 +24,6 @@ const MAX_TILE_BYTES: i64 = 512 << 10;
 const MIN_TILE_PIXELS: i64 = 256;
 /// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
 const MIN_TILE_SIDE: i64 = 16;
-/// Tiles are cleared this many vectors at a time.
-const CLEARED_VECTORS: i64 = 8;
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
     let (b, form) = (lowering.b, &forms[0]);
@@ -38,7 +36,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let workers = workers(b, work);
     let sides = tile_sides(lanes, form, &sizes, elements / wanted_tasks(workers) / lanes.count);
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
-    let sums = b.scratch(tile_bytes + CLEARED_VECTORS * VECTOR_BYTES).named("tile");
+    let sums = b.scratch(tile_bytes).named("tile");
 
     let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
     let region = task / lane_tasks;
@@ -57,7 +55,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
         })
         .collect();
     let block = |lane: Val<'b>, is_second| {
-        clear(lanes, sums, b.product(window.iter().map(length)) * lanes.bytes());
+        clear(b, sums, b.product(window.iter().map(length)) * lanes.bytes());
         for term in &terms {
             let items = b.int(0)..term.tables.items.count;
             term.tables.in_chunks(items, same_region | is_second, |cursor| term.fill(cursor), || term.drain(lane));
@@ -89,13 +87,6 @@ fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, sizes: &[Val<'b>], wanted_pi
         sides.insert(0, side);
     }
     sides
-}
-
-fn clear<'b>(lanes: Lanes<'b>, sums: Val<'b>, bytes: Val<'b>) {
-    let (b, zero) = (lanes.b, lanes.b.zero(Ty { prim: lanes.prim, is_vector: true }));
-    b.for_step(sums..sums + bytes, CLEARED_VECTORS * VECTOR_BYTES, |at| {
-        (0..CLEARED_VECTORS).for_each(|vector| b.store(lanes.prim.dtype(), at, vector * VECTOR_BYTES, zero));
-    });
 }
 
 /// Adds `incoming` at each of a bin's taps. They all differ, so their order changes no sum.

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::lanes::{LINE_BYTES, Lanes};
+use super::LINE_BYTES;
+use super::lanes::Lanes;
 use crate::DType;
 use crate::loops::{Ty, VECTOR_BYTES, Val};
 use crate::schedule::items::{Items, length};

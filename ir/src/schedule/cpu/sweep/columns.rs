@@ -3,7 +3,8 @@
 use std::cell::Cell;
 
 use crate::Prim;
-use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, VECTOR_BYTES, Val};
+use crate::schedule::cpu::clear;
 
 /// A few columns of this length stay in the first-level cache.
 pub(super) const MAX_TILE_VECTORS: i64 = 128;
@@ -29,8 +30,7 @@ impl<'b> Columns<'b> {
     /// No other scratch memory may be reserved until these are.
     pub fn new(b: &'b Builder) -> Self {
         let (address, bytes) = (b.scratch(b.int(0)).named("columns"), MAX_TILE_VECTORS * VECTOR_BYTES);
-        let zero = b.zero(Ty { prim: Prim::F32, is_vector: true });
-        b.for_step(address..address + bytes, VECTOR_BYTES, |at| b.store(Prim::F32.dtype(), at, 0, zero));
+        clear(b, address, b.int(bytes));
         Columns { b, address, bytes: (bytes + GAP_BYTES).into() }
     }
 

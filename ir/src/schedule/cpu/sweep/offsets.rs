@@ -12,8 +12,9 @@ use crate::loops::{IntoVal, VECTOR_BYTES, Val};
 use crate::schedule::lower::Lowering;
 use crate::{BinaryOp, ExprId, Op, Prim, UnaryOp};
 
-/// Below this an `f32` counts exactly, and once this is added, its low bits are the count.
-const EXACT: f64 = 8_388_608.0;
+/// Below this size an `f32` counts exactly, and once [`BIAS`] is added its bits count too.
+const SMALL: f64 = (1 << 22) as f64;
+const BIAS: f32 = (3 << 22) as f32;
 
 /// What decides an element's offset, and whether there is one.
 pub(super) struct Placement<'b> {
@@ -99,17 +100,34 @@ struct Floats<'s, 'a, 'b> {
 impl<'b> Floats<'_, '_, 'b> {
     /// The mask of the lanes that are in range, and their offsets as `i32`s.
     fn locate(&mut self, placement: &Placement<'b>) -> (Val<'b>, Val<'b>) {
-        let floats = self.slot.registers.floats();
+        let (floats, lowering) = (self.slot.registers.floats(), self.slot.lowering);
         let mut conditions: Vec<_> = placement.guards.iter().map(|&guard| self.value(guard)).collect();
-        let mut bytes = placement.origin.cast(Prim::I32).spread(floats.condition());
+        // The integers wrap, so all that the lanes share can be added apart.
+        let (mut shared, mut bytes) = (placement.origin, None);
         for &(index, size, stride) in &placement.axes {
-            let at = self.value(index);
-            conditions.push(at.within(0, size.cast(Prim::F32).spread(floats)));
-            bytes = bytes
-                + ((at + EXACT).reinterpret(Prim::I32) & (EXACT - 1.0)) * stride.cast(Prim::I32).spread(bytes.ty());
+            let (base, step) = self.split(index);
+            let (at, size) = (self.value(base), size - step);
+            conditions.push(at.within(-step, size.cast(Prim::F32).spread(floats)));
+            let own = (at + f64::from(BIAS)).reinterpret(Prim::I32) * stride.cast(Prim::I32).spread(floats.condition());
+            bytes = Some(bytes.map_or(own, |bytes| bytes + own));
+            shared = shared + stride * lowering.b.int(step - i64::from(BIAS.to_bits()));
         }
+        let shared = shared.cast(Prim::I32).spread(floats.condition());
+        let bytes = bytes.map_or(shared, |bytes| bytes + shared);
         let is_inside = conditions.into_iter().reduce(|a, b| a & b).unwrap_or_else(|| (-1).like(bytes));
         (is_inside, bytes & is_inside)
+    }
+
+    /// An index as a base and a small constant. Neighbouring taps share the work on their base.
+    fn split(&self, index: ExprId) -> (ExprId, i64) {
+        let (stage, exprs) = (self.slot.stage, self.slot.stage.exprs);
+        if let (Op::Binary(BinaryOp::Add), &[base, step]) = (exprs[index].op, exprs[index].args.as_slice())
+            && let Some(step) = exprs.as_const(step).filter(|step| step.to_f64().abs() < SMALL)
+            && stage.column_of(index).is_none()
+        {
+            return (base, step.to_i64());
+        }
+        (index, 0)
     }
 
     /// An integer, or the mask of a condition.
@@ -142,7 +160,7 @@ impl<'b> Floats<'_, '_, 'b> {
                     Bundle::Same(all) => Bundle::Same(all.cast(Prim::F32)),
                     lanes => slot.registers.each(|at| slot.registers.lane(&lanes, at).cast(Prim::F32)),
                 });
-                let is_small = exprs.as_const(id).is_some_and(|value| value.to_f64().abs() < EXACT);
+                let is_small = exprs.as_const(id).is_some_and(|value| value.to_f64().abs() < SMALL);
                 if is_small { floats } else { self.watched(floats) }
             }
         };
@@ -151,7 +169,7 @@ impl<'b> Floats<'_, '_, 'b> {
     }
 
     fn watched(&mut self, value: Val<'b>) -> Val<'b> {
-        let is_small = (value * value).lt(EXACT * EXACT);
+        let is_small = (value * value).lt(SMALL * SMALL);
         self.is_exact = Some(self.is_exact.map_or(is_small, |is_exact| is_exact & is_small));
         value
     }

@@ -248,9 +248,14 @@ impl<'b> Slot<'_, 'b> {
         let result = b.cell(b.zero(self.registers.floats()));
         let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
         let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
-        b.branch(self.is_whole(stride.eq(bytes) & is_covered), whole, || {
-            b.branch(self.has_vector(is_covered), strided, || result.set(self.registers.vector(&self.lane_by_lane(id))))
-        });
+        let otherwise = || result.set(self.registers.vector(&self.lane_by_lane(id)));
+        // Before a later axis, the lane's elements seldom adjoin.
+        if dim + 1 < index.len() && !self.stage.is_one_vector {
+            b.branch(self.is_whole(is_covered), || b.branch(stride.eq(bytes), whole, strided), otherwise);
+        } else {
+            let rest = || b.branch(self.has_vector(is_covered), strided, otherwise);
+            b.branch(self.is_whole(stride.eq(bytes) & is_covered), whole, rest);
+        }
         Some(result.get())
     }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::bundle::Registers;
 use super::offsets::{Location, Placement};
 use super::slot::Slot;
-use crate::loops::{VECTOR_BYTES, Val};
+use crate::loops::Val;
+use crate::schedule::cpu::clear;
 use crate::schedule::lower::Tensor;
 use crate::{ExprId, Term, UnaryOp};
 
@@ -33,11 +34,9 @@ pub(super) struct Sums<'b> {
 impl<'b> Sums<'b> {
     /// Runs `add` between clearing the sums and putting them in the target.
     pub fn around(&self, add: impl FnOnce()) {
-        let Registers { b, prim } = self.registers;
+        let b = self.registers.b;
         let held = if self.is_direct { b.int(0) } else { self.part.end - self.part.start };
-        b.for_step(self.buffer..self.buffer + (held + 1) * self.tile_bytes, VECTOR_BYTES, |address| {
-            b.store(prim.dtype(), address, 0, b.zero(self.registers.floats()))
-        });
+        clear(b, self.buffer, (held + 1) * self.tile_bytes);
         if self.is_direct {
             self.copy_out(self.buffer, b.int(0));
             add();

@@ -15,23 +15,12 @@ pub const COMMAND: KernelCommand = KernelCommand {
     action: dump,
 };
 
-const STAGES: &[(&str, Emit)] = &[
-    ("graph", Emit::Graph),
-    ("fusion", Emit::Fusion),
-    ("loops", Emit::Loops),
-    ("clif", Emit::Clif),
-    ("asm", Emit::Asm),
-    ("gpu-loops", Emit::GpuLoops),
-    ("ptx", Emit::Ptx),
-    ("dot", Emit::Dot),
-];
-
 fn own_options(_: &Kernel) -> Vec<Arg> {
     vec![
         Arg::new("emit")
             .long("emit")
             .value_name("STAGE")
-            .value_parser(options::choice(STAGES.to_vec()))
+            .value_parser(options::choice(Emit::NAMED.to_vec()))
             .default_value("graph")
             .help("The stage; `fusion` gives the reason for each decision"),
         Arg::new("backward").long("backward").action(ArgAction::SetTrue).help("Show the kernel's backward"),

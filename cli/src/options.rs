@@ -5,9 +5,7 @@ use std::num::NonZero;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use gatherfuse::DType;
-
-const MAX_THREADS: u16 = 1024;
+use gatherfuse::{DType, Kernel};
 
 /// The value of an option that is required or has a default.
 pub fn get<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, id: &str) -> T {
@@ -57,8 +55,8 @@ pub fn threads() -> Arg {
     Arg::new("threads")
         .long("threads")
         .value_name("N")
-        .value_parser(value_parser!(u16).range(1..=MAX_THREADS.into()))
-        .default_value(cores.min(MAX_THREADS.into()).to_string())
+        .value_parser(value_parser!(u16).range(1..=Kernel::MAX_THREADS as i64))
+        .default_value(cores.min(Kernel::MAX_THREADS).to_string())
         .help("The most threads to use; results do not depend on it")
 }
 

@@ -2,7 +2,7 @@
 //!
 //! It shares nothing with the schedules or the back ends, so that it can judge them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Reduction, Scalar, Type, ValueId};
 
@@ -18,10 +18,10 @@ pub struct Bindings {
 impl Bindings {
     /// The value of a uniform expression.
     pub fn evaluate(&self, graph: &Graph, id: ExprId) -> Scalar {
-        self.evaluate_shared(graph, id, &mut HashMap::new())
+        self.evaluate_shared(graph, id, &mut BTreeMap::new())
     }
 
-    fn evaluate_shared(&self, graph: &Graph, id: ExprId, known: &mut HashMap<ExprId, Scalar>) -> Scalar {
+    fn evaluate_shared(&self, graph: &Graph, id: ExprId, known: &mut BTreeMap<ExprId, Scalar>) -> Scalar {
         if let Some(&value) = known.get(&id) {
             return value;
         }

@@ -41,15 +41,16 @@ def of_one_type(**boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def as_pair(size: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(size) if isinstance(size, Iterable) else (size, size)
+    return tuple(size) if isinstance(size, (tuple, Iterable)) else (size, size)
 
 
 def as_rois(boxes: Tensor | Sequence[Tensor], numbers: int = 4) -> Tensor:
     """Boxes as rows of an image index and that many numbers. A wrong shape is an AssertionError, as in torchvision."""
     if isinstance(boxes, Tensor):
         check_tensor("boxes", boxes)
-        if boxes.dim() != 2 or boxes.size(1) != numbers + 1:
-            raise AssertionError(f"`boxes` has shape {list(boxes.shape)}, but must be Tensor[K, {numbers + 1}]")
+        shape = boxes.shape
+        if len(shape) != 2 or shape[1] != numbers + 1:
+            raise AssertionError(f"`boxes` has shape {list(shape)}, but must be Tensor[K, {numbers + 1}]")
         return boxes
     if not isinstance(boxes, (list, tuple)):
         forms = f"a Tensor[K, {numbers + 1}] or a List[Tensor[L, {numbers}]]"

@@ -6,13 +6,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
-from ._op import Op, flattened, grouped, lengths, parts, shaped
+from ._op import Op, flattened, grouped, lengths, shaped
 
 _BELOW_AUTOGRAD: DispatchKeySet = torch._C._after_autograd_keyset
 
@@ -52,26 +53,44 @@ def autograd_kernel(op: Op, launch: Callable[..., Any], choose: ChooseGradient |
             return overload.redispatch(keys & _BELOW_AUTOGRAD, *packed)
 
     @cache
-    def function_for(asking: tuple[bool, ...]) -> Any:
+    def function_for(asking: tuple[bool, ...]) -> tuple[Any, Any]:
         assert choose
         wanted = tuple(position for position in op.differentiable if asking[op.read.index(position)])
-        return _function(op, compute, choose(wanted)).apply
+        function = _function(op, compute, choose(wanted), asking)
+        # The second is what the first calls, once it has found no transform of torch.func.
+        return function.apply, super(torch.autograd.Function, function).apply
 
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
         if choose and torch.is_grad_enabled():
-            read = [packed[position] for position in op.read]
-            asking = [any(x.requires_grad for x in arg) if isinstance(arg, list) else arg.requires_grad for arg in read]
+            tensors, asking = [], []
+            for position in op.read:
+                arg = packed[position]
+                if isinstance(arg, list):
+                    tensors += arg
+                    asking.append(any(part.requires_grad for part in arg))
+                else:
+                    tensors.append(arg)
+                    asking.append(arg.requires_grad)
             if True in asking:
-                return op.returned(function_for(tuple(asking))(keys, packed, *flattened(read)), packed)
+                checked, bare = function_for(tuple(asking))
+                apply = checked if torch._C._are_functorch_transforms_active() else bare
+                return op.returned(apply((keys, packed), *tensors), packed)
         return compute(keys, packed)
 
     return kernel
 
 
-def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
-    """Autograd does not look into lists, so this also takes the tensors that are read, and gives a flat tuple."""
-    to, seeded, given = gradient.backward, gradient.seeded, gradient.given
+def _function(op: Op, compute: Callable[..., Any], gradient: Gradient, asking: Sequence[bool]) -> Any:
+    """Autograd does not look into lists, so this also takes the tensors that are read, and gives a flat tuple.
+
+    `asking` tells which of the arguments that are read require a gradient.
+    """
+    asked = [position for position, asks in zip(op.read, asking, strict=True) if asks]
+    seeded, given = gradient.seeded, gradient.given
+    missing, stepwise = ([at for at in ats if at in asked] for ats in (gradient.missing, op.stepwise))
+    to = gradient.backward if any(position in asked for position in given) else None
     call_backward: Any = to and to.overload()
+    no_results: dict[int, Any] = dict.fromkeys(op.read)
     constant = [index for index in range(len(op.outputs)) if index not in seeded]
     # Counted from the end, a position means the same argument in both ops.
     first, saved, unsaved = len(op.params), [], []
@@ -79,39 +98,44 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient) -> Any:
         first = len(seeded) - len(to.params)
         saved, unsaved = ([at - len(to.params) for at in ats if at >= len(seeded)] for ats in (to.read, to.unread))
 
-    def forward(ctx: Any, keys: DispatchKeySet, packed: Sequence[Any], *tensors: Tensor) -> tuple[Tensor, ...]:
-        outputs, args = _as_tuple(compute(keys, packed)), list(op.from_dispatcher(packed)[first:])
-        kept = [args[position] for position in saved]
-        ctx.save_for_backward(*flattened(kept))
+    def forward(ctx: Any, call: tuple[DispatchKeySet, Sequence[Any]], *tensors: Tensor) -> tuple[Tensor, ...]:
+        keys, packed = call
+        outputs, args, kept = _as_tuple(compute(keys, packed)), list(op.from_dispatcher(packed)[first:]), []
         for position in saved:
+            kept.append(args[position])
             args[position] = None
         for position in unsaved:
             args[position] = shaped(args[position])
-        ctx.state = args, lengths([packed[position] for position in op.read]), lengths(kept), lengths(outputs)
-        if op.stepwise:
-            ctx.stepwise = {position: shaped(packed[position]) for position in op.stepwise}
+        ctx.rest = args
+        if stepwise:
+            ctx.stepwise = {position: shaped(packed[position]) for position in stepwise}
         if constant:
             ctx.mark_non_differentiable(*flattened(outputs[index] for index in constant))
-        return tuple(flattened(outputs))
+        if op.has_lists:
+            ctx.lengths = lengths([packed[position] for position in op.read]), lengths(kept), lengths(outputs)
+            kept, outputs = flattened(kept), tuple(flattened(outputs))
+        ctx.save_for_backward(*kept)
+        return outputs
 
     def backward(ctx: Any, *flat_grads: Tensor) -> tuple[Tensor | None, ...]:
-        rest, read_lengths, saved_lengths, output_lengths = ctx.state
-        needs = dict(zip(op.read, map(parts, grouped(ctx.needs_input_grad[2:], read_lengths)), strict=True))
-        for position in gradient.missing:
-            if any(needs[position]):
-                raise NotImplementedError(op.problem(position, "has no second derivative"))
-        results: dict[int, Any] = {position: [None] * len(need) for position, need in needs.items()}
-        if to and any(any(needs[position]) for position in given):
-            grads = grouped(flat_grads, output_lengths)
-            args = [*(grads[index] for index in seeded), *rest]
-            for position, value in zip(saved, grouped(ctx.saved_tensors, saved_lengths), strict=True):
-                args[position] = value
-            results.update(zip(given, _as_tuple(call_backward(*to.to_dispatcher(args))), strict=True))
-        for position in op.stepwise:
-            if any(needs[position]):
-                like = ctx.stepwise[position]
-                results[position] = flat_grads[0].new_zeros(like.shape, dtype=like.dtype)
-        return None, None, *flattened(results.values())
+        if missing:
+            raise NotImplementedError(op.problem(missing[0], "has no second derivative"))
+        grads: Sequence[Any] = flat_grads
+        kept, results = ctx.saved_tensors, no_results.copy()
+        if op.has_lists:
+            read_lengths, kept_lengths, output_lengths = ctx.lengths
+            grads, kept = grouped(grads, output_lengths), grouped(kept, kept_lengths)
+            results.update(zip(op.read, grouped(repeat(None), read_lengths), strict=True))
+        if to:
+            args = [grads[index] for index in seeded] + ctx.rest
+            for index, position in enumerate(saved):
+                args[position] = kept[index]
+            for index, result in enumerate(_as_tuple(call_backward(*to.to_dispatcher(args)))):
+                results[given[index]] = result
+        for position in stepwise:
+            like = ctx.stepwise[position]
+            results[position] = flat_grads[0].new_zeros(like.shape, dtype=like.dtype)
+        return None, *flattened(results.values())
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type(f"gatherfuse_{op.name}", (torch.autograd.Function,), methods)

@@ -30,14 +30,12 @@ def can_take(*values: Any) -> bool:
     """Whether these are dense tensors on one device of ours, under no transform that only torch's own ops support."""
     if is_recording() or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         return False
-    return all(
-        isinstance(value, Tensor)
-        and value.layout == torch.strided
-        and not value.is_nested
-        and has_kernels(value)
-        and value.device == values[0].device
-        for value in values
-    )
+    for value in values:
+        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_nested or not has_kernels(value):
+            return False
+        if value.device != values[0].device:
+            return False
+    return True
 
 
 def needs_gradient(*tensors: Tensor) -> bool:

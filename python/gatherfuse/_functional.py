@@ -23,23 +23,29 @@ _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border",
 
 
 def _can_take(input: Any, grid: Any, mode: Any, padding_mode: Any) -> bool:
+    if has_torch_function_variadic(input, grid) or not can_take(input, grid):
+        return False
+    shape, points = input.shape, grid.shape
     return (
-        not has_torch_function_variadic(input, grid)
-        and can_take(input, grid)
-        and mode in _MODES
+        mode in _MODES
         and padding_mode in _PADDING_MODES
-        and (mode, input.dim()) in KERNELS
+        and (mode, len(shape)) in KERNELS
         and input.dtype in FLOATS
         and grid.dtype in FLOATS
-        and (grid.dim(), *grid.shape[:1], *grid.shape[-1:]) == (input.dim(), input.size(0), input.dim() - 2)
-        and all(side > 0 for side in input.shape[2:])
+        and len(points) == len(shape)
+        and (points[0], points[-1]) == (shape[0], len(shape) - 2)
+        # These are all the axes of an image or a volume.
+        and shape[2] > 0
+        and shape[3] > 0
+        and shape[-1] > 0
     )
 
 
 def _autocast(tensor: Tensor, other: Tensor) -> Tensor:
     """Stock's rule: float32 on the CPU, and the wider of the two types on a GPU. Doubles are left alone."""
-    is_widened = tensor.dtype != torch.float64 and (tensor.is_cpu or other.dtype == torch.float32)
-    return tensor.float() if is_widened and torch.is_autocast_enabled(tensor.device.type) else tensor
+    if not torch.is_autocast_enabled("cpu" if tensor.is_cpu else "cuda") or tensor.dtype == torch.float64:
+        return tensor
+    return tensor.float() if tensor.is_cpu or other.dtype == torch.float32 else tensor
 
 
 class _AsDifferentiableAsStock(torch.autograd.Function):

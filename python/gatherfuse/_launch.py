@@ -2,41 +2,55 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cpu
 
 from . import _fork, _native
 from ._op import DTYPES, Op, Shaped
 
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-_MAX_THREADS = 1024
 
 
 def launch(op: Op, args: Sequence[Any], budget: int | None = None) -> list[Tensor]:
     """Gives the outputs' tensors in a row, and records no gradient. With a budget in bytes, the kernel runs unfused."""
-    first = op.first_tensor(args)
-    device = first.device
-    gpu = None if first.is_cpu else (device.index, torch.cuda.current_stream(device).cuda_stream)
-    # Unlike torch.empty, a storage is not filled with NaN in deterministic mode.
-    allocate = partial(torch.UntypedStorage, device=device)
-    outputs = _fork.call(op.kernel.run, described(op, args), allocate, threads(), gpu, budget)
-    # With no strides, `set_` makes them row-major.
-    return [torch.empty(0, dtype=DTYPES[code], device=device).set_(data, 0, shape, ()) for data, code, shape in outputs]
+    for position in op.read:
+        arg = args[position]
+        if not (all(part.is_cpu for part in arg) if isinstance(arg, list) else arg.is_cpu):
+            return _queue(op, args, budget)
+    return _fork.call(op.kernel.run, described(op, args), _create_on_cpu, torch.get_num_threads(), None, budget)
 
 
-def threads() -> int:
-    return min(torch.get_num_threads(), _MAX_THREADS)
+def _queue(op: Op, args: Sequence[Any], budget: int | None) -> list[Tensor]:
+    device = op.first_tensor(args).device
+    gpu = device.index, torch.cuda.current_stream(device).cuda_stream
+    return _fork.call(op.kernel.run, described(op, args), partial(create_on, device), 1, gpu, budget)
+
+
+def create_on(device: torch.device, shape: tuple[int, ...], strides: tuple[int, ...], code: int) -> Tensor:
+    """Unlike torch.empty, a storage is not filled with NaN in deterministic mode."""
+    dtype = DTYPES[code]
+    storage = torch.UntypedStorage(prod(shape) * dtype.itemsize, device=device)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
+
+
+def _create_on_cpu(shape: tuple[int, ...], strides: tuple[int, ...], code: int) -> Tensor:
+    """The same in a quarter of the time, as Inductor's generated code does it."""
+    return _empty_strided_cpu(shape, strides, DTYPES[code])
 
 
 def described(op: Op, args: Sequence[Any]) -> list[Any]:
     """The arguments as the native module takes them. The caller must keep the tensors alive."""
     result = list(args)
-    for position in op.read + op.unread:
+    for position in op.tensors:
         arg = args[position]
-        is_list = isinstance(arg, list)
-        result[position] = [_describe(op, position, part) for part in arg] if is_list else _describe(op, position, arg)
+        if isinstance(arg, list):
+            result[position] = [_describe(op, position, part) for part in arg]
+        else:
+            result[position] = _describe(op, position, arg)
     return result
 
 

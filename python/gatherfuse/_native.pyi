@@ -3,10 +3,10 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final
 
 Formula: TypeAlias = bool | int | float | tuple[Any, ...]
 
-class _Memory(Protocol):
+class _Addressed(Protocol):
     def data_ptr(self) -> int: ...
 
-_Block = TypeVar("_Block", bound=_Memory)
+_Tensor = TypeVar("_Tensor", bound=_Addressed)
 
 @final
 class Param:
@@ -42,11 +42,11 @@ class Kernel:
     def run(
         self,
         args: Sequence[object],
-        allocate: Callable[[int], _Block],
+        create: Callable[[tuple[int, ...], tuple[int, ...], int], _Tensor],
         threads: int,
         gpu: tuple[int, int] | None,
         budget: int | None,
-    ) -> list[tuple[_Block, int, list[int]]]: ...
+    ) -> list[_Tensor]: ...
     def plan(self, args: Sequence[object], threads: int, is_for_gpu: bool) -> tuple[int, int, int | None]: ...
 
 def dtypes() -> list[str]: ...

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import keyword
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,7 +30,8 @@ _SCHEMA_TYPES = {"tensor": "Tensor", "shape": "SymInt[]", "sizes": "SymInt[]"}
 _SCHEMA_LISTS = {"tensor": "Tensor[]", "shape": "SymInt[]", "int": "SymInt[]", "float": "float[]", "bool": "bool[]"}
 
 
-class Shaped(NamedTuple):
+@dataclass(slots=True)
+class Shaped:
     """Stands for a tensor whose elements are not read."""
 
     shape: Sequence[int]
@@ -87,7 +89,9 @@ class Op:
         self.stepwise: tuple[int, ...] = ()
         self.read = [position for position, param in enumerate(self.params) if param.kind == "tensor"]
         self.unread = [position for position, param in enumerate(self.params) if param.kind == "shape"]
+        self.tensors = self.read + self.unread
         self._gives_lists = any(output.is_list for output in self.outputs)
+        self.has_lists = self._gives_lists or any(self.params[position].is_list for position in self.tensors)
 
     def schema(self) -> str:
         names = [
@@ -107,23 +111,26 @@ class Op:
         return getattr(torch.ops.gatherfuse, self.name).default
 
     def to_dispatcher(self, args: Sequence[Any]) -> list[Any]:
-        packed = [*args, *(parts(args[position])[0].dtype for position in self.unread)]
+        packed = list(args)
         for position in self.unread:
             arg = args[position]
-            is_list = isinstance(arg, list)
-            packed[position] = [len(arg), *(size for part in arg for size in part.shape)] if is_list else arg.shape
+            if isinstance(arg, list):
+                packed[position] = [len(arg), *(size for part in arg for size in part.shape)]
+                packed.append(arg[0].dtype)
+            else:
+                packed[position] = arg.shape
+                packed.append(arg.dtype)
         return packed
 
     def from_dispatcher(self, packed: Sequence[Any]) -> Sequence[Any]:
         if not self.unread:
             return packed
-        args = list(packed[: len(self.params)])
-        for position, dtype in zip(self.unread, packed[len(args) :], strict=True):
-            param, sizes = self.params[position], args[position]
+        args = list(packed)
+        for position in reversed(self.unread):
+            param, sizes, dtype = self.params[position], args[position], args.pop()
             if param.is_list:
-                args[position] = [
-                    Shaped(shape, dtype) for shape in grouped(sizes[1:], [len(param.sizes) - 1] * sizes[0])
-                ]
+                shapes = grouped(sizes[1:], [len(param.sizes) - 1] * sizes[0])
+                args[position] = [Shaped(shape, dtype) for shape in shapes]
             else:
                 args[position] = Shaped(sizes, dtype)
         return args

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from . import _fork
 from ._fake import fake_outputs
-from ._launch import described, threads
+from ._launch import described
 from ._op import Op, grouped, parts, shaped
 from ._registry import OPS, backward_for
 
@@ -87,7 +87,7 @@ class _Planner(TorchDispatchMode):
                 args[position] = shaped(args[position])
 
         def one_way(op: Op, args: Sequence[Any]) -> Plan:
-            return Plan(*_fork.call(op.kernel.plan, described(op, args), threads(), is_for_gpu))
+            return Plan(*_fork.call(op.kernel.plan, described(op, args), torch.get_num_threads(), is_for_gpu))
 
         forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):

@@ -2,30 +2,18 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gatherfuse::{Call, Emit, Error, ParamKind, cuda};
+use gatherfuse::{Call, DType, Emit, Error, ParamKind, Tensor, cuda};
 use gatherfuse_runtime::guest;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::arguments::{self, dtype_code};
 use crate::error::raise;
 use crate::signature::{self, Output, Param};
 
-/// An output's memory, element type and shape.
-type Written = (Py<PyAny>, usize, Vec<usize>);
 type Planned = (usize, usize, Option<u128>);
-
-const STAGES: [(&str, Emit); 8] = [
-    ("graph", Emit::Graph),
-    ("fusion", Emit::Fusion),
-    ("loops", Emit::Loops),
-    ("clif", Emit::Clif),
-    ("asm", Emit::Asm),
-    ("gpu-loops", Emit::GpuLoops),
-    ("ptx", Emit::Ptx),
-    ("dot", Emit::Dot),
-];
 
 #[pyclass(frozen, module = "gatherfuse._native")]
 pub struct Kernel {
@@ -36,6 +24,19 @@ pub struct Kernel {
 impl Kernel {
     pub fn new(kernel: &'static gatherfuse::Kernel) -> Kernel {
         Kernel { kernel, launches: AtomicU64::new(0) }
+    }
+
+    /// # Safety
+    /// As for [`arguments::read_all`].
+    unsafe fn call(
+        &self,
+        args: &[Bound<PyAny>],
+        device: Option<usize>,
+        threads: usize,
+    ) -> PyResult<Call<'_, Vec<Tensor>>> {
+        // SAFETY: the caller has vouched for the memory.
+        let args = unsafe { arguments::read_all(self.kernel, args, device) }?;
+        Ok(self.kernel.call(args).threads(threads.min(gatherfuse::Kernel::MAX_THREADS)))
     }
 }
 
@@ -105,8 +106,8 @@ impl Kernel {
 
     /// The text of one stage of compilation, which has the name that the command line gives it.
     fn dump(&self, py: Python, stage: &str, dtype: usize) -> PyResult<String> {
-        let Some(&(_, emit)) = STAGES.iter().find(|(name, _)| *name == stage) else {
-            let names = STAGES.map(|(name, _)| name).join(", ");
+        let Some(&(_, emit)) = Emit::NAMED.iter().find(|(name, _)| *name == stage) else {
+            let names = Vec::from_iter(Emit::NAMED.iter().map(|&(name, _)| name)).join(", ");
             return Err(PyValueError::new_err(format!("`emit` is {stage:?}, but must be one of {names}")));
         };
         let dtype = arguments::dtype(dtype)?;
@@ -115,33 +116,38 @@ impl Kernel {
 
     /// Runs on the CPU, or queues on `gpu`, a device's ordinal and a stream. The GIL is held only to allocate.
     ///
-    /// `allocate(bytes)` gives an object with `data_ptr()`. With a `budget`, the kernel runs unfused.
+    /// `create(shape, strides, dtype)` gives a new tensor with `data_ptr()`, and this returns those that are outputs.
+    /// With a `budget`, the kernel runs unfused.
     fn run(
         &self,
         py: Python,
         args: Vec<Bound<PyAny>>,
-        allocate: &Bound<PyAny>,
+        create: &Bound<PyAny>,
         threads: usize,
         gpu: Option<(usize, usize)>,
         budget: Option<usize>,
-    ) -> PyResult<Vec<Written>> {
+    ) -> PyResult<Vec<Py<PyAny>>> {
         let device = gpu.map(|(device, _)| device);
         // SAFETY: the package describes only tensors that it holds until this returns, on the call's device.
-        let call = self.kernel.call(unsafe { arguments::read_all(self.kernel, &args, device) }?).threads(threads);
+        let call = unsafe { self.call(&args, device, threads) }?;
         let call = if let Some(budget) = budget { call.unfused(budget) } else { call };
 
-        let mut memory = Memory { allocate: allocate.as_unbound(), blocks: vec![], refusal: None };
+        let mut memory = Memory { create: create.as_unbound(), tensors: vec![], refusal: None };
         let outcome = py.detach(|| {
             let device = device.map(cuda::Device::new).transpose()?;
             let stream = gpu.map(|(_, stream)| std::ptr::with_exposed_provenance_mut(stream));
-            // SAFETY: the blocks are new, and are kept until this returns. After that, torch reuses a GPU's only in
+            // SAFETY: the tensors are new, and are kept until this returns. After that, torch reuses a GPU's only in
             // the order of the stream that was current when they were allocated, which is this one.
-            unsafe { guest::run(&call, device.as_ref().zip(stream), &mut |bytes| memory.allocate(bytes)) }
+            unsafe {
+                guest::run(&call, device.as_ref().zip(stream), &mut |dtype, shape, strides| {
+                    memory.create(dtype, shape, strides)
+                })
+            }
         });
-        let extents = outcome.map_err(|error| memory.refusal.unwrap_or_else(|| raise(error)))?;
+        let outputs = outcome.map_err(|error| memory.refusal.unwrap_or_else(|| raise(error)))?;
         self.launches.fetch_add(1, Ordering::Relaxed);
-        let outputs = memory.blocks.into_iter().zip(extents);
-        Ok(outputs.map(|(block, (dtype, shape))| (block, dtype_code(dtype), shape)).collect())
+        memory.tensors.truncate(outputs);
+        Ok(memory.tensors)
     }
 
     /// The bytes of the outputs, of the workspace, and of the unfused workspace unless that depends on missing data.
@@ -149,7 +155,7 @@ impl Kernel {
     /// A tensor that comes with its elements is on the host.
     fn plan(&self, py: Python, args: Vec<Bound<PyAny>>, threads: usize, is_for_gpu: bool) -> PyResult<Planned> {
         // SAFETY: the package describes only tensors that it holds until this returns.
-        let call = self.kernel.call(unsafe { arguments::read_all(self.kernel, &args, None) }?).threads(threads);
+        let call = unsafe { self.call(&args, None, threads) }?;
         let planned = py.detach(|| {
             let plan = |call: &Call<_>| if is_for_gpu { call.plan_cuda() } else { call.plan() };
             let fused = plan(&call)?;
@@ -167,21 +173,22 @@ impl Kernel {
 
 /// What one call has taken from Python's allocator.
 struct Memory<'a> {
-    allocate: &'a Py<PyAny>,
-    blocks: Vec<Py<PyAny>>,
+    create: &'a Py<PyAny>,
+    tensors: Vec<Py<PyAny>>,
     /// Raised as it is, since callers catch torch's own out-of-memory error.
     refusal: Option<PyErr>,
 }
 
 impl Memory<'_> {
-    fn allocate(&mut self, bytes: usize) -> Result<usize, Error> {
+    fn create(&mut self, dtype: DType, shape: &[usize], strides: &[isize]) -> Result<usize, Error> {
         let address = Python::attach(|py| {
-            let block = self.blocks.push_mut(self.allocate.call1(py, (bytes,))?);
-            block.call_method0(py, intern!(py, "data_ptr"))?.extract(py)
+            let args = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype_code(dtype));
+            let tensor = self.tensors.push_mut(self.create.call1(py, args)?);
+            tensor.call_method0(py, intern!(py, "data_ptr"))?.extract(py)
         });
         address.map_err(|refusal| {
             self.refusal = Some(refusal);
-            Error::Allocation { bytes: bytes as u128, purpose: "a call".into() }
+            Error::System("the allocator refused".into())
         })
     }
 }

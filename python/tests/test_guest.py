@@ -12,6 +12,7 @@ from torch.profiler import profile
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
+from gatherfuse import _launch, _op
 from gatherfuse.ops import roi_align
 from support import counting, scene
 from torch_cases import both_ways
@@ -106,6 +107,16 @@ def test_memory_is_torchs_and_nothing_is_copied_or_filled(dtype):
     sizes = [event.nbytes() for event in events if event.name() == "[memory]"]
     assert sizes == [output.nbytes, sizes[1], -sizes[1]], "the output, then the workspace, which is freed"
     assert all(event.shapes()[0] == [0] for event in events if event.name() in ("aten::copy_", "aten::fill_"))
+
+
+@pytest.mark.parametrize(("shape", "strides"), [((2, 3), (3, 1)), ((), ()), ((4, 0), (1, 1))])
+def test_the_way_to_make_a_tensor_on_a_gpu_fills_nothing(shape, strides):
+    torch.use_deterministic_algorithms(True)
+    with profile(record_shapes=True) as profiler:
+        made = _launch.create_on(torch.device("cpu"), shape, strides, _op.DTYPES.index(torch.float64))
+    assert (made.shape, made.stride(), made.dtype) == (shape, strides, torch.float64)
+    assert made.untyped_storage().nbytes() == made.nbytes
+    assert all(event.input_shapes[0] == [0] for event in profiler.events() if event.name == "aten::fill_")
 
 
 @pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs transparent huge pages")

@@ -8,7 +8,7 @@ use gatherfuse_ir::DType;
 
 use crate::cpu::{self, Uninitialised};
 use crate::plan::ROOM;
-use crate::request::{MAX_THREADS, Mode, Request};
+use crate::request::{Mode, Request};
 use crate::{Arg, Error, Kernel, Outputs, Plan, Tensor, ViewMut};
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -31,7 +31,7 @@ pub fn typed<Out: Outputs>(call: Call<'_, Vec<Tensor>>) -> Call<'_, Out> {
 impl<'a, Out: Outputs> Call<'a, Out> {
     pub(crate) fn new(kernel: &'a Kernel, args: Vec<Arg<'a>>) -> Self {
         Call {
-            request: Request { kernel, args, threads: MAX_THREADS.min(*CORES), mode: Mode::Fused, room: ROOM },
+            request: Request { kernel, args, threads: Kernel::MAX_THREADS.min(*CORES), mode: Mode::Fused, room: ROOM },
             outputs: PhantomData,
         }
     }

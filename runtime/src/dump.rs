@@ -30,6 +30,20 @@ pub enum Emit {
     Ptx,
 }
 
+impl Emit {
+    /// Every stage, with the name that the command line and Python give it.
+    pub const NAMED: &[(&str, Emit)] = &[
+        ("graph", Emit::Graph),
+        ("fusion", Emit::Fusion),
+        ("loops", Emit::Loops),
+        ("clif", Emit::Clif),
+        ("asm", Emit::Asm),
+        ("gpu-loops", Emit::GpuLoops),
+        ("ptx", Emit::Ptx),
+        ("dot", Emit::Dot),
+    ];
+}
+
 impl Kernel {
     /// The text of one stage, for large tensors of `dtype`.
     ///

@@ -136,6 +136,9 @@ pub fn from_graph(graph: Graph) -> Kernel {
 }
 
 impl Kernel {
+    /// The most threads that a call may be given.
+    pub const MAX_THREADS: usize = 1024;
+
     /// Its name in the source; a backward's ends in `_backward`.
     pub fn name(&self) -> &str {
         &self.graph.signature.name

@@ -1,5 +1,7 @@
 //! The memory of a call, from its shapes and options: what a plan reports is what a launch lays out.
 
+use gatherfuse_ir::Scalar;
+use gatherfuse_ir::loops::{Input, Measured};
 use gatherfuse_ir::schedule::{Prepared, Program, Target, UPLOAD_WORDS};
 
 use crate::Error;
@@ -11,6 +13,9 @@ const ALIGNMENT: usize = 128;
 
 /// The bytes that a GPU's schedule may fill with tables. They are the same on every GPU, as they place the cuts in a sum.
 pub(crate) const ROOM: usize = 112 << 20;
+
+/// Gives the address of this many new bytes.
+pub(crate) type Allocate<'a> = dyn FnMut(usize) -> Result<usize, Error> + 'a;
 
 /// The memory that a call takes, besides its inputs.
 ///
@@ -31,7 +36,9 @@ impl Plan {
 }
 
 /// The parts of a workspace, as offsets from its start. On a GPU, the tables of lists come first.
-pub(crate) struct Workspace {
+pub(crate) struct Workspace<'p> {
+    /// What sized it, for each kernel of the program.
+    pub launches: Vec<Measured<'p>>,
     stored: Vec<(Extent, u128)>,
     exchange: u128,
     scratch: u128,
@@ -64,8 +71,8 @@ pub(crate) fn start(address: usize) -> usize {
     address.next_multiple_of(ALIGNMENT)
 }
 
-impl Workspace {
-    pub fn new(prepared: &Prepared, program: &Program, bound: &Bound, threads: usize) -> Workspace {
+impl<'p> Workspace<'p> {
+    pub fn new(prepared: &Prepared, program: &'p Program, bound: &Bound, threads: usize) -> Self {
         let mut end: u128 = 0;
         let mut reserve = |bytes: u128| {
             let start = end;
@@ -78,18 +85,24 @@ impl Workspace {
             let offset = reserve(extent.bytes());
             (extent, offset)
         };
-        let stored = prepared.stored().map(place).collect();
+        let stored: Vec<_> = prepared.stored().map(place).collect();
         let (mut exchange, mut scratch) = (0, 0);
-        for kernel in &program.kernels {
-            let geometry =
-                kernel.evaluate(|input| bound.answer(input, Context { threads, ..Context::default() })).geometry;
+        let answer = |input| match input {
+            Input::Stride(id, dim) if let Some((extent, _)) = stored.iter().find(|(extent, _)| extent.value == id) => {
+                Scalar::I64(Layout::row_major(extent.dtype, 0, &extent.shape).byte_stride(dim))
+            }
+            _ => bound.answer(input, Context { threads, ..Context::default() }),
+        };
+        let launches: Vec<_> = program.kernels.iter().map(|kernel| kernel.measure(answer)).collect();
+        for geometry in launches.iter().map(Measured::geometry) {
             exchange = exchange.max(geometry.exchange_bytes as u128);
             // A GPU's scratch is its shared memory.
             let workers = if program.target == Target::Cpu { geometry.workers.min(geometry.tasks) } else { 0 };
             scratch = scratch.max(scratch_stride(geometry.scratch_bytes) as u128 * workers as u128);
         }
         let (exchange, scratch) = (reserve(exchange), reserve(scratch));
-        Workspace { stored, exchange, scratch, bytes: if end == 0 { 0 } else { end.saturating_add(ALIGNMENT as u128) } }
+        let bytes = if end == 0 { 0 } else { end.saturating_add(ALIGNMENT as u128) };
+        Workspace { launches, stored, exchange, scratch, bytes }
     }
 
     /// Its size, if it is within `budget` and could ever be allocated.

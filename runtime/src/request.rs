@@ -8,8 +8,6 @@ use crate::kernel::Form;
 use crate::view::Layout;
 use crate::{Arg, Error, Kernel, ParamKind, ViewMut, cpu, reference};
 
-pub(crate) const MAX_THREADS: usize = 1024;
-
 #[derive(Debug)]
 pub(crate) struct Request<'a> {
     pub kernel: &'a Kernel,
@@ -32,8 +30,9 @@ impl Request<'_> {
     }
 
     pub fn bind(&self) -> Result<Bound, Error> {
-        if !(1..=MAX_THREADS).contains(&self.threads) {
-            return self.refuse("threads", format!("is {}, but must be from 1 to {MAX_THREADS}", self.threads));
+        if !(1..=Kernel::MAX_THREADS).contains(&self.threads) {
+            return self
+                .refuse("threads", format!("is {}, but must be from 1 to {}", self.threads, Kernel::MAX_THREADS));
         }
         let mut bound = bind(&self.kernel.graph, &self.args)?;
         bound.room = self.room;

@@ -22,8 +22,9 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn row_major(dtype: DType, address: usize, shape: &[usize]) -> Layout {
-        let stride =
-            |dim: usize| shape[dim + 1..].iter().fold(1, |stride: usize, &size| stride.wrapping_mul(size)) as isize;
+        let stride = |dim: usize| {
+            shape[dim + 1..].iter().fold(1, |stride: usize, &size| stride.wrapping_mul(size.max(1))) as isize
+        };
         Layout { dtype, address, shape: shape.to_vec(), strides: (0..shape.len()).map(stride).collect(), device: None }
     }
 

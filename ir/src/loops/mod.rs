@@ -14,7 +14,7 @@ mod prune;
 mod val;
 
 pub(crate) use builder::{Builder, Cell};
-pub use host::HostValues;
+pub use host::{HostValues, Measured};
 pub(crate) use val::{IntoVal, Val};
 
 use crate::{BinaryOp, DType, Prim, SymbolId, UnaryOp, ValueId};

@@ -20,10 +20,15 @@ _roi_pool = OPS["roi_pool"].overload()
 _ps_roi_align = OPS["ps_roi_align"].overload()
 
 
-def _pool(op: Any, features: Any, boxes: Any, size: int | Sequence[int], *options: Any, numbers: int = 4) -> Tensor:
+def _pool(
+    op: Any, input: Any, boxes: Any, size: int | Sequence[int], *options: Any, numbers: int = 4, is_list: bool = False
+) -> Tensor:
+    """The caller checks a list, whose name differs from op to op."""
+    if not is_list:
+        check_tensor("input", input)
     rois, bins = as_rois(boxes, numbers), as_pair(size)
     try:
-        pooled: Tensor = op(features, rois, bins, *options)
+        pooled: Tensor = op(input, rois, bins, *options)
     except (TypeError, ValueError) as error:
         # The kernels have other names for these arguments.
         error.args = (str(error).replace("`rois`", "`boxes`").replace("`inputs", "`input"),)
@@ -56,8 +61,7 @@ def roi_align(
     """
     if isinstance(input, (list, tuple)):
         maps = [part.squeeze(0) if part.dim() == 4 else part for part in as_tensors("input", input)]
-        return _pool(_roi_align_list, maps, boxes, output_size, spatial_scale, sampling_ratio, aligned)
-    check_tensor("input", input)
+        return _pool(_roi_align_list, maps, boxes, output_size, spatial_scale, sampling_ratio, aligned, is_list=True)
     return _pool(_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
 
 
@@ -73,7 +77,6 @@ def roi_align_rotated(
     `boxes` is `[K, 6]` rows of (image index, centre x, centre y, width, height, degrees counter-clockwise), or a
     `[L, 5]` tensor for each image. A box with a negative side gives zeros. The rest is as for `roi_align`.
     """
-    check_tensor("input", input)
     return _pool(_roi_align_rotated, input, boxes, output_size, spatial_scale, sampling_ratio, numbers=5)
 
 
@@ -84,7 +87,6 @@ def roi_pool(
 
     The arguments and the result are as for `roi_align`. The gradient goes to the first of equal pixels.
     """
-    check_tensor("input", input)
     return _pool(_roi_pool, input, boxes, output_size, spatial_scale)
 
 
@@ -99,10 +101,9 @@ def ps_roi_align(
 
     The input's channels must be a multiple of the bins, and the result is `[K, C / bins, *output_size]`.
     """
-    check_tensor("input", input)
     bins = math.prod(as_pair(output_size))
     # A GPU would report this late.
-    if input.dim() == 4 and bins > 0 and input.size(1) % bins != 0:
+    if isinstance(input, Tensor) and input.dim() == 4 and bins > 0 and input.size(1) % bins != 0:
         raise ValueError(f"`input` has {input.size(1)} channels, which is no multiple of the {bins} bins")
     return _pool(_ps_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio)
 
@@ -143,7 +144,8 @@ def pool_pyramid(
     levels: Sequence[Tensor], boxes: Any, output_size: int | Sequence[int], scales: Sequence[float], *options: Any
 ) -> Tensor:
     """Takes any scales, as torchvision does: a box whose level is missing gives zeros."""
-    return _pool(_multi_scale_roi_align, as_tensors("levels", levels), boxes, output_size, list(scales), *options)
+    maps = as_tensors("levels", levels)
+    return _pool(_multi_scale_roi_align, maps, boxes, output_size, list(scales), *options, is_list=True)
 
 
 torch.fx.wrap("roi_align")

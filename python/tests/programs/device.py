@@ -10,6 +10,7 @@ native = importlib.util.module_from_spec(importlib.util.spec_from_file_location(
 native.__spec__.loader.exec_module(native)
 driver = ctypes.CDLL("libcuda.so")
 DEVICE = 1
+BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8, "u8": 1, "i32": 4, "i64": 8, "bool": 1}
 COUNTERS = ["launches", "allocations", "copies", "memsets", "synchronisations", "module_loads"]
 
 
@@ -37,6 +38,12 @@ class Block:
         data = ctypes.create_string_buffer(self.size)
         call("cuMemcpyDtoH_v2", data, self.address, c_size_t(self.size))
         return data.raw
+
+
+def create(shape, _strides, dtype):
+    block = Block(math.prod(shape) * BYTES[native.dtypes()[dtype]])
+    block.dtype, block.shape = dtype, shape
+    return block
 
 
 def upload(dtype, shape, data):

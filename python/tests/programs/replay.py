@@ -7,7 +7,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from device import DEVICE, Block, counters, native, stream, upload
+from device import DEVICE, counters, create, native, stream, upload
 
 FORWARDS = native.compile(sys.argv[3]) if sys.argv[3:] else native.library()
 KERNELS = {kernel.name: kernel for forward in FORWARDS for kernel in (forward, forward.backward()) if kernel}
@@ -21,13 +21,13 @@ def on_device(arg):
 
 def run(name, args):
     args, before = on_device(args), counters()
-    outputs = KERNELS[name].run(args, Block, 1, (DEVICE, stream.value), None)
+    outputs = KERNELS[name].run(args, create, 1, (DEVICE, stream.value), None)
     grown = {counter for counter, count in counters().items() if count > before[counter]}
     # Loading a module may allocate the word in which bad rows are reported.
     allowed = {"launches", "module_loads", "allocations"} if "module_loads" in grown else {"launches"}
     assert grown <= allowed, f"{name} made {grown}"
     native.check(DEVICE)
-    return [(block.read(), dtype, shape) for block, dtype, shape in outputs]
+    return [(block.read(), block.dtype, block.shape) for block in outputs]
 
 
 file = Path(sys.argv[2])

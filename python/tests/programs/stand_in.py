@@ -5,7 +5,7 @@ import sys
 from array import array
 
 import device
-from device import DEVICE, Block, call, counters, native, stream
+from device import DEVICE, call, counters, create, native, stream
 
 
 def upload(values, shape):
@@ -13,7 +13,7 @@ def upload(values, shape):
 
 
 def download(outputs):
-    [(block, _, _)] = outputs
+    [block] = outputs
     return array("f", block.read()).tolist()
 
 
@@ -23,7 +23,7 @@ forward = next(kernel for kernel in native.library() if kernel.name == "roi_alig
 
 
 def run(kernel, *tensors, budget=None, stream=stream.value):
-    return kernel.run([*tensors, [2, 2], 1.0, -1, False], Block, 1, (DEVICE, stream), budget)
+    return kernel.run([*tensors, [2, 2], 1.0, -1, False], create, 1, (DEVICE, stream), budget)
 
 
 def both_ways():

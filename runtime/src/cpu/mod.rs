@@ -12,9 +12,8 @@ pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
 
 use crate::Error;
 use crate::bound::{Bound, Context};
-use crate::guest::Allocate;
 use crate::kernel::{Form, Lowered};
-use crate::plan::{Workspace, scratch_stride};
+use crate::plan::{Allocate, Workspace, scratch_stride};
 use crate::request::Request;
 
 /// The plan's allowance for the small allocations of a call: shapes, argument words and jobs.
@@ -61,7 +60,7 @@ pub(crate) fn run_in(request: &Request, bound: &mut Bound, allocate: &mut Alloca
     let context =
         Context { threads: request.threads, exchange, status: 0, tables: tables.as_ptr().expose_provenance() };
     let launches: Vec<_> =
-        program.kernels.iter().map(|kernel| kernel.evaluate(|input| bound.answer(input, context))).collect();
+        workspace.launches.into_iter().map(|launch| launch.complete(|input| bound.answer(input, context))).collect();
     let team = threads::Team::new(
         launches.iter().map(|launch| launch.geometry.workers.min(launch.geometry.tasks)).max().unwrap_or(1),
     )?;

@@ -13,9 +13,8 @@ use super::tensor::Allocation;
 use super::{Device, Module, Tensor};
 use crate::bind::bad_argument;
 use crate::bound::{Bound, Context};
-use crate::guest::Allocate;
 use crate::kernel::Lowered;
-use crate::plan::{self, Workspace};
+use crate::plan::{self, Allocate, Workspace};
 use crate::request::Request;
 use crate::{Call, Error, Outputs, Plan, ViewMut};
 

@@ -25,15 +25,17 @@ def seconds(call: Call) -> float:
 def median_ms(calls: Sequence[Call], repeats: int) -> list[float]:
     """For each, the median of `repeats` calls: of more if they are short, and of fewer if they are long."""
     times: list[list[float]] = [[] for _ in calls]
+    spent = [0.0] * len(calls)
     for _ in range(min(BLOCKS, repeats)):
-        for call, found in zip(calls, times, strict=True):
-            if sum(found) < CALL_SECONDS:
-                found += _block(call, -(-repeats // BLOCKS))
+        for index, call in enumerate(calls):
+            if spent[index] < CALL_SECONDS:
+                warm_up, block = seconds(call), _block(call, -(-repeats // BLOCKS))
+                times[index] += block
+                spent[index] += warm_up + sum(block)
     return [1000 * median(found) for found in times]
 
 
 def _block(call: Call, repeats: int) -> list[float]:
-    call()
     times, spent = list[float](), 0.0
     while spent < BLOCK_SECONDS or (len(times) < repeats and spent < CALL_SECONDS):
         times.append(seconds(call))

@@ -20,11 +20,10 @@ import problems
 from detection import CASES
 from measures import distance
 from problems import Problem
-from sides import DIRECTIONS, OURS, THEIRS, Side, verdict
+from sides import DIRECTIONS, OURS, THEIRS, TOLERANCE, Side, verdict
 from workloads import ROI_ALIGN
 
-OTHER_MODES = "`scripts/bench sweep` looks for cliffs, and has a --help of its own."
-TOLERANCE = 1e-5
+OTHER_MODES = "`scripts/bench peers` and `scripts/bench sweep` are other modes, each with its own --help."
 MODES = {"normal": False, "deterministic": True}
 FIRST_CALL_TARGET_MS = 100
 TINY_CALL_TARGET_US = 50

@@ -23,6 +23,11 @@ def tiny_call_seconds(pool: sides.Pool, needs_gradient: bool, repeats: int) -> f
     return median(timeit.repeat(side.forward, number=TINY_CALLS, repeat=repeats)) / TINY_CALLS
 
 
+def start_autograd() -> None:
+    """What torch spends on its first backward belongs to no side's first call."""
+    Side(sides.THEIRS, Problem("tiny", TINY, *TINY.arrays())).results()
+
+
 def first_call_seconds(name: str, threads: int) -> tuple[float, float]:
     """Forward and backward, in a fresh process that has imported the package and compiled nothing."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -31,8 +36,7 @@ def first_call_seconds(name: str, threads: int) -> tuple[float, float]:
 
 def _first_call(name: str, threads: int) -> tuple[float, float]:
     sides.configure(threads)
-    # The start of autograd itself is not ours.
-    Side(sides.THEIRS, Problem("tiny", TINY, *TINY.arrays())).results()
+    start_autograd()
     side, start = Side(sides.OURS, problems.named(name)), time.perf_counter()
     _, backward = side.calls()
     return time.perf_counter() - start, blocks.seconds(backward)

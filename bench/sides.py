@@ -21,6 +21,7 @@ from torch import Tensor
 import gatherfuse
 
 VERSIONS = f"torch {torch.__version__}, torchvision {torchvision.__version__}"
+TOLERANCE = 1e-5
 DIRECTIONS = ("forward", "backward")
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "nchw": lambda input: input,

@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from math import prod
 
+import numpy as np
 import torch
 import torch._functorch.config
 from torch import Tensor
@@ -60,18 +61,32 @@ def _onnx(problem: Problem, is_backward: bool) -> Call:
     return Side(onnx_peer.pool(problem.options), problem).forward
 
 
+def _covered(problem: Problem) -> int:
+    """How many elements of the input lie under a box."""
+    images, channels, *plane = problem.input.shape
+    is_covered = np.zeros((images, *plane), bool)
+    for image, *corners in problem.rois:
+        left, top, right, bottom = (round(corner * problem.options.spatial_scale) for corner in corners)
+        is_covered[int(image), top:bottom, left:right] = True
+    return channels * int(is_covered.sum())
+
+
 def _floor(problem: Problem, is_backward: bool) -> Call:
-    """Reads all of each input once, and fills a fresh output that is advised to use huge pages, as ours are."""
+    """Reads the inputs once, and fills a fresh output that is advised to use huge pages, as ours are.
+
+    Of the features it reads as many as the boxes cover, but in one run.
+    """
     input, rois, grad = (torch.from_numpy(array) for array in (problem.input, problem.rois, problem.grad))
-    read, like = (grad, input) if is_backward else (input, grad)
+    read, like = (grad, input) if is_backward else (input.flatten()[: _covered(problem)], grad)
     advise = ctypes.CDLL(None).madvise
 
     def call() -> Tensor:
+        total = (read.sum() + rois.sum()).item()
         output = torch.empty_like(like)
         skipped = -output.data_ptr() % HUGE_PAGE
         if (length := (output.nbytes - skipped) // HUGE_PAGE * HUGE_PAGE) > 0:
             advise(ctypes.c_void_p(output.data_ptr() + skipped), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
-        return output.fill_(read.sum() + rois.sum())
+        return output.fill_(total)
 
     return call
 

@@ -1,7 +1,8 @@
 """Measures roi_align on the CPU beside every peer and the floor, saves the figures, and draws their chart.
 
 "compiled" is torchvision's deterministic formulation under torch.compile, whose disk cache starts empty and is shared
-by the whole run. The floor reads the inputs once and fills a fresh output. The exit status reflects our values alone.
+by the whole run. The floor reads the inputs once (of the features, as much as the boxes cover) and fills a fresh
+output. The exit status reflects our values alone.
 """
 
 import argparse

@@ -3,31 +3,37 @@
 import json
 import os
 
+import pytest
 import torch
 
 from detection import CASES
+from main import main
 from report import Row, merged
-from support import ROOT, run_python
+from support import ROOT
 
 
-def rehearse(name, folder):
-    """The rows that were saved, and what was printed."""
-    options = ["--suite", "unused", "--device", "cpu", "--only", name, "--out", folder]
-    paths = [str(ROOT / "bench"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    printed = run_python(ROOT / "scripts/gpu_check/main.py", *options, PYTHONPATH=os.pathsep.join(paths))
-    return json.loads((folder / "results.json").read_text())["rows"], printed
+@pytest.fixture
+def rehearse(run_main, monkeypatch, tmp_path):
+    """Gives the rows that were saved, and what was printed."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "bench"), prepend=os.pathsep)
+
+    def run(name):
+        printed = run_main(main, "--suite", "unused", "--device", "cpu", "--only", name, "--out", tmp_path)
+        return json.loads((tmp_path / "results.json").read_text())["rows"], printed
+
+    return run
 
 
-def test_a_workload_gets_a_row_for_each_direction_with_every_time(tmp_path):
-    rows, printed = rehearse("one_box", tmp_path)
+def test_a_workload_gets_a_row_for_each_direction_with_every_time(rehearse):
+    rows, printed = rehearse("one_box")
     assert [(row["check"], row["status"]) for row in rows] == [("one_box forward", "ok"), ("one_box backward", "ok")]
     for row in rows:
         assert set(row["milliseconds"]) == {"ours", "atomic", "deterministic", "unfused"}
         assert "bits equal over 20 runs" in row["detail"] and row["detail"] in printed
 
 
-def test_a_detection_op_gets_a_row_with_its_peers_time(tmp_path):
-    [row], printed = rehearse("warp_rgb", tmp_path)
+def test_a_detection_op_gets_a_row_with_its_peers_time(rehearse):
+    [row], printed = rehearse("warp_rgb")
     assert (row["check"], row["status"], set(row["milliseconds"])) == ("warp_rgb", "ok", {"ours", "peer"})
     assert "bits equal over 20 runs" in row["detail"] and row["detail"] in printed
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import config as inductor_config
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
@@ -58,6 +59,8 @@ def test_meta_tensors():
         roi_align(input[0], rois, 2)
 
 
+# Inductor would first probe each vector instruction set, with a compiler run and a process that imports torch.
+@inductor_config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
 @pytest.mark.parametrize(("backend", "as_list"), [("inductor", False), ("aot_eager", True)])
 def test_one_graph_serves_every_box_count(backend, as_list):
     def pool(input, rois, size):

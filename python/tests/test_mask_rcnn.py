@@ -11,7 +11,7 @@ from torch import nn
 import gatherfuse
 import mask_rcnn
 from measures import distance
-from support import ROOT, counting, run_program, run_python
+from support import ROOT, counting, run_program
 from torch_cases import PYRAMID
 
 
@@ -78,8 +78,8 @@ def test_two_distributed_runs_end_with_the_same_weights(tmp_path):
     assert first["stats"][PYRAMID[1]] == second["stats"][PYRAMID[1]] == 2 * 3 * 2
 
 
-def test_the_example_reports_both_runs():
-    printed = run_python(ROOT / "examples/mask_rcnn.py", "--steps", 1, "--size", 32, "--proposals", 4)
+def test_the_example_reports_both_runs(run_main):
+    printed = run_main(mask_rcnn.main, "--steps", 1, "--size", 32, "--proposals", 4)
     run = r"  step 1  [\d.]+ s  classifier .*\n  weights [0-9a-f]{16}  peak memory \d+ MiB\n  (\{.*)\n"
     stock, patched = re.fullmatch(f"stock\n{run}patched\n{run}", printed).groups()
     assert stock == "{}"

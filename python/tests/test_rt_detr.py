@@ -4,7 +4,6 @@ import re
 
 import pytest
 import torch
-from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
 
 import gatherfuse
 from measures import distance
@@ -15,6 +14,9 @@ LAYERS, LEVELS, STEPS = 2, 3, 2
 
 def train():
     """The losses, the first gradients of deformable attention's layers, the last weights and our launches."""
+    # Only the worker that runs this test pays for the import.
+    from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
+
     torch.manual_seed(0)
     backbone = RTDetrResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 24, 32], depths=[1] * 4, out_indices=[2, 3, 4])
     widths = dict.fromkeys(("d_model", "encoder_hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"), 32)

@@ -68,7 +68,7 @@ def _covered(problem: Problem) -> int:
     for image, *corners in problem.rois:
         left, top, right, bottom = (round(corner * problem.options.spatial_scale) for corner in corners)
         is_covered[int(image), top:bottom, left:right] = True
-    return channels * int(is_covered.sum())
+    return int(channels * is_covered.sum())
 
 
 def _floor(problem: Problem, is_backward: bool) -> Call:

@@ -1,18 +1,18 @@
 """Runs a kernel on real tensors, with torch's allocator, thread count and current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cpu
 
 from . import _fork, _native
 from ._op import DTYPES, Op, Shaped
 
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_empty_strided_cpu: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 def launch(op: Op, args: Sequence[Any], budget: int | None = None) -> list[Tensor]:

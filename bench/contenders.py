@@ -20,7 +20,8 @@ from sides import OURS, THEIRS, Pool, Side
 Call = Callable[[], Tensor]
 
 UNFUSED_BUDGET = 4 << 30
-MOST_COMPILED_SAMPLES = 10**10
+# A call of more would take half a minute or longer.
+MOST_COMPILED_SAMPLES = 10**9
 HUGE_PAGE = 2 << 20
 
 
@@ -44,7 +45,7 @@ def _compiled(problem: Problem, is_backward: bool) -> Call:
     """What torchvision runs on a GPU in deterministic mode. It puts that function under torch.compile itself."""
     samples = problem.grad.size * prod(problem.input.shape[2:])
     if problem.options.sampling_ratio <= 0 and samples > MOST_COMPILED_SAMPLES:
-        raise CannotRun(f"not tried: it gives each bin a sample for every pixel, {samples / 1e9:.0f} billion in all")
+        raise CannotRun(f"not tried: it gives each bin a sample for every pixel, {samples / 1e9:.1f} billion in all")
 
     def pool(input: Tensor, rois: Tensor, size: tuple[int, int], scale: float, ratio: int, aligned: bool) -> Tensor:
         formulation: Pool = import_module("torchvision.ops.roi_align")._roi_align

@@ -71,7 +71,7 @@ def test_stock_keeps_what_the_kernels_would_not_serve_alike(call):
 
 @needs_torchscript
 @pytest.mark.parametrize(
-    "record", [lambda *args: torch.jit.script(box_iou), partial(torch.jit.trace, box_iou, check_trace=False)]
+    "record", [lambda *args: torch.jit.script(box_iou), lambda args: torch.jit.trace(box_iou, args, check_trace=False)]
 )
 def test_torchscript_of_box_iou_is_stock(record):
     assert not launches(lambda: record((BOXES, OTHERS))(BOXES, OTHERS))

@@ -109,7 +109,9 @@ def test_second_derivatives_through_the_grid_are_stocks(name):
         assert all("gatherfuse" not in gradient.grad_fn.name() for gradient in gradients)
         return torch.autograd.grad(sum(gradient.square().sum() for gradient in gradients), args[:2])
 
-    _, *args = SAMPLES[name]()
+    # A second derivative magnifies the rounding of the forward.
+    _, input, grid, *options = SAMPLES[name]()
+    args = [*(leaf.detach().double().requires_grad_() for leaf in (input, grid)), *options]
     assert_same_outcome(second)
 
 

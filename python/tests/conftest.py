@@ -22,6 +22,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    """Otherwise Triton's bindings report frozen objects as leaks."""
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def _fresh_state():
     import torch

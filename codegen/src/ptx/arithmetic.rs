@@ -30,7 +30,7 @@ impl Writer<'_> {
     pub(super) fn binary(&mut self, result: &str, op: BinaryOp, a: Var, b: Var) {
         let prim = self.prim(a);
         let (mut ty, bits) = (suffix(prim), 8 * prim.bytes());
-        let is_safe_divisor = self.constants.get(&b).is_some_and(|known| known.to_i64() > 0);
+        let safe_divisor = self.constants.get(&b).map(|known| known.to_i64()).filter(|&known| known > 0);
         let opcode = match (op, prim.is_float()) {
             (BinaryOp::Min | BinaryOp::Max, true) => {
                 let (a, b, is_nan) = (self.operand(a), self.operand(b), self.fresh(Prim::Bool));
@@ -43,7 +43,14 @@ impl Writer<'_> {
                     is_nan,
                 });
             }
-            (BinaryOp::Div | BinaryOp::Rem, false) if !is_safe_divisor => {
+            // The assembler would divide in full, even by these.
+            (BinaryOp::Div | BinaryOp::Rem, false)
+                if let Some(divisor) = safe_divisor.filter(|known| known.count_ones() == 1) =>
+            {
+                let (is_remainder, a, spare) = (op == BinaryOp::Rem, self.operand(a), self.fresh(prim));
+                return self.write(templates::DivideByShift { result, is_remainder, bits, a, divisor, spare });
+            }
+            (BinaryOp::Div | BinaryOp::Rem, false) if safe_divisor.is_none() => {
                 let (a, b, spare, special) =
                     (self.operand(a), self.operand(b), self.fresh(prim), self.fresh(Prim::Bool));
                 return self.write(templates::Divide {

@@ -19,6 +19,14 @@ fn access_type(dtype: DType) -> &'static str {
     }
 }
 
+/// The modifier of an access to these registers, and its operand.
+fn group(registers: &[String]) -> (String, String) {
+    match registers {
+        [only] => (String::new(), only.clone()),
+        _ => (format!(".v{}", registers.len()), format!("{{{}}}", registers.join(", "))),
+    }
+}
+
 impl Writer<'_> {
     /// The state space, and the address in brackets.
     fn place(&mut self, Access { address, offset, .. }: Access) -> (&'static str, String) {
@@ -27,43 +35,61 @@ impl Writer<'_> {
         (space, format!("[{}{offset}]", self.register(address)))
     }
 
-    pub(super) fn load(&mut self, var: Var, access: Access, modifier: &str, guard: Option<Var>) {
-        let (result, (space, place)) = (self.register(var), self.place(access));
-        let (class, raw) = match access.dtype {
-            DType::F16 => (Class::Half, self.fresh(Class::Half)),
-            DType::BF16 | DType::Bool => (Prim::I32.into(), self.fresh(Prim::I32)),
-            _ => (self.prim(var).into(), result.clone()),
-        };
-        let predicate = guard.map_or(String::new(), |guard| format!("@{} ", self.register(guard)));
-        if guard.is_some() {
-            let zero = if let Class::Of(prim) = class { Scalar::I64(0).cast(prim) } else { Scalar::I64(0) };
-            self.write(format!("mov.{} {raw}, {};", class.ty(), immediate(zero)));
+    /// The class of the register that an element passes through, if it is converted on its way.
+    fn raw_class(dtype: DType) -> Option<Class> {
+        match dtype {
+            DType::F16 => Some(Class::Half),
+            DType::BF16 | DType::Bool => Some(Prim::I32.into()),
+            _ => None,
         }
-        self.write(format!("{predicate}ld.{space}{modifier}.{} {raw}, {place};", access_type(access.dtype)));
-        match access.dtype {
-            DType::F16 => self.write(format!("cvt.f32.f16 {result}, {raw};")),
-            DType::BF16 => self.write(format!("shl.b32 {raw}, {raw}, 16;\nmov.b32 {result}, {raw};")),
-            DType::Bool => self.write(format!("setp.ne.s32 {result}, {raw}, 0;")),
-            _ => {}
+    }
+
+    fn raw_registers(&mut self, dtype: DType, lanes: &[String]) -> Vec<String> {
+        lanes
+            .iter()
+            .map(|lane| Self::raw_class(dtype).map_or_else(|| lane.clone(), |class| self.fresh(class)))
+            .collect()
+    }
+
+    pub(super) fn load(&mut self, var: Var, access: Access, modifier: &str, guard: Option<Var>) {
+        let (results, (space, place)) = (self.lanes(var), self.place(access));
+        let raws = self.raw_registers(access.dtype, &results);
+        let predicate = guard.map_or(String::new(), |guard| format!("@{} ", self.register(guard)));
+        let (vector, operand) = group(&raws);
+        if guard.is_some() {
+            let class = Self::raw_class(access.dtype).unwrap_or(self.prim(var).into());
+            let zero = if let Class::Of(prim) = class { Scalar::I64(0).cast(prim) } else { Scalar::I64(0) };
+            self.write(format!("mov.{} {operand}, {};", class.ty(), immediate(zero)));
+        }
+        self.write(format!(
+            "{predicate}ld.{space}{modifier}{vector}.{} {operand}, {place};",
+            access_type(access.dtype)
+        ));
+        for (result, raw) in results.iter().zip(raws) {
+            match access.dtype {
+                DType::F16 => self.write(format!("cvt.f32.f16 {result}, {raw};")),
+                DType::BF16 => self.write(format!("shl.b32 {raw}, {raw}, 16;\nmov.b32 {result}, {raw};")),
+                DType::Bool => self.write(format!("setp.ne.s32 {result}, {raw}, 0;")),
+                _ => {}
+            }
         }
     }
 
     pub(super) fn store(&mut self, access: Access, var: Var) {
-        let (x, (space, place)) = (self.register(var), self.place(access));
-        let raw = match access.dtype {
-            DType::F16 => self.fresh(Class::Half),
-            DType::BF16 | DType::Bool => self.fresh(Prim::I32),
-            _ => x.clone(),
-        };
-        match access.dtype {
-            DType::F16 => self.write(format!("cvt.rn.f16.f32 {raw}, {x};")),
-            DType::BF16 => {
-                let (odd, is_nan) = (self.fresh(Prim::I32), self.fresh(Prim::Bool));
-                self.write(templates::NarrowBf16 { result: &raw, x, odd, is_nan });
+        let (values, (space, place)) = (self.lanes(var), self.place(access));
+        let raws = self.raw_registers(access.dtype, &values);
+        for (x, raw) in values.into_iter().zip(&raws) {
+            match access.dtype {
+                DType::F16 => self.write(format!("cvt.rn.f16.f32 {raw}, {x};")),
+                DType::BF16 => {
+                    let (odd, is_nan) = (self.fresh(Prim::I32), self.fresh(Prim::Bool));
+                    self.write(templates::NarrowBf16 { result: raw, x, odd, is_nan });
+                }
+                DType::Bool => self.cast(raw, var, Prim::I32),
+                _ => {}
             }
-            DType::Bool => self.cast(&raw, var, Prim::I32),
-            _ => {}
         }
-        self.write(format!("st.{space}.{} {place}, {raw};", access_type(access.dtype)));
+        let (vector, operand) = group(&raws);
+        self.write(format!("st.{space}{vector}.{} {place}, {operand};", access_type(access.dtype)));
     }
 }

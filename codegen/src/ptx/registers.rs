@@ -1,8 +1,8 @@
-//! Gives each variable a virtual register, or an immediate if it is a constant.
+//! Gives each variable a virtual register, or an immediate if it is a constant. A vector has one for each lane.
 
 use std::collections::{BTreeMap, HashMap};
 
-use gatherfuse_ir::loops::{Kernel, Var};
+use gatherfuse_ir::loops::{Kernel, VECTOR_BYTES, Var};
 use gatherfuse_ir::{Prim, Scalar};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +63,7 @@ pub(super) struct Writer<'k> {
     pub kernel: &'k Kernel,
     pub counts: BTreeMap<Class, usize>,
     registers: HashMap<Var, String>,
+    pub vectors: HashMap<Var, Vec<String>>,
     pub constants: HashMap<Var, Scalar>,
     pub labels: usize,
     /// The current block so far.
@@ -71,8 +72,8 @@ pub(super) struct Writer<'k> {
 
 impl<'k> Writer<'k> {
     pub fn new(kernel: &'k Kernel) -> Self {
-        let (counts, registers, constants, lines) = Default::default();
-        Writer { kernel, counts, registers, constants, labels: 0, lines }
+        let (counts, registers, vectors, constants, lines) = Default::default();
+        Writer { kernel, counts, registers, vectors, constants, labels: 0, lines }
     }
 
     pub fn write(&mut self, text: impl ToString) {
@@ -81,7 +82,7 @@ impl<'k> Writer<'k> {
 
     pub fn prim(&self, var: Var) -> Prim {
         let ty = self.kernel.ty(var);
-        assert!(!ty.is_vector, "a vector in a schedule for GPUs");
+        assert!(!ty.is_vector, "on a GPU, a vector is only loaded or stored");
         ty.prim
     }
 
@@ -104,6 +105,19 @@ impl<'k> Writer<'k> {
             None => _ = self.registers.insert(var, register.clone()),
         }
         register
+    }
+
+    /// The register of each lane of a vector, or that of a scalar.
+    pub fn lanes(&mut self, var: Var) -> Vec<String> {
+        let ty = self.kernel.ty(var);
+        if !ty.is_vector {
+            return vec![self.register(var)];
+        }
+        if !self.vectors.contains_key(&var) {
+            let lanes = (0..VECTOR_BYTES / ty.prim.bytes()).map(|_| self.fresh(ty.prim)).collect();
+            self.vectors.insert(var, lanes);
+        }
+        self.vectors[&var].clone()
     }
 
     /// `var` where an immediate is allowed.

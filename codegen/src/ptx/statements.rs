@@ -6,6 +6,10 @@ use gatherfuse_ir::{Prim, Scalar};
 use super::registers::{Writer, suffix};
 use super::{comment, templates};
 
+/// The registers of a multiprocessor, and those that a thread may usually take.
+const REGISTERS: i64 = 1 << 16;
+const REGISTERS_PER_THREAD: i64 = 128;
+
 pub(super) fn entry(name: String, kernel: &Kernel) -> String {
     let mut writer = Writer::new(kernel);
     for (word, &var) in kernel.arguments.iter().enumerate() {
@@ -18,7 +22,8 @@ pub(super) fn entry(name: String, kernel: &Kernel) -> String {
         _ => None,
     });
     let (threads, words) = (threads.expect("a block's size is a constant"), kernel.arguments.len());
-    templates::Entry { name, words, threads, registers: writer.counts.into_iter().collect(), body }.to_string()
+    let blocks = REGISTERS / kernel.registers.unwrap_or(REGISTERS_PER_THREAD) / threads;
+    templates::Entry { name, words, threads, blocks, registers: writer.counts.into_iter().collect(), body }.to_string()
 }
 
 impl Writer<'_> {
@@ -62,8 +67,16 @@ impl Writer<'_> {
             Stmt::Let(var, Operation::Const(bits)) => {
                 _ = self.constants.insert(*var, Scalar::from_bits(self.prim(*var), *bits))
             }
+            Stmt::Let(var, Operation::Pack(lanes)) => {
+                let lanes = lanes.iter().map(|&lane| self.register(lane)).collect();
+                self.vectors.insert(*var, lanes);
+            }
             Stmt::Let(var, operation) => {
-                self.operation(*var, operation);
+                match *operation {
+                    Operation::Load(access) => self.load(*var, access, "", None),
+                    Operation::Read(access, guard) => self.load(*var, access, ".nc", guard),
+                    _ => self.operation(*var, operation),
+                }
                 self.remark(*var);
             }
             Stmt::Set(cell, value) => self.operation(*cell, &Operation::Copy(*value)),
@@ -107,8 +120,10 @@ impl Writer<'_> {
             Operation::Select(condition, a, b) => self.select(result, condition, a, b),
             Operation::Cast(x) => self.cast(result, x, prim),
             Operation::Reinterpret(x) => self.instruction(&format!("mov.b{}", 8 * prim.bytes()), result, &[x]),
-            Operation::Load(access) => self.load(var, access, "", None),
-            Operation::Read(access, guard) => self.load(var, access, ".nc", guard),
+            Operation::Extract(vector, lane) => {
+                let lane = self.lanes(vector).swap_remove(lane.into());
+                self.write(format!("mov.{} {result}, {lane};", suffix(prim)));
+            }
             Operation::Mask(op, ref operands) => self.mask(result, op, operands),
             _ => unreachable!("{operation:?} in a schedule for GPUs"),
         }

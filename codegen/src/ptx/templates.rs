@@ -17,6 +17,7 @@ pub(super) struct Entry {
     pub name: String,
     pub words: usize,
     pub threads: i64,
+    pub blocks: i64,
     pub registers: Vec<(Class, usize)>,
     pub body: String,
 }
@@ -71,6 +72,17 @@ pub(super) struct Divide<'a> {
     pub b: String,
     pub spare: String,
     pub special: String,
+}
+
+#[derive(Template)]
+#[template(path = "divide_by_shift.ptx", escape = "none")]
+pub(super) struct DivideByShift<'a> {
+    pub result: &'a str,
+    pub is_remainder: bool,
+    pub bits: i64,
+    pub a: String,
+    pub divisor: i64,
+    pub spare: String,
 }
 
 #[derive(Template)]

@@ -269,6 +269,8 @@ pub struct Kernel {
     /// The host variables that the body uses, passed as one 64-bit word each.
     pub arguments: Vec<Var>,
     pub body: Vec<Stmt>,
+    /// On a GPU, the most registers that a thread may take, if it can do with fewer than usual.
+    pub registers: Option<i64>,
 }
 
 impl Kernel {

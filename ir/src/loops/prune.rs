@@ -41,6 +41,7 @@ pub(super) fn finish(
         arguments: arguments.iter().map(|(var, ..)| numbering.numbers[var]).collect(),
         body,
         vars: numbering.new,
+        registers: None,
     }
 }
 

@@ -13,6 +13,7 @@ use crate::driver::Counters;
 
 struct Hooks {
     counters: extern "C" fn() -> Counters,
+    longest_warp: extern "C" fn(u64) -> u64,
     fail_next_module_load: extern "C" fn(),
     set_capturing: extern "C" fn(bool),
     _library: Library,
@@ -33,6 +34,7 @@ fn load() -> Result<Hooks, libloading::Error> {
         let library = Library::new("libcuda.so")?;
         Ok(Hooks {
             counters: *library.get("gatherfuse_stand_in_counters")?,
+            longest_warp: *library.get("gatherfuse_stand_in_longest_warp")?,
             fail_next_module_load: *library.get("gatherfuse_stand_in_fail_next_module_load")?,
             set_capturing: *library.get("gatherfuse_stand_in_set_capturing")?,
             _library: library,
@@ -59,6 +61,11 @@ pub fn library_path() -> PathBuf {
 /// What the calling thread has asked of the driver so far. Subtract two readings to measure a span.
 pub fn counters() -> Counters {
     (HOOKS.counters)()
+}
+
+/// The instructions along the longest warp of each of the calling thread's launches since a reading of its counters.
+pub fn longest_warps_since(earlier: Counters) -> Vec<u64> {
+    (earlier.launches..counters().launches).map(|launch| (HOOKS.longest_warp)(launch)).collect()
 }
 
 /// Makes the calling thread's next module load fail, with [`crate::FORCED_FAILURE_LOG`] as its log.

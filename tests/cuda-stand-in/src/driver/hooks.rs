@@ -3,6 +3,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use gatherfuse_ptx_interpreter::Statistics;
+
 pub const FORCED_FAILURE_LOG: &str = "the stand-in driver was told to fail this module load";
 
 /// Counts of the calls that succeeded.
@@ -44,7 +46,8 @@ impl std::ops::Sub for Counters {
 thread_local! {
     static COUNTERS: RefCell<Counters> = RefCell::default();
     static FAIL_NEXT_MODULE_LOAD: Cell<bool> = const { Cell::new(false) };
-static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
+    static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
+    static LONGEST_WARPS: RefCell<Vec<u64>> = RefCell::default();
 }
 
 pub fn is_capturing() -> bool {
@@ -55,6 +58,15 @@ pub fn count(update: impl FnOnce(&mut Counters)) {
     COUNTERS.with_borrow_mut(update);
 }
 
+pub fn count_launch(Statistics { instructions, longest_warp_instructions }: Statistics) {
+    LONGEST_WARPS.with_borrow_mut(|lengths| lengths.push(longest_warp_instructions));
+    count(|counters| {
+        counters.launches += 1;
+        counters.instructions += instructions;
+        counters.longest_warp_instructions += longest_warp_instructions;
+    });
+}
+
 pub fn take_forced_failure() -> bool {
     FAIL_NEXT_MODULE_LOAD.take()
 }
@@ -62,6 +74,11 @@ pub fn take_forced_failure() -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn gatherfuse_stand_in_counters() -> Counters {
     COUNTERS.with_borrow(|counters| *counters)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gatherfuse_stand_in_longest_warp(launch: u64) -> u64 {
+    LONGEST_WARPS.with_borrow(|lengths| lengths[launch as usize])
 }
 
 #[unsafe(no_mangle)]

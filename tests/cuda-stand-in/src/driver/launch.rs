@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gatherfuse_ptx_interpreter::{FaultKind, Kernel, Launch, LaunchError};
 
 use super::context::current_device;
-use super::hooks::count;
+use super::hooks::count_launch;
 use super::host_memory;
 use super::state::{self, Handle};
 use super::status::{Error, Status};
@@ -55,12 +55,7 @@ unsafe extern "C" fn cuLaunchKernel(
     } else {
         function.kernel().launch(&launch, &memory)
     };
-    let statistics = outcome.map_err(|error| report(&error, launch.seed))?;
-    count(|counters| {
-        counters.launches += 1;
-        counters.instructions += statistics.instructions;
-        counters.longest_warp_instructions += statistics.longest_warp_instructions;
-    });
+    count_launch(outcome.map_err(|error| report(&error, launch.seed))?);
     Ok(())
 }
 

@@ -3,9 +3,9 @@
 //! `bar.sync` is read strictly: every thread of the block must reach the same instruction.
 
 use super::memory::Memory;
-use super::registers::RegisterFile;
+use super::registers::{RegisterFile, Template};
 use super::thread::{State, Thread, Turn};
-use super::{Launch, Statistics, coordinates, volume, warp};
+use super::{Launch, Statistics, coordinates, opening, volume, warp};
 use crate::error::{Fault, FaultKind};
 use crate::global_memory::GlobalMemory;
 use crate::instruction::Collective;
@@ -29,23 +29,25 @@ pub(super) struct Block<'a> {
     ready: Vec<usize>,
     /// For each warp, the lanes that wait at a collective.
     waiting_lanes: Vec<u32>,
-    blank_registers: RegisterFile,
+    /// The instructions that every thread has behind it when it starts, and its registers then.
+    opening: (usize, Template),
     spare_registers: Vec<RegisterFile>,
 }
 
 impl<'a> Block<'a> {
     pub fn new(kernel: &'a Kernel, launch: &'a Launch, global: &'a GlobalMemory, random: fastrand::Rng) -> Self {
         let count = volume(launch.block) as usize;
+        let mut memory = Memory::new(kernel, launch, global);
         Block {
             kernel,
             launch,
-            memory: Memory::new(kernel, launch, global),
+            opening: opening::run(kernel, &mut memory),
+            memory,
             random,
             threads: vec![Thread::default(); count],
             thread_coordinates: (0..count as u64).map(|index| coordinates(index, launch.block)).collect(),
             ready: Vec::with_capacity(count),
             waiting_lanes: vec![0; count.div_ceil(WARP_SIZE)],
-            blank_registers: RegisterFile::blank(kernel),
             spare_registers: Vec::with_capacity(count),
         }
     }
@@ -63,7 +65,7 @@ impl<'a> Block<'a> {
     fn schedule(&mut self, block: [u32; 3]) -> Blamed<Statistics> {
         self.threads.fill_with(Thread::default);
         self.memory.shared.start_block();
-        let mut instructions = 0;
+        let mut instructions = (self.opening.0 * self.threads.len()) as u64;
         loop {
             self.ready.extend(0..self.threads.len());
             while !self.ready.is_empty() {
@@ -82,11 +84,10 @@ impl<'a> Block<'a> {
     fn give_turn(&mut self, index: usize, block: [u32; 3], budget: u64) -> Blamed<u64> {
         let thread = &mut self.threads[index];
         if let State::Unstarted = thread.state {
-            let spare = self.spare_registers.pop();
-            thread.registers = spare.unwrap_or_else(|| self.blank_registers.clone());
             let axes = [self.thread_coordinates[index], self.launch.block, block, self.launch.grid];
             let special = axes.as_flattened().iter().copied().chain([(index % WARP_SIZE) as u32]);
-            thread.registers.reset(&self.blank_registers, special);
+            thread.registers = self.opening.1.start(self.spare_registers.pop(), special);
+            (thread.next_instruction, thread.elapsed) = (self.opening.0, self.opening.0 as u64);
         }
         let turn = Turn { thread_index: index, budget, patience: self.random.u32(..PATIENCE_LIMIT) };
         let executed = thread.run(self.kernel, &mut self.memory, turn).map_err(|kind| (index, kind))?;

@@ -2,6 +2,7 @@
 
 mod block;
 mod memory;
+mod opening;
 mod races;
 mod registers;
 mod shared_memory;

@@ -1,7 +1,7 @@
 //! A thread's register file, which knows the slots that have been written.
 //!
 //! Files are reused from thread to thread. Literals stay in place, so starting a thread costs one
-//! copied byte for each slot that the kernel uses.
+//! copied byte for each slot that the kernel uses, and a copy of the parameters.
 
 use crate::error::{Checked, FaultKind};
 use crate::instruction::{Condition, Slot};
@@ -22,19 +22,37 @@ impl RegisterFile {
         }
     }
 
-    pub fn reset(&mut self, blank: &RegisterFile, special_registers: impl Iterator<Item = u32>) {
-        self.written.copy_from_slice(&blank.written);
-        for (slot, value) in special_registers.enumerate() {
-            self.values[slot] = value.into();
-            self.written[slot] = true;
-        }
-    }
-
     #[inline(always)]
     pub fn open<'a>(&'a mut self, kernel: &'a Kernel) -> Registers<'a> {
         // Slices of one length need one bounds check between them.
         let written = &mut self.written[..self.values.len()];
         Registers { values: &mut self.values, written, kernel }
+    }
+}
+
+/// The registers that every thread of a launch starts with.
+pub(super) struct Template {
+    file: RegisterFile,
+    /// From this slot on, only literals have been written.
+    end: usize,
+}
+
+impl Template {
+    pub fn new(file: RegisterFile, kernel: &Kernel) -> Template {
+        let last = (0..file.written.len()).rfind(|&slot| file.written[slot] && kernel.literals[slot].is_none());
+        Template { file, end: last.map_or(0, |last| last + 1) }
+    }
+
+    /// A file for a new thread. `spare` is one that a thread of the same launch has done with.
+    pub fn start(&self, spare: Option<RegisterFile>, special_registers: impl Iterator<Item = u32>) -> RegisterFile {
+        let mut file = spare.unwrap_or_else(|| self.file.clone());
+        file.written.copy_from_slice(&self.file.written);
+        file.values[..self.end].copy_from_slice(&self.file.values[..self.end]);
+        for (slot, value) in special_registers.enumerate() {
+            file.values[slot] = value.into();
+            file.written[slot] = true;
+        }
+        file
     }
 }
 

@@ -25,8 +25,8 @@ pub fn device() -> MutexGuard<'static, Device> {
     DEVICE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Every result must agree with the CPU's. A fused call is launched twice, and must give the same bits: the stand-in
-/// shuffles each launch in a new way.
+/// Every result must agree with the CPU's. Unless it has the CPU's very bits, a fused call is launched again, and must
+/// repeat its own: the stand-in shuffles each launch in a new way.
 pub fn run(kernel: &Kernel, args: Vec<Arg>, mode: Mode) -> Result<Vec<Tensor>, Error> {
     if mode == Mode::Interpreted {
         return kernel.call(args).interpreted().run();
@@ -39,8 +39,10 @@ pub fn run(kernel: &Kernel, args: Vec<Arg>, mode: Mode) -> Result<Vec<Tensor>, E
     let on_cpu = with_mode(kernel.call(args.clone()), mode).run();
     on_device(kernel, args, mode, |device, call| {
         let first = launch(device, &call).inspect_err(|error| assert_eq!(on_cpu.as_ref().err(), Some(error)))?;
-        first.iter().zip(&on_cpu.unwrap()).for_each(|(result, on_cpu)| check_agrees(result, on_cpu, kernel.name()));
-        if mode == Mode::Fused {
+        let pairs = || first.iter().zip(on_cpu.as_ref().unwrap());
+        pairs().for_each(|(result, on_cpu)| check_agrees(result, on_cpu, kernel.name()));
+        let bits = |tensor| values(tensor).mapv(|value| (!value.is_nan()).then_some(value.to_bits()));
+        if mode == Mode::Fused && pairs().any(|(result, on_cpu)| bits(result) != bits(on_cpu)) {
             for (first, second) in first.iter().zip(launch(device, &call)?) {
                 check_bits(&values(&second), &values(first), &format!("a second launch of `{}`", kernel.name()));
             }

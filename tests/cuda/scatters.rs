@@ -115,6 +115,36 @@ fn a_hot_row_is_summed_wide_and_rounded_once() {
     }
 }
 
+/// Terms with unlike domains, of which only one indexes the second axis plainly. In these rooms there are 3 copies of
+/// each plane, then 1, then none, as the planes do not fit.
+#[test]
+fn small_planes_are_added_in_copies() {
+    let source = "#[grad(x)] fn f<T: Float>(x: T[N, A, V], ids: i64[N, B], on: bool[B]) -> T[N, A, B] {
+        out[n, a, b] = 2 * x[n, a, ids[n, b]] + if on[b] { sum(i in 0..2 => x[n, ids[n, b + i], i]) } else { 0 };
+    }";
+    let (kernel, ids, on) = (backward(source, "copies"), hostile(&[3, 210], 20), integers(DType::Bool, &[210], 0, 2));
+    for dtype in FLOATS {
+        let grad = small(dtype, &[3, 2, 210]);
+        let args = vec![(&grad).into(), shape(dtype, &[3, 2, 17]), (&ids).into(), (&on).into()];
+        let (rooms, sums) = ([256 << 10, 6400, 3200], if dtype == DType::F64 { 8 } else { 4 });
+        let rooms = rooms.map(|room| room * sums / 4);
+        for (room, copies) in rooms.into_iter().zip([3, 1]) {
+            let bytes = kernel.call(args.clone()).cramped(room).plan_cuda().unwrap().workspace_bytes;
+            assert!((0..512).contains(&(bytes - copies * 3 * 2 * 17 * sums)), "{dtype} takes {bytes} of {room}");
+        }
+        check_exact(kernel, args, &rooms);
+    }
+}
+
+#[test]
+fn pasted_masks_repeat_in_copies() {
+    let boxes = array![[3.0, 2.5, 40.0, 27.0], [-9.0, 11.0, 12.0, 50.0], [60.0, 0.0, 70.0, 9.0]];
+    let [grad, boxes] = [Random(5).array(&[3, 1, 30, 45]), boxes.into_dyn()].map(|array| tensor(&array, DType::F32));
+    let args =
+        vec![(&grad).into(), shape(DType::F32, &[3, 1, 7, 7]), (&boxes).into(), Arg::Sizes(vec![30, 45]), Arg::Int(1)];
+    check_with(ops::paste_masks::kernel().backward().unwrap(), args, &ROOMS[..2], check_agrees);
+}
+
 /// A part takes only the taps of the planes that it spans, and may begin or end inside one.
 #[test]
 fn several_terms_with_plain_axes_and_guards_on_the_lane() {

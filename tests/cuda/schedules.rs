@@ -1,7 +1,10 @@
 //! The paths of the GPU's own schedules, against the CPU: with equal bits where the order of summation is the same.
 
-use gatherfuse::DType;
+use gatherfuse::cuda::{self, Device};
+use gatherfuse::ndarray::{Array1, Axis};
+use gatherfuse::{Call, DType, Tensor, View, ViewMut};
 
+use crate::backend::{device, on_device, run};
 use crate::suite::Mode;
 use crate::suite::support::*;
 
@@ -64,12 +67,67 @@ fn a_bin_may_have_65536_samples_along_both_sides() {
     check_cpu_bits(&Case::new([1, 1, 4, 4], &[[0.0, 0.0, 0.0, 65536.0, 65536.0]], [1, 1]), Mode::Fused);
 }
 
+/// In these rooms a footprint stands for 3 boxes, and for all 301.
 #[test]
 fn more_items_than_footprints_share_them() {
-    let mut case = Case::random([1, 1, 4, 4], (1 << 17) + 1, [1, 1]).sampled((1, false));
-    for row in (0..case.rois.shape()[0]).filter(|row| row % 1000 > 2) {
-        case.rois[[row, 1]] = f64::NAN;
+    let (case, direction) = (Case::random([2, 1, 20, 40], 301, [1, 2]).sampled((1, false)), Direction::Backward);
+    let [grad, rois] = [&case.grad, &case.rois].map(|array| tensor(array, DType::F32));
+    for room in [128 << 10, 0] {
+        let args = case.args(direction, (&grad).into(), (&rois).into());
+        let launch = |device: &Device, call: Call<Vec<Tensor>>| call.cramped(room).launch(device)?[0].download();
+        let found = on_device(direction.kernel(), args, Mode::Fused, launch).unwrap();
+        check_bits(&values(&found), &on_cpu(&case, direction, Mode::Fused), &format!("a room of {room}"));
     }
-    let direction = Direction::Backward;
-    check_bits(&case.run(direction, Mode::Fused), &on_cpu(&case, direction, Mode::Fused), "131,073 boxes");
+}
+
+/// Channels-last tensors inside wider ones. The first two placings allow vectors, and each of the others spoils them in
+/// one way. The stand-in faults on a misaligned access, and 20 lanes make the last block move back.
+#[test]
+fn vectors_of_lanes_have_the_cpu_s_bits() {
+    for (dtype, direction) in FLOATS.into_iter().flat_map(|dtype| DIRECTIONS.map(|direction| (dtype, direction))) {
+        for (channels, first, pitch) in [(4, 0, 4), (20, 4, 28), (20, 1, 24), (20, 0, 21), (19, 0, 20)] {
+            let case = Case::random([2, channels, 5, 6], 3, [2, 3]).stored_as(dtype);
+            let widened = |narrow: &Values| {
+                let &[n, _, h, w] = narrow.shape() else { unreachable!() };
+                let mut wide = Values::from_elem(vec![n, h, w, pitch], 1024.0);
+                let moved = narrow.view().permuted_axes(vec![0, 2, 3, 1]);
+                wide.slice_axis_mut(Axis(3), (first..first + channels).into()).assign(&moved);
+                tensor(&wide, dtype)
+            };
+            let expected = on_cpu(&case, direction, Mode::Fused);
+            let device = device();
+            let [source, result, rois] =
+                [widened(case.source(direction)), widened(&(&expected * 0.0)), tensor(&case.rois, DType::F32)]
+                    .map(|tensor| device.upload(&tensor).unwrap());
+            let place = |wide: &cuda::Tensor| {
+                let &[n, h, w, _] = wide.shape() else { unreachable!() };
+                let strides = [h * w * pitch, 1, w * pitch, pitch].map(|stride| stride as isize);
+                (wide.address() + first * dtype.bytes(), [n, channels, h, w], strides)
+            };
+            let (from, to) = (place(&source), place(&result));
+            // SAFETY: each view lies inside its wide tensor, which nothing else uses meanwhile.
+            let (view, output) = unsafe {
+                (
+                    View::from_raw(Some(0), dtype, from.0, &from.1, &from.2),
+                    ViewMut::from_raw(Some(0), dtype, to.0, &to.1, &to.2),
+                )
+            };
+            let args = case.args(direction, view.unwrap().into(), (&rois).into());
+            direction.kernel().call(args).launch_into(&device, [output.unwrap()]).unwrap();
+            let label = format!("{}, from {first} of {pitch}", case.label(direction, Mode::Fused));
+            check_bits(&values(&result.download().unwrap()), &values(&widened(&expected)), &label);
+        }
+    }
+}
+
+#[test]
+fn a_division_by_a_power_of_two_rounds_toward_zero() {
+    let source = "fn f(x: i64[N]) -> (a: i64[N], b: i64[N], c: i64[N], d: i64[N]) {
+        a[n] = x[n] / 4; b[n] = x[n] % 4; c[n] = x[n] / 4611686018427387904; d[n] = x[n] % 4611686018427387904;
+    }";
+    let x = Array1::from_iter((-9..10).chain([i64::MIN, i64::MIN + 1, -(1 << 62), i64::MAX]));
+    let found = run(&gatherfuse::compile(source).unwrap()[0], vec![View::from(&x).into()], Mode::Fused).unwrap();
+    for (found, expected) in found.iter().zip([&x / 4, &x % 4, &x / (1 << 62), &x % (1 << 62)]) {
+        assert_eq!(found.as_array::<i64>(), Some(&expected.into_dyn()));
+    }
 }

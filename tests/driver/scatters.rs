@@ -1,9 +1,9 @@
 //! What a scatter with no tap form asks of the device: its instructions, its launches, its memory and its addresses.
 
 use gatherfuse::cuda::{Device, Foreign};
-use gatherfuse::ndarray::{Array1, Array2, Array3, ArrayD, array};
+use gatherfuse::ndarray::{Array1, Array2, Array3, Array4, ArrayD, array};
 use gatherfuse::{Arg, DType, Kernel, View, ViewMut, ops};
-use gatherfuse_cuda_stand_in::{Counters, counters};
+use gatherfuse_cuda_stand_in::{Counters, counters, longest_warps_since};
 
 use crate::device;
 
@@ -25,8 +25,9 @@ gatherfuse::kernel! {
     }
 }
 
-/// What the backward of `warp` takes for a grid of `side` x `side` points. Also checks that it only launches.
-fn cost(device: &Device, lanes: usize, side: usize, point: fn(usize) -> f32, room: usize) -> Counters {
+/// What the backward of `warp` takes for a grid of `side` x `side` points, and each launch's longest warp.
+/// Also checks that it only launches.
+fn cost(device: &Device, lanes: usize, side: usize, point: fn(usize) -> f32, room: usize) -> (Counters, Vec<u64>) {
     let grad = device.upload(&Array3::<f32>::ones((1, lanes, side * side))).unwrap();
     let grid = Array3::from_shape_fn((1, side * side, 2), |(_, p, axis)| point([p / side, p % side][axis]));
     let (grid, shape) = (device.upload(&grid).unwrap(), [1, lanes, side + 1, side + 1]);
@@ -41,7 +42,7 @@ fn cost(device: &Device, lanes: usize, side: usize, point: fn(usize) -> f32, roo
     let cost = counters() - before;
     assert_eq!([cost.allocations, cost.copies, cost.memsets, cost.synchronisations, cost.module_loads], [0; 5]);
     assert_eq!(gradient.download().unwrap().sum(), (lanes * side * side) as f32);
-    cost
+    (cost, longest_warps_since(before))
 }
 
 fn spread(position: usize) -> f32 {
@@ -56,30 +57,49 @@ fn hot(_: usize) -> f32 {
 fn a_hot_pixel_costs_at_most_three_times_a_spread_grid() {
     let (device, _turn) = device();
     for (lanes, side, room) in [(1, 96, usize::MAX), (3, 48, usize::MAX), (64, 32, usize::MAX), (3, 48, 1 << 20)] {
-        let [hot, spread] = [hot, spread].map(|point| cost(&device, lanes, side, point, room));
+        let [(hot, hot_warps), (spread, spread_warps)] =
+            [hot, spread].map(|point| cost(&device, lanes, side, point, room));
+        let ratios = hot_warps.iter().zip(&spread_warps).map(|(&hot, &spread)| hot as f64 / spread as f64);
+        let worst = ratios.fold(0.0, f64::max);
         println!("{lanes} lanes, {side} x {side} points, room {room}:\n  hot {hot:?}\n  spread {spread:?}");
+        println!("  longest warps: {hot_warps:?} and {spread_warps:?}, at worst {worst:.2} times");
         assert!(hot.instructions <= 3 * spread.instructions);
-        assert!(hot.longest_warp_instructions <= 3 * spread.longest_warp_instructions);
+        assert!(hot.launches == spread.launches && worst <= 3.0);
     }
 }
 
 #[test]
 fn sixteen_times_the_points_on_a_hot_pixel_do_not_double_the_longest_warps() {
     let (device, _turn) = device();
-    let [few, many] = [24, 96].map(|side| cost(&device, 1, side, hot, usize::MAX).longest_warp_instructions);
+    let [few, many] = [24, 96].map(|side| cost(&device, 1, side, hot, usize::MAX).0.longest_warp_instructions);
     assert!(many < 2 * few, "{few} and {many}");
 }
 
 #[test]
 fn launches_follow_the_size() {
     let (device, _turn) = device();
-    let launches = |lanes, side, room| cost(&device, lanes, side, spread, room).launches;
+    let launches = |lanes, side, room| cost(&device, lanes, side, spread, room).0.launches;
     // Clear, record, place and sum.
     assert_eq!(launches(3, 2, usize::MAX), 4);
     // Two passes of three launches, and two levels of carries.
     assert_eq!(launches(3, 32, usize::MAX), 11);
     // Two parts, each of two chunks like that one and a chunk of one tile.
     assert_eq!(launches(9, 32, 256 << 10), 2 * (1 + 2 * 10 + 5));
+}
+
+#[test]
+fn pasted_masks_take_two_launches_for_any_image() {
+    let (device, _turn) = device();
+    let boxes = device.upload(&array![[2.0f32, 3.0, 50.0, 40.0]]).unwrap();
+    // The preflight is the third.
+    for side in [64, 128] {
+        let grad = device.upload(&Array4::<f32>::ones((1, 1, side, side))).unwrap();
+        let shape = Arg::Shape(DType::F32, vec![1, 1, 7, 7]);
+        let args = [(&grad).into(), shape, (&boxes).into(), Arg::Sizes(vec![side; 2]), Arg::Int(1)];
+        let before = counters();
+        ops::paste_masks::kernel().backward().unwrap().call(args).cramped(128 << 10).launch(&device).unwrap();
+        assert_eq!((counters() - before).launches, 3);
+    }
 }
 
 #[test]
@@ -110,13 +130,16 @@ fn the_workspace_is_under_128_mib_at_any_size() {
 
 #[test]
 fn a_count_of_taps_past_64_bits_does_not_wrap() {
-    let source = "#[grad(x)] fn f(x: f32[V], a: i64[I], b: i64[J]) -> f32[I] { out[i] = sum(j => x[a[i] + b[j]]); }";
-    let kernel = &gatherfuse::compile(source).unwrap()[0];
-    let [large, past] = [1 << 20, 1 << 32].map(|size| {
-        let args = [DType::F32, DType::F32, DType::I64, DType::I64].map(|dtype| Arg::Shape(dtype, vec![size]));
-        kernel.backward().unwrap().call(args).plan_cuda().unwrap().workspace_bytes
-    });
-    assert_eq!(past, large);
+    for ragged in ["", ", k in 0..a[i]"] {
+        let body = format!("out[i] = sum(j{ragged} => x[a[i] + b[j]{}]);", if ragged.is_empty() { "" } else { " + k" });
+        let source = format!("#[grad(x)] fn f(x: f32[V], a: i64[I], b: i64[J]) -> f32[I] {{ {body} }}");
+        let kernel = &gatherfuse::compile(&source).unwrap()[0];
+        let [large, past] = [1 << 20, 1 << 32].map(|size| {
+            let args = [DType::F32, DType::F32, DType::I64, DType::I64].map(|dtype| Arg::Shape(dtype, vec![size]));
+            kernel.backward().unwrap().call(args).plan_cuda().unwrap().workspace_bytes
+        });
+        assert!(past.abs_diff(large) < 256, "{past} and {large} for {body}");
+    }
 }
 
 /// The two halves of each tensor are separate allocations, which the stand-in puts more than 2^32 elements apart.

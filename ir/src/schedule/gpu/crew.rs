@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::plain::MAP_THREADS;
-use super::{narrow, wide};
+use super::{digits, divide, narrow, wide};
 use crate::loops::{Kernel, Place, Val};
 use crate::schedule::lower::Lowering;
 use crate::schedule::reduce::Accumulator;
@@ -34,9 +34,9 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
 
     let (thread, crews) = (b.place(Place::Thread), b.int(MAP_THREADS) / size);
     let crew = Crew { lowering, size: narrow(size), member: thread & narrow(size - 1) };
-    let element = b.place(Place::Task) * crews + wide(thread / crew.size);
+    let element = b.place(Place::Task) * crews + wide(divide(b, thread, crew.size).0);
     // Spare threads repeat the last element, as all must reach the barriers.
-    axes.iter().zip(element.min(elements - 1).digits(&sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
+    axes.iter().zip(digits(b, element.min(elements - 1), &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
     while let Some(&first) = pending.first() {
         let is_ready = |id| exprs.reachable([id]).intersection(&pending).eq([&id]);
         let is_sibling = |&id: &ExprId| exprs.extent(axis(id)) == exprs.extent(axis(first)) && is_ready(id);

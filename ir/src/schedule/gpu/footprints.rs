@@ -3,14 +3,15 @@
 //! A warp surveys one *leaf*: one item, or several neighbours if there are very many. A box is kept as the least index
 //! along each axis and the negated greatest, so that all its numbers are minima.
 
-use super::{WARP, narrow, scatter, share, wide};
+use super::{WARP, digits, divide, least_in_warp, narrow, scatter, wide};
 use crate::loops::{Cell, Input, Kernel, Place, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile};
 use crate::schedule::lower::Lowering;
 use crate::{DType, Prim};
 
-const MAX_LEAVES: i64 = 1 << 17;
+/// A term has at most one leaf for so many bytes of room.
+const ROOM_PER_LEAF: i64 = 896;
 
 /// The boxes of one term, whose axes are its selectors and then its groups.
 pub(super) struct Footprints<'a, 'b> {
@@ -28,7 +29,7 @@ impl<'a, 'b> Footprints<'a, 'b> {
         let mut bytes = b.int(0);
         let all = forms.iter().map(|form| {
             let items = scatter::items(lowering, form);
-            let items_per_leaf = items.count.div_ceil(MAX_LEAVES).max(1);
+            let items_per_leaf = items.count.div_ceil((b.input(Input::Room, Prim::I64) / ROOM_PER_LEAF).max(1)).max(1);
             let (leaves, address) = (items.count.div_ceil(items_per_leaf), b.input(Input::Exchange, Prim::I64) + bytes);
             bytes = bytes + leaves * (4 * numbers(form));
             Footprints { items, items_per_leaf, leaves, address }
@@ -37,17 +38,16 @@ impl<'a, 'b> Footprints<'a, 'b> {
     }
 
     fn place(&self, leaf: Val<'b>, number: Val<'b>) -> Val<'b> {
-        self.address + (number * self.leaves + leaf) * 4
+        self.address + wide((narrow(number * self.leaves) + narrow(leaf)) * 4)
     }
 
     pub fn may_touch(&self, item: Val<'b>, tile: &Tile<'b>) -> Val<'b> {
         let b = self.items.lowering.b;
-        let load = |number| b.load(DType::I32, self.place(item / self.items_per_leaf, b.int(number)), 0);
-        b.all(
-            (0..)
-                .zip(&tile.ranges)
-                .map(|(dim, range)| load(2 * dim).lt(range.end) & (load(2 * dim + 1) + range.start).le(0)),
-        )
+        let leaf = divide(b, item, self.items_per_leaf).0;
+        let load = |number| b.load_i32(self.place(leaf, b.int(number)));
+        b.all((0..).zip(&tile.ranges).map(|(dim, range)| {
+            load(2 * dim).lt(narrow(range.end)) & load(2 * dim + 1).le(b.int32(0) - narrow(range.start))
+        }))
     }
 
     /// `shared` has room for every number of every thread.
@@ -56,23 +56,13 @@ impl<'a, 'b> Footprints<'a, 'b> {
         let minima: Vec<_> = (0..count).map(|_| b.cell(b.int32(i32::MAX))).collect();
         let first = leaf * self.items_per_leaf;
         b.for_each(first..(first + self.items_per_leaf).min(self.items.count), |item| self.survey_item(item, &minima));
-        for (number, least) in (0..).zip(&minima) {
-            b.store(DType::I32, shared + b.place(Place::Thread) * (4 * count), 4 * number, least.get());
-        }
-        b.barrier();
-        share(b, narrow(b.int(count)), 0..WARP, |number| {
-            let least = b.cell(b.int32(i32::MAX));
-            b.for_step(shared + number * 4..shared + 4 * count * WARP, 4 * count, |at| {
-                least.update(|least| least.min(b.load_i32(at)))
-            });
-            b.store(DType::I32, self.place(leaf, wide(number)), 0, least.get());
-        });
-        b.barrier();
+        least_in_warp(b, &minima, shared, |number, least| b.store(DType::I32, self.place(leaf, number), 0, least));
     }
 
     fn survey_item(&self, item: Val<'b>, minima: &[Cell<'b>]) {
         let Items { lowering, form, .. } = self.items;
-        let (b, bins) = (lowering.b, self.items.enter(item));
+        let b = lowering.b;
+        let bins = self.items.enter_at(&digits(b, item, &self.items.grid));
         let include = |dim: usize, index: Val<'b>| {
             minima[2 * dim].update(|least| least.min(narrow(index)));
             minima[2 * dim + 1].update(|negated| negated.min(b.int32(0) - narrow(index)));

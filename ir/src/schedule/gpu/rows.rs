@@ -1,10 +1,11 @@
-//! A scatter with no tap form, seen as adding rows of lanes: what its [`sorted`](super::sorted) and
-//! [`ragged`](super::ragged) schedules share.
+//! A scatter with no tap form, seen as adding rows of lanes: what its [`sorted`](super::sorted),
+//! [`copies`](super::copies) and [`ragged`](super::ragged) schedules share.
 //!
 //! The *lane* axis, if there is one, passes through: every term indexes it plainly, and no other index or extent
 //! depends on it. A *row* is one position of the target's other axes. A *tap* is one point of a term's other axes, and
 //! adds to one row.
 
+use super::divide;
 use crate::loops::Val;
 use crate::schedule::lower::Lowering;
 use crate::{ExprId, Graph, Prim, Scalar, Term, ValueId, ValueKind};
@@ -23,12 +24,12 @@ pub(super) struct Rows<'a, 'b> {
 }
 
 /// Whether `term` indexes an axis of its target with an axis of that size, and no earlier one with the same.
-pub(super) fn is_plain(graph: &Graph, value: ValueId, term: &Term, dim: usize) -> bool {
+fn is_plain(graph: &Graph, value: ValueId, term: &Term, dim: usize) -> bool {
     let (exprs, index) = (&graph.exprs, term.index[dim]);
     exprs.is_axis(index) && exprs.extent(index) == graph[value].shape[dim] && !term.index[..dim].contains(&index)
 }
 
-fn lane_dim(graph: &Graph, value: ValueId, terms: &[Term]) -> Option<usize> {
+pub(super) fn lane_dim(graph: &Graph, value: ValueId, terms: &[Term]) -> Option<usize> {
     let (exprs, target) = (&graph.exprs, &graph[value]);
     let passes_through = |term: &Term, dim: usize| {
         let users = |ids: &[ExprId]| ids.iter().filter(|&&id| exprs.depends_on(id, term.index[dim])).count();
@@ -86,6 +87,25 @@ impl<'a, 'b> Rows<'a, 'b> {
         term.domain.iter().copied().filter(|&axis| Some(axis) != self.lane(term)).collect()
     }
 
+    /// How many of a row's first axes `term` indexes plainly.
+    pub fn plain_dims(&self, term: &Term) -> usize {
+        self.dims.iter().take_while(|&&dim| is_plain(self.lowering.graph, self.value, term, dim)).count()
+    }
+
+    /// The axes that index so many plain dimensions, and the taps' other axes.
+    pub fn split_axes(&self, term: &Term, plain_dims: usize) -> (Vec<ExprId>, Vec<ExprId>) {
+        let outer: Vec<_> = self.dims[..plain_dims].iter().map(|&dim| term.index[dim]).collect();
+        let inner = self.tap_axes(term).into_iter().filter(|axis| !outer.contains(axis)).collect();
+        (outer, inner)
+    }
+
+    /// The points of `axes`, held to a count that no launch would finish, so that the taps of all terms can be numbered.
+    pub fn points(&self, axes: &[ExprId]) -> Val<'b> {
+        let (b, extents) = (self.lowering.b, axes.iter().map(|&axis| self.lowering.extent(axis)));
+        let most = b.int(i64::MAX / 2 / self.terms.len() as i64);
+        extents.fold(b.int(1), |points, extent| points.min(most / extent.max(1)) * extent)
+    }
+
     /// The conditions of `term` that depend on the lane, and those that do not.
     pub fn guards(&self, term: &Term) -> (Vec<ExprId>, Vec<ExprId>) {
         let exprs = &self.lowering.graph.exprs;
@@ -128,9 +148,10 @@ impl<'a, 'b> Rows<'a, 'b> {
     /// The row and the lane of an element of some `rows` by `lanes`, numbered as a row-major target holds them.
     pub fn row_and_lane(&self, number: Val<'b>, rows: Val<'b>, lanes: Val<'b>) -> (Val<'b>, Val<'b>) {
         if self.lane_dim.is_none_or(|dim| dim == self.dims.len()) {
-            (number / lanes, number % lanes)
+            divide(self.lowering.b, number, lanes)
         } else {
-            (number % rows, number / rows)
+            let (lane, row) = divide(self.lowering.b, number, rows);
+            (row, lane)
         }
     }
 }

@@ -7,7 +7,8 @@
 //! float atomics.
 
 use super::footprints::Footprints;
-use super::{WARP, narrow, share, wide};
+use super::lanes::{Along, Lanes, run_length};
+use super::{WARP, digits, divide, for_ones, lane_count, narrow, share, wide};
 use crate::loops::{Builder, Cell, Kernel, MaskOp, Place, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile};
@@ -15,6 +16,9 @@ use crate::schedule::lower::Lowering;
 use crate::{DType, Prim};
 
 const THREADS: i64 = 256;
+/// With these, at least three blocks fit a multiprocessor. Allowed more, the assembler takes so many that only two do.
+/// Only the widest variant asks: with four lanes, a list would spill.
+const REGISTERS: i64 = 80;
 /// A batch takes as many items as fit about this much shared memory, and at most `MAX_BATCH`.
 const BATCH_BYTES: i64 = 20 << 10;
 const MAX_BATCH: i64 = 32;
@@ -40,18 +44,19 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let is_plain = footprints.iter().all(|footprints| footprints.items.dense_tensor().is_some());
     let lanes = if is_plain { lanes } else { lanes.min(MAX_COMPUTED_LANES) };
     let sides: Vec<_> = sides(form).iter().map(|&side| b.int(side)).collect();
-    let (channels, tiles) = (lowering.sizes(form.tensor)[form.lane_dim], b.product(Tile::grid(lowering, form, &sides)));
-    let digits = b.place(Place::Task).digits(&[channels.div_ceil(lanes), tiles]);
+    let (channels, grid) = (lowering.sizes(form.tensor)[form.lane_dim], Tile::grid(lowering, form, &sides));
+    let (lane_block, tile) = divide(b, b.place(Place::Task), b.product(grid.clone()));
     // The last block of lanes moves back to end with the axis, and writes only those that are its own.
-    let own_lanes = digits[0] * lanes;
+    let own_lanes = lane_block * lanes;
     let first_lane = own_lanes.min(channels - lanes).named("lane");
 
     let block = Block {
         b,
         prim,
-        tile: Tile::new(lowering, form, &sides, digits[1]),
-        pixel: b.place(Place::Thread).digits(&sides.iter().copied().map(narrow).collect::<Vec<_>>()),
+        tile: Tile::at(lowering, form, &sides, &digits(b, tile, &grid)),
+        pixel: digits(b, b.place(Place::Thread), &Vec::from_iter(sides.iter().copied().map(narrow))),
         first_lane,
+        lanes: Lanes { b, prim, count: lanes, pitch: b.int(run_length(prim, lanes)), size: channels },
         sums: (0..lanes).map(|_| b.cell(b.zero(prim))).collect(),
         ballots: b.shared(b.int(4 * THREADS / WARP)),
         list: b.shared(b.int(4 * THREADS)),
@@ -75,22 +80,23 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
                 .fold(block.tile.corner + first_lane * target.strides[form.lane_dim], |address, offset| {
                     address + offset
                 });
-            for (lane, sum) in (0..).zip(&block.sums) {
-                let store = || b.store(target.dtype, address + target.strides[form.lane_dim] * lane, 0, sum.get());
-                b.when(narrow(own_lanes - first_lane).le(lane), store);
-            }
+            let sums: Vec<_> = block.sums.iter().map(|sum| sum.get()).collect();
+            block.lanes.write(&Along::tapped(target, form), address, &sums, narrow(own_lanes - first_lane));
         },
     );
-    b.finish(lowering.name(&[form.tensor]), channels.div_ceil(lanes) * tiles, b.int(THREADS), exchange_bytes)
+    let tasks = channels.div_ceil(lanes) * b.product(grid);
+    let kernel = b.finish(lowering.name(&[form.tensor]), tasks, b.int(THREADS), exchange_bytes);
+    Kernel { registers: (is_plain && lanes == lane_count(prim, i64::MAX)).then_some(REGISTERS), ..kernel }
 }
 
 struct Block<'b> {
     b: &'b Builder,
     prim: Prim,
     tile: Tile<'b>,
-    /// This thread's position in the tile, its first lane, and its sum for each.
+    /// This thread's position in the tile, its lanes, and its sum for each.
     pixel: Vec<Val<'b>>,
     first_lane: Val<'b>,
+    lanes: Lanes<'b>,
     sums: Vec<Cell<'b>>,
     /// In shared memory: each warp's vote, and the threads that voted yes.
     ballots: Val<'b>,
@@ -102,7 +108,7 @@ impl<'b> Block<'b> {
     fn poll(&self, vote: Val<'b>) -> Val<'b> {
         let b = self.b;
         let (thread, ballot) = (b.place(Place::Thread), b.mask(MaskOp::Ballot, &[vote]));
-        let (warp, seat) = (thread / WARP, thread & (WARP - 1));
+        let (warp, seat) = divide(b, thread, WARP);
         b.when(seat.eq(0), || b.store(DType::I32, self.ballots + warp * 4, 0, ballot));
         b.barrier();
         let mut rank = b.mask(MaskOp::CountOnes, &[ballot & (b.mask(MaskOp::Bit, &[seat]) - 1)]);
@@ -153,6 +159,9 @@ impl<'b> Layout<'b> {
     }
 }
 
+/// Given an item's first bins, and some of its bins as counted from those: the dense factor in each lane.
+type Dense<'a, 'b> = dyn Fn(&[Val<'b>], &[Val<'b>]) -> Vec<Val<'b>> + 'a;
+
 /// One term of the scatter, as one block sees it.
 struct Term<'a, 'b> {
     block: &'a Block<'b>,
@@ -191,7 +200,7 @@ impl<'b> Term<'_, 'b> {
                 let slots = (listed - first).min(self.layout.batch);
                 b.confined(|| self.tabulate_batch(chunk, first, slots));
                 b.note("gather from the bins that tap this pixel");
-                b.confined(|| b.repeat(slots, |slot| self.gather(slot)));
+                b.confined(|| self.gather_batch(slots));
                 b.barrier();
             });
         });
@@ -207,9 +216,9 @@ impl<'b> Term<'_, 'b> {
         b.barrier();
         for (group, bins) in self.items.block.iter().copied().map(narrow).enumerate() {
             share(b, slots * bins, group as i64 * THREADS / 2 % THREADS..THREADS, |unit| {
-                let slot = unit / bins;
+                let (slot, bin) = divide(b, unit, bins);
                 let item = chunk + wide(b.load_i32(self.block.list + (first + slot) * 4));
-                self.tabulate(item, slot, group, unit - slot * bins);
+                self.tabulate(item, slot, group, bin);
             });
         }
         b.barrier();
@@ -218,7 +227,8 @@ impl<'b> Term<'_, 'b> {
     /// Enters one bin of one group of `item`.
     fn tabulate(&self, item: Val<'b>, slot: Val<'b>, group: usize, bin: Val<'b>) {
         let Items { lowering, form, .. } = *self.items;
-        let (b, dtype, bins) = (self.block.b, self.block.prim.dtype(), self.items.enter(item).swap_remove(group));
+        let (b, dtype) = (self.block.b, self.block.prim.dtype());
+        let bins = self.items.enter_at(&digits(b, item, &self.items.grid)).swap_remove(group);
         b.when(bin.eq(0), || {
             b.store(DType::I64, self.record(slot), 8 * (form.rows.len() + group) as i64, bins.start);
             if group == 0 {
@@ -243,7 +253,36 @@ impl<'b> Term<'_, 'b> {
         });
     }
 
-    fn gather(&self, slot: Val<'b>) {
+    fn gather_batch(&self, slots: Val<'b>) {
+        let (block, b, Items { lowering, form, .. }) = (self.block, self.block.b, self.items);
+        let Some(mut tensor) = self.items.dense_tensor() else {
+            return b.repeat(slots, |slot| {
+                self.gather(slot, &|firsts, bins| {
+                    for ((group, &first), &bin) in form.groups.iter().zip(firsts).zip(bins) {
+                        self.items.bind_bin(group, first + wide(bin));
+                    }
+                    let in_lane = |step| {
+                        lowering.bind(form.lane, block.first_lane + step);
+                        lowering.value(form.dense)
+                    };
+                    block.lanes.steps().map(in_lane).collect()
+                })
+            });
+        };
+        let along = Along::binned(&tensor, form);
+        tensor.address = tensor.address + block.first_lane * along.stride;
+        block.lanes.reading(&along, |read| {
+            b.repeat(slots, |slot| {
+                self.gather(slot, &|firsts, bins| {
+                    let offsets =
+                        form.groups.iter().zip(bins).map(|(group, &bin)| wide(bin) * tensor.stride(group.bin));
+                    read(offsets.fold(self.items.locate(&tensor, firsts.to_vec()), |address, offset| address + offset))
+                })
+            });
+        });
+    }
+
+    fn gather(&self, slot: Val<'b>, dense: &Dense<'_, 'b>) {
         let (b, Items { lowering, form, .. }) = (self.block.b, self.items);
         let masks =
             self.block.pixel.iter().enumerate().map(|(group, &position)| b.load_i32(self.mask(slot, group, position)));
@@ -252,54 +291,28 @@ impl<'b> Term<'_, 'b> {
             let word = |word: usize| b.load(DType::I64, self.record(slot), 8 * word as i64);
             form.rows.iter().enumerate().for_each(|(row, &axis)| lowering.bind(axis, word(row)));
             let firsts: Vec<_> = (0..masks.len()).map(|group| word(form.rows.len() + group)).collect();
-            self.for_bins(slot, (&masks, &firsts), vec![], None);
+            self.for_bins(slot, &masks, (vec![], None), &|bins, weight| {
+                for (sum, incoming) in self.block.sums.iter().zip(dense(&firsts, bins)) {
+                    sum.update(|sum| weight * incoming + sum);
+                }
+            });
         });
     }
 
-    /// Nests a loop over the bins in each mask, lowest first.
+    /// Nests a loop over the bins in each mask, lowest first, and gives `body` those and their weight.
     fn for_bins(
         &self,
         slot: Val<'b>,
-        (masks, firsts): (&[Val<'b>], &[Val<'b>]),
-        bins: Vec<Val<'b>>,
-        outer: Option<Val<'b>>,
+        masks: &[Val<'b>],
+        (bins, outer): (Vec<Val<'b>>, Option<Val<'b>>),
+        body: &dyn Fn(&[Val<'b>], Val<'b>),
     ) {
         let (b, group) = (self.block.b, bins.len());
-        let Some(&mask) = masks.get(group) else { return self.add_bin(bins, outer.expect("a form has a group")) };
-        let left = b.cell(mask);
-        b.while_loop(
-            || left.get().ne(0),
-            || {
-                let bin = b.mask(MaskOp::LowestOne, &[left.get()]);
-                left.update(|left| left & (left - 1));
-                let weight = b.load(self.block.prim.dtype(), self.weight(slot, group, bin, self.block.pixel[group]), 0);
-                let bin = firsts[group] + wide(bin);
-                self.items.bind_bin(&self.items.form.groups[group], bin);
-                self.for_bins(
-                    slot,
-                    (masks, firsts),
-                    [bins, vec![bin]].concat(),
-                    Some(outer.map_or(weight, |outer| outer * weight)),
-                );
-            },
-        );
-    }
-
-    fn add_bin(&self, bins: Vec<Val<'b>>, weight: Val<'b>) {
-        let (block, b, Items { lowering, form, .. }) = (self.block, self.block.b, self.items);
-        for (lane, sum) in (0..).zip(&block.sums) {
-            let incoming = match self.items.dense_tensor() {
-                Some(mut tensor) => {
-                    let stride = tensor.stride(Some(form.lane));
-                    tensor.address = tensor.address + block.first_lane * stride;
-                    b.read(tensor.dtype, self.items.locate(&tensor, bins.clone()) + stride * lane, b.boolean(true))
-                }
-                None => {
-                    lowering.bind(form.lane, block.first_lane + lane);
-                    lowering.value(form.dense)
-                }
-            };
-            sum.update(|sum| weight * incoming + sum);
-        }
+        let Some(&mask) = masks.get(group) else { return body(&bins, outer.expect("a form has a group")) };
+        for_ones(b, mask, |bin| {
+            let weight = b.load(self.block.prim.dtype(), self.weight(slot, group, bin, self.block.pixel[group]), 0);
+            let weight = outer.map_or(weight, |outer| outer * weight);
+            self.for_bins(slot, masks, ([bins, vec![bin]].concat(), Some(weight)), body);
+        });
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::loops::{Input, Kernel, MaskOp, Place, Val};
 use crate::schedule::gpu::rows::Rows;
-use crate::schedule::gpu::{WARP, narrow, share, wide};
+use crate::schedule::gpu::{WARP, digits, for_ones, least_in_warp, narrow, wide};
 use crate::{DType, ExprId, Prim, Term};
 
 pub(super) struct Boxes<'a, 'b> {
@@ -47,7 +47,7 @@ pub(super) fn survey(rows: &Rows) -> Kernel {
 impl<'a, 'b> Boxes<'a, 'b> {
     /// Those of all terms, one after another in a quarter of the room, and their bytes.
     pub fn of(rows: &'a Rows<'a, 'b>) -> (Vec<Self>, Val<'b>) {
-        let (lowering, b, exprs) = (rows.lowering, rows.lowering.b, &rows.lowering.graph.exprs);
+        let (b, exprs) = (rows.lowering.b, &rows.lowering.graph.exprs);
         let box_bytes = 4 * numbers(rows);
         let most_leaves = (b.input(Input::Room, Prim::I64) / (4 * box_bytes.max(1) * rows.terms.len() as i64)).max(1);
         let mut bytes = b.int(0);
@@ -57,7 +57,7 @@ impl<'a, 'b> Boxes<'a, 'b> {
             // The corners of a sample lie together, so short axes that come last stay within an item.
             let last_long = outer[..known].iter().rposition(|&axis| !exprs.is_short(axis));
             let inner = outer.split_off(last_long.map_or(0, |last| last + 1));
-            let items = b.product(outer.iter().map(|&axis| lowering.extent(axis))) * rows.any();
+            let items = rows.points(&outer) * rows.any();
             let items_per_leaf = items.div_ceil(most_leaves).max(1);
             let (leaves, address) = (items.div_ceil(items_per_leaf), b.input(Input::Exchange, Prim::I64) + bytes);
             let bunches = leaves.div_ceil(WARP);
@@ -77,7 +77,7 @@ impl<'a, 'b> Boxes<'a, 'b> {
         let (lowering, b, first) = (self.rows.lowering, self.rows.lowering.b, leaf * self.items_per_leaf);
         let sizes: Vec<_> = self.outer.iter().map(|&axis| lowering.extent(axis)).collect();
         b.for_each(first..(first + self.items_per_leaf).min(self.items), |item| {
-            self.outer.iter().zip(item.digits(&sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
+            self.outer.iter().zip(digits(b, item, &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
             lowering.for_axes(&self.inner, &|| {
                 let (row, counts) = self.rows.landing(self.term);
                 b.when(counts, || body(&row));
@@ -103,15 +103,8 @@ impl<'a, 'b> Boxes<'a, 'b> {
         let meets = (0..).zip(tile).map(|(dim, range)| {
             load(2 * dim).le(saturated(range.end - 1)) & load(2 * dim + 1).le(b.int32(0) - saturated(range.start))
         });
-        let left = b.cell(b.mask(MaskOp::Ballot, &[own.lt(candidates.end) & b.all(meets)]));
-        b.while_loop(
-            || left.get().ne(0),
-            || {
-                let hit = candidates.start + wide(b.mask(MaskOp::LowestOne, &[left.get()]));
-                left.update(|left| left & (left - 1));
-                body(hit);
-            },
-        );
+        let hits = b.mask(MaskOp::Ballot, &[own.lt(candidates.end) & b.all(meets)]);
+        for_ones(b, hits, |hit| body(candidates.start + wide(hit)));
     }
 
     fn place(&self, entry: Val<'b>, number: Val<'b>) -> Val<'b> {
@@ -132,15 +125,7 @@ impl<'a, 'b> Boxes<'a, 'b> {
             });
             (0..).zip(&minima).for_each(|(at, least)| b.store(DType::I32, self.place(leaf, b.int(at)), 0, least.get()));
         });
-        for (number, least) in (0..).zip(&minima) {
-            b.store(DType::I32, shared + thread * 4, 4 * WARP * number, least.get());
-        }
-        b.barrier();
-        share(b, narrow(b.int(count)), 0..WARP, |number| {
-            let (least, first) = (b.cell(b.int32(i32::MAX)), shared + number * (4 * WARP));
-            b.for_step(first..first + 4 * WARP, 4, |at| least.update(|least| least.min(b.load_i32(at))));
-            b.store(DType::I32, self.place(self.leaves + bunch, wide(number)), 0, least.get());
-        });
-        b.barrier();
+        let whole = self.leaves + bunch;
+        least_in_warp(b, &minima, shared, |number, least| b.store(DType::I32, self.place(whole, number), 0, least));
     }
 }

@@ -9,7 +9,7 @@ mod boxes;
 use boxes::Boxes;
 
 use super::rows::Rows;
-use super::{WARP, narrow, share, wide};
+use super::{WARP, digits, narrow, share, wide};
 use crate::loops::{Kernel, Place, Val};
 use crate::schedule::Unit;
 use crate::schedule::rounds::Step;
@@ -42,9 +42,9 @@ fn add<'b>(rows: &Rows<'_, 'b>) -> Kernel {
     let sides: Vec<_> = sides(rows, &all).into_iter().map(|side| b.int(side)).collect();
     let tiled = rows.sizes.iter().zip(&sides).map(|(size, &side)| size.div_ceil(side));
     let grid: Vec<_> = tiled.chain([rows.lanes.div_ceil(WARP)]).collect();
-    let digits = b.place(Place::Task).digits(&grid);
-    let corner: Vec<_> = digits.iter().zip(&sides).map(|(&at, &side)| at * side).collect();
-    let (thread, first_lane) = (b.place(Place::Thread), digits[sides.len()] * WARP);
+    let place = digits(b, b.place(Place::Task), &grid);
+    let corner: Vec<_> = place.iter().zip(&sides).map(|(&at, &side)| at * side).collect();
+    let (thread, first_lane) = (b.place(Place::Thread), place[sides.len()] * WARP);
     let (lanes, area) = (narrow((rows.lanes - first_lane).min(WARP)), b.product(sides.clone()));
 
     // An odd pitch puts one lane of neighbouring rows in different banks.
@@ -52,9 +52,10 @@ fn add<'b>(rows: &Rows<'_, 'b>) -> Kernel {
     let sums = b.shared(area * pitch);
     let sum_at = |row: Val<'b>, lane: Val<'b>| sums + row * narrow(pitch) + lane * rows.prim.bytes();
     let for_sums = |body: &dyn Fn(Val<'b>, Val<'b>)| {
-        share(b, narrow(area) * lanes, 0..WARP, |number| {
-            let (row, lane) = rows.row_and_lane(number, narrow(area), lanes);
-            b.confined(|| body(row, lane));
+        let most_lanes = narrow(rows.lanes.min(WARP));
+        share(b, narrow(area) * most_lanes, 0..WARP, |number| {
+            let (row, lane) = rows.row_and_lane(number, narrow(area), most_lanes);
+            b.only_when(lane.lt(lanes), || body(row, lane));
         })
     };
     for_sums(&|row, lane| b.store(dtype, sum_at(row, lane), 0, b.zero(rows.prim)));
@@ -80,7 +81,7 @@ fn add<'b>(rows: &Rows<'_, 'b>) -> Kernel {
 
     b.barrier();
     for_sums(&|row, lane| {
-        let offsets = row.digits(&Vec::from_iter(sides.iter().copied().map(narrow)));
+        let offsets = digits(b, row, &Vec::from_iter(sides.iter().copied().map(narrow)));
         let index: Vec<_> = corner.iter().zip(offsets).map(|(&start, offset)| start + wide(offset)).collect();
         rows.store(&index, first_lane + wide(lane), b.load(dtype, sum_at(row, lane), 0));
     });

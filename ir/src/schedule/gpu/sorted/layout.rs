@@ -6,8 +6,9 @@ use super::radix::{MAX_DIGITS, TILE};
 use super::shared::Shared;
 use super::sums::SEGMENT;
 use crate::loops::{Builder, Input, Kernel, Place, Val};
-use crate::schedule::gpu::rows::{Rows, is_plain};
-use crate::schedule::gpu::wide;
+use crate::schedule::gpu::copies::Copies;
+use crate::schedule::gpu::rows::Rows;
+use crate::schedule::gpu::{digits, wide};
 use crate::schedule::items::even_piece;
 use crate::{ExprId, Prim, Term};
 
@@ -44,6 +45,7 @@ pub(super) struct Carries<'b> {
 pub(super) struct Layout<'a, 'b> {
     pub b: &'b Builder,
     pub rows: Rows<'a, 'b>,
+    /// None, where [`Copies`] serve.
     pub parts: Val<'b>,
     /// The rows and the lanes of the largest part.
     pub most_rows: Val<'b>,
@@ -93,7 +95,7 @@ impl<'a, 'b> Layout<'a, 'b> {
         for term in rows.terms {
             let own = Taps::new(&rows, term, &part_rows, part_taps);
             part_taps = own.numbers.end;
-            all_taps = all_taps + points(&rows, &own.axes);
+            all_taps = all_taps + rows.points(&own.axes);
             taps.push(own);
         }
         let shared_bytes = taps.iter().map(|taps| taps.shared.bytes()).max().unwrap_or(0);
@@ -103,9 +105,11 @@ impl<'a, 'b> Layout<'a, 'b> {
         let chunk_bytes = room / 8 * most_lanes.div_ceil(4).min(4);
         let capacity = (chunk_bytes / tap_bytes).min(all_taps).max(1);
         let first_tap = round(1) * capacity;
+        let is_needed = Copies::new(&rows).count.eq(0);
+        let memory = Memory::new(&rows, (most_rows, most_lanes), capacity, shared_bytes);
         Layout {
             b,
-            parts: grid[0] * grid[1],
+            parts: is_needed.select(grid[0] * grid[1], 0),
             most_rows,
             most_lanes,
             part_rows,
@@ -114,7 +118,7 @@ impl<'a, 'b> Layout<'a, 'b> {
             chunks: part_taps.div_ceil(capacity),
             first_tap,
             chunk_taps: (part_taps - first_tap).min(capacity),
-            memory: Memory::new(&rows, (most_rows, most_lanes), capacity, shared_bytes),
+            memory: Memory { bytes: is_needed.select(memory.bytes, 0), ..memory },
             rows,
         }
     }
@@ -133,7 +137,7 @@ impl<'a, 'b> Layout<'a, 'b> {
                 let sizes: Vec<_> = taps.axes.iter().map(|&axis| lowering.extent(axis)).collect();
                 let point = b.pinned(tap) + (self.first_tap - start + taps.first);
                 lowering.scoped(|| {
-                    taps.axes.iter().zip(point.digits(&sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
+                    taps.axes.iter().zip(digits(b, point, &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
                     body(taps);
                 });
             });
@@ -153,22 +157,12 @@ impl<'a, 'b> Layout<'a, 'b> {
     }
 }
 
-/// The points of `axes`, held to a count that no launch would finish, so that the taps of all terms can be numbered.
-fn points<'b>(rows: &Rows<'_, 'b>, axes: &[ExprId]) -> Val<'b> {
-    let (b, extents) = (rows.lowering.b, axes.iter().map(|&axis| rows.lowering.extent(axis)));
-    let most = b.int(i64::MAX / 2 / rows.terms.len() as i64);
-    extents.fold(b.int(1), |points, extent| points.min(most / extent.max(1)) * extent)
-}
-
 impl<'a, 'b> Taps<'a, 'b> {
     /// Where the term indexes the target's first axes plainly, only the taps at the positions that `part` spans.
     fn new(rows: &Rows<'a, 'b>, term: &'a Term, part: &Range<Val<'b>>, start: Val<'b>) -> Self {
-        let (lowering, b) = (rows.lowering, rows.lowering.b);
-        let plain = rows.dims.iter().take_while(|&&dim| is_plain(lowering.graph, rows.value, term, dim));
-        let outer: Vec<_> = plain.map(|&dim| term.index[dim]).collect();
-        let inner: Vec<_> = rows.tap_axes(term).into_iter().filter(|axis| !outer.contains(axis)).collect();
+        let (b, (outer, inner)) = (rows.lowering.b, rows.split_axes(term, rows.plain_dims(term)));
         let axes = [&outer[..], &inner].concat();
-        let (planes, per_plane) = (points(rows, &outer), points(rows, &axes) / points(rows, &outer));
+        let (planes, per_plane) = (rows.points(&outer), rows.points(&axes) / rows.points(&outer));
         let plane = b.product(rows.sizes[outer.len()..].to_vec());
         let (first, end) = (part.start / plane, part.end.div_ceil(plane).min(planes));
         Taps {

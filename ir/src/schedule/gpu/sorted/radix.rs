@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::layout::{Layout, NO_KEY, RECORD_BYTES};
 use crate::DType;
 use crate::loops::{Builder, Kernel, MaskOp, Place, Val};
-use crate::schedule::gpu::{WARP, narrow, share, wide};
+use crate::schedule::gpu::{WARP, divide, narrow, share, wide};
 
 pub(super) const TILE: i64 = 1024;
 const MAX_DIGIT_BITS: i64 = 9;
@@ -37,7 +37,7 @@ pub(super) fn count(layout: &Layout) -> Kernel {
 pub(super) fn scan(layout: &Layout) -> Kernel {
     let (b, pass) = (layout.b, Pass::new(layout));
     let digit = narrow(b.place(Place::Task));
-    let total = sum_earlier(b, pass.count(digit, b.int32(0)), pass.records.div_ceil(TILE));
+    let total = sum_earlier(b, pass.count(digit, b.int32(0)), divide(b, pass.records + (TILE - 1), TILE).0);
     b.when(b.place(Place::Thread).eq(WARP - 1), || b.store(DType::I32, word(layout.memory.totals, digit), 0, total));
     layout.finish("scan", pass.is_lone.select(b.int(0), pass.digits), WARP)
 }
@@ -76,7 +76,8 @@ fn word<'b>(array: Val<'b>, at: Val<'b>) -> Val<'b> {
 
 /// Has a warp replace each of `count` numbers by the sum of those before it. Its last thread gets the sum of all.
 fn sum_earlier<'b>(b: &'b Builder, array: Val<'b>, count: Val<'b>) -> Val<'b> {
-    let (thread, length, strips) = (b.place(Place::Thread), count.div_ceil(WARP), b.shared(b.int(4 * WARP)));
+    let (thread, length, strips) =
+        (b.place(Place::Thread), divide(b, count + (WARP - 1), WARP).0, b.shared(b.int(4 * WARP)));
     let strip = thread * length..(thread * length + length).min(count);
     let total = |array, range| {
         let sum = b.cell(b.int32(0));

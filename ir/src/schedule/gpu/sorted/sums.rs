@@ -12,7 +12,7 @@
 use super::layout::{Layout, NO_KEY, RECORD_BYTES};
 use super::radix;
 use crate::loops::{Cell, Kernel, Val};
-use crate::schedule::gpu::{narrow, wide};
+use crate::schedule::gpu::{digits, divide, narrow, wide};
 use crate::{DType, Op};
 
 pub(super) const SEGMENT: i64 = 32;
@@ -99,7 +99,7 @@ fn lane_of<'b>(layout: &Layout<'_, 'b>, array: Val<'b>, row: Val<'b>, lane: Val<
 
 /// The target's index of a row of the part.
 fn index<'b>(layout: &Layout<'_, 'b>, row: Val<'b>) -> Vec<Val<'b>> {
-    (layout.part_rows.start + row).digits(&layout.rows.sizes)
+    digits(layout.b, layout.part_rows.start + row, &layout.rows.sizes)
 }
 
 /// Where an element of the part is summed: in the target itself, unless that is narrow.
@@ -151,7 +151,7 @@ impl<'b> Level<'_, 'b> {
         let (width, per_thread) = (lane_count(layout), self.lanes_per_thread());
         let crew = width.div_ceil(per_thread);
         layout.for_threads(name, self.most.div_ceil(SEGMENT) * crew, |number| {
-            let (segment, member) = (number / crew, number % crew);
+            let (segment, member) = divide(b, number, crew);
             let lanes = (0..per_thread).map(|step| member + crew * step).map(|position| Lane {
                 position: position.min(width - 1),
                 is_own: position.lt(width),

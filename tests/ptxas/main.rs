@@ -1,0 +1,115 @@
+//! Every variant of every library kernel, through NVIDIA's assembler, whose path is in `PTXAS`.
+
+mod entries;
+mod sass;
+
+use std::sync::LazyLock;
+
+use entries::{Entries, assemble};
+use gatherfuse::{DType, Kernel};
+
+const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
+
+struct Library {
+    /// Of the variants for many channels, which need the most registers.
+    widest: Entries,
+    narrower: Entries,
+    unfused: Entries,
+}
+
+/// Every variant in every float type, with no option fixed. Beside a `Float` type parameter, an `Element` one is wide.
+static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+    let [mut widest, mut narrower, mut unfused] = <[Entries; 3]>::default();
+    for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
+        let other = if dtype != DType::F64 && kernel.to_string().contains(": Float") { DType::F32 } else { dtype };
+        let variants = Vec::from_iter(kernel.every_ptx(dtype, other));
+        for (variant, ptx) in variants.iter().enumerate() {
+            let entries = match variant {
+                0 => &mut widest,
+                _ if variant + 1 < variants.len() => &mut narrower,
+                _ => &mut unfused,
+            };
+            entries.add(ptx, &format!("{} {dtype}, variant {variant}", kernel.name()), dtype != DType::F64);
+        }
+    }
+    Library { narrower: narrower.without(&widest), unfused: unfused.without(&widest), widest }
+});
+
+fn kernels() -> impl Iterator<Item = &'static Kernel> {
+    gatherfuse::ops::all().into_iter().flat_map(|kernel| [Some(kernel), kernel.backward()]).flatten()
+}
+
+/// Takes modules with their labels, and assembles for one architecture the entries that are new.
+fn check_more(modules: impl Iterator<Item = (String, String)>) {
+    let mut entries = Entries::default();
+    modules.for_each(|(ptx, label)| entries.add(&ptx, &label, true));
+    entries.without(&LIBRARY.widest).check("sm_90");
+}
+
+macro_rules! architectures {
+    ($($name:ident)*) => {$(
+        #[test]
+        #[ignore = "needs ptxas, which scripts/test installs"]
+        fn $name() {
+            LIBRARY.widest.check(stringify!($name));
+        }
+    )*};
+}
+
+architectures!(sm_75 sm_80 sm_90 sm_120);
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn the_other_fused_variants() {
+    LIBRARY.narrower.check("sm_90");
+}
+
+/// These are only a baseline, so the architecture with the fewest instructions is enough.
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn unfused() {
+    LIBRARY.unfused.check("sm_75");
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn every_element_type_of_the_other_inputs() {
+    let widest = |(kernel, other): (&Kernel, _)| {
+        (kernel.every_ptx(DType::F16, other).next().unwrap(), format!("{} with {other}", kernel.name()))
+    };
+    check_more(kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest));
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn every_setting_of_the_bool_options() {
+    check_more(kernels().flat_map(|kernel| {
+        kernel.ptx_of_each_setting().enumerate().map(|(bits, ptx)| (ptx, format!("{} with {bits:#b}", kernel.name())))
+    }));
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn names_and_messages_in_any_script() {
+    let source = "fn größe(länge: f32[N]) -> f32[N] { require[ñ](länge[ñ] > 0, \"très\\npetit\"); out[ñ] = länge[ñ]; }";
+    let ptx = gatherfuse::compile(source).unwrap()[0].every_ptx(DType::F32, DType::F32).next().unwrap();
+    assert_eq!(assemble(&ptx, "sm_90", true).err(), None);
+}
+
+#[test]
+fn no_fused_launch_divides_integers() {
+    for (text, entry) in LIBRARY.widest.distinct.iter().chain(&LIBRARY.narrower.distinct) {
+        let divisions = text.split_whitespace().filter(|word| word.starts_with("div.s") || word.starts_with("rem.s"));
+        assert!(divisions.count() == 0, "{}", entry.label);
+    }
+}
+
+#[test]
+fn the_only_atomics_are_on_integers_in_shared_memory() {
+    let texts = [&LIBRARY.widest, &LIBRARY.narrower, &LIBRARY.unfused].into_iter().flat_map(|all| all.distinct.keys());
+    let words = texts.flat_map(|ptx| ptx.split_whitespace());
+    let mut atomics: Vec<_> = words.filter(|word| word.starts_with("atom.") || word.starts_with("red.")).collect();
+    atomics.sort();
+    atomics.dedup();
+    assert_eq!(atomics, ["atom.shared.add.s32", "atom.shared.or.b32"]);
+}

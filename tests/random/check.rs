@@ -6,10 +6,13 @@ use fastrand::Rng;
 use gatherfuse::{DType, Emit, Kernel};
 
 use crate::compare::{Likeness, Outcome, compare};
-use crate::data::Argument;
+use crate::data::{Argument, Data};
 use crate::program::Program;
-use crate::run::{Mode, run};
+use crate::run::{Mode, is_cramped, run};
 use crate::slopes;
+
+/// The rooms in which a GPU's scatter is cut up, by the elements of its incoming gradients: a few dozen rounds at most.
+const ROOM_PER_ELEMENT: [usize; 3] = [16, 128, 1024];
 
 /// What a program turned out to test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +24,9 @@ pub enum Fact {
     ExactBackward,
     BackwardWithTables,
     BackwardOnlyWhereFinite,
+    SecondDerivative,
+    ZeroStride,
+    CrampedScatter,
     SlopeMeasured,
     SlopeNearKink,
 }
@@ -35,13 +41,16 @@ pub fn check(program: &Program) -> Result<Vec<Fact>, String> {
 
 fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     let kernel = &program.compile().map_err(|error| format!("refused: {error}"))?;
-    let (arguments, rng) = (program.arguments(program.dtype), &mut Rng::with_seed(program.data_seed));
+    let rng = &mut Rng::with_seed(program.data_seed);
+    let arguments = broadcast(&program.arguments(program.dtype), rng);
     let likeness = |may_regroup| if may_regroup { Likeness::Close } else { Likeness::Exact };
     let is_regrouped = program.may_regroup && has_tables(kernel);
     let Ok(outputs) = agree(kernel, &arguments, likeness(is_regrouped), likeness(program.may_regroup), rng)? else {
         return Ok(vec![Fact::DataRefused]);
     };
     let mut facts = vec![if is_regrouped { Fact::ForwardWithTables } else { Fact::ExactForward }];
+    let repeats = |data: &Data| (0..data.shape.len()).any(|dim| data.repeats(dim));
+    facts.extend(arguments.iter().flat_map(Argument::tensors).any(repeats).then_some(Fact::ZeroStride));
 
     let mut wanted: Vec<_> = kernel.differentiable().collect();
     if wanted.len() > 1 && rng.usize(..4) == 0 {
@@ -51,18 +60,23 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
         return Ok(facts);
     }
     let backward = kernel.backward_for(&wanted).ok_or("no backward: for inputs that have a gradient")?;
-    let is_regrouped = has_tables(backward);
-    let likeness = |may_regroup| if may_regroup && program.is_wild { Likeness::CloseIfFinite } else { Likeness::Close };
-    // Each schedule adds the terms of a scatter in an order of its own.
-    let is_exact = !is_regrouped && !backward.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
-    let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
-    let arguments = slopes::backward_arguments(backward, &outputs, &arguments, rng);
-    agree(backward, &arguments, fused, likeness(true), rng)?
-        .map_err(|error| format!("only the backward refuses the data: {error}"))?;
+    let gradients: Vec<_> = wanted.iter().map(|&at| arguments[at].clone()).collect();
+    let arguments = broadcast(&slopes::backward_arguments(backward, &Argument::each(&outputs), &[], rng), rng)
+        .into_iter()
+        .chain(arguments);
+    let arguments = Vec::from_iter(arguments);
     facts.push(Fact::Backward);
-    facts.extend(is_exact.then_some(Fact::ExactBackward));
-    facts.extend(is_regrouped.then_some(Fact::BackwardWithTables));
-    facts.extend((is_regrouped && program.is_wild).then_some(Fact::BackwardOnlyWhereFinite));
+    facts.extend(check_derivative(program, backward, &arguments, rng)?);
+
+    if rng.usize(..3) == 0 && backward.differentiable().len() > 0 {
+        let second = backward.backward().ok_or("no second derivative: for incoming gradients that have one")?;
+        check_derivative(program, second, &slopes::backward_arguments(second, &gradients, &arguments, rng), rng)?;
+        if !program.is_wild {
+            slopes::check_second(kernel, &wanted, &program.arguments(DType::F64), rng)
+                .map_err(|failure| format!("the second derivative is no transpose: {failure}"))?;
+        }
+        facts.push(Fact::SecondDerivative);
+    }
 
     if !program.is_wild {
         let is_measured = slopes::check(kernel, &wanted, &program.arguments(DType::F64), rng);
@@ -70,6 +84,46 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
         facts.push(if is_measured { Fact::SlopeMeasured } else { Fact::SlopeNearKink });
     }
     Ok(facts)
+}
+
+/// Runs a backward, or the backward of one, in every mode.
+fn check_derivative(
+    program: &Program,
+    kernel: &Kernel,
+    arguments: &[Argument],
+    rng: &mut Rng,
+) -> Result<Vec<Fact>, String> {
+    let is_regrouped = has_tables(kernel);
+    let likeness = |may_regroup| if may_regroup && program.is_wild { Likeness::CloseIfFinite } else { Likeness::Close };
+    // Each schedule adds the terms of a scatter in an order of its own.
+    let is_exact = !is_regrouped && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
+    let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
+    let reference = agree(kernel, arguments, fused, likeness(true), rng)?;
+    reference.as_ref().map_err(|error| format!("only `{}` refuses the data: {error}", kernel.name()))?;
+
+    let elements: usize = arguments[0].tensors().iter().map(|data| data.bits.len()).sum();
+    let room = elements.max(128) * ROOM_PER_ELEMENT[rng.usize(..ROOM_PER_ELEMENT.len())];
+    let is_cramped = is_cramped(kernel, arguments, room);
+    if is_cramped {
+        like(kernel, arguments, (&reference, Mode::Cuda { room }, fused), rng).map(drop)?;
+    }
+    let facts = [
+        (is_exact, Fact::ExactBackward),
+        (is_regrouped, Fact::BackwardWithTables),
+        (is_regrouped && program.is_wild, Fact::BackwardOnlyWhereFinite),
+        (is_cramped, Fact::CrampedScatter),
+    ];
+    Ok(facts.into_iter().filter_map(|(holds, fact)| holds.then_some(fact)).collect())
+}
+
+/// Makes some tensors repeat along some axes, so that they can be given strides of zero.
+fn broadcast(arguments: &[Argument], rng: &mut Rng) -> Vec<Argument> {
+    let is_wanted = rng.bool();
+    let mut repeat = |data: &Data| {
+        let dims = (0..data.shape.len()).filter(|_| is_wanted && rng.usize(..4) == 0);
+        dims.fold(data.clone(), |data, dim| data.repeated(dim))
+    };
+    arguments.iter().map(|argument| argument.map(&mut repeat)).collect()
 }
 
 fn has_tables(kernel: &Kernel) -> bool {
@@ -85,19 +139,26 @@ fn agree(
     rng: &mut Rng,
 ) -> Result<Outcome, String> {
     let reference = run(kernel, arguments, Mode::Interpreted, rng);
-    let mut like = |expected: &Outcome, mode: Mode, likeness| {
-        let found = run(kernel, arguments, mode, rng);
-        let failure = |failure| format!("`{}` in {}: {failure}", kernel.name(), format!("{mode:?}").replace(':', ""));
-        compare(expected, &found, likeness).map_err(failure).map(|()| found)
-    };
-    let alone = like(&reference, Mode::Fused { threads: 1 }, fused)?;
+    let alone = like(kernel, arguments, (&reference, Mode::Fused { threads: 1 }, fused), rng)?;
     let others = [
         (&alone, Mode::Fused { threads: 2 }, Likeness::Exact),
         (&alone, Mode::Fused { threads: 5 }, Likeness::Exact),
         (&reference, Mode::Unfused, unfused),
-        (&reference, Mode::Cuda, fused),
+        (&reference, Mode::Cuda { room: usize::MAX }, fused),
         (&reference, Mode::CudaUnfused, unfused),
     ];
-    others.into_iter().try_for_each(|(expected, mode, likeness)| like(expected, mode, likeness).map(drop))?;
+    others.into_iter().try_for_each(|other| like(kernel, arguments, other, rng).map(drop))?;
     Ok(reference)
+}
+
+/// The outcome in one mode, if it is like the one expected.
+fn like(
+    kernel: &Kernel,
+    arguments: &[Argument],
+    (expected, mode, likeness): (&Outcome, Mode, Likeness),
+    rng: &mut Rng,
+) -> Result<Outcome, String> {
+    let found = run(kernel, arguments, mode, rng);
+    let failure = |failure| format!("`{}` in {mode:?}: {failure}", kernel.name());
+    compare(expected, &found, likeness).map_err(failure).map(|()| found)
 }

@@ -21,6 +21,8 @@ pub fn compare(expected: &Outcome, found: &Outcome, likeness: Likeness) -> Resul
         let (expected, found) = (expected.as_ref().err(), found.as_ref().err());
         return if expected == found { Ok(()) } else { Err(format!("the error is {found:?}, not {expected:?}")) };
     };
+    let shapes = |results: &[Data]| Vec::from_iter(results.iter().map(|data| (data.dtype, data.shape.clone())));
+    assert_eq!(shapes(found), shapes(expected));
     for (output, (expected, found)) in expected.iter().zip(found).enumerate() {
         let scale = expected.floats().filter(|x| x.is_finite()).fold(1.0, |scale, x| x.abs().max(scale));
         let (is_float, tolerance) = (expected.dtype.is_float(), tolerance(expected.dtype) * scale);

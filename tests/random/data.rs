@@ -33,6 +33,18 @@ impl Data {
         })
     }
 
+    /// Its first slice along `dim`, repeated to the same shape.
+    pub fn repeated(&self, dim: usize) -> Data {
+        let inner: usize = self.shape[dim + 1..].iter().product();
+        let bits = (0..self.bits.len()).map(|at| self.bits[at - at / inner % self.shape[dim] * inner]);
+        Data { bits: bits.collect(), ..self.clone() }
+    }
+
+    /// Whether a stride of zero along `dim` would give the same elements, and there are several.
+    pub fn repeats(&self, dim: usize) -> bool {
+        self.shape[dim] > 1 && !self.bits.is_empty() && self.repeated(dim).bits == self.bits
+    }
+
     pub fn floats(&self) -> impl Iterator<Item = f64> {
         self.bits.iter().map(|&bits| match self.dtype {
             DType::F16 => f16::from_bits(bits as u16).to_f64(),
@@ -51,6 +63,10 @@ impl fmt::Debug for Data {
 }
 
 impl Argument {
+    pub fn each(tensors: &[Data]) -> Vec<Argument> {
+        tensors.iter().cloned().map(Argument::Tensor).collect()
+    }
+
     pub fn tensors(&self) -> &[Data] {
         match self {
             Argument::Tensor(tensor) => std::slice::from_ref(tensor),

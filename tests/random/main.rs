@@ -1,4 +1,5 @@
-//! Random programs: every mode against the interpreter, forward and backward, and gradients against finite differences.
+//! Random programs: every mode against the interpreter, up to the second derivative, and gradients against finite
+//! differences.
 //!
 //! `GATHERFUSE_RANDOM_PROGRAMS=5000..25000` sets the seeds. CUDA is the stand-in driver, which interprets the PTX, or
 //! device 0 with `GATHERFUSE_TEST_GPU=1`.
@@ -8,6 +9,7 @@
 mod check;
 mod choices;
 mod compare;
+mod crash;
 mod data;
 mod guard;
 mod placed;
@@ -36,10 +38,16 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn random_programs_agree_in_every_mode() {
+    if let Some(small) = crash::supervise("random_programs_agree_in_every_mode", check_seeds, |one| _ = check(one)) {
+        panic!("a crash shrinks to\n{small}\nof {:?}", small.arguments(small.dtype));
+    }
+}
+
+fn check_seeds() {
     let (mut counts, mut failed) = (BTreeMap::<Fact, usize>::new(), vec![]);
     for seed in seeds() {
         let check = |program: &Program| {
-            guard::set_last_words(format!("\nseed {seed} crashed in\n{program}\n"));
+            crash::announce(seed, program);
             check(program)
         };
         let program = Program::new(Choices::random(seed));
@@ -70,6 +78,9 @@ fn random_programs_agree_in_every_mode() {
         (Fact::ExactBackward, 4..100),
         (Fact::BackwardWithTables, 2..100),
         (Fact::BackwardOnlyWhereFinite, 0..5),
+        (Fact::SecondDerivative, 15..100),
+        (Fact::ZeroStride, 25..100),
+        (Fact::CrampedScatter, 8..100),
         (Fact::SlopeMeasured, 35..100),
         (Fact::SlopeNearKink, 0..3),
     ] {
@@ -90,6 +101,24 @@ fn a_planted_fault_shrinks_to_one_use_of_it() {
     let programs = (0..1000).map(|seed| Program::new(Choices::random(seed)));
     let large = programs.filter(|program| program.text.len() > 1000).find(fails).expect("the fault is found");
     let small = shrink(large, fails);
+    assert!(small.text.len() < 400 && small.text.matches("abs(").count() == 1, "{small}");
+}
+
+#[test]
+fn a_planted_crash_shrinks_to_one_use_of_it() {
+    let one = |program: &Program| {
+        if program.text.contains("abs(") {
+            std::process::abort();
+        }
+    };
+    let all = || {
+        let programs = (0..1000).map(|seed| (seed, Program::new(Choices::random(seed))));
+        for (seed, program) in programs.filter(|(_, program)| program.text.len() > 1000) {
+            crash::announce(seed, &program);
+            one(&program);
+        }
+    };
+    let small = crash::supervise("a_planted_crash_shrinks_to_one_use_of_it", all, one).expect("it crashes");
     assert!(small.text.len() < 400 && small.text.matches("abs(").count() == 1, "{small}");
 }
 

@@ -1,4 +1,5 @@
 //! A tensor in guarded memory, with its axes in any order and direction, and perhaps gaps between its elements.
+//! An input that repeats along an axis usually has a stride of zero there.
 
 use fastrand::Rng;
 use gatherfuse::DType;
@@ -20,7 +21,12 @@ pub struct Placed {
 
 impl Placed {
     pub fn blank(dtype: DType, shape: Vec<usize>, rng: &mut Rng) -> Placed {
-        let (is_odd, mut dims) = (rng.bool(), Vec::from_iter((0..shape.len()).rev()));
+        Placed::moving_along((0..shape.len()).rev().collect(), dtype, shape, rng)
+    }
+
+    /// Only `dims`, innermost first, get a stride.
+    fn moving_along(mut dims: Vec<usize>, dtype: DType, shape: Vec<usize>, rng: &mut Rng) -> Placed {
+        let is_odd = rng.bool();
         if is_odd {
             rng.shuffle(&mut dims);
         }
@@ -39,7 +45,8 @@ impl Placed {
     }
 
     pub fn holding(data: &Data, rng: &mut Rng) -> Placed {
-        let (mut placed, width) = (Placed::blank(data.dtype, data.shape.clone(), rng), data.dtype.bytes());
+        let dims = (0..data.shape.len()).rev().filter(|&dim| !data.repeats(dim) || rng.usize(..4) == 0).collect();
+        let (mut placed, width) = (Placed::moving_along(dims, data.dtype, data.shape.clone(), rng), data.dtype.bytes());
         for (offset, bits) in placed.offsets().into_iter().zip(&data.bits) {
             placed.memory.bytes()[offset..][..width].copy_from_slice(&bits.to_le_bytes()[..width]);
         }

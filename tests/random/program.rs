@@ -43,7 +43,7 @@ impl Program {
         let (is_wild, is_large, data_seed) = (choices.one_in(3), choices.one_in(150), choices.below(1000) as u64);
         let mut sizes = BTreeMap::from([
             ("R", choices.pick(&[1, 0, 2, 2, 3, 3, 4, 5, 5, 5, 8, 9, 13, 19])),
-            ("C", choices.pick(&[1, 0, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 9, 17, 17, 35])),
+            ("C", choices.pick(&[1, 0, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 9, 17, 20, 35])),
             ("H", choices.pick(&[1, 0, 2, 2, 3, 3, 3, 4, 4, 4, 5, 9])),
             ("W", choices.pick(&[1, 0, 2, 2, 3, 3, 3, 4, 5, 5, 6, 18])),
             ("P", choices.pick(&[1, 0, 2, 2, 2, 2, 3, 3, 3, 5])),

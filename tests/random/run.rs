@@ -21,9 +21,14 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Interpreted,
-    Fused { threads: usize },
+    Fused {
+        threads: usize,
+    },
     Unfused,
-    Cuda,
+    /// With so many bytes for its tables. In few, a scatter takes several rounds.
+    Cuda {
+        room: usize,
+    },
     CudaUnfused,
 }
 
@@ -62,8 +67,20 @@ impl Resident {
     }
 }
 
+/// Whether a GPU takes less workspace in `room` than it otherwise would.
+pub fn is_cramped(kernel: &Kernel, arguments: &[Argument], room: usize) -> bool {
+    let shape = |data: &Data| Arg::Shape(data.dtype, data.shape.clone());
+    let args = Vec::from_iter(arguments.iter().map(|argument| match argument {
+        Argument::Tensor(tensor) => shape(tensor),
+        Argument::List(tensors) => Arg::List(tensors.iter().map(shape).collect()),
+        Argument::Option(option) => option.clone(),
+    }));
+    let bytes = |room| kernel.call(args.clone()).cramped(room).plan_cuda().unwrap().workspace_bytes;
+    bytes(room) < bytes(usize::MAX)
+}
+
 pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -> Result<Vec<Data>, Error> {
-    let device = matches!(mode, Mode::Cuda | Mode::CudaUnfused).then(|| &*DEVICE);
+    let device = matches!(mode, Mode::Cuda { .. } | Mode::CudaUnfused).then(|| &*DEVICE);
     let tensors = arguments.iter().flat_map(Argument::tensors);
     let inputs: Vec<_> = tensors.map(|data| Resident::new(Placed::holding(data, rng), device)).collect();
     let mut views = inputs.iter().map(Resident::arg);
@@ -78,7 +95,7 @@ pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -
         Mode::Interpreted => call.interpreted(),
         Mode::Fused { threads } => call.threads(threads),
         Mode::Unfused | Mode::CudaUnfused => call.threads(2).unfused(BUDGET),
-        Mode::Cuda => call,
+        Mode::Cuda { room } => call.cramped(room),
     };
     let views = outputs.iter_mut().map(Resident::view_mut);
     match device {

@@ -1,4 +1,4 @@
-//! Checks a backward against finite differences of its forward, in `f64`.
+//! Checks a backward against finite differences of its forward, and a second derivative against the backward, in `f64`.
 
 use fastrand::Rng;
 use gatherfuse::{DType, Kernel, ParamKind};
@@ -10,10 +10,14 @@ const STEP: f64 = 1e-7;
 
 /// The position of the output that each incoming gradient belongs to.
 fn seeded(backward: &Kernel) -> impl Iterator<Item = usize> {
-    backward.params().iter().filter_map(|param| match param.kind {
-        ParamKind::Tensor { gradient_of, .. } => gradient_of,
-        _ => None,
-    })
+    fn output(kind: &ParamKind) -> Option<usize> {
+        match kind {
+            ParamKind::Tensor { gradient_of, .. } => *gradient_of,
+            ParamKind::List(part) => output(part),
+            _ => None,
+        }
+    }
+    backward.params().iter().map_while(|param| output(&param.kind))
 }
 
 fn noise_like(data: &Data, rng: &mut Rng) -> Data {
@@ -21,9 +25,39 @@ fn noise_like(data: &Data, rng: &mut Rng) -> Data {
 }
 
 /// Noise for the gradients of `outputs`, and then the forward's `arguments`.
-pub fn backward_arguments(backward: &Kernel, outputs: &[Data], arguments: &[Argument], rng: &mut Rng) -> Vec<Argument> {
-    let incoming = seeded(backward).map(|output| Argument::Tensor(noise_like(&outputs[output], rng)));
+pub fn backward_arguments(
+    backward: &Kernel,
+    outputs: &[Argument],
+    arguments: &[Argument],
+    rng: &mut Rng,
+) -> Vec<Argument> {
+    let incoming = seeded(backward).map(|output| outputs[output].map(|data| noise_like(data, rng)));
     incoming.chain(arguments.iter().cloned()).collect()
+}
+
+/// A backward is linear in its incoming gradients, so its own backward must be its transpose: `v . B(g) = B'(v) . g`.
+pub fn check_second(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Result<(), String> {
+    let backward = kernel.backward_for(wanted).unwrap();
+    let second = backward.backward().unwrap();
+    let Ok(outputs) = run(kernel, arguments, Mode::Interpreted, rng) else { return Ok(()) };
+    let first_arguments = backward_arguments(backward, &Argument::each(&outputs), arguments, rng);
+    let gradients: Vec<_> = wanted.iter().map(|&at| arguments[at].clone()).collect();
+    let second_arguments = backward_arguments(second, &gradients, &first_arguments, rng);
+    let mut results =
+        |kernel, arguments| run(kernel, arguments, Mode::Interpreted, rng).map_err(|error| error.to_string());
+    let (first_results, second_results) = (results(backward, &first_arguments)?, results(second, &second_arguments)?);
+
+    let mut rest = first_results.into_iter();
+    let first_results: Vec<_> = gradients.iter().map(|like| like.map(|_| rest.next().unwrap())).collect();
+    let left = seeded(second)
+        .zip(&second_arguments)
+        .flat_map(|(output, v)| first_results[output].tensors().iter().zip(v.tensors()));
+    let right = second_results.iter().zip(backward.differentiable().map(|at| &first_arguments[at].tensors()[0]));
+    let terms = |(a, b): (&Data, &Data)| Vec::from_iter(a.floats().zip(b.floats()).map(|(a, b)| a * b));
+    let (left, right): (Vec<_>, Vec<_>) = (left.flat_map(terms).collect(), right.flat_map(terms).collect());
+    let scale = 1.0 + left.iter().chain(&right).map(|term| term.abs()).sum::<f64>();
+    let [left, right] = [left, right].map(|terms| terms.iter().sum::<f64>());
+    if (left - right).abs() <= 1e-10 * scale { Ok(()) } else { Err(format!("its product is {right}, not {left}")) }
 }
 
 /// Compares slopes along one random direction of the parameters `wanted`. Gives `false` if it is too near a kink to tell.
@@ -43,7 +77,7 @@ pub fn check(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mu
     }) else {
         return Ok(false);
     };
-    let arguments = backward_arguments(backward, &here, arguments, rng);
+    let arguments = backward_arguments(backward, &Argument::each(&here), arguments, rng);
     let gradients = run(backward, &arguments, Mode::Interpreted, rng).map_err(|error| error.to_string())?;
     let along = direction.iter().flat_map(Argument::tensors).flat_map(Data::floats);
     let computed: f64 = gradients.iter().flat_map(Data::floats).zip(along).map(|(a, b)| a * b).sum();

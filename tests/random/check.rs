@@ -14,6 +14,9 @@ use crate::slopes;
 /// The rooms in which a GPU's scatter is cut up, by the elements of its incoming gradients: a few dozen rounds at most.
 const ROOM_PER_ELEMENT: [usize; 3] = [16, 128, 1024];
 
+/// A longer `f32` sum of one number, taken in order, drifts past the tolerance: its roundings all go the same way.
+const MAX_REPEATED: usize = 2000;
+
 /// What a program turned out to test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fact {
@@ -120,7 +123,8 @@ fn check_derivative(
 fn broadcast(arguments: &[Argument], rng: &mut Rng) -> Vec<Argument> {
     let is_wanted = rng.bool();
     let mut repeat = |data: &Data| {
-        let dims = (0..data.shape.len()).filter(|_| is_wanted && rng.usize(..4) == 0);
+        let dims =
+            (0..data.shape.len()).filter(|_| is_wanted && data.bits.len() <= MAX_REPEATED && rng.usize(..4) == 0);
         dims.fold(data.clone(), |data, dim| data.repeated(dim))
     };
     arguments.iter().map(|argument| argument.map(&mut repeat)).collect()

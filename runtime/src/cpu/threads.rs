@@ -4,10 +4,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Error;
+
+/// How long the caller stays awake for the helpers' last tasks. Being woken is slow beside a short launch.
+const PATIENCE: Duration = Duration::from_micros(200);
 
 /// The largest pool so far, and the process that started it.
 static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
@@ -51,9 +55,19 @@ impl Team {
                 }
             }
         };
+        let busy = &AtomicUsize::new(workers - 1);
         pool.in_place_scope(|scope| {
-            (1..workers).for_each(|worker| scope.spawn(move |_| work(worker)));
+            for worker in 1..workers {
+                scope.spawn(move |_| {
+                    work(worker);
+                    busy.fetch_sub(1, Ordering::Relaxed);
+                });
+            }
             work(0);
+            let finished = Instant::now();
+            while busy.load(Ordering::Relaxed) > 0 && finished.elapsed() < PATIENCE {
+                std::thread::yield_now();
+            }
         });
     }
 }

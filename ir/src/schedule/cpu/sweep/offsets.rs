@@ -69,13 +69,13 @@ impl<'b> Slot<'_, 'b> {
         let mut floats = Floats { slot: self, known: HashMap::new(), is_exact: None };
         let located: Vec<_> = all.iter().map(|(placement, _)| floats.locate(placement)).collect();
         let is_near = |placement: &Placement<'b>| {
-            let spans = placement.axes.iter().map(|&(_, size, stride)| size * stride.unary(UnaryOp::Abs));
-            spans.fold(placement.origin, |sum, span| sum + span).le(i64::from(i32::MAX))
+            let span = placement.axes.iter().fold(placement.origin, |sum, &(_, size, stride)| sum + size * stride);
+            b.all(placement.axes.iter().map(|&(.., stride)| stride.ge(0))) & span.le(i64::from(i32::MAX))
         };
         let is_large = floats.is_exact.map_or(b.boolean(false), |is_exact| (!is_exact).any());
         let in_vectors = || {
             for ((_, offsets), (is_inside, bytes)) in all.iter().zip(located) {
-                for (half, wide) in (0..).zip(bytes.interleave(bytes.lt(0))) {
+                for (half, wide) in (0..).zip(bytes.interleave(b.zero(bytes.ty()))) {
                     self.save_vector(
                         Column { offset: offsets.bytes.offset + half * VECTOR_BYTES, ..offsets.bytes },
                         wide,

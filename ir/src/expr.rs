@@ -15,6 +15,13 @@ use crate::{BinaryOp, Element, Scalar, SymbolId, Type, UnaryOp, ValueId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ExprId(u32);
 
+impl ExprId {
+    /// Its place in a table of all expressions.
+    pub(crate) fn place(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reduction {
     Sum,

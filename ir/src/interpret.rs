@@ -63,8 +63,8 @@ pub fn run(
     bindings: &Bindings,
     input: &dyn Fn(ValueId, &[i64]) -> Scalar,
 ) -> Result<Vec<Vec<Scalar>>, String> {
-    let (axes, known, last_read) = Default::default();
-    let mut machine = Machine { graph, bindings, input, axes, known, last_read, clock: 0 };
+    let (axes, known) = (vec![(0, 0); graph.exprs.count()], vec![None; graph.exprs.count()]);
+    let mut machine = Machine { graph, bindings, input, axes, known, last_read: Default::default(), clock: 0 };
     for check in &graph.checks {
         let mut failure = None;
         machine.for_each(&check.domain, &mut |machine| {
@@ -83,9 +83,9 @@ struct Machine<'a> {
     bindings: &'a Bindings,
     input: &'a dyn Fn(ValueId, &[i64]) -> Scalar,
     /// The position of each axis, and when it was set.
-    axes: HashMap<ExprId, (i64, u64)>,
+    axes: Vec<(i64, u64)>,
     /// Results, and when they were computed: each holds until one of its axes moves.
-    known: HashMap<ExprId, (Scalar, u64)>,
+    known: Vec<Option<(Scalar, u64)>>,
     /// The last element read of each `let`, which many paths may lead to.
     last_read: HashMap<ValueId, (Vec<i64>, Option<Scalar>)>,
     clock: u64,
@@ -125,23 +125,23 @@ impl Machine<'_> {
 
     fn with_axis<R>(&mut self, axis: ExprId, position: i64, body: impl FnOnce(&mut Self) -> R) -> R {
         self.clock += 1;
-        let outer = self.axes.insert(axis, (position, self.clock));
+        let (outer, _) = std::mem::replace(&mut self.axes[axis.place()], (position, self.clock));
         let result = body(self);
         self.clock += 1;
-        self.axes.insert(axis, (outer.map_or(0, |(position, _)| position), self.clock));
+        self.axes[axis.place()] = (outer, self.clock);
         result
     }
 
     fn value(&mut self, id: ExprId) -> Scalar {
         let (graph, bindings) = (self.graph, self.bindings);
-        if let Some(&(value, time)) = self.known.get(&id)
-            && graph.exprs.free_axes(id).iter().all(|axis| self.axes[axis].1 <= time)
+        if let Some((value, time)) = self.known[id.place()]
+            && graph.exprs.free_axes(id).iter().all(|axis| self.axes[axis.place()].1 <= time)
         {
             return value;
         }
         let Expr { op, args, ty } = &graph.exprs[id];
         let value = match *op {
-            Op::Axis(_) => Scalar::I64(self.axes[&id].0),
+            Op::Axis(_) => Scalar::I64(self.axes[id.place()].0),
             Op::Read(value) => {
                 let index = self.integers(args);
                 self.read(value, &index).unwrap_or(Scalar::I64(0)).cast(ty.resolve(&bindings.dtypes))
@@ -149,7 +149,7 @@ impl Machine<'_> {
             Op::Reduce(reduction) => self.reduce(reduction, args[0], args[1]),
             _ => bindings.apply(graph, id, |arg| self.value(arg)),
         };
-        self.known.insert(id, (value, self.clock));
+        self.known[id.place()] = Some((value, self.clock));
         value
     }
 

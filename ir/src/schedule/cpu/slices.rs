@@ -22,12 +22,8 @@ type Locate<'a, 'b> = dyn Fn(&[Val<'b>]) -> (Val<'b>, Val<'b>) + 'a;
 
 impl<'a, 'b> Slices<'a, 'b> {
     pub fn new(lowering: &'a Lowering<'b>, value: ValueId, terms: &'a [Term]) -> Self {
-        let (exprs, shape) = (&lowering.graph.exprs, &lowering.graph[value].shape);
-        let is_plain = |term: &Term, dim: usize| {
-            let index = term.index[dim];
-            exprs.is_axis(index) && exprs.extent(index) == shape[dim] && !term.index[..dim].contains(&index)
-        };
-        let (owned, spanned) = (0..shape.len()).partition(|&dim| terms.iter().all(|term| is_plain(term, dim)));
+        let is_plain = |&dim: &usize| terms.iter().all(|term| term.is_plain(lowering.graph, value, dim));
+        let (owned, spanned) = (0..lowering.graph[value].shape.len()).partition(is_plain);
         Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned }
     }
 

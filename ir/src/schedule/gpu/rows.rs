@@ -23,17 +23,11 @@ pub(super) struct Rows<'a, 'b> {
     pub prim: Prim,
 }
 
-/// Whether `term` indexes an axis of its target with an axis of that size, and no earlier one with the same.
-fn is_plain(graph: &Graph, value: ValueId, term: &Term, dim: usize) -> bool {
-    let (exprs, index) = (&graph.exprs, term.index[dim]);
-    exprs.is_axis(index) && exprs.extent(index) == graph[value].shape[dim] && !term.index[..dim].contains(&index)
-}
-
 pub(super) fn lane_dim(graph: &Graph, value: ValueId, terms: &[Term]) -> Option<usize> {
     let (exprs, target) = (&graph.exprs, &graph[value]);
     let passes_through = |term: &Term, dim: usize| {
         let users = |ids: &[ExprId]| ids.iter().filter(|&&id| exprs.depends_on(id, term.index[dim])).count();
-        is_plain(graph, value, term, dim) && users(&term.index) == 1 && users(&term.domain) == 1
+        term.is_plain(graph, value, dim) && users(&term.index) == 1 && users(&term.domain) == 1
     };
     (usize::from(target.kind == ValueKind::List)..target.shape.len()).rfind(|&dim| {
         let size = target.shape[dim];
@@ -89,7 +83,7 @@ impl<'a, 'b> Rows<'a, 'b> {
 
     /// How many of a row's first axes `term` indexes plainly.
     pub fn plain_dims(&self, term: &Term) -> usize {
-        self.dims.iter().take_while(|&&dim| is_plain(self.lowering.graph, self.value, term, dim)).count()
+        self.dims.iter().take_while(|&&dim| term.is_plain(self.lowering.graph, self.value, dim)).count()
     }
 
     /// The axes that index so many plain dimensions, and the taps' other axes.

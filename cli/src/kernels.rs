@@ -21,12 +21,11 @@ pub fn file_option() -> Arg {
 
 /// The kernels of `--file`, if it is given. They decide which other options exist, so it is read before parsing.
 pub fn from_file(words: &[OsString]) -> Result<Option<Vec<Kernel>>> {
-    let mut paths = words.iter().enumerate().filter_map(|(position, word)| match &*word.to_string_lossy() {
+    let path = words.iter().enumerate().find_map(|(position, word)| match &*word.to_string_lossy() {
         "--file" => words.get(position + 1).map(PathBuf::from),
         word => word.strip_prefix("--file=").map(PathBuf::from),
     });
-    let Some(path) = &paths.next() else { return Ok(None) };
-    ensure!(paths.next().is_none(), "--file is given twice; one file holds all the kernels");
+    let Some(path) = &path else { return Ok(None) };
     let kernels = gatherfuse::compile_file(path)?;
     ensure!(!kernels.is_empty(), "{} defines no kernel; a kernel is a `fn` with typed parameters", path.display());
     Ok(Some(kernels))

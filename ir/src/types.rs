@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The type of a tensor's elements in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[warn(missing_docs)]
 pub enum DType {
     /// IEEE half precision, computed in `f32`.
     F16,

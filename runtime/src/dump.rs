@@ -32,6 +32,7 @@ pub enum Emit {
 
 impl Emit {
     /// Every stage, with the name that the command line and Python give it.
+    #[doc(hidden)]
     pub const NAMED: &[(&str, Emit)] = &[
         ("graph", Emit::Graph),
         ("fusion", Emit::Fusion),

@@ -137,6 +137,7 @@ pub fn from_graph(graph: Graph) -> Kernel {
 
 impl Kernel {
     /// The most threads that a call may be given.
+    #[doc(hidden)]
     pub const MAX_THREADS: usize = 1024;
 
     /// Its name in the source; a backward's ends in `_backward`.

@@ -63,7 +63,6 @@ fn a_bad_source_is_named() {
     folder.fails("run --file bad.gf f", "bad.gf:2:14: ");
     folder.write("bad.gf", "");
     folder.fails("list --file bad.gf", "bad.gf defines no kernel");
-    folder.fails("dump --file kernels.gf both --file bad.gf", "--file is given twice");
 }
 
 #[cfg(unix)]

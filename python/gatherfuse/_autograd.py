@@ -121,7 +121,7 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient, asking: S
         if missing:
             raise NotImplementedError(op.problem(missing[0], "has no second derivative"))
         grads: Sequence[Any] = flat_grads
-        kept, results = ctx.saved_tensors, no_results.copy()
+        kept, results = ctx.saved_tensors if to else (), no_results.copy()
         if op.has_lists:
             read_lengths, kept_lengths, output_lengths = ctx.lengths
             grads, kept = grouped(grads, output_lengths), grouped(kept, kept_lengths)

@@ -50,3 +50,11 @@ def test_a_compiled_function_asks_for_as_little():
 def test_boxes_alone_get_none():
     input, rois = scene()
     assert torch.autograd.grad(ops.roi_align(input, rois.requires_grad_(), 2).sum(), rois, allow_unused=True) == (None,)
+
+
+def test_a_backward_that_reads_nothing_can_run_twice():
+    boxes = torch.tensor([[0, 1.0, 1.0, 3.0, 3.0]], requires_grad=True)
+    total = ops.roi_align(torch.ones(1, 1, 4, 4), boxes, 2).sum()
+    total.backward()
+    total.backward()
+    assert boxes.grad is None

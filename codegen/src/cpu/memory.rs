@@ -74,7 +74,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn guarded_load(&mut self, ty: Ty, access: Access, guard: Value) -> Value {
-        let zero = self.builder.ins().iconst(types::I64, &raw const ZERO as i64 - i64::from(access.offset));
+        let zero = self.own_address(&raw const ZERO as i64 - i64::from(access.offset));
         let address = self.builder.ins().select(guard, self.values[&access.address], zero);
         self.load(ty, access, address)
     }

@@ -16,6 +16,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module as _, default_libcall_names};
 use gatherfuse_ir::loops::Kernel;
+use translate::Purpose;
 
 /// Runs one task. Takes the argument words, the task, the task that last used the scratch memory, and that memory.
 pub type Function = unsafe extern "C" fn(*const u64, i64, i64, *mut u8);
@@ -44,7 +45,7 @@ impl Module {
         let mut module = Module { memory, functions: vec![] };
         let mut ids = vec![];
         for kernel in kernels {
-            let mut context = Context::for_function(translate::function(kernel, &*isa));
+            let mut context = Context::for_function(translate::function(kernel, &*isa, Purpose::Running));
             let id = module.memory.declare_anonymous_function(&context.func.signature).map_err(error)?;
             module.memory.define_function(id, &mut context).map_err(|cause| error(format!("{cause:?}")))?;
             ids.push(id);
@@ -72,12 +73,12 @@ impl Drop for Module {
 
 /// The kernel in Cranelift's own IR.
 pub fn clif(kernel: &Kernel) -> Result<String, Error> {
-    Ok(translate::function(kernel, &*host()?).to_string())
+    Ok(translate::function(kernel, &*host()?, Purpose::Reading).to_string())
 }
 
 pub fn assembly(kernel: &Kernel) -> Result<String, Error> {
     let isa = host()?;
-    let mut context = Context::for_function(translate::function(kernel, &*isa));
+    let mut context = Context::for_function(translate::function(kernel, &*isa, Purpose::Reading));
     context.set_disasm(true);
     let code = context.compile(&*isa, &mut ControlPlane::default()).map_err(|cause| error(cause.inner))?;
     Ok(code.vcode.clone().expect("disassembly was asked for"))

@@ -2,7 +2,8 @@
 
 use cranelift_codegen::ir::{AbiParam, InstBuilder, Signature, Value, types};
 use cranelift_codegen::isa::CallConv;
-use cranelift_frontend::FunctionBuilder;
+
+use super::translate::Translator;
 
 /// Cranelift's `preserve_all` passes its first argument as System V does, on every system.
 #[cfg(target_arch = "x86_64")]
@@ -17,10 +18,12 @@ const PREFETCH: Option<extern "sysv64" fn(usize)> = Some(prefetch);
 #[cfg(not(target_arch = "x86_64"))]
 const PREFETCH: Option<fn(usize)> = None;
 
-pub(super) fn emit(builder: &mut FunctionBuilder, address: Value) {
-    let Some(function) = PREFETCH else { return };
-    let signature = Signature { params: vec![AbiParam::new(types::I64)], ..Signature::new(CallConv::PreserveAll) };
-    let (signature, function) =
-        (builder.import_signature(signature), builder.ins().iconst(types::I64, function as usize as i64));
-    builder.ins().call_indirect(signature, function, &[address]);
+impl Translator<'_> {
+    pub(super) fn prefetch(&mut self, address: Value) {
+        let Some(function) = PREFETCH else { return };
+        let signature = Signature { params: vec![AbiParam::new(types::I64)], ..Signature::new(CallConv::PreserveAll) };
+        let (signature, function) =
+            (self.builder.import_signature(signature), self.own_address(function as usize as i64));
+        self.builder.ins().call_indirect(signature, function, &[address]);
+    }
 }

@@ -12,9 +12,16 @@ use gatherfuse_ir::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
 use gatherfuse_ir::{Prim, Scalar};
 
 use super::arithmetic::reinterpret;
-use super::{memory, prefetch};
+use super::memory;
 
-pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Running,
+    /// The text must be the same in every process.
+    Reading,
+}
+
+pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -> Function {
     let mut signature = Signature::new(isa.default_call_conv());
     signature.params = vec![AbiParam::new(types::I64); 4];
     let mut function = Function::with_name_signature(UserFuncName::testcase(&kernel.name), signature);
@@ -29,6 +36,7 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa) -> Function {
     let mut translator = Translator {
         builder,
         kernel,
+        purpose,
         params,
         values: HashMap::new(),
         cells: HashMap::new(),
@@ -64,6 +72,7 @@ pub(super) fn machine_type(ty: Ty) -> Type {
 pub(super) struct Translator<'a> {
     pub builder: FunctionBuilder<'a>,
     pub kernel: &'a Kernel,
+    purpose: Purpose,
     /// The arguments' address, the task, the previous task and the scratch address.
     params: [Value; 4],
     pub values: HashMap<Var, Value>,
@@ -87,7 +96,7 @@ impl Translator<'_> {
                     self.builder.def_var(variable, self.values[value]);
                 }
                 Stmt::Store(access, value) => self.store(*access, *value),
-                Stmt::Prefetch(address) => prefetch::emit(&mut self.builder, self.values[address]),
+                Stmt::Prefetch(address) => self.prefetch(self.values[address]),
                 Stmt::For { counter, start, end, step, body } if self.carries_vectors(body) => {
                     self.top_tested_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
                 }
@@ -124,6 +133,12 @@ impl Translator<'_> {
                 Stmt::Barrier => unreachable!("a barrier in a schedule for CPUs"),
             }
         }
+    }
+
+    /// The address of something in this library.
+    pub(super) fn own_address(&mut self, address: i64) -> Value {
+        const STAND_IN: i64 = 0x7fff_ffff_0000;
+        self.builder.ins().iconst(types::I64, if self.purpose == Purpose::Running { address } else { STAND_IN })
     }
 
     fn blocks<const N: usize>(&mut self) -> [Block; N] {

@@ -219,7 +219,7 @@ impl Builder {
 impl Builder {
     /// Reserves `bytes` of each worker's scratch memory, and gives their address.
     pub fn scratch<'b>(&'b self, bytes: Val<'b>) -> Val<'b> {
-        self.place(Place::Scratch) + self.reserve(bytes, 64)
+        self.place(Place::Scratch) + self.reserve(bytes, super::LINE_BYTES)
     }
 
     /// Reserves `bytes` of each block's shared memory, and gives their address.

@@ -21,6 +21,8 @@ use crate::{BinaryOp, DType, Prim, SymbolId, UnaryOp, ValueId};
 
 /// The width of a vector.
 pub const VECTOR_BYTES: i64 = 16;
+/// A line of a CPU's cache. Scratch memory is reserved in whole lines.
+pub(crate) const LINE_BYTES: i64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Var(pub usize);

@@ -2,10 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::LINE_BYTES;
 use super::lanes::Lanes;
 use crate::DType;
-use crate::loops::{Ty, VECTOR_BYTES, Val};
+use crate::loops::{LINE_BYTES, Ty, VECTOR_BYTES, Val};
 use crate::schedule::items::length;
 
 /// With so many entries in the last group, they stay in registers and their loop is written out.

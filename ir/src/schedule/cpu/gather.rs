@@ -34,11 +34,12 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let (whole, channels) = (tables::items(lowering, form), sizes[form.lane_dim]);
     let (lane_tasks, workers) = (lanes.tasks(channels), workers(b, tables::work(&whole)));
 
-    // Each region of items stages the planes again, so there are more than the threads need only where that is cheap.
+    // With a region of items each, threads do not fault in the same pages of the output. But each region stages the
+    // planes again, so there are more than the threads need only where that is cheap.
     let plane_pixels = b.product(form.groups.iter().map(|group| sizes[group.dim]));
     let planes = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim]));
-    let (needed, wanted) = (workers.div_ceil(lane_tasks), wanted_tasks(workers).div_ceil(lane_tasks));
-    let cheap = if lanes.count > 1 { planes + whole.total_bins() / (plane_pixels * 4) } else { wanted };
+    let (needed, wanted) = (workers.div_ceil(lane_tasks), wanted_tasks(workers).div_ceil(lane_tasks).max(workers));
+    let cheap = if lanes.count > 1 { planes + whole.total_bins() / (plane_pixels * 2) } else { wanted };
     let regions = wanted.min(cheap).max(needed);
     // How bins are cut into items changes no sum here.
     let cuts = |group| if group == 0 { regions.div_ceil(whole.count) } else { b.int(1) };

@@ -2,7 +2,7 @@
 //!
 //! A value in tap form gets tap tables and vectors along its pass-through axis: [`gather`] forward, [`scatter`]
 //! backward. Any other value gets a [`sweep`] if it can, and the rest [`plain`] loops. In each, the order in which an
-//! element's terms are added depends on the shapes alone: never on the threads, the strides, or what happened to be
+//! element's terms are added depends on shapes and data: never on the threads, the strides, or what happened to be
 //! staged.
 
 mod entries;
@@ -25,11 +25,8 @@ use lanes::lane_count;
 
 use super::Schedules;
 use crate::Prim;
-use crate::loops::{Builder, Input, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, Input, LINE_BYTES, Ty, VECTOR_BYTES, Val};
 use crate::passes::unroll::unroll_terms;
-
-/// Of a cache. Scratch memory is reserved in whole lines.
-const LINE_BYTES: i64 = 64;
 
 /// The fewest elements that repay waking a thread.
 const ELEMENTS_PER_WORKER: i64 = 1 << 14;

@@ -178,7 +178,7 @@ impl<'b> Term<'_, 'b> {
             Some(tensor) => {
                 let next = record.next().get();
                 let next = tables.record(next.lt(self.records_end.get()).select(next, record.address));
-                let next = tables.next_window(record, next, bins, |record| record.busy_bins(0), &tensor, first_lane);
+                let next = tables.next_window(record, next, bins, &tensor, first_lane);
                 let window = Window::of_bins(&tables.items, &tensor, first_lane, bins);
                 transfer(lanes, Direction::ToBuffer, window.clone(), tables.buffer);
                 return Some((window, next));

@@ -232,18 +232,17 @@ impl<'a, 'b> Tables<'a, 'b> {
         });
     }
 
-    /// Where in `tensor` the piece after `bins` starts: in `record` if its `first` bins go on, and else in `next`.
+    /// Where in `tensor` the piece after `bins` starts: in `record` if its busy bins go on, and else in `next`.
     pub fn next_window(
         &self,
         record: Record<'b>,
         next: Record<'b>,
         bins: &[Range<Val<'b>>],
-        first: impl Fn(Record<'b>) -> Span<'b>,
         tensor: &Strided<'b>,
         lane: Val<'b>,
     ) -> Val<'b> {
-        let goes_on = bins[0].end.lt(first(record).get().end);
-        let start = goes_on.select(bins[0].end, first(next).get().start);
+        let goes_on = bins[0].end.lt(record.busy_bins(0).get().end);
+        let start = goes_on.select(bins[0].end, next.busy_bins(0).get().start);
         let next = self.record(goes_on.select(record.address, next.address));
         let starts = [start].into_iter().chain((1..bins.len()).map(|group| next.bins(group).get().start));
         let mut address = lane * tensor.stride(Some(self.items.form.lane));

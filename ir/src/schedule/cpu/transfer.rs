@@ -5,10 +5,9 @@
 
 use std::ops::Range;
 
-use super::LINE_BYTES;
 use super::lanes::Lanes;
 use crate::DType;
-use crate::loops::{Ty, VECTOR_BYTES, Val};
+use crate::loops::{LINE_BYTES, Ty, VECTOR_BYTES, Val};
 use crate::schedule::items::{Items, length};
 use crate::schedule::lower::Strided;
 

@@ -29,12 +29,12 @@ FIRST_CALL_TARGET_MS = 100
 TINY_CALL_TARGET_US = 50
 # Forward and backward, as multiples of torchvision's speed at 2 threads.
 TARGETS = {
-    "box": (8, 20),
-    "mask": (6, 20),
-    "adaptive": (8, 20),
-    "yolo": (2.5, 15),
-    "one_box": (2, 10),
-    "mask_targets": (2, 2),
+    "box": (18, 45),
+    "mask": (14, 45),
+    "adaptive": (25, 70),
+    "yolo": (5, 40),
+    "one_box": (3, 20),
+    "mask_targets": (10, 5),
 }
 
 

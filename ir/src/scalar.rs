@@ -59,6 +59,24 @@ impl BinaryOp {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
     }
 
+    /// A comparison gives 0 or 1.
+    #[inline]
+    pub(crate) fn of_integers(self, a: i64, b: i64) -> i64 {
+        match self {
+            Self::Add => a.wrapping_add(b),
+            Self::Sub => a.wrapping_sub(b),
+            Self::Mul => a.wrapping_mul(b),
+            Self::Div | Self::Rem if b == 0 => 0,
+            Self::Div => a.wrapping_div(b),
+            Self::Rem => a.wrapping_rem(b),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+            Self::And => a & b,
+            Self::Or => a | b,
+            Self::Eq | Self::Ne | Self::Lt | Self::Le => compare(self, a, b).to_i64(),
+        }
+    }
+
     /// The infix spelling, for those that have one.
     pub fn symbol(self) -> Option<&'static str> {
         Some(match self {
@@ -208,7 +226,7 @@ impl Scalar {
             _ if op.is_comparison() => compare(op, self.to_i64(), other.to_i64()),
             (Scalar::F32(a), Scalar::F32(b)) => Scalar::F32(float_binary!(op, a, b)),
             (Scalar::F64(a), Scalar::F64(b)) => Scalar::F64(float_binary!(op, a, b)),
-            _ => Scalar::I64(integer_binary(op, self.to_i64(), other.to_i64())).cast(self.prim()),
+            _ => Scalar::I64(op.of_integers(self.to_i64(), other.to_i64())).cast(self.prim()),
         }
     }
 }
@@ -220,22 +238,6 @@ fn compare<T: PartialOrd>(op: BinaryOp, a: T, b: T) -> Scalar {
         BinaryOp::Lt => a < b,
         _ => a <= b,
     })
-}
-
-fn integer_binary(op: BinaryOp, a: i64, b: i64) -> i64 {
-    match op {
-        BinaryOp::Add => a.wrapping_add(b),
-        BinaryOp::Sub => a.wrapping_sub(b),
-        BinaryOp::Mul => a.wrapping_mul(b),
-        BinaryOp::Div | BinaryOp::Rem if b == 0 => 0,
-        BinaryOp::Div => a.wrapping_div(b),
-        BinaryOp::Rem => a.wrapping_rem(b),
-        BinaryOp::Min => a.min(b),
-        BinaryOp::Max => a.max(b),
-        BinaryOp::And => a & b,
-        BinaryOp::Or => a | b,
-        _ => unreachable!("{op:?} is a comparison"),
-    }
 }
 
 impl fmt::Display for Scalar {

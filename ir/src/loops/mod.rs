@@ -273,6 +273,7 @@ pub struct Kernel {
     pub body: Vec<Stmt>,
     /// On a GPU, the most registers that a thread may take, if it can do with fewer than usual.
     pub registers: Option<i64>,
+    pub(crate) steps: host::Steps,
 }
 
 impl Kernel {

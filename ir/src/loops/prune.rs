@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::host::Steps;
 use super::{Access, Geometry, Kernel, Operation, Stmt, Var, VarInfo};
 
 pub(super) fn finish(
@@ -34,10 +35,13 @@ pub(super) fn finish(
         Stmt::Let(var, operation) => (var, operation),
         other => unreachable!("{other:?} in the host part"),
     };
+    let host: Vec<_> = host.into_iter().map(definition).collect();
+    let geometry = geometry.map(|var| numbering.numbers[&var]);
     Kernel {
         name,
-        host: host.into_iter().map(definition).collect(),
-        geometry: geometry.map(|var| numbering.numbers[&var]),
+        steps: Steps::new(&numbering.new, &host, geometry),
+        host,
+        geometry,
         arguments: arguments.iter().map(|(var, ..)| numbering.numbers[var]).collect(),
         body,
         vars: numbering.new,

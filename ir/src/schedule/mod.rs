@@ -174,9 +174,11 @@ impl Prepared {
         let evaluate = |id| bindings.evaluate(&self.graph, id).to_i64();
         let has_tables = |form: &TapForm| {
             // Tables and footprints hold 32-bit indices.
-            let mut sizes = self.graph[form.tensor].shape.iter();
-            let is_small = |group: &Group| evaluate(group.capacity) <= target.schedules().max_bin_entries;
-            sizes.all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
+            let sizes = &self.graph[form.tensor].shape;
+            let fits = |entries| evaluate(entries) <= target.schedules().max_bin_entries;
+            // The size bounds the capacity, and is quicker to find.
+            let is_small = |group: &Group| fits(sizes[group.dim]) || fits(group.capacity);
+            sizes.iter().all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
         };
         let flags = self.flags.iter().map(|&symbol| (symbol, bindings.symbols[symbol].is_true())).collect();
         let general = self.choose(target, &bindings.dtypes, |forms| {

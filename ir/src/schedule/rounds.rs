@@ -14,7 +14,7 @@ pub(super) enum Step<Launch = Kernel> {
     Launch(Launch),
     /// `count` has only a host part, whose tasks are the rounds. It may depend on the rounds around it.
     Rounds {
-        count: Kernel,
+        count: Box<Kernel>,
         steps: Vec<Step<Launch>>,
     },
 }
@@ -27,7 +27,7 @@ impl Unit {
     pub(super) fn rounds(&self, count: impl for<'b> FnOnce(&Lowering<'b>) -> Val<'b>, steps: Vec<Step>) -> Step {
         let b = &Builder::new();
         let rounds = count(&Lowering::new(b, self));
-        Step::Rounds { count: b.finish("rounds".into(), rounds, b.int(0), b.int(0)), steps }
+        Step::Rounds { count: Box::new(b.finish("rounds".into(), rounds, b.int(0), b.int(0))), steps }
     }
 }
 

@@ -41,7 +41,8 @@ def of_one_type(**boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def as_pair(size: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(size) if isinstance(size, (tuple, Iterable)) else (size, size)
+    # The concrete types are quick to test for.
+    return (size, size) if isinstance(size, int) or not isinstance(size, (tuple, list, Iterable)) else tuple(size)
 
 
 def as_rois(boxes: Tensor | Sequence[Tensor], numbers: int = 4) -> Tensor:

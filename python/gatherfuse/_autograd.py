@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -13,9 +13,15 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
+from ._launch import launch, launch_on_cpu
 from ._op import Op, flattened, grouped, lengths, shaped
 
 _BELOW_AUTOGRAD: DispatchKeySet = torch._C._after_autograd_keyset
+
+#: Gives the outputs' tensors in a row.
+_Compute = Callable[[Op, Sequence[Any]], list[Tensor]]
+# With no mode, transform or subclass in between, the dispatcher would only convert the arguments there and back.
+_LAUNCHES: dict[DispatchKey, _Compute] = {DispatchKey.CPU: launch_on_cpu, DispatchKey.CUDA: launch}
 
 
 def _as_tuple(outputs: Any) -> tuple[Any, ...]:
@@ -38,34 +44,33 @@ class Gradient:
 ChooseGradient = Callable[[tuple[int, ...]], Gradient]
 
 
-def autograd_kernel(op: Op, launch: Callable[..., Any], choose: ChooseGradient | None) -> Callable[..., Any]:
-    """`launch` is the op's kernel for real tensors. With no gradient to choose, the outputs are constants."""
-    overload, is_plain = op.overload(), dict[int, bool]()
+def autograd_kernel(op: Op, choose: ChooseGradient | None) -> Callable[..., Any]:
+    """With no gradient to choose, the outputs are constants."""
+    overload, routes = op.overload(), dict[int, _Compute | None]()
 
-    def compute(keys: DispatchKeySet, packed: Sequence[Any]) -> Any:
-        bits = keys.raw_repr()
-        if bits not in is_plain:
-            is_plain[bits] = (keys & _BELOW_AUTOGRAD).highestPriorityTypeId() in (DispatchKey.CPU, DispatchKey.CUDA)
-        # With no mode or subclass below, the dispatcher would only convert the arguments there and back.
-        if is_plain[bits]:
-            return launch(*packed)
+    def redispatch(keys: DispatchKeySet, op: Op, args: Sequence[Any]) -> list[Tensor]:
         with torch._C._AutoDispatchBelowAutograd():
-            return overload.redispatch(keys & _BELOW_AUTOGRAD, *packed)
+            return flattened(_as_tuple(overload.redispatch(keys & _BELOW_AUTOGRAD, *op.to_dispatcher(args))))
 
     @cache
     def function_for(asking: tuple[bool, ...]) -> tuple[Any, Any]:
         assert choose
         wanted = tuple(position for position in op.differentiable if asking[op.read.index(position)])
-        function = _function(op, compute, choose(wanted), asking)
+        function = _function(op, choose(wanted), asking)
         # The second is what the first calls, once it has found no transform of torch.func.
         return function.apply, super(torch.autograd.Function, function).apply
 
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
+        bits = keys.raw_repr()
+        if bits not in routes:
+            routes[bits] = _LAUNCHES.get((keys & _BELOW_AUTOGRAD).highestPriorityTypeId())
+        direct, args = routes[bits], op.from_dispatcher(packed)
+        compute = direct or partial(redispatch, keys)
         if choose and torch.is_grad_enabled():
             tensors, asking = [], []
             for position in op.read:
-                arg = packed[position]
-                if isinstance(arg, list):
+                arg = args[position]
+                if type(arg) is list:
                     tensors += arg
                     asking.append(any(part.requires_grad for part in arg))
                 else:
@@ -73,14 +78,13 @@ def autograd_kernel(op: Op, launch: Callable[..., Any], choose: ChooseGradient |
                     asking.append(arg.requires_grad)
             if True in asking:
                 checked, bare = function_for(tuple(asking))
-                apply = checked if torch._C._are_functorch_transforms_active() else bare
-                return op.returned(apply((keys, packed), *tensors), packed)
-        return compute(keys, packed)
+                return op.returned((bare if direct else checked)((compute, args), *tensors), args)
+        return op.returned(compute(op, args), args)
 
     return kernel
 
 
-def _function(op: Op, compute: Callable[..., Any], gradient: Gradient, asking: Sequence[bool]) -> Any:
+def _function(op: Op, gradient: Gradient, asking: Sequence[bool]) -> Any:
     """Autograd does not look into lists, so this also takes the tensors that are read, and gives a flat tuple.
 
     `asking` tells which of the arguments that are read require a gradient.
@@ -98,24 +102,25 @@ def _function(op: Op, compute: Callable[..., Any], gradient: Gradient, asking: S
         first = len(seeded) - len(to.params)
         saved, unsaved = ([at - len(to.params) for at in ats if at >= len(seeded)] for ats in (to.read, to.unread))
 
-    def forward(ctx: Any, call: tuple[DispatchKeySet, Sequence[Any]], *tensors: Tensor) -> tuple[Tensor, ...]:
-        keys, packed = call
-        outputs, args, kept = _as_tuple(compute(keys, packed)), list(op.from_dispatcher(packed)[first:]), []
+    def forward(ctx: Any, call: tuple[_Compute, Sequence[Any]], *tensors: Tensor) -> tuple[Tensor, ...]:
+        compute, args = call
+        outputs, kept = compute(op, args), []
+        ctx.rest = rest = [*args[first:]]
         for position in saved:
-            kept.append(args[position])
-            args[position] = None
+            kept.append(rest[position])
+            rest[position] = None
         for position in unsaved:
-            args[position] = shaped(args[position])
-        ctx.rest = args
+            rest[position] = shaped(rest[position])
         if stepwise:
-            ctx.stepwise = {position: shaped(packed[position]) for position in stepwise}
+            ctx.stepwise = {position: shaped(args[position]) for position in stepwise}
         if constant:
-            ctx.mark_non_differentiable(*flattened(outputs[index] for index in constant))
+            each = grouped(outputs, op.output_lengths(args))
+            ctx.mark_non_differentiable(*flattened(each[index] for index in constant))
         if op.has_lists:
-            ctx.lengths = lengths([packed[position] for position in op.read]), lengths(kept), lengths(outputs)
-            kept, outputs = flattened(kept), tuple(flattened(outputs))
+            ctx.lengths = lengths([args[position] for position in op.read]), lengths(kept), op.output_lengths(args)
+            kept = flattened(kept)
         ctx.save_for_backward(*kept)
-        return outputs
+        return tuple(outputs)
 
     def backward(ctx: Any, *flat_grads: Tensor) -> tuple[Tensor | None, ...]:
         if missing:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
 
-# A thread joins `_running` only while it holds `_gate`.
+# A fork holds the gate. It sets `_is_forking` and then looks at `_running`, and a call does the reverse, so at least
+# one of them sees the other.
 _gate = threading.RLock()
+_is_forking = False
 _running: set[int] = set()
 
 
@@ -19,23 +21,35 @@ def call(function: Callable[..., _Result], *args: Any) -> _Result:
     if thread in _running:
         return function(*args)
     try:
-        with _gate:
-            _running.add(thread)
+        _running.add(thread)
+        if _is_forking:
+            _running.discard(thread)
+            with _gate:
+                _running.add(thread)
         return function(*args)
     finally:
         _running.discard(thread)
 
 
 def _wait_for_calls() -> None:
+    global _is_forking
     _gate.acquire()
+    _is_forking = True
     while _running - {threading.get_ident()}:
         time.sleep(0.001)
 
 
+def _open_in_parent() -> None:
+    global _is_forking
+    _is_forking = False
+    _gate.release()
+
+
 def _open_in_child() -> None:
-    global _gate
-    _gate = threading.RLock()
+    global _gate, _is_forking
+    _gate, _is_forking = threading.RLock(), False
+    _running.intersection_update({threading.get_ident()})
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_for_calls, after_in_parent=lambda: _gate.release(), after_in_child=_open_in_child)
+    os.register_at_fork(before=_wait_for_calls, after_in_parent=_open_in_parent, after_in_child=_open_in_child)

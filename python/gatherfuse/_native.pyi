@@ -6,6 +6,7 @@ Formula: TypeAlias = bool | int | float | tuple[Any, ...]
 class _Addressed(Protocol):
     def data_ptr(self) -> int: ...
 
+_DType = TypeVar("_DType")
 _Tensor = TypeVar("_Tensor", bound=_Addressed)
 
 @final
@@ -42,12 +43,15 @@ class Kernel:
     def run(
         self,
         args: Sequence[object],
-        create: Callable[[tuple[int, ...], tuple[int, ...], int], _Tensor],
+        dtypes: tuple[_DType, ...],
+        create: Callable[[tuple[int, ...], tuple[int, ...], _DType], _Tensor],
         threads: int,
         gpu: tuple[int, int] | None,
         budget: int | None,
     ) -> list[_Tensor]: ...
-    def plan(self, args: Sequence[object], threads: int, is_for_gpu: bool) -> tuple[int, int, int | None]: ...
+    def plan(
+        self, args: Sequence[object], dtypes: tuple[object, ...], threads: int, is_for_gpu: bool
+    ) -> tuple[int, int, int | None]: ...
 
 def dtypes() -> list[str]: ...
 def library() -> list[Kernel]: ...

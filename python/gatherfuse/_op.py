@@ -24,7 +24,7 @@ _TORCH_DTYPES = {
     "i64": torch.int64,
     "bool": torch.bool,
 }
-DTYPES = [_TORCH_DTYPES[name] for name in _native.dtypes()]
+DTYPES = tuple(_TORCH_DTYPES[name] for name in _native.dtypes())
 
 _SCHEMA_TYPES = {"tensor": "Tensor", "shape": "SymInt[]", "sizes": "SymInt[]"}
 _SCHEMA_LISTS = {"tensor": "Tensor[]", "shape": "SymInt[]", "int": "SymInt[]", "float": "float[]", "bool": "bool[]"}
@@ -138,9 +138,9 @@ class Op:
     def output_lengths(self, args: Sequence[Any]) -> list[int | None]:
         return [evaluate(output.sizes[0], args) if output.is_list else None for output in self.outputs]
 
-    def returned(self, tensors: Sequence[Tensor], packed: Sequence[Any]) -> Any:
+    def returned(self, tensors: Sequence[Tensor], args: Sequence[Any]) -> Any:
         """What the dispatcher returns, given all the tensors of the outputs in a row."""
-        outputs = grouped(tensors, self.output_lengths(self.from_dispatcher(packed))) if self._gives_lists else tensors
+        outputs = grouped(tensors, self.output_lengths(args)) if self._gives_lists else tensors
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def problem(self, position: int, text: str) -> str:

@@ -12,8 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from . import _fork
 from ._fake import fake_outputs
-from ._launch import described
-from ._op import Op, grouped, parts, shaped
+from ._op import DTYPES, Op, grouped, parts, shaped
 from ._registry import OPS, backward_for
 
 
@@ -76,7 +75,7 @@ class _Planner(TorchDispatchMode):
         arguments = op.from_dispatcher(args)
         outputs = fake_outputs(op, arguments, torch.device("meta"))
         self.plans.append(self._both_ways(op, arguments, outputs))
-        return op.returned(outputs, args)
+        return op.returned(outputs, arguments)
 
     def _both_ways(self, op: Op, args: Sequence[Any], outputs: list[Tensor]) -> Plan:
         first, args = op.first_tensor(args), list(args)
@@ -87,7 +86,7 @@ class _Planner(TorchDispatchMode):
                 args[position] = shaped(args[position])
 
         def one_way(op: Op, args: Sequence[Any]) -> Plan:
-            return Plan(*_fork.call(op.kernel.plan, described(op, args), torch.get_num_threads(), is_for_gpu))
+            return Plan(*_fork.call(op.kernel.plan, args, DTYPES, torch.get_num_threads(), is_for_gpu))
 
         forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):

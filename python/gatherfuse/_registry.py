@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 
 from . import _fork, _native
 from ._autograd import ChooseGradient, Gradient, autograd_kernel
@@ -89,16 +90,24 @@ def _define(kernel: _native.Kernel, name: str) -> Op:
 def _implement(op: Op, choose: ChooseGradient | None) -> None:
     def for_dispatcher(compute: Callable[[Op, Sequence[Any]], list[Tensor]]) -> Callable[..., Any]:
         def implementation(*packed: Any) -> Any:
-            return op.returned(compute(op, op.from_dispatcher(packed)), packed)
+            args = op.from_dispatcher(packed)
+            return op.returned(compute(op, args), args)
 
         return implementation
 
-    # Dynamo would otherwise trace into these when they run under a compiled function, as `backward()` may.
-    real = for_dispatcher(launch)
     for key in ("CPU", "CUDA"):
-        _LIBRARY.impl(op.name, torch.compiler.disable(real), key)
-    _LIBRARY.impl(op.name, torch.compiler.disable(autograd_kernel(op, real, choose)), "Autograd", with_keyset=True)
+        _LIBRARY.impl(op.name, _untraced(for_dispatcher(launch)), key)
+    _LIBRARY.impl(op.name, _untraced(autograd_kernel(op, choose)), "Autograd", with_keyset=True)
     torch.library.register_fake(op.overload(), for_dispatcher(fake_outputs), lib=_LIBRARY)
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps Dynamo out of a kernel that runs under a compiled function, as one may in `backward()`.
+
+    Unlike `torch.compiler.disable`, this adds nothing to a call.
+    """
+    set_code_exec_strategy(function.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
+    return function
 
 
 def stats() -> dict[str, int]:

@@ -9,7 +9,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::{self, dtype_code};
+use crate::arguments::{self, Reader, dtype_code};
 use crate::error::raise;
 use crate::signature::{self, Output, Param};
 
@@ -27,15 +27,10 @@ impl Kernel {
     }
 
     /// # Safety
-    /// As for [`arguments::read_all`].
-    unsafe fn call(
-        &self,
-        args: &[Bound<PyAny>],
-        device: Option<usize>,
-        threads: usize,
-    ) -> PyResult<Call<'_, Vec<Tensor>>> {
+    /// As for [`Reader::read_all`].
+    unsafe fn call(&self, args: &[Bound<PyAny>], reader: Reader, threads: usize) -> PyResult<Call<'_, Vec<Tensor>>> {
         // SAFETY: the caller has vouched for the memory.
-        let args = unsafe { arguments::read_all(self.kernel, args, device) }?;
+        let args = unsafe { reader.read_all(self.kernel, args) }?;
         Ok(self.kernel.call(args).threads(threads.min(gatherfuse::Kernel::MAX_THREADS)))
     }
 }
@@ -117,22 +112,23 @@ impl Kernel {
     /// Runs on the CPU, or queues on `gpu`, a device's ordinal and a stream. The GIL is held only to allocate.
     ///
     /// `create(shape, strides, dtype)` gives a new tensor with `data_ptr()`, and this returns those that are outputs.
-    /// With a `budget`, the kernel runs unfused.
+    /// `dtypes` are the framework's element types, in the module's order. With a `budget`, the kernel runs unfused.
     fn run(
         &self,
-        py: Python,
         args: Vec<Bound<PyAny>>,
+        dtypes: &Bound<PyTuple>,
         create: &Bound<PyAny>,
         threads: usize,
         gpu: Option<(usize, usize)>,
         budget: Option<usize>,
     ) -> PyResult<Vec<Py<PyAny>>> {
-        let device = gpu.map(|(device, _)| device);
-        // SAFETY: the package describes only tensors that it holds until this returns, on the call's device.
-        let call = unsafe { self.call(&args, device, threads) }?;
+        let (py, device) = (create.py(), gpu.map(|(device, _)| device));
+        // SAFETY: the package holds the tensors until this returns, and has found them on the call's device.
+        let call = unsafe { self.call(&args, Reader { dtypes, device }, threads) }?;
         let call = if let Some(budget) = budget { call.unfused(budget) } else { call };
 
-        let mut memory = Memory { create: create.as_unbound(), tensors: vec![], refusal: None };
+        let mut memory =
+            Memory { create: create.as_unbound(), dtypes: dtypes.as_unbound(), tensors: vec![], refusal: None };
         let outcome = py.detach(|| {
             let device = device.map(cuda::Device::new).transpose()?;
             let stream = gpu.map(|(_, stream)| std::ptr::with_exposed_provenance_mut(stream));
@@ -153,10 +149,16 @@ impl Kernel {
     /// The bytes of the outputs, of the workspace, and of the unfused workspace unless that depends on missing data.
     ///
     /// A tensor that comes with its elements is on the host.
-    fn plan(&self, py: Python, args: Vec<Bound<PyAny>>, threads: usize, is_for_gpu: bool) -> PyResult<Planned> {
-        // SAFETY: the package describes only tensors that it holds until this returns.
-        let call = unsafe { self.call(&args, None, threads) }?;
-        let planned = py.detach(|| {
+    fn plan(
+        &self,
+        args: Vec<Bound<PyAny>>,
+        dtypes: &Bound<PyTuple>,
+        threads: usize,
+        is_for_gpu: bool,
+    ) -> PyResult<Planned> {
+        // SAFETY: the package holds the tensors until this returns.
+        let call = unsafe { self.call(&args, Reader { dtypes, device: None }, threads) }?;
+        let planned = dtypes.py().detach(|| {
             let plan = |call: &Call<_>| if is_for_gpu { call.plan_cuda() } else { call.plan() };
             let fused = plan(&call)?;
             let unfused = match plan(&call.unfused(usize::MAX)) {
@@ -174,6 +176,7 @@ impl Kernel {
 /// What one call has taken from Python's allocator.
 struct Memory<'a> {
     create: &'a Py<PyAny>,
+    dtypes: &'a Py<PyTuple>,
     tensors: Vec<Py<PyAny>>,
     /// Raised as it is, since callers catch torch's own out-of-memory error.
     refusal: Option<PyErr>,
@@ -182,7 +185,8 @@ struct Memory<'a> {
 impl Memory<'_> {
     fn create(&mut self, dtype: DType, shape: &[usize], strides: &[isize]) -> Result<usize, Error> {
         let address = Python::attach(|py| {
-            let args = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype_code(dtype));
+            let dtype = self.dtypes.bind(py).get_item(dtype_code(dtype))?;
+            let args = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype);
             let tensor = self.tensors.push_mut(self.create.call1(py, args)?);
             tensor.call_method0(py, intern!(py, "data_ptr"))?.extract(py)
         });

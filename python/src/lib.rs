@@ -1,6 +1,7 @@
-//! `gatherfuse._native`: runs any kernel on memory that Python describes. It knows neither torch nor any op by name.
+//! `gatherfuse._native`: runs any kernel on objects that answer as torch's tensors do. It knows no op by name.
 //!
-//! It is private to the package, and `_native.pyi` describes it. It trusts the addresses that it is given.
+//! It does not import torch. It is private to the package, and `_native.pyi` describes it.
+//! It trusts the addresses that it is given.
 
 mod arguments;
 mod error;

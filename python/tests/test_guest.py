@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from torch.profiler import profile
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from gatherfuse import _launch, _op
+from gatherfuse import _fork, _launch
 from gatherfuse.ops import roi_align
 from support import counting, scene
 from torch_cases import both_ways
@@ -96,6 +97,31 @@ def test_forking_while_another_thread_compiles():
             assert in_worker == in_thread.result().tolist()
 
 
+def test_a_fork_waits_for_a_running_call_and_holds_back_a_new_one():
+    has_started, may_end, order = threading.Event(), threading.Event(), []
+
+    def running():
+        has_started.set()
+        may_end.wait()
+        order.append(_fork.call(str, "nested in the running call"))
+
+    def fork():
+        if (child := os.fork()) == 0:
+            os._exit(len(order))
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    with ThreadPoolExecutor(3) as pool:
+        pool.submit(_fork.call, running)
+        has_started.wait()
+        calls_before_the_fork = pool.submit(fork)
+        while not _fork._is_forking:
+            time.sleep(0.001)
+        pool.submit(_fork.call, order.append, "new")
+        time.sleep(0.05)
+        may_end.set()
+    assert (calls_before_the_fork.result(), order) == (1, ["nested in the running call", "new"])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_memory_is_torchs_and_nothing_is_copied_or_filled(dtype):
     torch.use_deterministic_algorithms(True)
@@ -113,7 +139,7 @@ def test_memory_is_torchs_and_nothing_is_copied_or_filled(dtype):
 def test_the_way_to_make_a_tensor_on_a_gpu_fills_nothing(shape, strides):
     torch.use_deterministic_algorithms(True)
     with profile(record_shapes=True) as profiler:
-        made = _launch.create_on(torch.device("cpu"), shape, strides, _op.DTYPES.index(torch.float64))
+        made = _launch.create_on(torch.device("cpu"), shape, strides, torch.float64)
     assert (made.shape, made.stride(), made.dtype) == (shape, strides, torch.float64)
     assert made.untyped_storage().nbytes() == made.nbytes
     assert all(event.input_shapes[0] == [0] for event in profiler.events() if event.name == "aten::fill_")

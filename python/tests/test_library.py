@@ -1,7 +1,10 @@
 """The ops as `torch.library` ops: derivatives, fake tensors and torch.compile."""
 
+from pathlib import Path
+
 import pytest
 import torch
+from torch._dynamo.convert_frame import input_codes
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor import config as inductor_config
 from torch.autograd import gradcheck, gradgradcheck
@@ -92,3 +95,17 @@ def test_backward_inside_a_compiled_function():
 
     input, rois = scene()
     assert_close(torch.compile(step, backend="eager")(input.requires_grad_(), rois), step(input, rois))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_dynamo_stays_out_of_a_kernel_that_a_skipped_frame_calls(mode):
+    def skipped(input, rois):
+        return torch.ops.gatherfuse.roi_align(input, rois, [3, 3], 1.0, -1, False)
+
+    skipped = torch.compiler.disable(skipped, recursive=False)
+    with mode():
+        input, rois = scene()
+        assert_close(torch.compile(lambda: skipped(input, rois), backend="eager")(), roi_align(input, rois, 3))
+    traced = {Path(code().co_filename).name for code in input_codes.seen if code()}
+    assert "test_library.py" in traced
+    assert not traced & {"_autograd.py", "_registry.py", "_launch.py"}

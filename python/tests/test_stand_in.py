@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -34,7 +35,7 @@ def replayed(calls, folder, *source):
 
     def portable(arg):
         if isinstance(arg, Shaped):
-            return DTYPES.index(arg.dtype), list(arg.shape)
+            return SimpleNamespace(dtype=DTYPES.index(arg.dtype), shape=list(arg.shape))
         if isinstance(arg, Tensor):
             data = arg.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes()
             return {"dtype": DTYPES.index(arg.dtype), "shape": list(arg.shape), "data": data}

@@ -24,33 +24,42 @@ def call(name, *args):
 
 
 class Block:
+    """A row-major tensor that is its own storage. Its type is a code."""
+
     count = 0
 
-    def __init__(self, size):
-        self.address, self.size = c_uint64(), size
-        call("cuMemAlloc_v2", byref(self.address), c_size_t(max(size, 1)))
+    def __init__(self, dtype, shape):
+        self.dtype, self.shape, self.address = dtype, shape, c_uint64()
+        call("cuMemAlloc_v2", byref(self.address), c_size_t(max(self.nbytes(), 1)))
         Block.count += 1
+
+    def stride(self):
+        return [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+
+    def untyped_storage(self):
+        return self
+
+    def nbytes(self):
+        return math.prod(self.shape) * BYTES[native.dtypes()[self.dtype]]
 
     def data_ptr(self):
         return self.address.value
 
     def read(self):
-        data = ctypes.create_string_buffer(self.size)
-        call("cuMemcpyDtoH_v2", data, self.address, c_size_t(self.size))
+        data = ctypes.create_string_buffer(self.nbytes())
+        call("cuMemcpyDtoH_v2", data, self.address, c_size_t(self.nbytes()))
         return data.raw
 
 
-def create(shape, _strides, dtype):
-    block = Block(math.prod(shape) * BYTES[native.dtypes()[dtype]])
-    block.dtype, block.shape = dtype, shape
+def upload(dtype, shape, data):
+    block = Block(dtype, shape)
+    call("cuMemcpyHtoD_v2", block.address, data, c_size_t(len(data)))
     return block
 
 
-def upload(dtype, shape, data):
-    """A row-major tensor as the native module takes it."""
-    block = Block(len(data))
-    call("cuMemcpyHtoD_v2", block.address, data, c_size_t(len(data)))
-    return dtype, shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], block.data_ptr()
+def launch(kernel, args, on_stream, budget=None):
+    codes = tuple(range(len(BYTES)))
+    return kernel.run(args, codes, lambda shape, _strides, dtype: Block(dtype, shape), 1, (DEVICE, on_stream), budget)
 
 
 def counters():

@@ -7,7 +7,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from device import DEVICE, counters, create, native, stream, upload
+from device import DEVICE, counters, launch, native, stream, upload
 
 FORWARDS = native.compile(sys.argv[3]) if sys.argv[3:] else native.library()
 KERNELS = {kernel.name: kernel for forward in FORWARDS for kernel in (forward, forward.backward()) if kernel}
@@ -21,7 +21,7 @@ def on_device(arg):
 
 def run(name, args):
     args, before = on_device(args), counters()
-    outputs = KERNELS[name].run(args, create, 1, (DEVICE, stream.value), None)
+    outputs = launch(KERNELS[name], args, stream.value)
     grown = {counter for counter, count in counters().items() if count > before[counter]}
     # Loading a module may allocate the word in which bad rows are reported.
     allowed = {"launches", "module_loads", "allocations"} if "module_loads" in grown else {"launches"}

@@ -5,7 +5,7 @@ import sys
 from array import array
 
 import device
-from device import DEVICE, call, counters, create, native, stream
+from device import DEVICE, call, counters, launch, native, stream
 
 
 def upload(values, shape):
@@ -23,11 +23,11 @@ forward = next(kernel for kernel in native.library() if kernel.name == "roi_alig
 
 
 def run(kernel, *tensors, budget=None, stream=stream.value):
-    return kernel.run([*tensors, [2, 2], 1.0, -1, False], create, 1, (DEVICE, stream), budget)
+    return launch(kernel, [*tensors, [2, 2], 1.0, -1, False], stream, budget)
 
 
 def both_ways():
-    return run(forward, input, rois), run(forward.backward(), grad, input[:2], rois)
+    return run(forward, input, rois), run(forward.backward(), grad, input, rois)
 
 
 both_ways()

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgMatches, Command, value_parser};
+use clap_lex::OsStrExt;
 use gatherfuse::Kernel;
 
 use crate::params::{self, TensorOption};
@@ -21,9 +22,9 @@ pub fn file_option() -> Arg {
 
 /// The kernels of `--file`, if it is given. They decide which other options exist, so it is read before parsing.
 pub fn from_file(words: &[OsString]) -> Result<Option<Vec<Kernel>>> {
-    let path = words.iter().enumerate().find_map(|(position, word)| match &*word.to_string_lossy() {
-        "--file" => words.get(position + 1).map(PathBuf::from),
-        word => word.strip_prefix("--file=").map(PathBuf::from),
+    let path = words.iter().enumerate().find_map(|(position, word)| match word.to_str() {
+        Some("--file") => words.get(position + 1).map(PathBuf::from),
+        _ => word.strip_prefix("--file=").map(PathBuf::from),
     });
     let Some(path) = &path else { return Ok(None) };
     let kernels = gatherfuse::compile_file(path)?;

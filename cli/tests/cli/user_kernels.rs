@@ -65,14 +65,19 @@ fn a_bad_source_is_named() {
     folder.fails("list --file bad.gf", "bad.gf defines no kernel");
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 #[test]
-fn a_file_whose_name_is_not_utf_8_is_never_passed_over() {
+fn a_file_whose_name_is_not_utf_8_is_read() {
     use std::ffi::OsStr;
     use std::os::unix::ffi::OsStrExt;
 
-    let output = Folder::new().command("list").arg(OsStr::from_bytes(b"--file=\xe9.gf")).output().unwrap();
-    assert!(output.stderr.starts_with(b"error: cannot read ") && output.stdout.is_empty(), "{output:?}");
+    let (folder, name) = (Folder::new(), OsStr::from_bytes(b"\xe9.gf"));
+    let listed = folder.succeeds("list --file kernels.gf");
+    std::fs::rename(folder.path("kernels.gf"), folder.path("").join(name)).unwrap();
+    for words in [&[OsStr::from_bytes(b"--file=\xe9.gf")][..], &["--file".as_ref(), name]] {
+        let output = folder.command("list").args(words).output().unwrap();
+        assert_eq!(output.stdout, listed.as_bytes(), "{output:?}");
+    }
 }
 
 #[test]

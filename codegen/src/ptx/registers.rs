@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gatherfuse_ir::loops::{Kernel, VECTOR_BYTES, Var};
+use gatherfuse_ir::loops::{Kernel, Var};
 use gatherfuse_ir::{Prim, Scalar};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,7 +114,7 @@ impl<'k> Writer<'k> {
             return vec![self.register(var)];
         }
         if !self.vectors.contains_key(&var) {
-            let lanes = (0..VECTOR_BYTES / ty.prim.bytes()).map(|_| self.fresh(ty.prim)).collect();
+            let lanes = (0..ty.width()).map(|_| self.fresh(ty.prim)).collect();
             self.vectors.insert(var, lanes);
         }
         self.vectors[&var].clone()

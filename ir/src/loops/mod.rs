@@ -35,6 +35,15 @@ pub struct Ty {
 }
 
 impl Ty {
+    pub fn vector(prim: Prim) -> Ty {
+        Ty { prim, is_vector: true }
+    }
+
+    /// The elements in one value.
+    pub fn width(self) -> i64 {
+        if self.is_vector { VECTOR_BYTES / self.prim.bytes() } else { 1 }
+    }
+
     /// Whether consecutive elements of `dtype` load as one of these.
     pub fn can_load(self, dtype: DType) -> bool {
         Prim::loaded_from(dtype) == self.prim
@@ -45,8 +54,8 @@ impl Ty {
     pub fn condition(self) -> Ty {
         match (self.is_vector, self.prim.bytes()) {
             (false, _) => Prim::Bool.into(),
-            (true, 4) => Ty { prim: Prim::I32, is_vector: true },
-            (true, _) => Ty { prim: Prim::I64, is_vector: true },
+            (true, 4) => Ty::vector(Prim::I32),
+            (true, _) => Ty::vector(Prim::I64),
         }
     }
 }

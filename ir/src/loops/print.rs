@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 
-use super::{Access, Input, Kernel, Operation, Stmt, Ty, VECTOR_BYTES, Var};
+use super::{Access, Input, Kernel, Operation, Stmt, Ty, Var};
 use crate::Scalar;
 
 impl fmt::Display for Ty {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.prim.dtype())?;
-        if self.is_vector { write!(f, "x{}", VECTOR_BYTES / self.prim.bytes()) } else { Ok(()) }
+        if self.is_vector { write!(f, "x{}", self.width()) } else { Ok(()) }
     }
 }
 

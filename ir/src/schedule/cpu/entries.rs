@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::lanes::Lanes;
 use crate::DType;
-use crate::loops::{LINE_BYTES, Ty, VECTOR_BYTES, Val};
+use crate::loops::{LINE_BYTES, Val};
 use crate::schedule::items::length;
 
 /// With so many entries in the last group, they stay in registers and their loop is written out.
@@ -84,8 +84,8 @@ impl<'b> Tapped<'b> {
 
     /// Strip by strip, and within each in row-major order. Elements adjoin if they are `element_bytes` apart.
     pub fn in_strips(&self, bin: &[Entries<'b>], element_bytes: Option<i64>, visit: &dyn Fn(&Strip<'_, 'b>)) {
-        let (Lanes { b, prim, .. }, last, entry) = (self.lanes, bin.len() - 1, entry_bytes(self.lanes));
-        let (width, ty) = (VECTOR_BYTES / prim.bytes(), Ty { prim, is_vector: true });
+        let (b, last, entry) = (self.lanes.b, bin.len() - 1, entry_bytes(self.lanes));
+        let (ty, width) = (self.lanes.vector(), self.lanes.vector().width());
         b.for_step(bin[last].clone(), width * entry, |first| {
             // The last strip moves back to end with the entries.
             let start = first.min(bin[last].end - width * entry);
@@ -112,6 +112,10 @@ impl<'b> Tapped<'b> {
     /// Prefetches what the next bin of the first group would tap, if it were like this one and its strips adjoined.
     pub fn prefetch_below(&self, bin: &[Entries<'b>]) {
         let (Lanes { b, prim, .. }, last, entry) = (self.lanes, bin.len() - 1, entry_bytes(self.lanes));
+        if last == 0 {
+            // Strips run along the only group, so the next bin is next in memory.
+            return;
+        }
         let below = self.origin + length(&bin[0]) / entry * self.strides[0];
         b.for_step(bin[last].clone(), LINE_BYTES / prim.bytes() * entry, |first| {
             self.for_rows(&bin[..last], 0, Tap(below + self.tap(last, first, 0).0, None), &|row| b.prefetch(row.0))

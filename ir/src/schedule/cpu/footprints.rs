@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::tables;
-use super::words::Span;
+use super::words::{Hull, Span};
 use super::workers;
 use crate::Prim;
 use crate::loops::{Input, Kernel, Place, Val};
@@ -96,15 +96,12 @@ impl<'a, 'b> Footprints<'a, 'b> {
             span.include(index..index + 1);
         }
         for ((group, bins), span) in form.groups.iter().zip(bins).zip(tapped) {
-            let (least, greatest) = (b.cell(b.int(i64::MAX)), b.cell(b.int(-1)));
+            let hull = Hull::new(b);
             b.for_each(bins, |bin| {
                 self.items.bind_bin(group, bin);
-                self.items.for_taps(group, &(b.int(0)..sizes[group.dim]), &|index| {
-                    least.update(|least| least.min(index));
-                    greatest.update(|greatest| greatest.max(index));
-                });
+                self.items.for_taps(group, &(b.int(0)..sizes[group.dim]), &|index| hull.include(index));
             });
-            span.include(least.get()..greatest.get() + 1);
+            span.include(hull.get());
         }
     }
 }

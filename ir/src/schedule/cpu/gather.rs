@@ -14,7 +14,7 @@ use super::planes::{Plane, Planes};
 use super::tables::{self, Record, Tables, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::{share_of, wanted_tasks, workers};
-use crate::loops::{Builder, Kernel, Place, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, Kernel, Place, Ty, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
 use crate::schedule::lower::{Lowering, Strided, Tensor};
@@ -203,7 +203,7 @@ impl<'b> Gather<'_, 'b> {
     }
 
     fn sum_strips(&self, tapped: &Tapped<'b>, bin: &[Entries<'b>]) -> Val<'b> {
-        let (b, dtype, ty) = (self.b, self.source.dtype, Ty { prim: self.lanes.prim, is_vector: true });
+        let (b, dtype, ty) = (self.b, self.source.dtype, self.lanes.vector());
         let sums = b.cell(b.zero(ty));
         tapped.prefetch_below(bin);
         tapped.in_strips(bin, ty.can_load(dtype).then_some(dtype.bytes() as i64), &|strip| {
@@ -214,7 +214,7 @@ impl<'b> Gather<'_, 'b> {
             sums.update(|sums| sums + strip.weigh(values));
         });
         let sums = sums.get();
-        (1..VECTOR_BYTES / ty.prim.bytes()).fold(sums.extract(0), |sum, part| sum + sums.extract(part))
+        (1..ty.width()).fold(sums.extract(0), |sum, part| sum + sums.extract(part))
     }
 
     fn load_apart(&self, addresses: impl Iterator<Item = Val<'b>>, ty: Ty) -> Val<'b> {

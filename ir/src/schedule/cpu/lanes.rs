@@ -1,6 +1,6 @@
 //! A block of positions along the pass-through axis, held in a few vector registers.
 
-use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, Ty, Val};
 use crate::{DType, Prim};
 
 /// Half of x86-64's vector registers; the rest hold weights and loads.
@@ -8,7 +8,7 @@ const MAX_VECTORS: i64 = 8;
 
 /// The widest of three blocks that an axis of `size` fills. So few classes keep the variants few.
 pub(super) fn lane_count(prim: Prim, size: i64) -> i64 {
-    [MAX_VECTORS * VECTOR_BYTES / prim.bytes(), 8].into_iter().find(|&count| count <= size).unwrap_or(1)
+    [MAX_VECTORS * Ty::vector(prim).width(), 8].into_iter().find(|&count| count <= size).unwrap_or(1)
 }
 
 #[derive(Clone, Copy)]
@@ -24,9 +24,14 @@ impl<'b> Lanes<'b> {
         Ty { prim: self.prim, is_vector: self.count > 1 }
     }
 
+    /// The type of a full register, which with a single lane runs along some other axis.
+    pub fn vector(self) -> Ty {
+        Ty::vector(self.prim)
+    }
+
     /// The lanes in one register.
     pub fn width(self) -> i64 {
-        (VECTOR_BYTES / self.prim.bytes()).min(self.count)
+        self.ty().width()
     }
 
     pub fn bytes(self) -> i64 {

@@ -62,7 +62,7 @@ fn share_of(b: &Builder, bytes: i64, range: RangeInclusive<i64>) -> Val<'_> {
 
 /// Zeroes the lines that hold the first `bytes` of some scratch memory.
 fn clear<'b>(b: &'b Builder, scratch: Val<'b>, bytes: Val<'b>) {
-    let zero = b.zero(Ty { prim: Prim::F32, is_vector: true });
+    let zero = b.zero(Ty::vector(Prim::F32));
     b.for_step(scratch..scratch + bytes, LINE_BYTES, |line| {
         (0..LINE_BYTES).step_by(VECTOR_BYTES as usize).for_each(|at| b.store(Prim::F32.dtype(), line, at, zero));
     });

@@ -13,7 +13,7 @@ use super::tables::{self, Record, Tables, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::words::Word;
 use super::{clear, wanted_tasks, workers};
-use crate::loops::{Cell, Kernel, Place, Ty, Val};
+use crate::loops::{Cell, Kernel, Place, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile, even_piece, length};
 use crate::schedule::lower::Lowering;
@@ -97,7 +97,7 @@ fn add_bin<'b>(tile: &Tapped<'b>, bin: &[Entries<'b>], incoming: &[Val<'b>]) {
     };
     let in_strips = || {
         tile.in_strips(bin, Some(prim.bytes()), &|strip| {
-            let terms = strip.weigh(incoming[0].spread(Ty { prim, is_vector: true }));
+            let terms = strip.weigh(incoming[0].spread(lanes.vector()));
             match *strip.addresses {
                 [address] => add(address, 0, terms),
                 ref apart => (0..).zip(apart).for_each(|(tap, &address)| add(address, 0, terms.extract(tap))),
@@ -157,10 +157,22 @@ impl<'b> Term<'_, 'b> {
                 let record = tables.record(current.get().named("record"));
                 tables.reenter(record);
                 tables.for_buffers(record, record.busy_bins(0).get(), |bins| {
-                    let next = self.fetch(record, lane, bins);
+                    b.note("fetch the bins");
+                    let ahead = match tables.items.dense_tensor() {
+                        Some(tensor) => {
+                            let next = tables.next_window(record, self.after(record), bins, &tensor, lane);
+                            let window = Window::of_bins(&tables.items, &tensor, lane, bins);
+                            transfer(lanes, Direction::ToBuffer, window.clone(), tables.buffer);
+                            Some((window, next))
+                        }
+                        None => {
+                            self.compute_bins(record, lane, bins);
+                            None
+                        }
+                    };
                     b.note("add the taps into the tile");
                     tables.for_bins(record, bins, &|entries, place| {
-                        next.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
+                        ahead.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
                         add_bin(&tile, entries, &lanes.load(place));
                     });
                 });
@@ -169,27 +181,20 @@ impl<'b> Term<'_, 'b> {
         );
     }
 
-    /// Fills the buffer with what `bins` scatter. If that is a window of a tensor, gives it and the next one's address.
-    fn fetch(&self, record: Record<'b>, first_lane: Val<'b>, bins: &[Range<Val<'b>>]) -> Option<(Window<'b>, Val<'b>)> {
-        let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
-        let Items { lowering, form, .. } = tables.items;
-        b.note("fetch the bins");
-        match tables.items.dense_tensor() {
-            Some(tensor) => {
-                let next = record.next().get();
-                let next = tables.record(next.lt(self.records_end.get()).select(next, record.address));
-                let next = tables.next_window(record, next, bins, &tensor, first_lane);
-                let window = Window::of_bins(&tables.items, &tensor, first_lane, bins);
-                transfer(lanes, Direction::ToBuffer, window.clone(), tables.buffer);
-                return Some((window, next));
-            }
-            None => tables.for_bins(record, bins, &|_, place| {
-                b.repeat(b.int(lanes.count), |lane| {
-                    lowering.bind(form.lane, first_lane + lane);
-                    b.store(lanes.prim.dtype(), place + lane * lanes.prim.bytes(), 0, lowering.value(form.dense));
-                });
-            }),
-        }
-        None
+    /// The next record, or the same if it is the last.
+    fn after(&self, record: Record<'b>) -> Record<'b> {
+        let next = record.next().get();
+        self.tables.record(next.lt(self.records_end.get()).select(next, record.address))
+    }
+
+    /// Fills the buffer with what `bins` scatter, where that is not just a window of a tensor.
+    fn compute_bins(&self, record: Record<'b>, first_lane: Val<'b>, bins: &[Range<Val<'b>>]) {
+        let (lanes @ Lanes { b, prim, .. }, Items { lowering, form, .. }) = (self.tables.lanes, &self.tables.items);
+        self.tables.for_bins(record, bins, &|_, place| {
+            b.repeat(b.int(lanes.count), |lane| {
+                lowering.bind(form.lane, first_lane + lane);
+                b.store(prim.dtype(), place + lane * prim.bytes(), 0, lowering.value(form.dense));
+            });
+        });
     }
 }

@@ -10,7 +10,7 @@ use super::entries::{Entries, entry_bytes};
 use super::lanes::Lanes;
 use super::share_of;
 use super::transfer::Window;
-use super::words::{Span, Word};
+use super::words::{Hull, Span, Word};
 use crate::loops::{Builder, Cell, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
@@ -188,20 +188,19 @@ impl<'a, 'b> Tables<'a, 'b> {
             let (first_entry, boundaries) = (end.get(), record.address + self.offsets[position]);
             record.bins(position).set(bins[position].clone());
             record.busy_bins(position).clear();
-            let (least, greatest) = (b.cell(b.int(i64::MAX)), b.cell(b.int(-1)));
+            let hull = Hull::new(b);
             Word::at(b, boundaries, 0).set(first_entry);
             b.for_each(bins[position].clone(), |bin| {
                 self.items.bind_bin(group, bin);
                 let start = end.get();
                 self.items.for_taps(group, &clips[position], &|index| {
                     self.enter_tap(start, end, index, lowering.value(group.weight));
-                    least.update(|least| least.min(index));
-                    greatest.update(|greatest| greatest.max(index));
+                    hull.include(index);
                 });
                 Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
                 b.when(end.get().gt(start), || record.busy_bins(position).include(bin..bin + 1));
             });
-            record.footprint(position).set(least.get()..greatest.get() + 1);
+            record.footprint(position).set(hull.get());
             taps = taps * ((end.get() - first_entry) / entry_bytes(self.lanes));
         }
         record.taps().set(taps);

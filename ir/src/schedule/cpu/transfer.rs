@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::lanes::Lanes;
 use crate::DType;
-use crate::loops::{LINE_BYTES, Ty, VECTOR_BYTES, Val};
+use crate::loops::{LINE_BYTES, Val};
 use crate::schedule::items::{Items, length};
 use crate::schedule::lower::Strided;
 
@@ -107,7 +107,7 @@ impl<'b> Run<'b> {
     }
 
     fn width(&self) -> i64 {
-        VECTOR_BYTES / self.lanes.prim.bytes()
+        self.lanes.vector().width()
     }
 
     /// Moves registers between the two sides, transposing them if there are several.
@@ -118,7 +118,7 @@ impl<'b> Run<'b> {
             std::mem::swap(&mut from, &mut to);
         }
         let load = |&(address, offset): &At<'b>| match is_vector {
-            true => b.load_as(Ty { prim, is_vector }, from.0, address, offset),
+            true => b.load_as(self.lanes.vector(), from.0, address, offset),
             false => b.load(from.0, address, offset).cast(prim),
         };
         let rows = Val::transposed(from.1.iter().map(load).collect());

@@ -1,9 +1,9 @@
-//! Integers and ranges that a schedule keeps in memory.
+//! Integers and ranges that a schedule keeps as it runs.
 
 use std::ops::Range;
 
 use crate::DType;
-use crate::loops::{Builder, Val};
+use crate::loops::{Builder, Cell, Val};
 
 /// A 64-bit word in memory.
 #[derive(Clone, Copy)]
@@ -20,6 +20,28 @@ impl<'b> Word<'b> {
 
     pub fn set(self, value: Val<'b>) {
         self.0.store(DType::I64, self.1, self.2, value);
+    }
+}
+
+/// The shortest range that holds some indices, kept in registers. It starts as a cleared [`Span`] does.
+#[derive(Clone, Copy)]
+pub(super) struct Hull<'b> {
+    least: Cell<'b>,
+    greatest: Cell<'b>,
+}
+
+impl<'b> Hull<'b> {
+    pub fn new(b: &'b Builder) -> Self {
+        Hull { least: b.cell(b.int(i64::MAX)), greatest: b.cell(b.int(-1)) }
+    }
+
+    pub fn include(self, index: Val<'b>) {
+        self.least.update(|least| least.min(index));
+        self.greatest.update(|greatest| greatest.max(index));
+    }
+
+    pub fn get(self) -> Range<Val<'b>> {
+        self.least.get()..self.greatest.get() + 1
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{DType, Prim};
 
 /// The lanes in a run, for a thread that has `count` sums of `prim`.
 pub(super) fn run_length(prim: Prim, count: i64) -> i64 {
-    count.min(VECTOR_BYTES / prim.bytes())
+    count.min(Ty::vector(prim).width())
 }
 
 #[derive(Clone, Copy)]
@@ -87,7 +87,7 @@ impl<'b> Lanes<'b> {
     }
 
     fn vector(self) -> Ty {
-        Ty { prim: self.prim, is_vector: true }
+        Ty::vector(self.prim)
     }
 
     fn has_vectors(self, tensor: &Along<'b>) -> Val<'b> {

@@ -1,7 +1,7 @@
 //! The values of one expression for a vector's worth of neighbouring elements.
 
 use crate::Prim;
-use crate::loops::{Builder, IntoVal, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, IntoVal, Ty, Val};
 
 #[derive(Clone)]
 pub(super) enum Bundle<'b> {
@@ -22,11 +22,11 @@ pub(super) struct Registers<'b> {
 
 impl<'b> Registers<'b> {
     pub fn width(self) -> i64 {
-        VECTOR_BYTES / self.prim.bytes()
+        self.floats().width()
     }
 
     pub fn floats(self) -> Ty {
-        Ty { prim: self.prim, is_vector: true }
+        Ty::vector(self.prim)
     }
 
     /// The vector type for values of `prim`, if they have one.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::Prim;
-use crate::loops::{Builder, VECTOR_BYTES, Val};
+use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
 use crate::schedule::cpu::clear;
 
 /// A few columns of this length stay in the first-level cache.
@@ -37,7 +37,7 @@ impl<'b> Columns<'b> {
     /// A column of `prim`, in a sweep whose vectors hold `lanes`.
     pub fn add(&self, prim: Prim, lanes: Prim) -> Column {
         let bytes = if prim == Prim::Bool { lanes } else { prim }.bytes();
-        let length = MAX_TILE_VECTORS * VECTOR_BYTES / lanes.bytes() * bytes + GAP_BYTES;
+        let length = MAX_TILE_VECTORS * Ty::vector(lanes).width() * bytes + GAP_BYTES;
         Column { offset: self.bytes.replace(self.bytes.get() + length), prim, bytes }
     }
 

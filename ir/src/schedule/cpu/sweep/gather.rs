@@ -73,9 +73,10 @@ impl<'b> Slot<'_, 'b> {
         let ((row, exists), dtype) = (gather.row(), gather.tensor.dtype);
         if prim != registers.prim {
             let (bytes, exists) = (self.load(offsets.bytes), self.usually(exists, exists));
+            let is_inside = self.load_each(offsets.is_inside);
             return registers.each(|lane| {
                 let element = b.read(dtype, row + registers.lane(&bytes, lane), exists).cast(prim);
-                self.load_condition(offsets.is_inside, lane).select(element, b.zero(prim))
+                registers.lane(&is_inside, lane).select(element, b.zero(prim))
             });
         }
         let result = b.cell(b.zero(registers.floats()));

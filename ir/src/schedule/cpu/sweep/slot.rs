@@ -75,22 +75,15 @@ impl<'a, 'b> Slot<'a, 'b> {
     }
 
     pub fn load(&self, column: Column) -> Bundle<'b> {
-        let (b, address) = (self.lowering.b, self.address(column));
         match self.registers.ty(column.prim) {
             Some(ty) => Bundle::Vector(self.load_vector(column, ty)),
-            None => {
-                self.registers.each(|lane| b.load(column.prim.dtype(), address, column.offset + lane * column.bytes))
-            }
+            None => self.load_each(column),
         }
     }
 
-    /// One lane of a column of conditions.
-    pub fn load_condition(&self, column: Column, lane: i64) -> Val<'b> {
-        let prim = self.registers.floats().condition().prim;
-        self.lowering
-            .b
-            .load_as(prim.into(), prim.dtype(), self.address(column), column.offset + lane * column.bytes)
-            .ne(0)
+    pub fn load_each(&self, column: Column) -> Bundle<'b> {
+        let first = self.first_here();
+        self.registers.each(|lane| self.stage.element(column, first, lane))
     }
 
     pub fn save(&self, column: Column, bundle: &Bundle<'b>) {

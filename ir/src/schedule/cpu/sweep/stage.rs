@@ -55,6 +55,13 @@ impl<'a, 'b> Stage<'a, 'b> {
         (self.columns.address - self.tile.start * column.bytes) + at * column.bytes
     }
 
+    /// The element of a column that lies `lane` positions after `at`.
+    pub fn element(&self, column: Column, at: Val<'b>, lane: i64) -> Val<'b> {
+        let held = self.registers.ty(column.prim).map_or(column.prim, |ty| ty.prim);
+        let offset = column.offset + lane * column.bytes;
+        self.lowering.b.load_as(held.into(), held.dtype(), self.address(column, at), offset).cast(column.prim)
+    }
+
     pub fn varies(&self, id: ExprId) -> bool {
         self.exprs.depends_on(id, self.lane)
     }
@@ -165,10 +172,7 @@ impl<'a, 'b> Stage<'a, 'b> {
         let ready = self.find(roots, is_ready);
         let offsets = self.prepare(&ready, placements.into_iter());
         b.for_each(self.tile.clone(), |at| {
-            let load = |column: Column| {
-                let held = self.registers.ty(column.prim).map_or(column.prim, |ty| ty.prim);
-                b.load_as(held.into(), held.dtype(), self.address(column, at), column.offset).cast(column.prim)
-            };
+            let load = |column| self.element(column, at, 0);
             lowering.bind(self.lane, at);
             ready.iter().for_each(|&id| lowering.provide(id, load(self.column_of(id).expect("it was just prepared"))));
             body(&Vec::from_iter(offsets.iter().map(|offsets| (load(offsets.is_inside), load(offsets.bytes)))));

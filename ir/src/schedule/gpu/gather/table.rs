@@ -73,7 +73,7 @@ impl<'a, 'b> Table<'a, 'b> {
             let both = b.load(DType::I64, entry, 0);
             (narrow(both).reinterpret(self.prim), b.mask(MaskOp::ShiftRight, &[both, b.int32(32)]))
         } else {
-            let both = b.load_as(Ty { prim: Prim::I64, is_vector: true }, DType::I64, entry, 0);
+            let both = b.load_as(Ty::vector(Prim::I64), DType::I64, entry, 0);
             (both.extract(0).reinterpret(self.prim), both.extract(1))
         }
     }

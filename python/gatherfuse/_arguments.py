@@ -41,8 +41,12 @@ def of_one_type(**boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def as_pair(size: int | Sequence[int]) -> tuple[int, ...]:
-    # The concrete types are quick to test for.
-    return (size, size) if isinstance(size, int) or not isinstance(size, (tuple, list, Iterable)) else tuple(size)
+    if isinstance(size, (tuple, list)):
+        return tuple(size)
+    # Dynamo takes a NumPy number for an array with no axes.
+    if isinstance(size, int) or not isinstance(size, Iterable) or getattr(size, "ndim", None) == 0:
+        return size, size  # type: ignore[return-value]
+    return tuple(size)
 
 
 def as_rois(boxes: Tensor | Sequence[Tensor], numbers: int = 4) -> Tensor:

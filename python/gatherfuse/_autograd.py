@@ -77,6 +77,8 @@ def autograd_kernel(op: Op, choose: ChooseGradient | None) -> Callable[..., Any]
                     tensors.append(arg)
                     asking.append(arg.requires_grad)
             if True in asking:
+                if not direct and torch._C._are_functorch_transforms_active():
+                    raise NotImplementedError(f"gatherfuse's {op.kernel.name} has no gradient under torch.func")
                 checked, bare = function_for(tuple(asking))
                 return op.returned((bare if direct else checked)((compute, args), *tensors), args)
         return op.returned(compute(op, args), args)

@@ -33,7 +33,7 @@ class Plan:
 def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None = None, **kwargs: Any) -> Plan:
     """The memory that `op(*args, **kwargs)` and its backward would take, for one of `ops` or a `Kernel`.
 
-    Tensors may be real or on the meta device. The plan is for `device`, which need not be present; by default that is
+    Tensors may be real, fake or meta ones. The plan is for `device`, which need not be present; by default that is
     the tensors' own, or the CPU for meta tensors. On the CPU the workspace depends on `torch.get_num_threads()`.
     """
     target = None if device is None else torch.device(device)
@@ -52,6 +52,11 @@ def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None =
         workspace_bytes=kernel.workspace_bytes + temporary,
         unfused_bytes=None if kernel.unfused_bytes is None else kernel.unfused_bytes + temporary,
     )
+
+
+def _is_wrapped(tensor: Tensor) -> bool:
+    """Whether Python code stands for its elements, as for a fake or a distributed tensor."""
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
 
 
 class _Planner(TorchDispatchMode):
@@ -80,8 +85,9 @@ class _Planner(TorchDispatchMode):
     def _both_ways(self, op: Op, args: Sequence[Any], outputs: list[Tensor]) -> Plan:
         first, args = op.first_tensor(args), list(args)
         is_for_gpu = (self.device or first.device).type == "cuda"
+        is_wrapped = any(_is_wrapped(part) for position in op.read for part in parts(args[position]))
         # Elements on a GPU could not be read without waiting for it.
-        if is_for_gpu or not first.is_cpu:
+        if is_for_gpu or not first.is_cpu or is_wrapped:
             for position in op.read:
                 args[position] = shaped(args[position])
 

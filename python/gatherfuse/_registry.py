@@ -7,11 +7,13 @@ round once, which is what torchvision's rule does by copying.
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
+from torch.utils._pytree import tree_map
 
 from . import _fork, _native
 from ._autograd import ChooseGradient, Gradient, autograd_kernel
@@ -99,6 +101,18 @@ def _implement(op: Op, choose: ChooseGradient | None) -> None:
         _LIBRARY.impl(op.name, _untraced(for_dispatcher(launch)), key)
     _LIBRARY.impl(op.name, _untraced(autograd_kernel(op, choose)), "Autograd", with_keyset=True)
     torch.library.register_fake(op.overload(), for_dispatcher(fake_outputs), lib=_LIBRARY)
+    if op.has_lists:
+        torch.library.register_vmap(op.overload(), partial(_in_turn, op.overload()), lib=_LIBRARY)
+
+
+def _in_turn(overload: Any, batch: Any, dims: Any, *packed: Any) -> tuple[Any, int]:
+    """What `torch.vmap` does by itself for an op without lists of tensors: one call for each member of the batch."""
+
+    def member(index: int) -> Any:
+        return tree_map(lambda dim, arg: arg if dim is None else arg.select(dim, index), dims, packed)
+
+    results = [overload(*member(index)) for index in range(batch.batch_size)]
+    return tree_map(lambda *parts: torch.stack(parts), *results), 0
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -80,16 +80,40 @@ impl Reader<'_, '_> {
         let dtype = dtype(code.ok_or_else(|| Problem::Type(format!("holds {held}, which no kernel takes")))?)?;
         let storage = if is_read { tensor.getattr_opt(intern!(py, "untyped_storage"))? } else { None };
         let Some(storage) = storage else { return Ok(Arg::Shape(dtype, shape)) };
-        // Sharded training frees the storage of tensors that keep their shapes.
-        if !storage.call0()?.call_method0(intern!(py, "nbytes"))?.is_truthy()? && !shape.contains(&0) {
-            return Err(Problem::Value(format!("has shape {shape:?}, but its storage has been freed")));
-        }
         let strides: Vec<isize> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
-        let address = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
+        let address = first_element(tensor, &storage.call0()?, dtype, &shape, &strides)?;
         // SAFETY: the caller has vouched for the memory.
         let view = unsafe { View::from_raw(self.device, dtype, address, &shape, &strides) };
         view.map(Arg::Tensor).map_err(|error| Problem::Value(format!("cannot be read: {error}")))
     }
+}
+
+/// The address of a tensor, once its storage is known to hold all its elements. Sharded training frees the storage of
+/// tensors that keep their shapes, and that of a fake tensor or a wrapper subclass has a size but no memory.
+fn first_element(
+    tensor: &Bound<PyAny>,
+    storage: &Bound<PyAny>,
+    dtype: DType,
+    shape: &[usize],
+    strides: &[isize],
+) -> Result<usize, Problem> {
+    let py = tensor.py();
+    let number = |of: &Bound<PyAny>, method| of.call_method0(method)?.extract::<usize>();
+    let address = number(tensor, intern!(py, "data_ptr"))?;
+    if shape.contains(&0) {
+        return Ok(address);
+    }
+    let (start, bytes) = (number(storage, intern!(py, "data_ptr"))?, number(storage, intern!(py, "nbytes"))?);
+    // Torch has no negative strides.
+    let last: u128 = shape.iter().zip(strides).map(|(&size, &stride)| (size as u128 - 1) * stride as u128).sum();
+    let needed = address.wrapping_sub(start) as u128 + (last + 1) * dtype.bytes() as u128;
+    let fault = match (start, bytes) {
+        (_, 0) => "has been freed".into(),
+        (0, _) => "has no memory".into(),
+        _ if needed > bytes as u128 => format!("has {bytes} bytes of the {needed} that it needs"),
+        _ => return Ok(address),
+    };
+    Err(Problem::Value(format!("has shape {shape:?}, but its storage {fault}")))
 }
 
 fn sizes(value: &Bound<PyAny>) -> Result<Vec<usize>, Problem> {

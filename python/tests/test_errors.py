@@ -3,7 +3,10 @@
 import pytest
 import torch
 import torchvision
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._mode_utils import no_dispatch
 
 import gatherfuse
 from support import scene
@@ -15,9 +18,9 @@ def with_row(*row):
     return torch.cat([ROIS[:2], torch.tensor([row])])
 
 
-def freed():
-    tensor = INPUT.clone()
-    tensor.untyped_storage().resize_(0)
+def stored_in(size):
+    tensor = INPUT.clone()[1:]
+    tensor.untyped_storage().resize_(size)
     return tensor
 
 
@@ -28,7 +31,8 @@ BAD = [
     ("input", INPUT.long, ValueError),
     ("input", INPUT.cfloat, TypeError),
     ("input", INPUT.to_sparse, TypeError),
-    ("input", freed, ValueError),
+    ("input", lambda: stored_in(0), ValueError),
+    ("input", lambda: stored_in(INPUT.nbytes - 1), ValueError),
     ("boxes", lambda: ROIS[:, :4], AssertionError),
     ("boxes", lambda: ROIS[0], AssertionError),
     ("boxes", lambda: [ROIS], AssertionError),
@@ -78,3 +82,15 @@ def test_a_tangent_is_not_dropped():
 def test_a_gradient_of_the_wrong_shape():
     with pytest.raises(ValueError, match="`grad`"):
         torch.ops.gatherfuse.roi_align_backward(INPUT, INPUT.shape, ROIS, [2, 2], 1.0, 2, False, INPUT.dtype)
+
+
+@pytest.mark.parametrize("wrap", [FakeTensorMode().from_tensor, lambda input: TwoTensor(input, input)])
+def test_a_tensor_with_no_memory_of_its_own_is_not_read(wrap):
+    input = wrap(INPUT)[1:]
+    with no_dispatch(), pytest.raises(ValueError, match="`input`"):
+        gatherfuse.ops.roi_align(input, ROIS[:1] * 0, 2)
+
+
+def test_torch_func_grad_names_the_op():
+    with pytest.raises(NotImplementedError, match="roi_align has no gradient under"):
+        torch.func.grad(lambda input: gatherfuse.ops.roi_align(input, ROIS, 2).sum())(INPUT)

@@ -116,3 +116,20 @@ def test_second_derivatives_of_the_linear_ops(name):
         return tree_leaves(function(leaves if isinstance(first, list) else leaves[0], *rest))[0].square()
 
     assert gradgradcheck(squared, leaves, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", ["roi_align_list", "multi_scale_roi_align", "resize_pad"])
+def test_vmap_over_a_list_and_over_its_gradients(name):
+    function, tensors, *rest = SAMPLES[name]()
+
+    def forward(first):
+        return tree_leaves(function([first, *tensors[1:]], *rest))[0]
+
+    def backward(grad):
+        return torch.autograd.grad(output, tensors, grad, retain_graph=True)
+
+    output = forward(tensors[0])
+    firsts, grads = torch.rand(3, *tensors[0].shape), torch.rand(3, *output.shape)
+    assert torch.equal(torch.vmap(forward)(firsts), torch.stack([forward(first) for first in firsts]))
+    for batched, *each in zip(torch.vmap(backward)(grads), *map(backward, grads), strict=True):
+        assert torch.equal(batched, torch.stack(each))

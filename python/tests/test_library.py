@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.convert_frame import input_codes
@@ -109,3 +110,10 @@ def test_dynamo_stays_out_of_a_kernel_that_a_skipped_frame_calls(mode):
     traced = {Path(code().co_filename).name for code in input_codes.seen if code()}
     assert "test_library.py" in traced
     assert not traced & {"_autograd.py", "_registry.py", "_launch.py"}
+
+
+@pytest.mark.parametrize("size", [np.int64(2), (np.int64(2), np.int32(2)), np.array([2, 2])], ids=repr)
+def test_a_numpy_size_in_a_compiled_function(size):
+    input, rois = scene()
+    compiled = torch.compile(lambda input: roi_align(input, rois, size), backend="eager")
+    assert torch.equal(compiled(input), roi_align(input, rois, 2))

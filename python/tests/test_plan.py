@@ -5,7 +5,9 @@ from itertools import accumulate
 import pytest
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
 from torch.profiler import profile
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gatherfuse import ops, plan
@@ -42,6 +44,8 @@ def test_a_plan_bounds_the_call_and_runs_nothing(name):
 
     from_shapes = plan(function, *tree_map_only(Tensor, lambda arg: arg.to("meta"), args))
     assert (from_shapes.output_bytes, from_shapes.workspace_bytes) == (planned.output_bytes, planned.workspace_bytes)
+    with FakeTensorMode() as mode:
+        assert plan(function, *tree_map_only(Tensor, mode.from_tensor, args)) == from_shapes
     assert plan(function, *args, device="cuda").output_bytes == planned.output_bytes
 
 
@@ -87,3 +91,9 @@ def test_what_cannot_be_planned():
         plan(ops.match_boxes, meta(3, 4), meta(3, 5), 0.7, 0.3)
     with pytest.raises(ValueError, match="`device`"):
         plan(ops.box_iou, meta(3, 4), meta(3, 4), device="mps")
+
+
+def test_a_wrapper_subclass_is_planned_from_its_shape():
+    input, rois = scene()
+    from_shapes = plan(ops.roi_align, input.to("meta"), rois.to("meta"), 2)
+    assert plan(ops.roi_align, input, TwoTensor(rois, rois), 2) == from_shapes

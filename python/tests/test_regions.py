@@ -161,3 +161,5 @@ def test_errors(name):
 def test_ps_roi_align_needs_a_channel_for_each_bin():
     with pytest.raises(ValueError, match="`input` has 5 channels, which is no multiple of the 4 bins"):
         ops.ps_roi_align(*scene(), 2)
+    with pytest.raises(ValueError, match="`output_size`"):
+        ops.ps_roi_align(*scene(), (2, 2, 2))

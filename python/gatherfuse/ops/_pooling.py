@@ -101,7 +101,8 @@ def ps_roi_align(
 
     The input's channels must be a multiple of the bins, and the result is `[K, C / bins, *output_size]`.
     """
-    bins = math.prod(as_pair(output_size))
+    sides = as_pair(output_size)
+    bins = math.prod(sides) if len(sides) == 2 else 0
     # A GPU would report this late.
     if isinstance(input, Tensor) and input.dim() == 4 and bins > 0 and input.size(1) % bins != 0:
         raise ValueError(f"`input` has {input.size(1)} channels, which is no multiple of the {bins} bins")

@@ -14,10 +14,18 @@ const POOL: &str = "fn pool(x: f32[C, H, W], steps: i64[K], size: [P, Q]) -> f32
 const WARP: &str = "fn warp(x: f32[C, H, W], at: f32[P, Q, 2]) -> f32[C, P, Q] {
     out[c, p, q] = bilinear(x[c], at[p, q, 0], at[p, q, 1]);
 }";
+const GROUPED: &str = "fn grouped(x: f32[C, L], at: i64[K, G, D]) -> f32[K, G, D] {
+    out[k, g in 0..G, d in 0..D] = x[g * D + d, at[k, g, d]];
+}";
 
 fn graph(source: &str) -> Graph {
     let graphs = gatherfuse_syntax::check_text(source, &mut |_| unreachable!());
     graphs.unwrap_or_else(|mistake| panic!("{}", mistake.message)).remove(0)
+}
+
+/// With respect to the first input.
+fn backward(forward: &Graph) -> Graph {
+    differentiate(forward, &Vec::from_iter(forward.signature.inputs().take(1))).unwrap()
 }
 
 /// The threads that the last launch keeps busy.
@@ -39,7 +47,7 @@ fn busy(graph: &Graph, sizes: &[(&str, i64)]) -> usize {
 #[test]
 fn tables_fill_every_core_both_ways() {
     let forward = graph(POOL);
-    let backward = differentiate(&forward, &Vec::from_iter(forward.signature.inputs().take(1))).unwrap();
+    let backward = backward(&forward);
     for (channels, side, boxes, bins) in [(1, 2000, 1, 56), (3, 2000, 1, 28), (1, 800, 100, 7), (3, 100, 1000, 7)] {
         let sizes = [("C", channels), ("H", side), ("W", side), ("K", boxes), ("P", bins), ("Q", bins)];
         assert_eq!(busy(&forward, &sizes), CORES, "{sizes:?}");
@@ -50,4 +58,10 @@ fn tables_fill_every_core_both_ways() {
 #[test]
 fn a_sweep_fills_every_core() {
     assert_eq!(busy(&graph(WARP), &[("C", 1), ("H", 512), ("W", 512), ("P", 512), ("Q", 512)]), CORES);
+}
+
+#[test]
+fn a_scatter_into_grouped_channels_fills_every_core() {
+    let sizes = [("C", 64), ("L", 10_000), ("K", 1000), ("G", 8), ("D", 8)];
+    assert_eq!(busy(&backward(&graph(GROUPED)), &sizes), CORES);
 }

@@ -108,3 +108,33 @@ fn a_let_of_negative_size_is_empty() {
     kernel.list(F64, &[1.0, 2.0]).gives(&[&[1.0, 2.0]]);
     kernel.list(F64, &[1.0, 2.0]).differentiates();
 }
+
+#[test]
+fn an_index_made_of_digits_gets_each_gradient_once() {
+    let kernel = |read: &str| {
+        case(&format!(
+            "#[grad(x)] fn f<T: Float>(x: T[C, D, L], at: i64[K, G, P, Q]) -> T[K, G, P, Q] {{
+                out[k in 0..K, g in 0..G, p in 0..P, q in 0..Q] = {{ let t = at[k, g, p, q]; {read} }};
+            }}"
+        ))
+    };
+    let reads = [
+        "x[(g * P + p) * Q + q, t, t]",
+        "x[q + Q * (p + P * g), k, t]",
+        "x[g * P + p, k * Q + q, t]",
+        "x[g * P + p, t, t] * x[q * G + g, t, 1]",
+        // None of these numbers distinct axes, each once.
+        "x[g * Q + p, t, t]",
+        "x[p * P + p, t, t]",
+        "x[g * P + p, p * Q + q, t]",
+        "x[g * P + p, t, t] + x[t, t, t]",
+    ];
+    for kernel in reads.map(kernel) {
+        // The digits number all the channels, more, fewer, or none.
+        for (channels, [g, p, q]) in [(12, [2, 3, 2]), (5, [2, 3, 2]), (14, [1, 2, 3]), (4, [2, 0, 2])] {
+            let call = |dtype| kernel.noise(dtype, &[channels, 6, 5], -1.0..1.0).noise(I64, &[3, g, p, q], -2.0..7.0);
+            call(F64).differentiates();
+            call(BF16).backward().agrees();
+        }
+    }
+}

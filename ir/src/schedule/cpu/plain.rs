@@ -76,14 +76,17 @@ impl<'a, 'b> Run<'a, 'b> {
     }
 }
 
-/// Unless the scatter can be swept, a task takes one slice.
+/// Unless the scatter can be swept, a task takes a run of slices.
 pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term]) -> Kernel {
-    let (b, slices) = (lowering.b, Slices::new(lowering, value, terms));
+    let (b, mut slices) = (lowering.b, Slices::new(lowering, value, terms));
     if let Some(kernel) = sweep::scatter(lowering, value, &slices) {
         return kernel;
     }
-    let bytes = slices.buffer_bytes(b.int(SUM_BYTES));
-    slices.compute(b.place(Place::Task), b.scratch(bytes), bytes);
-    let workers = workers(b, slices.count() * slices.elements() * STEPS_PER_REDUCTION);
-    b.finish(lowering.name(&[value]), slices.count(), workers, b.int(0))
+    slices.cut_by_digits();
+    let (count, bytes) = (slices.count(), slices.buffer_bytes(b.int(SUM_BYTES)));
+    let workers = workers(b, count * slices.elements() * STEPS_PER_REDUCTION);
+    let per_task = count.div_ceil(wanted_tasks(workers));
+    let (first, buffer) = (b.place(Place::Task) * per_task, b.scratch(bytes));
+    b.for_each(first..(first + per_task).min(count), |slice| slices.compute(slice, buffer, bytes));
+    b.finish(lowering.name(&[value]), count.div_ceil(per_task), workers, b.int(0))
 }

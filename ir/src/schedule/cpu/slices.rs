@@ -1,11 +1,12 @@
 //! The scatter that serves any terms.
 //!
-//! A *slice* is the part of the target at one position of the axes that every term indexes plainly. One thread owns a
-//! slice, and walks in order all the points that go with that position. Neighbouring terms over one domain share a walk.
+//! A *slice* is the part of the target at one position of the axes that every term indexes plainly, or by *digits*, as
+//! in `group * D + d`. One thread owns a slice, and walks in order all the points that go with that position.
+//! Neighbouring terms over one domain share a walk.
 
 use crate::loops::Val;
 use crate::schedule::lower::Lowering;
-use crate::{DType, Prim, Term, ValueId};
+use crate::{BinaryOp, DType, ExprId, Exprs, Op, Prim, Term, ValueId};
 
 pub(super) struct Slices<'a, 'b> {
     lowering: &'a Lowering<'b>,
@@ -25,6 +26,23 @@ impl<'a, 'b> Slices<'a, 'b> {
         let is_plain = |&dim: &usize| terms.iter().all(|term| term.is_plain(lowering.graph, value, dim));
         let (owned, spanned) = (0..lowering.graph[value].shape.len()).partition(is_plain);
         Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned }
+    }
+
+    /// Also cuts along the axes that are indexed by digits, if the last axis stays whole: otherwise each element of a
+    /// slice would have a cache line to itself.
+    pub fn cut_by_digits(&mut self) {
+        let exprs = &self.lowering.graph.exprs;
+        let Some(&last) = self.spanned.last().filter(|&&last| self.owned.iter().all(|&dim| dim < last)) else { return };
+        for dim in self.spanned.clone().into_iter().filter(|&dim| dim != last) {
+            let has_own_digits = |term: &Term| {
+                let is_taken = |&axis: &ExprId| self.owned.iter().any(|&dim| exprs.depends_on(term.index[dim], axis));
+                digit_axes(exprs, term.index[dim]).is_some_and(|axes| !axes.iter().any(is_taken))
+            };
+            if self.terms.iter().all(has_own_digits) {
+                self.spanned.retain(|&other| other != dim);
+                self.owned.push(dim);
+            }
+        }
     }
 
     /// The terms that share a walk.
@@ -113,17 +131,46 @@ impl<'a, 'b> Slices<'a, 'b> {
         let (lowering, b, dtype) = (self.lowering, self.lowering.b, self.wide().dtype());
         let index = |term: &Term, dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
         for terms in self.groups() {
-            let own_axes = index(&terms[0], &self.owned);
-            own_axes.iter().zip(positions).for_each(|(&axis, &position)| lowering.bind(axis, position));
-            let walked: Vec<_> = terms[0].domain.iter().copied().filter(|axis| !own_axes.contains(axis)).collect();
-            lowering.for_axes(&walked, &|| {
+            let own = self.own_axes(&terms[0], positions);
+            let is_walked = |axis: &ExprId| own.iter().all(|(own, _)| own != axis);
+            let walked: Vec<_> = terms[0].domain.iter().copied().filter(is_walked).collect();
+            let add_point = || {
                 for term in terms {
                     let (sum, is_held) = locate(&lowering.values(&index(term, &self.spanned)));
                     b.when(lowering.value(term.guard) & lowering.in_range(self.value, &term.index) & is_held, || {
                         b.store(dtype, sum, 0, b.load(dtype, sum, 0) + lowering.value(term.value));
                     });
                 }
+            };
+            b.when(b.all(own.iter().map(|&(axis, at)| at.lt(lowering.extent(axis)))), || {
+                own.iter().for_each(|&(axis, at)| lowering.bind(axis, at));
+                lowering.for_axes(&walked, &add_point);
             });
         }
     }
+
+    /// The axes of `term` that the slice at `positions` fixes, and where. That may be past their ends.
+    fn own_axes(&self, term: &Term, positions: &[Val<'b>]) -> Vec<(ExprId, Val<'b>)> {
+        let fixed = self.owned.iter().zip(positions).flat_map(|(&dim, position)| {
+            let axes = digit_axes(&self.lowering.graph.exprs, term.index[dim]).expect("an owned axis has digits");
+            let extents = Vec::from_iter(axes.iter().map(|&axis| self.lowering.extent(axis)));
+            axes.into_iter().zip(position.digits(&extents))
+        });
+        fixed.collect()
+    }
+}
+
+/// The distinct axes, none ragged, whose points `index` numbers in row-major order: `(c * P + p) * Q + q`, or just `c`.
+fn digit_axes(exprs: &Exprs, index: ExprId) -> Option<Vec<ExprId>> {
+    let is_digit = |id| exprs.is_axis(id) && exprs.is_uniform(exprs.extent(id));
+    if is_digit(index) {
+        return Some(vec![index]);
+    }
+    let operands = |id: ExprId, op, is_second: &dyn Fn(ExprId) -> bool| match exprs[id].args[..] {
+        [a, b] if exprs[id].op == Op::Binary(op) => [(a, b), (b, a)].into_iter().find(|&(_, second)| is_second(second)),
+        _ => None,
+    };
+    let (scaled, low) = operands(index, BinaryOp::Add, &is_digit)?;
+    let (high, _) = operands(scaled, BinaryOp::Mul, &|factor| factor == exprs.extent(low))?;
+    digit_axes(exprs, high).filter(|axes| !axes.contains(&low)).map(|axes| [axes, vec![low]].concat())
 }

@@ -1,11 +1,11 @@
 //! Launches on another library's stream, pointers and workspace. cudarc plays that library.
 
-use cudarc::driver::{CudaContext, DevicePtr, result};
+use cudarc::driver::{CudaContext, DevicePtr, result, sys};
 use gatherfuse::cuda::{Device, Foreign};
-use gatherfuse::ndarray::Array4;
+use gatherfuse::ndarray::{Array4, array};
 use gatherfuse::ops::{roi_align, roi_align_backward};
-use gatherfuse::{DType, ViewMut};
-use gatherfuse_cuda_stand_in::{Counters, counters};
+use gatherfuse::{Arg, DType, ViewMut};
+use gatherfuse_cuda_stand_in::{Counters, counters, set_capturing};
 
 use crate::{boxes, device, features, message};
 
@@ -58,4 +58,24 @@ fn the_thread_s_context_is_left_as_it_was() {
     let other = CudaContext::new(1).unwrap();
     work(&device);
     assert_eq!(result::ctx::get_current().unwrap(), Some(other.cu_ctx()));
+}
+
+/// The module of a kernel with a check comes with page-locked memory, which a capture forbids allocating.
+#[test]
+fn a_first_launch_leaves_a_capture_whole() {
+    let (device, _turn) = device();
+    let source = r#"fn f(x: f32[N]) -> f32[N] { require[n](x[n] > 0, "row {}", n); out[n] = 2 * x[n]; }"#;
+    let (kernel, x) = (&gatherfuse::compile(source).unwrap()[0], device.upload(&array![1f32, 2.0]).unwrap());
+    let (_context, mut out) = (CudaContext::new(0).unwrap(), device.upload(&array![0f32, 0.0]).unwrap());
+    let foreign = Foreign { stream: std::ptr::null_mut(), workspace: 0, workspace_bytes: 0 };
+    let before = counters();
+    set_capturing(true);
+    // SAFETY: the tensors are on the default stream, and outlive the launch. Nothing uses the host's memory.
+    let (launched, afterwards) =
+        unsafe { (kernel.call([Arg::from(&x)]).launch_on(&device, foreign, [&mut out]), result::malloc_host(8, 0)) };
+    set_capturing(false);
+    launched.unwrap();
+    assert_eq!(((counters() - before).allocations, out.download().unwrap()), (1, array![2.0, 4.0].into_dyn()));
+    let forbidden = sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    assert_eq!(afterwards.unwrap_err().0, forbidden, "the thread has its own capture mode back");
 }

@@ -6,6 +6,7 @@ mod failures;
 mod foreign;
 mod launches;
 mod lists;
+mod memory;
 mod scatters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

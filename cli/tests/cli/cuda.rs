@@ -34,6 +34,25 @@ fn a_bad_row_or_device_writes_nothing() {
     folder.fails(&format!("{POOL} --out y.npy --device cuda"), "roi_align: row 0 of `rois` has image index 3.0");
 }
 
+/// The toolkit has a `libcuda.so` that is only for linking. Here that name leads to a library with none of the calls.
+#[test]
+fn the_driver_is_found_behind_the_toolkit_s_stub() {
+    let folder = Folder::new();
+    let mappings = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let no_driver = mappings.split_whitespace().find(|word| word.contains("/libgcc_s")).unwrap();
+    for (name, file, library) in [
+        ("stubs", "libcuda.so", no_driver.into()),
+        ("driver", "libcuda.so.1", gatherfuse_cuda_stand_in::library_path()),
+    ] {
+        std::fs::create_dir(folder.path(name)).unwrap();
+        std::os::unix::fs::symlink(library, folder.path(name).join(file)).unwrap();
+    }
+    let path = std::env::join_paths(["stubs", "driver"].map(|name| folder.path(name))).unwrap();
+    let output = folder.command(&format!("{POOL} --out y.npy --device cuda")).env("LD_LIBRARY_PATH", path).output();
+    assert_eq!(String::from_utf8_lossy(&output.unwrap().stderr), "");
+    assert_eq!(folder.load::<f32>("y.npy").1, [1.5]);
+}
+
 /// Whether or not this machine has a driver, it has no such device.
 #[test]
 fn without_the_device_nothing_moves_to_the_cpu() {

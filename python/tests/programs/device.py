@@ -8,7 +8,7 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 native = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", sys.argv[1]))
 native.__spec__.loader.exec_module(native)
-driver = ctypes.CDLL("libcuda.so")
+driver = ctypes.CDLL("libcuda.so.1")
 DEVICE = 1
 BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8, "u8": 1, "i32": 4, "i64": 8, "bool": 1}
 COUNTERS = ["launches", "allocations", "copies", "memsets", "synchronisations", "module_loads"]

@@ -1,13 +1,19 @@
 //! A GPU: its primary context, and the failures that launches on it have left.
 
+use std::ffi::CStr;
 use std::fmt;
+use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use cudarc::driver::{CudaContext, CudaStream, DriverError, result, sys};
+use cudarc::driver::sys;
 
+use super::driver;
+use super::memory::Pool;
 use super::status::Status;
 use crate::Error;
 use crate::cache::Cache;
+
+pub(super) const DEFAULT_STREAM: sys::CUstream = null_mut();
 
 /// Devices stay open, since their modules and other libraries live in the same primary context.
 static OPENED: LazyLock<Cache<usize, State>> = LazyLock::new(Cache::default);
@@ -19,32 +25,27 @@ static OPENED: LazyLock<Cache<usize, State>> = LazyLock::new(Cache::default);
 pub struct Device(Arc<State>);
 
 struct State {
+    ordinal: usize,
     name: String,
-    stream: Arc<CudaStream>,
+    handle: sys::CUdevice,
+    context: sys::CUcontext,
+    /// Made by the first allocation, so never for a library that brings its own memory.
+    pool: Cache<(), Option<Pool>>,
     statuses: Mutex<Vec<Arc<Status>>>,
 }
 
-/// Turns the driver's error into ours, saying what was being done.
-pub(super) fn failed(action: &str) -> impl FnOnce(DriverError) -> Error {
-    move |error| {
-        let meaning = error.error_string().map(|text| format!(" ({})", text.to_string_lossy())).unwrap_or_default();
-        Error::Cuda(format!("cannot {action}: {:?}{meaning}", error.0))
-    }
-}
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for State {}
+// SAFETY: as above.
+unsafe impl Sync for State {}
 
 /// Makes current again, when dropped, the context that was current when it was made.
-pub(super) struct Restore(Option<sys::CUcontext>);
-
-impl Restore {
-    fn new() -> Result<Restore, Error> {
-        result::ctx::get_current().map(Restore).map_err(failed("find the current context"))
-    }
-}
+pub(super) struct Restore(sys::CUcontext);
 
 impl Drop for Restore {
     fn drop(&mut self) {
         // SAFETY: it was current on this thread a moment ago. A failure here shows again in the next call.
-        _ = unsafe { result::ctx::set_current(self.0.unwrap_or(std::ptr::null_mut())) };
+        _ = unsafe { driver::cuCtxSetCurrent(self.0) };
     }
 }
 
@@ -56,7 +57,7 @@ impl Device {
 
     /// Its number, as the driver counts.
     pub fn ordinal(&self) -> usize {
-        self.0.stream.context().ordinal()
+        self.0.ordinal
     }
 
     /// The name of its model.
@@ -67,19 +68,31 @@ impl Device {
     /// Waits for all work on the device, then reports and clears the failure that a launch has left, if one has.
     pub fn check(&self) -> Result<(), Error> {
         let _restore = self.enter()?;
-        result::ctx::synchronize().map_err(failed("finish the device's work"))?;
+        // SAFETY: it takes no pointer.
+        unsafe { driver::cuCtxSynchronize() }.or_cannot("finish the device's work")?;
         self.take_failure("").map_or(Ok(()), Err)
     }
 
-    pub(super) fn stream(&self) -> &Arc<CudaStream> {
-        &self.0.stream
+    pub(super) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<i32, Error> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver::cuDeviceGetAttribute(&mut value, attribute, self.0.handle) }.or_cannot("query the device")?;
+        Ok(value)
+    }
+
+    pub(super) fn pool(&self) -> Result<Arc<Option<Pool>>, Error> {
+        self.0.pool.get((), || driver::outside_capture(|| Pool::new(self)))
     }
 
     /// Makes its context current for as long as the result lives.
     pub(super) fn enter(&self) -> Result<Restore, Error> {
-        let restore = Restore::new()?;
-        self.0.stream.context().bind_to_thread().map_err(failed("use the device"))?;
-        Ok(restore)
+        let mut current = null_mut();
+        // SAFETY: the pointer is to a local, and the context is never released.
+        unsafe {
+            driver::cuCtxGetCurrent(&mut current).or_cannot("find the current context")?;
+            driver::cuCtxSetCurrent(self.0.context).or_cannot("use the device")?;
+        }
+        Ok(Restore(current))
     }
 
     pub(super) fn watch(&self, status: Arc<Status>) {
@@ -98,24 +111,22 @@ impl Device {
 }
 
 fn open(ordinal: usize) -> Result<State, Error> {
-    // SAFETY: this only tries to load the driver's library, which every other call of cudarc would panic without.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::Cuda("no NVIDIA driver was found: libcuda could not be loaded".into()));
-    }
-    result::init().map_err(failed("start the NVIDIA driver"))?;
-    let count = result::device::get_count().map_err(failed("count the devices"))?;
+    driver::start()?;
+    let (mut count, mut handle, mut context, mut name) = (0, 0, null_mut(), [0u8; 256]);
+    // SAFETY: the pointer is to a local.
+    unsafe { driver::cuDeviceGetCount(&mut count) }.or_cannot("count the devices")?;
     if ordinal >= count as usize {
         return Err(Error::Cuda(format!("there is no device cuda:{ordinal}; the driver has {count}")));
     }
-    let _restore = Restore::new()?;
-    let context = CudaContext::new(ordinal).map_err(failed("open the device"))?;
-    // SAFETY: all of this context's allocations are used and freed on its one stream, which orders them.
-    unsafe { context.disable_event_tracking() };
-    Ok(State {
-        name: context.name().map_err(failed("name the device"))?,
-        stream: context.default_stream(),
-        statuses: Mutex::default(),
-    })
+    // SAFETY: the pointers are to locals, and the name has room for more than the driver is told.
+    unsafe {
+        driver::cuDeviceGet(&mut handle, ordinal as i32).or_cannot("open the device")?;
+        driver::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, handle)
+            .or_cannot("name the device")?;
+        driver::cuDevicePrimaryCtxRetain(&mut context, handle).or_cannot("open the device")?;
+    }
+    let name = CStr::from_bytes_until_nul(&name).expect("its last byte is never written").to_string_lossy().into();
+    Ok(State { ordinal, name, handle, context, pool: Cache::default(), statuses: Mutex::default() })
 }
 
 impl fmt::Debug for Device {

@@ -3,14 +3,14 @@
 use std::ffi::c_void;
 use std::sync::{Arc, PoisonError};
 
-use cudarc::driver::{result, sys};
+use cudarc::driver::sys::{self, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE};
 use gatherfuse_ir::Scalar;
 use gatherfuse_ir::loops::Input;
 use gatherfuse_ir::schedule::{Target, UPLOAD_WORDS};
 
-use super::device::failed;
-use super::tensor::Allocation;
-use super::{Device, Module, Tensor};
+use super::device::DEFAULT_STREAM;
+use super::memory::Allocation;
+use super::{Device, Module, Tensor, driver};
 use crate::bind::bad_argument;
 use crate::bound::{Bound, Context};
 use crate::kernel::Lowered;
@@ -98,7 +98,7 @@ impl<Out: Outputs> Call<'_, Out> {
 
 fn launch(request: &Request, device: &Device, bound: &mut Bound) -> Result<(), Error> {
     let mut memory = None;
-    launch_in(request, device, device.stream().cu_stream(), bound, &mut |bytes| {
+    launch_in(request, device, DEFAULT_STREAM, bound, &mut |bytes| {
         Ok(memory.insert(Allocation::new(device, bytes, "the workspace")?).address)
     })
 }
@@ -142,12 +142,17 @@ pub(crate) fn launch_in(
 
 /// While a graph is being captured, an error would spoil the capture for a fault that is not in it.
 fn report_earlier_failure(device: &Device, stream: sys::CUstream) -> Result<(), Error> {
-    // SAFETY: the stream is the device's own, or the caller has vouched for it.
-    let capture = || unsafe { result::stream::is_capturing(stream) }.map_err(failed("query the stream"));
-    if device.has_failure() && capture()? == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+    if device.has_failure() && !is_capturing(stream)? {
         return device.take_failure("in an earlier launch, ").map_or(Ok(()), Err);
     }
     Ok(())
+}
+
+fn is_capturing(stream: sys::CUstream) -> Result<bool, Error> {
+    let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the stream is the device's own, or the caller has vouched for it.
+    unsafe { driver::cuStreamIsCapturing(stream, &mut status) }.or_cannot("query the stream")?;
+    Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
 }
 
 /// The loop nests for one call, and their module on its device.
@@ -161,7 +166,8 @@ impl Variant {
         let (kernel, form) = (request.kernel, request.compiled_form()?);
         let lowered = form.lowered(Target::Cuda, bound)?;
         let load = || {
-            let module = kernel.counted(Module::load(device, kernel.name(), &lowered.program))?;
+            let loaded = driver::outside_capture(|| Module::load(device, kernel.name(), &lowered.program));
+            let module = kernel.counted(loaded)?;
             // An unfused launch reads its own report, which no other thread may take from it.
             module.status.iter().filter(|_| form.prepared.is_fused).for_each(|status| device.watch(status.clone()));
             Ok(module)
@@ -204,7 +210,7 @@ impl Variant {
         self.upload(stream, bound, tables)?;
         self.preflight(stream, bound, tables)?;
         // SAFETY: as for the launch.
-        unsafe { result::stream::synchronize(stream) }.map_err(failed("measure the rows"))?;
+        unsafe { driver::cuStreamSynchronize(stream) }.or_cannot("measure the rows")?;
         bound.set_paddings(&self.lowered.program.report, &status.read());
         status.take_failure("").map_or(Ok(()), Err)
     }

@@ -4,7 +4,9 @@
 //! [`Device::check`] or a later launch reports it.
 
 mod device;
+mod driver;
 mod launch;
+mod memory;
 mod module;
 mod status;
 mod tensor;

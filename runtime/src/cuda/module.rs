@@ -1,17 +1,17 @@
 //! One variant's PTX, loaded on one device.
 
 use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
+use cudarc::driver::sys;
 use cudarc::driver::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-use cudarc::driver::{result, sys};
 use gatherfuse_codegen::ptx;
 use gatherfuse_ir::loops::HostValues;
 use gatherfuse_ir::schedule::Program;
 
-use super::Device;
-use super::device::failed;
 use super::status::Status;
+use super::{Device, driver};
 use crate::Error;
 
 const LOG_BYTES: usize = 16 << 10;
@@ -37,25 +37,24 @@ impl Module {
     /// The device's context must be current.
     pub(super) fn load(device: &Device, name: &str, program: &Program) -> Result<Module, Error> {
         let text = CString::new(ptx::module(name, program.all_kernels())).expect("PTX is printable");
-        let (mut module, mut log) = (std::ptr::null_mut(), vec![0u8; LOG_BYTES + 1]);
+        let (mut module, mut log) = (null_mut(), vec![0u8; LOG_BYTES + 1]);
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), LOG_BYTES as *mut c_void];
         // SAFETY: the text ends in a zero, and each option has the kind of value that the driver documents.
         let outcome = unsafe {
-            sys::cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+            driver::cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
         };
-        outcome.result().map_err(|error| {
+        outcome.or_cannot(&format!("compile `{name}` for {device:?}")).map_err(|error| {
             let log = CStr::from_bytes_until_nul(&log).expect("its last byte is never written").to_string_lossy();
-            Error::Cuda(
-                format!("{}\n{log}", failed(&format!("compile `{name}` for {device:?}"))(error)).trim_end().to_owned(),
-            )
+            Error::Cuda(format!("{error}\n{log}").trim_end().to_owned())
         })?;
         let function = |(position, kernel)| {
             let entry = CString::new(ptx::entry_name(position, kernel)).expect("a name is printable");
-            // SAFETY: the module has just been loaded.
-            unsafe { result::module::get_function(module, entry) }
-                .map(Function)
-                .map_err(failed("find a kernel in its module"))
+            let mut function = null_mut();
+            // SAFETY: the module has just been loaded, and the name ends in a zero.
+            unsafe { driver::cuModuleGetFunction(&mut function, module, entry.as_ptr()) }
+                .or_cannot("find a kernel in its module")
+                .map(|()| Function(function))
         };
         let functions = program.all_kernels().enumerate().map(function).collect::<Result<_, _>>()?;
         let status =
@@ -78,11 +77,25 @@ impl Function {
     ) -> Result<(), Error> {
         for (first, blocks) in grids(geometry.tasks) {
             arguments.push(first as u64);
-            let (grid, block) = ((blocks, 1, 1), (geometry.workers as u32, 1, 1));
-            let parameters = &mut [arguments.as_mut_ptr().cast()];
+            let (threads, shared_bytes) = (geometry.workers as u32, geometry.scratch_bytes as u32);
+            let parameters = &mut arguments.as_mut_ptr().cast();
             // SAFETY: the entry's one parameter is these words, which the driver copies before it returns.
-            unsafe { result::launch_kernel(self.0, grid, block, geometry.scratch_bytes as u32, stream, parameters) }
-                .map_err(failed("launch a kernel"))?;
+            unsafe {
+                driver::cuLaunchKernel(
+                    self.0,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    parameters,
+                    null_mut(),
+                )
+            }
+            .or_cannot("launch a kernel")?;
             arguments.pop();
         }
         Ok(())

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cudarc::driver::{result, sys};
+use cudarc::driver::sys;
 use gatherfuse_ir::schedule::Report;
 
-use super::device::failed;
+use super::driver;
 use crate::Error;
 
 pub(super) struct Status {
@@ -20,13 +20,13 @@ pub(super) struct Status {
 impl Status {
     /// The device's context must be current.
     pub fn new(kernel: &str, report: &Report) -> Result<Status, Error> {
-        let (count, mut address) = (report.words(), 0);
+        let (count, mut host, mut address) = (report.words(), std::ptr::null_mut(), 0);
         // SAFETY: the allocation has room for `count` words, is aligned to a page, is cleared before it is shared, and
         // is never freed.
         let words = unsafe {
-            let host =
-                result::malloc_host(8 * count, sys::CU_MEMHOSTALLOC_DEVICEMAP).map_err(failed("map a status word"))?;
-            sys::cuMemHostGetDevicePointer_v2(&mut address, host, 0).result().map_err(failed("map a status word"))?;
+            driver::cuMemHostAlloc(&mut host, 8 * count, sys::CU_MEMHOSTALLOC_DEVICEMAP)
+                .or_cannot("map a status word")?;
+            driver::cuMemHostGetDevicePointer_v2(&mut address, host, 0).or_cannot("map a status word")?;
             host.cast::<u64>().write_bytes(0, count);
             std::slice::from_raw_parts(host.cast::<AtomicU64>(), count)
         };

@@ -3,46 +3,16 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use cudarc::driver::{CudaSlice, DevicePtr, result, sys};
 use gatherfuse_ir::DType;
 use ndarray::{ArrayD, ArrayView, ShapeBuilder};
 
-use super::Device;
-use super::device::failed;
+use super::device::DEFAULT_STREAM;
+use super::memory::Allocation;
+use super::{Device, driver};
 use crate::bound::{Extent, is_too_large};
 use crate::element::with_element;
 use crate::view::Layout;
 use crate::{Element, Error, Untyped, View, ViewMut, cpu};
-
-/// Memory on a device, freed in the order of its stream.
-#[derive(Debug)]
-pub(super) struct Allocation {
-    device: Device,
-    slice: Option<CudaSlice<u8>>,
-    pub address: usize,
-}
-
-impl Allocation {
-    pub fn new(device: &Device, bytes: usize, purpose: &str) -> Result<Allocation, Error> {
-        let (_restore, stream) = (device.enter()?, device.stream());
-        // SAFETY: no byte is read before a copy or a kernel has written it. The driver refuses a size of zero.
-        let slice = unsafe { stream.alloc::<u8>(bytes.max(1)) }.map_err(|error| match error.0 {
-            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                Error::Allocation { bytes: bytes as u128, purpose: purpose.to_owned() }
-            }
-            _ => failed("allocate memory")(error),
-        })?;
-        let address = slice.device_ptr(stream).0 as usize;
-        Ok(Allocation { device: device.clone(), slice: Some(slice), address })
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        let _restore = self.device.enter();
-        self.slice = None;
-    }
-}
 
 /// A tensor on a [`Device`]. `&tensor` is an input of any kernel, and `&mut tensor` an output.
 #[derive(Debug)]
@@ -65,8 +35,44 @@ fn span(layout: &Layout) -> Range<isize> {
     }
 }
 
+/// A copy of a host layout's span with zeros between the elements, or none if the elements fill it.
+///
+/// A view does not borrow its gaps: another thread may be writing them.
+fn with_zeroed_gaps(layout: &Layout) -> Result<Option<Vec<u8>>, Error> {
+    let (span, mut run_bytes) = (span(layout), layout.dtype.bytes());
+    let dims = layout.shape.iter().enumerate().filter(|&(_, &size)| size > 1 && !span.is_empty());
+    let mut dims = Vec::from_iter(dims.map(|(dim, &size)| (layout.byte_stride(dim).unsigned_abs() as usize, size)));
+    dims.sort_unstable();
+    // The axes of least stride make runs of adjacent elements, and the others place those runs.
+    let mut outer = dims.as_slice();
+    while let [(stride, size), rest @ ..] = outer
+        && *stride <= run_bytes
+    {
+        (run_bytes, outer) = (run_bytes + stride * (size - 1), rest);
+    }
+    if outer.is_empty() {
+        return Ok(None);
+    }
+    let mut copy = cpu::reserve::<u8>(span.len(), "an upload")?;
+    copy.resize(span.len(), 0);
+    for_offsets(outer, 0, &mut |offset| {
+        let run = std::ptr::with_exposed_provenance(layout.address.wrapping_add_signed(span.start) + offset);
+        // SAFETY: a run holds nothing but elements, which the view borrows.
+        copy[offset..][..run_bytes].copy_from_slice(unsafe { std::slice::from_raw_parts(run, run_bytes) });
+    });
+    Ok(Some(copy))
+}
+
+/// Visits the offset from `start` of each index of some axes, which are given as a stride and a size.
+fn for_offsets(dims: &[(usize, usize)], start: usize, visit: &mut impl FnMut(usize)) {
+    match dims {
+        [] => visit(start),
+        [inner @ .., (stride, size)] => (0..*size).for_each(|at| for_offsets(inner, start + at * stride, visit)),
+    }
+}
+
 impl Device {
-    /// Copies a tensor to the device, and waits. It keeps its strides, so the gaps in a strided view are copied too.
+    /// Copies a tensor to the device, and waits. It keeps its strides, and the gaps in a strided view become zeros.
     pub fn upload<'a, T: 'a>(&self, view: impl Into<View<'a, T>>) -> Result<Tensor<T>, Error> {
         let source = view.into().layout;
         if let Some(ordinal) = source.device {
@@ -78,13 +84,16 @@ impl Device {
         let span = span(&source);
         let (memory, _restore) = (Allocation::new(self, span.len(), "an upload")?, self.enter()?);
         if !span.is_empty() {
-            let start = std::ptr::with_exposed_provenance(source.address.wrapping_add_signed(span.start));
-            // SAFETY: the span lies in one allocation that the view borrows, and has been read when this returns.
-            unsafe { sys::cuMemcpyHtoD_v2(memory.address as u64, start, span.len()) }
-                .result()
-                .map_err(failed("copy to the device"))?;
-            // From pageable memory that call only stages the copy, which other streams would not wait for.
-            self.stream().synchronize().map_err(failed("copy to the device"))?;
+            let copy = with_zeroed_gaps(&source)?;
+            let in_place = std::ptr::with_exposed_provenance(source.address.wrapping_add_signed(span.start));
+            let start = copy.as_ref().map_or(in_place, Vec::as_ptr);
+            // SAFETY: the bytes are the copy's, or all elements that the view borrows. They have been read on return.
+            unsafe {
+                driver::cuMemcpyHtoD_v2(memory.address as u64, start.cast(), span.len())
+                    .or_cannot("copy to the device")?;
+                // From pageable memory that call only stages the copy, which other streams would not wait for.
+                driver::cuStreamSynchronize(DEFAULT_STREAM).or_cannot("copy to the device")?;
+            }
         }
         let layout =
             Layout { address: memory.address + span.start.unsigned_abs(), device: Some(self.ordinal()), ..source };
@@ -112,11 +121,17 @@ impl<T> Tensor<T> {
         let (Layout { shape, strides, .. }, count) = (&self.layout, span(&self.layout).len() / size_of::<E>());
         let (mut elements, _restore) = (cpu::reserve::<E>(count, "a download")?, self.memory.device.enter()?);
         if count > 0 {
-            // SAFETY: the allocation is the span, and holds elements of `E`. The copy waits for the default stream.
+            let (start, bytes) = (elements.as_mut_ptr().cast::<u8>(), count * size_of::<E>());
+            // SAFETY: the allocation is the span, and holds elements of `E` once each true byte is 1. The copy waits for
+            // the default stream.
             unsafe {
-                let copy =
-                    result::memcpy_dtoh_sync(&mut elements.spare_capacity_mut()[..count], self.memory.address as u64);
-                copy.map_err(failed("copy from the device"))?;
+                driver::cuMemcpyDtoH_v2(start.cast(), self.memory.address as u64, bytes)
+                    .or_cannot("copy from the device")?;
+                if E::DTYPE == DType::Bool {
+                    std::slice::from_raw_parts_mut(start, bytes)
+                        .iter_mut()
+                        .for_each(|byte| *byte = u8::from(*byte != 0));
+                }
                 elements.set_len(count);
             }
         }

@@ -16,7 +16,7 @@ struct Hooks {
     longest_warp: extern "C" fn(u64) -> u64,
     fail_next_module_load: extern "C" fn(),
     set_capturing: extern "C" fn(bool),
-    _library: Library,
+    _libraries: [Library; 2],
 }
 
 static HOOKS: LazyLock<Hooks> = LazyLock::new(|| {
@@ -30,14 +30,15 @@ fn load() -> Result<Hooks, libloading::Error> {
     // types given in `driver::hooks`, and the library is kept for as long as they are.
     unsafe {
         let _by_path = Library::new(library_path())?;
-        // Asking again as cudarc will proves that the name now leads here.
-        let library = Library::new("libcuda.so")?;
+        let _alias_by_path = Library::new(concat!(env!("OUT_DIR"), "/alias.so"))?;
+        // Asking again as the runtime and cudarc will proves that both names now lead here.
+        let (library, alias) = (Library::new("libcuda.so.1")?, Library::new("libcuda.so")?);
         Ok(Hooks {
-            counters: *library.get("gatherfuse_stand_in_counters")?,
+            counters: *alias.get("gatherfuse_stand_in_counters")?,
             longest_warp: *library.get("gatherfuse_stand_in_longest_warp")?,
             fail_next_module_load: *library.get("gatherfuse_stand_in_fail_next_module_load")?,
             set_capturing: *library.get("gatherfuse_stand_in_set_capturing")?,
-            _library: library,
+            _libraries: [library, alias],
         })
     }
 }
@@ -73,7 +74,8 @@ pub fn fail_next_module_load() {
     (HOOKS.fail_next_module_load)();
 }
 
-/// Makes every stream tell the calling thread that it is being captured, or not. Launches still run at once.
+/// Makes every stream tell the calling thread that it is being captured, or not. Launches still run at once, but calls
+/// that would spoil a capture fail, unless the thread's capture mode is relaxed.
 pub fn set_capturing(is_capturing: bool) {
     (HOOKS.set_capturing)(is_capturing);
 }

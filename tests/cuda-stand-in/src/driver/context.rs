@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 
 use super::device::{DEVICE_COUNT, device_index};
 use super::hooks::count;
+use super::planted;
 use super::state::{self, Handle};
 use super::status::{Error, Out, Status, answer};
 
@@ -31,6 +32,7 @@ fn top() -> Option<usize> {
 
 /// The device of the calling thread's context, which must exist and be alive.
 pub fn current_device() -> Result<usize, Error> {
+    planted::sticky_error()?;
     let state = state::lock()?;
     let device = top().ok_or(Error::INVALID_CONTEXT)?;
     (state.devices[device].retained > 0).then_some(device).ok_or(Error::CONTEXT_IS_DESTROYED)

@@ -24,6 +24,8 @@ pub struct Counters {
     pub instructions: u64,
     /// The length of each launch's longest warp, summed.
     pub longest_warp_instructions: u64,
+    /// Those above their pool's release threshold. Once freed, they go back to the system at the next wait.
+    pub unkept_allocations: u64,
 }
 
 impl std::ops::Sub for Counters {
@@ -39,6 +41,7 @@ impl std::ops::Sub for Counters {
             module_loads: self.module_loads - earlier.module_loads,
             instructions: self.instructions - earlier.instructions,
             longest_warp_instructions: self.longest_warp_instructions - earlier.longest_warp_instructions,
+            unkept_allocations: self.unkept_allocations - earlier.unkept_allocations,
         }
     }
 }

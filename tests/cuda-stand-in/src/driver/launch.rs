@@ -7,10 +7,10 @@ use gatherfuse_ptx_interpreter::{FaultKind, Kernel, Launch, LaunchError};
 
 use super::context::current_device;
 use super::hooks::count_launch;
-use super::host_memory;
 use super::state::{self, Handle};
 use super::status::{Error, Status};
 use super::stream::stream_device;
+use super::{host_memory, planted};
 
 /// No two launches get the same seed, so repeating one tries another schedule.
 static NEXT_SEED: AtomicU64 = AtomicU64::new(0);
@@ -56,6 +56,7 @@ unsafe extern "C" fn cuLaunchKernel(
         function.kernel().launch(&launch, &memory)
     };
     count_launch(outcome.map_err(|error| report(&error, launch.seed))?);
+    planted::note_launch(function.kernel().name());
     Ok(())
 }
 

@@ -6,15 +6,15 @@ use std::ffi::c_void;
 
 use gatherfuse_ptx_interpreter::Allocation;
 
+use super::capture::forbid_during_capture;
 use super::context::{context_of, current_device};
-use super::device::{DEVICE_BYTES, has_memory_pools};
+use super::device::DEVICE_BYTES;
 use super::hooks::count;
 use super::host_memory;
-use super::state::{self, Handle};
+use super::state;
 use super::status::{Error, Out, Status, answer};
-use super::stream::stream_device;
 
-fn allocate(address: Out<u64>, size: usize, device: usize) -> Status {
+pub fn allocate(address: Out<u64>, size: usize, device: usize) -> Status {
     let mut state = state::lock()?;
     if size > DEVICE_BYTES - state.devices[device].used_bytes {
         return Err(Error::OUT_OF_MEMORY);
@@ -26,7 +26,7 @@ fn allocate(address: Out<u64>, size: usize, device: usize) -> Status {
     Ok(())
 }
 
-fn free(address: u64, on_host: bool) -> Status {
+pub fn free(address: u64, on_host: bool) -> Status {
     if address == 0 {
         return Ok(());
     }
@@ -37,31 +37,16 @@ fn free(address: u64, on_host: bool) -> Status {
     state.remove_block(address)
 }
 
-fn pool_device(stream: Handle) -> Result<usize, Error> {
-    Some(stream_device(stream)?).filter(|&device| has_memory_pools(device)).ok_or(Error::NOT_SUPPORTED)
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAlloc_v2(address: Out<u64>, size: usize) -> Status {
     let device = current_device()?;
+    forbid_during_capture()?;
     if size == 0 { Err(Error::INVALID_VALUE) } else { allocate(address, size, device) }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync(address: Out<u64>, size: usize, stream: Handle) -> Status {
-    let device = pool_device(stream)?;
-    if size == 0 { answer(address, 0) } else { allocate(address, size, device) }
 }
 
 /// The address names its own context, so none need be current.
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> Status {
-    free(address, false)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Status {
-    stream_device(stream)?;
     free(address, false)
 }
 
@@ -77,6 +62,7 @@ extern "C" fn cuMemHostAlloc(address: Out<u64>, size: usize, flags: u32) -> Stat
     /// PORTABLE, DEVICEMAP and WRITECOMBINED, none of which matters with unified addressing.
     const KNOWN_FLAGS: u32 = 0b111;
     let device = current_device()?;
+    forbid_during_capture()?;
     if flags & !KNOWN_FLAGS != 0 {
         return Err(Error::INVALID_VALUE);
     }

@@ -3,6 +3,7 @@
 //! Handles are numbers that are looked up, never pointers, so a stale one is an error code. Only
 //! the calls that take host buffers are unsafe; each asks of its caller what the real one does.
 
+mod capture;
 mod context;
 mod device;
 mod hooks;
@@ -10,6 +11,8 @@ mod host_memory;
 mod launch;
 mod memory;
 mod module;
+mod planted;
+mod pool;
 mod state;
 mod status;
 mod stream;

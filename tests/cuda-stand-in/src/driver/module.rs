@@ -7,9 +7,9 @@ use gatherfuse_ptx_interpreter::{Kernel, MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYT
 
 use super::context::current_device;
 use super::hooks::{FORCED_FAILURE_LOG, count, take_forced_failure};
-use super::host_memory;
 use super::state::{self, Function, Handle, Object, State};
 use super::status::{Error, Out, Status, answer};
+use super::{host_memory, planted};
 
 const JIT_ERROR_LOG_BUFFER: u32 = 5;
 const JIT_ERROR_LOG_BUFFER_SIZE: u32 = 6;
@@ -60,6 +60,9 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     values: *mut *mut u8,
 ) -> Status {
     let device = current_device()?;
+    if planted::has_no_jit() {
+        return Err(Error::JIT_COMPILER_NOT_FOUND);
+    }
     // SAFETY: the caller gives PTX that ends in a zero byte.
     let text = unsafe { host_memory::read_text(image) }?;
     let parsed = if take_forced_failure() {

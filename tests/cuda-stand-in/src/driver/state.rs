@@ -31,6 +31,9 @@ pub struct Device {
 pub enum Object {
     Stream,
     Event,
+    Pool {
+        release_threshold: u64,
+    },
     /// A module's functions have the handles that follow its own, in the order of its kernels.
     Module(Arc<Module>),
     Function(Function),

@@ -43,12 +43,14 @@ errors! {
     INVALID_DEVICE = 101, c"invalid device ordinal";
     INVALID_CONTEXT = 201, c"invalid device context";
     INVALID_PTX = 218, c"the PTX did not compile";
+    JIT_COMPILER_NOT_FOUND = 221, c"PTX JIT compiler library not found";
     INVALID_HANDLE = 400, c"invalid resource handle";
     NOT_FOUND = 500, c"named symbol not found";
     ILLEGAL_ADDRESS = 700, c"a kernel made an illegal memory access";
     CONTEXT_IS_DESTROYED = 709, c"context is destroyed";
     LAUNCH_FAILED = 719, c"a kernel failed";
     NOT_SUPPORTED = 801, c"operation not supported";
+    STREAM_CAPTURE_UNSUPPORTED = 900, c"operation not permitted when stream is capturing";
 }
 
 #[unsafe(no_mangle)]

@@ -64,12 +64,6 @@ extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) -> S
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Status {
-    stream_device(stream)?;
-    answer(status, super::hooks::is_capturing().into())
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn cuEventCreate(event: Out<Handle>, _flags: u32) -> Status {
     create(event, Object::Event)
 }

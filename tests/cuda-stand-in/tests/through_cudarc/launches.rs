@@ -28,6 +28,8 @@ fn parallel_threads_get_their_own_results_and_counts() {
             memsets: 1,
             synchronisations: 1,
             module_loads: 1,
+            // cudarc allocates from the default pool, on the device that has one.
+            unkept_allocations: (context.ordinal() == 0).into(),
             instructions: 10 * 512 * 12,
             longest_warp_instructions: 10 * 12,
         };

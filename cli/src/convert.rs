@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use gatherfuse::ndarray::ArrayD;
 use gatherfuse::{DType, Element, Tensor, bf16, f16};
 
-/// Any number becomes the nearest float, and an integer becomes another if it fits.
+/// Any number becomes the nearest float, an integer becomes another if it fits, and a bool can be a byte.
 pub fn convert(tensor: Tensor, dtype: DType) -> Result<Tensor> {
     let is_integer = matches!(tensor.dtype(), DType::U8 | DType::I32 | DType::I64);
     Ok(match dtype {
@@ -13,7 +13,7 @@ pub fn convert(tensor: Tensor, dtype: DType) -> Result<Tensor> {
         DType::BF16 => floats(tensor).mapv(bf16::from_f64).into(),
         DType::F32 => floats(tensor).mapv(|value| value as f32).into(),
         DType::F64 => floats(tensor).into(),
-        DType::U8 if is_integer => narrow::<u8>(integers(tensor))?,
+        DType::U8 if is_integer || tensor.dtype() == DType::Bool => narrow::<u8>(integers(tensor))?,
         DType::I32 if is_integer => narrow::<i32>(integers(tensor))?,
         DType::I64 if is_integer => integers(tensor).into(),
         _ => bail!("it holds {}, but must hold {dtype}", tensor.dtype()),

@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::error::ErrorKind;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use clap_lex::OsStrExt;
 use gatherfuse::Kernel;
 
 use crate::params::{self, TensorOption};
+use crate::streams;
 
 pub fn file_option() -> Arg {
     Arg::new("file")
@@ -17,18 +20,27 @@ pub fn file_option() -> Arg {
         .value_name("FILE")
         .value_parser(value_parser!(PathBuf))
         .global(true)
-        .help("Take the kernels from this file, not from the library")
+        .help("Take the kernels from this file (- for standard input), not from the library")
 }
 
 /// The kernels of `--file`, if it is given. They decide which other options exist, so it is read before parsing.
 pub fn from_file(words: &[OsString]) -> Result<Option<Vec<Kernel>>> {
-    let path = words.iter().enumerate().find_map(|(position, word)| match word.to_str() {
+    let mut paths = words.iter().enumerate().filter_map(|(position, word)| match word.to_str() {
         Some("--file") => words.get(position + 1).map(PathBuf::from),
         _ => word.strip_prefix("--file=").map(PathBuf::from),
     });
-    let Some(path) = &path else { return Ok(None) };
-    let kernels = gatherfuse::compile_file(path)?;
-    ensure!(!kernels.is_empty(), "{} defines no kernel; a kernel is a `fn` with typed parameters", path.display());
+    let Some(path) = &paths.next() else { return Ok(None) };
+    // The parser would take one before the kernel's name and another after it.
+    if paths.next().is_some() {
+        let problem = "the argument '--file <FILE>' cannot be used multiple times\n";
+        clap::Error::raw(ErrorKind::ArgumentConflict, problem).exit();
+    }
+    let kernels = match streams::is_standard(path) {
+        true => gatherfuse::compile(&io::read_to_string(io::stdin()).context("cannot read standard input")?)?,
+        false => gatherfuse::compile_file(path)?,
+    };
+    let name = streams::input_name(path);
+    ensure!(!kernels.is_empty(), "{name} defines no kernel; a kernel is a `fn` with typed parameters");
     Ok(Some(kernels))
 }
 
@@ -70,6 +82,8 @@ impl KernelCommand {
         let (name, matches) = matches.subcommand().expect("a kernel is required");
         let kernel = kernels.iter().find(|kernel| kernel.name() == name).expect("only these were offered");
         self.all_options(kernel)?;
+        let is_param = |flag: &str| kernel.params().iter().any(|param| params::flag(param) == flag);
+        streams::check_inputs(matches, |flag| ["file", "grad"].contains(&flag) || is_param(flag))?;
         (self.action)(kernel, matches)
     }
 

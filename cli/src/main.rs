@@ -14,6 +14,7 @@ mod plan;
 mod run;
 mod save;
 mod signals;
+mod streams;
 mod uploads;
 mod value;
 

@@ -10,7 +10,7 @@ use gatherfuse::{Arg, DType, Error, Kernel, Param};
 use crate::execute::Executor;
 use crate::kernels::KernelCommand;
 use crate::value::Value;
-use crate::{gradients, npy, options, params};
+use crate::{gradients, npy, options, params, streams};
 
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "plan",
@@ -27,7 +27,8 @@ enum Source {
 }
 
 fn source(text: &str) -> Result<Source, String> {
-    if Path::new(text).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
+    let is_npy = Path::new(text).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
+    if is_npy || streams::is_standard(text) {
         return Ok(Source::File(text.into()));
     }
     let typed = |&dtype: &DType| Some((Some(dtype), text.strip_prefix(dtype.name())?.strip_prefix(':')?));
@@ -44,7 +45,7 @@ fn plan(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
             Source::Shape(dtype, shape) => {
                 Value::Plain(Arg::Shape(dtype.or(fixed).unwrap_or(options::get(matches, "dtype")), shape.clone()))
             }
-            Source::File(path) => Value::Tensor(npy::read(path, fixed).with_context(|| format!("--{flag}"))?),
+            Source::File(path) => Value::Tensor(npy::read(path, fixed).with_context(|| format!("--{flag}"))?.0),
         })
     };
     let (mut values, executor) = (params::values(kernel, matches, tensor)?, Executor::new(matches));

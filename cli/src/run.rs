@@ -1,20 +1,21 @@
 //! `gatherfuse run`: a kernel, and its backward if asked, from .npy files to .npy files.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use gatherfuse::{Kernel, Param, ParamKind};
+use gatherfuse::{DType, Kernel, Param, ParamKind, ops};
 
 use crate::execute::Executor;
 use crate::kernels::KernelCommand;
 use crate::save::Destinations;
 use crate::value::Value;
-use crate::{gradients, npy, options, params};
+use crate::{convert, gradients, npy, options, params};
 
 pub const COMMAND: KernelCommand = KernelCommand {
     name: "run",
-    about: "Run a kernel, and its backward if asked, on .npy files",
+    about: "Run a kernel, and its backward if asked, on .npy files (- is standard input or output)",
     options: own_options,
     tensors: Some(npy_option),
     action: run,
@@ -85,7 +86,12 @@ fn run(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
     let [out, grad, grad_out] = file_options(kernel, entries).map(|(flag, _, names)| paths(matches, flag, &names));
     let (grad, destinations) = (grad?, Destinations::new(out?.into_iter().chain(grad_out?))?);
 
-    let read = |flag: &str, path: &Path, dtype| npy::read(path, dtype).map(Value::Tensor).context(format!("--{flag}"));
+    let has_bools = Cell::new(false);
+    let read = |flag: &str, path: &Path, dtype| {
+        let (tensor, stored) = npy::read(path, dtype).context(format!("--{flag}"))?;
+        has_bools.set(has_bools.get() || stored == DType::Bool);
+        Ok(Value::Tensor(tensor))
+    };
     let mut values = params::values(kernel, matches, |param, path: &PathBuf| {
         read(&params::flag(param), path, params::fixed_dtype(param))
     })?;
@@ -98,6 +104,10 @@ fn run(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
         executor = executor.unfused(options::get(matches, "budget"));
     }
     let mut results = executor.run(kernel, &values)?;
+    // A signature cannot give an output the type of its masks, so this kernel takes and gives bools as bytes.
+    if has_bools.get() && std::ptr::eq(kernel, ops::resize_masks::kernel()) {
+        results[0] = convert::array::<u8>(&results[0]).mapv(|byte| byte != 0).into();
+    }
     if let Some(backward) = backward {
         values.splice(0..0, incoming);
         results.extend(executor.run(backward, &values)?);

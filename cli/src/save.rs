@@ -1,13 +1,14 @@
 //! Writes a run's files, all or none: each is written beside its destination, and then they are renamed into place.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf, is_separator};
 
 use anyhow::{Context, Result, bail, ensure};
 use gatherfuse::Tensor;
 use tempfile::{NamedTempFile, TempPath};
 
+use crate::streams::is_standard;
 use crate::{npy, signals};
 
 /// Distinct places to write to, checked before any work is done.
@@ -15,7 +16,7 @@ pub struct Destinations(Vec<Destination>);
 
 struct Destination {
     given: PathBuf,
-    /// With links resolved. A pipe or a device has none: it is written to, never replaced.
+    /// With links resolved. Standard output, a pipe or a device has none: it is written to, never replaced.
     file: Option<PathBuf>,
 }
 
@@ -23,7 +24,13 @@ impl Destinations {
     pub fn new<'p>(paths: impl IntoIterator<Item = &'p Path>) -> Result<Destinations> {
         let mut destinations = Vec::<Destination>::new();
         for path in paths {
-            let file = resolve(path).with_context(|| cannot_write(path))?;
+            let file = if is_standard(path) {
+                let is_taken = destinations.iter().any(|earlier| is_standard(&earlier.given));
+                ensure!(!is_taken, "two outputs would be written to standard output; only one can be `-`");
+                None
+            } else {
+                resolve(path).with_context(|| cannot_write(path))?
+            };
             let is_taken = file.is_some() && destinations.iter().any(|earlier| earlier.file == file);
             ensure!(!is_taken, "two outputs would be written to {}; give each its own path", path.display());
             destinations.push(Destination { given: path.to_owned(), file });
@@ -36,8 +43,7 @@ impl Destinations {
         let outputs = || self.0.iter().zip(tensors);
         // A pipe can wait without end, so it comes before any signal is held.
         for (Destination { given, .. }, tensor) in outputs().filter(|(destination, _)| destination.file.is_none()) {
-            let stream = File::create(given).with_context(|| cannot_write(given))?;
-            npy::write(&stream, tensor).with_context(|| cannot_write(given))?;
+            stream(given, tensor).with_context(|| cannot_write(given))?;
         }
         signals::held_during(|| {
             let mut staged = vec![];
@@ -52,7 +58,15 @@ impl Destinations {
 }
 
 fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+    if is_standard(path) {
+        "cannot write to standard output".into()
+    } else {
+        format!("cannot write {}", path.display())
+    }
+}
+
+fn stream(path: &Path, tensor: &Tensor) -> Result<()> {
+    if is_standard(path) { npy::write(io::stdout().lock(), tensor) } else { npy::write(File::create(path)?, tensor) }
 }
 
 fn resolve(path: &Path) -> Result<Option<PathBuf>> {

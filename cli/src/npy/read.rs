@@ -1,29 +1,38 @@
 //! Reads an .npy file of any order, byte order and real element type.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gatherfuse::ndarray::{ArrayD, ShapeBuilder};
 use gatherfuse::{DType, Element, Tensor, f16};
-use npyz::{Deserialize, NpyFile, Order, TypeChar};
+use npyz::{DTypeError, Deserialize, NpyFile, Order, TypeChar, TypeRead};
 
 use crate::convert::convert;
+use crate::streams::{input_name, is_standard};
 
-type Npy = NpyFile<BufReader<File>>;
+type Npy = NpyFile<BufReader<Box<dyn Read>>>;
 
-/// The array in a file, converted to `dtype` if one is given. Integer types that kernels lack are widened.
-pub fn read(path: &Path, dtype: Option<DType>) -> Result<Tensor> {
-    let tensor = open(path).and_then(elements).with_context(|| format!("cannot read {}", path.display()))?;
-    let dtype = dtype.unwrap_or(tensor.dtype());
-    convert(tensor, dtype).with_context(|| format!("cannot use {}", path.display()))
+/// The array in a file, converted to `dtype` if one is given, and its type before that. Integer types that kernels lack
+/// are widened.
+pub fn read(path: &Path, dtype: Option<DType>) -> Result<(Tensor, DType)> {
+    let tensor = open(path).and_then(elements).with_context(|| format!("cannot read {}", input_name(path)))?;
+    let stored = tensor.dtype();
+    let tensor =
+        convert(tensor, dtype.unwrap_or(stored)).with_context(|| format!("cannot use {}", input_name(path)))?;
+    Ok((tensor, stored))
 }
 
 fn open(path: &Path) -> Result<Npy> {
-    ensure!(!path.is_dir(), "it is a folder");
-    let mut reader = BufReader::new(File::open(path)?);
+    let source: Box<dyn Read> = if is_standard(path) {
+        Box::new(io::stdin())
+    } else {
+        ensure!(!path.is_dir(), "it is a folder");
+        Box::new(File::open(path)?)
+    };
+    let mut reader = BufReader::new(source);
     match reader.fill_buf()? {
         [] => bail!("it is empty"),
         [b'P', b'K', 3 | 5, ..] => bail!("it is a zip archive such as .npz; save each array with numpy.save"),
@@ -40,7 +49,7 @@ fn open(path: &Path) -> Result<Npy> {
 fn elements(file: Npy) -> Result<Tensor> {
     let npyz::DType::Plain(element) = file.dtype() else { bail!("it holds records; save one field of them") };
     match (element.type_char(), element.num_bytes()) {
-        (TypeChar::Bool, _) => load::<bool, bool>(file),
+        (TypeChar::Bool, _) => load::<BoolByte, bool>(file),
         (TypeChar::Float, Some(2)) => load::<f16, f16>(file),
         (TypeChar::Float, Some(4)) => load::<f32, f32>(file),
         (TypeChar::Float, Some(8)) => load::<f64, f64>(file),
@@ -84,4 +93,39 @@ where
     }
     let shape: Vec<_> = claimed.iter().map(|&size| size as usize).collect();
     Ok(ArrayD::from_shape_vec(shape.set_f(is_fortran), elements)?.into())
+}
+
+/// A stored bool. Any byte but 0 is true, as for NumPy: PIL stores 255, which npyz's own reader refuses.
+#[derive(Clone, Copy)]
+struct BoolByte(u8);
+
+struct BoolByteReader;
+
+impl Deserialize for BoolByte {
+    type TypeReader = BoolByteReader;
+
+    fn reader(dtype: &npyz::DType) -> Result<BoolByteReader, DTypeError> {
+        bool::reader(dtype).map(|_| BoolByteReader)
+    }
+}
+
+impl TypeRead for BoolByteReader {
+    type Value = BoolByte;
+
+    fn read_one<R: Read>(&self, mut bytes: R) -> io::Result<BoolByte> {
+        let mut byte = [0];
+        bytes.read_exact(&mut byte).map(|()| BoolByte(byte[0]))
+    }
+}
+
+impl From<BoolByte> for bool {
+    fn from(BoolByte(byte): BoolByte) -> bool {
+        byte != 0
+    }
+}
+
+impl Display for BoolByte {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }

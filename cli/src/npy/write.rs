@@ -1,6 +1,5 @@
 //! Writes a tensor as a row-major .npy file.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use npyz::{AutoSerialize, WriteOptions, WriterBuilder};
 use crate::convert::array;
 
 /// NumPy has no bf16, so that is written as f32, which holds it exactly.
-pub fn write(file: &File, tensor: &Tensor) -> Result<()> {
+pub fn write(file: impl Write, tensor: &Tensor) -> Result<()> {
     match tensor.dtype() {
         DType::F16 => store::<f16, f16>(file, tensor),
         DType::BF16 => store::<bf16, f32>(file, tensor),
@@ -23,7 +22,7 @@ pub fn write(file: &File, tensor: &Tensor) -> Result<()> {
     }
 }
 
-fn store<Held: Element, Stored: AutoSerialize + From<Held>>(file: &File, tensor: &Tensor) -> Result<()> {
+fn store<Held: Element, Stored: AutoSerialize + From<Held>>(file: impl Write, tensor: &Tensor) -> Result<()> {
     let shape: Vec<_> = tensor.shape().iter().map(|&size| size as u64).collect();
     let mut buffer = BufWriter::new(file);
     let mut writer = WriteOptions::<Stored>::new().default_dtype().shape(&shape).writer(&mut buffer).begin_nd()?;

@@ -12,4 +12,5 @@ mod run;
 mod save;
 #[cfg(unix)]
 mod signals;
+mod streams;
 mod user_kernels;

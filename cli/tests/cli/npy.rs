@@ -48,6 +48,25 @@ fn boxes_of_any_real_type() {
 }
 
 #[test]
+fn any_byte_but_zero_is_true() {
+    let folder = Folder::new();
+    folder.write("r.npy", npy("|b1", "(1, 5)", [0, 0, 0, 255, 2]));
+    assert_eq!(pooled::<f32>(&folder), [0.5]);
+}
+
+#[test]
+fn resized_masks_keep_their_type() {
+    let (folder, resize) = (Folder::new(), "run resize_masks --masks m.npy --size 1,4 --out y.npy");
+    folder.write("m.npy", npy("|b1", "(1, 1, 2)", [255, 0]));
+    folder.succeeds(resize);
+    assert_eq!(folder.load::<bool>("y.npy"), (vec![1, 1, 4], vec![true, true, false, false]));
+    folder.succeeds("plan resize_masks --masks m.npy --size 1,4");
+    folder.write("m.npy", npy("|u1", "(1, 1, 2)", [255, 0]));
+    folder.succeeds(resize);
+    assert_eq!(folder.load::<u8>("y.npy").1, [255, 255, 0, 0]);
+}
+
+#[test]
 fn no_boxes_give_an_empty_output_and_a_zero_gradient() {
     let folder = Folder::new();
     folder.save("r.npy", "(0, 5)", &[]);

@@ -96,3 +96,18 @@ fn every_kind_of_line_end_gives_the_same_kernels_and_places() {
         folder.fails("list --file main.gf", "main.gf:2:5: in module \"module.gf\": line 2, column 20: unexpected end");
     }
 }
+
+#[test]
+fn a_second_file_is_refused_wherever_it_stands() {
+    let folder = Folder::new();
+    folder.write("a.gf", "fn k(x: f32[N, M]) -> f32[N, M] { out[n, m] = x[n, m]; }");
+    for words in [
+        "run --file a.gf k --file kernels.gf --x r.npy --out y.npy",
+        "run --file=a.gf k --x r.npy --out y.npy --file a.gf",
+        "dump --file a.gf k --file=missing.gf",
+        "list --file missing.gf --file a.gf",
+    ] {
+        folder.fails(words, "the argument '--file <FILE>' cannot be used multiple times\n");
+        assert_eq!(folder.command(words).output().unwrap().status.code(), Some(2));
+    }
+}

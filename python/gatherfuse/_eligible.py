@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-# ROCm's devices are also called cuda.
-_HAS_NVIDIA_BUILD = torch.version.hip is None
+from . import _gpus
+
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -22,8 +22,13 @@ def is_recording() -> bool:
     return bool(torch.jit.is_tracing() or _is_exporting())  # type: ignore[attr-defined, no-untyped-call]
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _gpu_has_kernels(index: int) -> bool:
+    return _gpus.obstacle(index) is None
+
+
 def has_kernels(tensor: Tensor) -> bool:
-    return not tensor.is_quantized and (tensor.is_cpu or (tensor.is_cuda and _HAS_NVIDIA_BUILD))
+    return not tensor.is_quantized and (tensor.is_cpu or (tensor.is_cuda and _gpu_has_kernels(tensor.device.index)))
 
 
 def can_take(*values: Any) -> bool:

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from . import _fork
+from ._alignment import aligned, copied_bytes
 from ._fake import fake_outputs
 from ._op import DTYPES, Op, grouped, parts, shaped
 from ._registry import OPS, backward_for
@@ -83,16 +84,20 @@ class _Planner(TorchDispatchMode):
         return op.returned(outputs, arguments)
 
     def _both_ways(self, op: Op, args: Sequence[Any], outputs: list[Tensor]) -> Plan:
-        first, args = op.first_tensor(args), list(args)
+        first = op.first_tensor(args)
         is_for_gpu = (self.device or first.device).type == "cuda"
         is_wrapped = any(_is_wrapped(part) for position in op.read for part in parts(args[position]))
         # Elements on a GPU could not be read without waiting for it.
-        if is_for_gpu or not first.is_cpu or is_wrapped:
-            for position in op.read:
-                args[position] = shaped(args[position])
+        are_elements_read = first.is_cpu and not is_for_gpu and not is_wrapped
 
         def one_way(op: Op, args: Sequence[Any]) -> Plan:
-            return Plan(*_fork.call(op.kernel.plan, args, DTYPES, torch.get_num_threads(), is_for_gpu))
+            copies = 0 if is_wrapped else copied_bytes(op, args)
+            if are_elements_read:
+                args = aligned(op, args)
+            else:
+                args = [shaped(arg) if position in op.read else arg for position, arg in enumerate(args)]
+            output, workspace, unfused = _fork.call(op.kernel.plan, args, DTYPES, torch.get_num_threads(), is_for_gpu)
+            return Plan(output, workspace + copies, None if unfused is None else unfused + copies)
 
         forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Proxy
 from torchvision.ops import poolers
 
 from .. import ops
-from .._eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording
+from .._eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording, needs_gradient
 from ..ops._pooling import pool_pyramid
 from .originals import MAP_LEVELS, ROI_ALIGN
 
@@ -23,7 +24,10 @@ def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: An
 
 def _can_pool(input: Any, boxes: Any) -> bool:
     parts = boxes if isinstance(boxes, (list, tuple)) else [boxes]
-    return can_take(input, *parts) and input.dim() == 4 and input.dtype in FLOATS
+    if not (can_take(input, *parts) and input.dim() == 4 and input.dtype in FLOATS):
+        return False
+    # On a GPU these backwards do far more work than stock's atomic ones, which only their determinism repays.
+    return not (input.is_cuda and needs_gradient(input)) or torch.are_deterministic_algorithms_enabled()
 
 
 def roi_pool(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:

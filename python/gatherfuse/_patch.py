@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from importlib.util import find_spec
 
+from . import _fork
 from ._swap import Swap
 
 _lock = threading.Lock()
@@ -19,6 +20,9 @@ class Patch:
 
     def undo(self) -> None:
         """Withdraws this handle's patch. Doing so again has no effect."""
+        _fork.call(self._undo)
+
+    def _undo(self) -> None:
         with _lock:
             while self._swaps:
                 swap = self._swaps.pop()
@@ -42,6 +46,11 @@ def patch(*, grid_sample: bool = False) -> Patch:
     Args:
         grid_sample: Whether to put them under `torch.nn.functional.grid_sample` too. Then torchvision may be absent.
     """
+    # A child would inherit the lock, or that of a half-imported module, and swaps that are half done.
+    return _fork.call(_patch, grid_sample)
+
+
+def _patch(grid_sample: bool) -> Patch:
     swaps: list[Swap] = []
     if grid_sample:
         from . import _functional

@@ -47,5 +47,5 @@ def resize_image_and_masks(
     if not (can_take(masks) and _are_bytes(masks) and masks.shape[1:] == image.shape[-2:]):
         return stock(image, min_size, max_size, target, fixed_size)
     image, _ = stock(image, min_size, max_size, None, fixed_size)
-    target["masks"] = ops.resize_masks(masks.view(torch.uint8), image.shape[-2:])
+    target["masks"] = ops.resize_masks(masks, image.shape[-2:]).view(torch.uint8)
     return image, target

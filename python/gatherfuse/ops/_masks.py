@@ -41,7 +41,8 @@ def paste_masks_in_image(
 
     Args:
         masks: `[K, 1, M, M]` probabilities.
-        boxes: `[K, 4]`, as (x1, y1, x2, y2). One that is outside the image, or not finite, gives zeros.
+        boxes: `[K, 4]`, as (x1, y1, x2, y2). One that is outside the image, or not finite, gives zeros. They get
+            no gradient.
         img_shape: The image's height and width.
         padding: The zeros around each mask. Its box grows to match.
         threshold: If given, the result is whether each pixel is above it. The floats are then never stored.
@@ -54,7 +55,7 @@ def paste_masks_in_image(
     # A GPU would report this late.
     if padding < 0:
         raise ValueError(f"`padding` is {padding}, but may not be negative")
-    args = (masks, boxes, as_pair(img_shape), padding)
+    args = (masks, boxes.detach(), as_pair(img_shape), padding)
     pasted: Tensor = _paste_masks(*args) if threshold is None else _paste_binary_masks(*args, threshold)
     return pasted
 
@@ -68,4 +69,5 @@ def resize_masks(masks: Tensor, size: int | Sequence[int]) -> Tensor:
     check_tensor("masks", masks)
     is_bool = masks.dtype == torch.bool
     resized: Tensor = _resize_masks(masks.view(torch.uint8) if is_bool else masks, as_pair(size))
-    return resized.view(torch.bool) if is_bool else resized
+    # Any byte but 0 is true, and PIL stores 255.
+    return resized.clamp_max_(1).view(torch.bool) if is_bool else resized

@@ -101,12 +101,12 @@ def ps_roi_align(
 
     The input's channels must be a multiple of the bins, and the result is `[K, C / bins, *output_size]`.
     """
-    sides = as_pair(output_size)
+    rois, sides = as_rois(boxes), as_pair(output_size)
     bins = math.prod(sides) if len(sides) == 2 else 0
     # A GPU would report this late.
     if isinstance(input, Tensor) and input.dim() == 4 and bins > 0 and input.size(1) % bins != 0:
         raise ValueError(f"`input` has {input.size(1)} channels, which is no multiple of the {bins} bins")
-    return _pool(_ps_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio)
+    return _pool(_ps_roi_align, input, rois, output_size, spatial_scale, sampling_ratio)
 
 
 def multi_scale_roi_align(

@@ -67,9 +67,9 @@ def _both_ways(ours: Callable[..., Tensor], peer: Callable[..., Tensor], leaves:
         shape = ours(leaves, *args).shape
     [grad] = _tensors(leaves[0].device, np.random.default_rng(1).standard_normal(shape, np.float32))
 
-    def call(function: Callable[..., Tensor]) -> Sequence[Tensor]:
+    def call(function: Callable[..., Tensor], backward: Callable[..., Any] = torch.autograd.grad) -> Sequence[Tensor]:
         output = function([leaf.requires_grad_() for leaf in leaves], *args)
-        return output.detach(), *torch.autograd.grad(output, leaves, grad)
+        return output.detach(), *backward(output, leaves, grad)
 
     return partial(call, ours), partial(call, peer)
 

@@ -48,6 +48,13 @@ def run_program(name, *args, **environment):
     return run_python(Path(__file__).parent / "programs" / name, *args, **environment)
 
 
+def stand_in_driver():
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+    driver = target / "debug/deps/libgatherfuse_cuda_stand_in.so"
+    assert driver.exists(), "run scripts/test, or `cargo build -p gatherfuse-cuda-stand-in`"
+    return driver.resolve()
+
+
 def random_boxes(*counts, side=100.0, dtype=torch.float32):
     """`[*counts, 4]` boxes that start inside a square."""
     corners = torch.rand(*counts, 2, dtype=torch.float64) * side

@@ -1,9 +1,7 @@
 """The CUDA entry of the native module, on a stand-in driver that interprets the PTX."""
 
 import json
-import os
 import pickle
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -19,15 +17,12 @@ from gatherfuse._op import DTYPES, Shaped
 from gatherfuse._registry import OPS
 from gatherfuse.ops import roi_align
 from samples import SAMPLES, recorded, tie_rich
-from support import ROOT, run_program, scene, tied_boxes
+from support import ROOT, run_program, scene, stand_in_driver, tied_boxes
 from torch_cases import both_ways
 
 
 def on_the_stand_in(program, *args):
-    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-    driver = target / "debug/deps/libgatherfuse_cuda_stand_in.so"
-    assert driver.exists(), "run scripts/test, or `cargo build -p gatherfuse-cuda-stand-in`"
-    return run_program(program, _native.__file__, *args, LD_PRELOAD=str(driver.resolve()))
+    return run_program(program, _native.__file__, *args, LD_PRELOAD=str(stand_in_driver()))
 
 
 def replayed(calls, folder, *source):

@@ -1,5 +1,10 @@
 """Each op besides roi_align on its workload: its values, its bits, its memory, and its time beside its peer."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 
 import gatherfuse
@@ -10,22 +15,36 @@ from timing import milliseconds
 from torch_cases import are_equal
 
 
+def directions(call: Callable[..., Any]) -> dict[str, Callable[[], object]]:
+    """A case's call as its forward alone, and its backward alone if it has one."""
+    if "backward" not in inspect.signature(call).parameters:
+        return {"forward": call}
+    # This backward gives back its arguments: the output, the leaves and the incoming gradient.
+    forward = partial(call, backward=lambda *args: args)
+    _, output, leaves, grad = forward()
+    return {"forward": forward, "backward": partial(torch.autograd.grad, output, leaves, grad, retain_graph=True)}
+
+
 def check(name: str, device: torch.device) -> None:
     case = CASES[name]
     ours, peer = case.build(device)
     results = list(ours())
     # A case with no peer for its job is held to our own results on the CPU.
-    on_cpu = case.build(torch.device("cpu"))
-    is_right, nearness = case.compare(results, on_cpu[0 if case.tolerance is None else 1]())
+    oracles = case.build(torch.device("cpu"))[0 if case.tolerance is None else 1]()
     repeats = all(are_equal(list(ours()), results) for _ in range(EQUAL_RUNS))
     peak, held = peak_mib(ours, device)
     gatherfuse.check(device)
     limit = case.gpu_spare_mib if case.gpu_spare_mib and device.type == "cuda" else case.spare_mib
-    bits = f"bits {'equal' if repeats else 'DIFFER'} over {EQUAL_RUNS} runs"
-    detail = f"{nearness}, {bits}, {peak - held:.1f} MiB beyond the results (limit {limit})"
-    passes = is_right and repeats and peak - held <= limit
-    Row(name, "ok" if passes else "FAILED", detail, {"ours": milliseconds(ours, device)}).send()
+    faults = [f"bits differ over {EQUAL_RUNS} runs"] * (not repeats) + [f"over {limit} MiB"] * (peak - held > limit)
+    calls = directions(ours)
+    shares = [slice(1), slice(1, None)] if "backward" in calls else [slice(None)]
+    for (direction, call), share in zip(calls.items(), shares, strict=True):
+        is_right, nearness = case.compare(results[share], oracles[share])
+        detail = ", ".join([nearness, f"{peak - held:.1f} MiB", *faults])
+        times = {"ours": milliseconds(call, device)}
+        Row(f"{name} {direction}", "ok" if is_right and not faults else "FAILED", detail, times).send()
     try:
-        Row(name, "skipped", milliseconds={"peer": milliseconds(peer, device)}).send()
+        for direction, call in directions(peer).items():
+            Row(f"{name} {direction}", "timed", milliseconds={"peer": milliseconds(call, device)}).send()
     except torch.OutOfMemoryError as error:
-        Row(name, "skipped", f"the peer: {brief(error)}").send()
+        Row(f"{name} forward", "skipped", f"the peer: {brief(error)}").send()

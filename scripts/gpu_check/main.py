@@ -1,109 +1,108 @@
-"""Checks and times gatherfuse on a GPU, prints one table, and saves it as JSON. It takes under nine minutes."""
+"""Checks and times gatherfuse on a GPU. Prints a summary, and saves it with the results, the launches and a log."""
 
 import argparse
 import json
 import os
-import shutil
-import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
-import torch
-import torchvision
-
 import report
-from detection import CASES
+import suites
+import tables
+import workers
+from processes import BUNDLE, Launcher
 from report import Row
-from workloads import ROI_ALIGN
 
-# The untimed checks run side by side. Then each timed part has the GPU to itself.
-UNTIMED_SECONDS, WORKLOAD_SECONDS, DETERMINISTIC_SECONDS, DETECTION_SECONDS = 125, 70, 65, 240
-# Within one process the tests take turns, and most of their time is the driver compiling.
-SUITE_SHARDS = 6
-SANITISED_TESTS = ("schedules::every_dtype", "schedules::bins_too_long", "schedules::crowds")
-SANITISER_REFUSAL = "Device not supported"
+# The parts of each stage, and its share of the time that is left. The first stage runs many processes side by side.
+# The others are timed, so each has the GPU to itself.
+UNTIMED = ("torch", "suite", "memcheck", "random", "racecheck")
+STAGES = {UNTIMED: 19, ("roi_align",): 6, ("ops",): 20, ("launches",): 5, ("deterministic",): 4}
+# The most that one test or case may take, as a share of the whole time.
+CASE_SHARE = 1 / 6
 
 
-@dataclass(frozen=True)
-class Runner:
-    device: str
-    suite: str
-    folder: Path
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="the folder for the four files")
+    parts = ", ".join((*suites.PARTS, *workers.PARTS))
+    only = f"a part ({parts}), a workload, or PART:NAME for a test, a module of tests, a seed or a case"
+    parser.add_argument("--only", nargs="+", action="extend", default=[], metavar="WHAT", help=only)
+    parser.add_argument("--seconds", type=int, default=540, help="the time for all of it (default: 540)")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the parts in torch")
+    parser.add_argument("--driver", type=Path, help="a stand-in for libcuda, which rehearses the probe and the suites")
+    return parser
 
-    def run(self, name: str, command: list[str], seconds: int) -> tuple[str, str | None]:
-        """Gives the output, which is also saved, and why the command failed if it did."""
-        log = self.folder / f"{name.replace(' ', '-')}.log"
-        with log.open("w") as file:
-            limited = ["timeout", "--kill-after=3", str(seconds), *command]
-            environment = {**os.environ, "GATHERFUSE_TEST_GPU": "1"}
-            status = subprocess.run(limited, stdout=file, stderr=subprocess.STDOUT, env=environment).returncode
-        cause = f"not done in {seconds} s" if status == 124 else f"exit status {status}"
-        return log.read_text(errors="replace"), f"{cause}, see {log.name}" if status else None
 
-    def tests(self, check: str, command: list[str]) -> list[Row]:
-        output, failure = self.run(check, [*command, "--nocapture"], UNTIMED_SECONDS)
-        if SANITISER_REFUSAL in output:
-            return [Row(check, "skipped", "it does not support this device")]
-        summary = [line.strip("= ") for line in output.splitlines() if "test result:" in line or "SUMMARY" in line]
-        return [Row(check, "FAILED" if failure else "ok", "; ".join(filter(None, [failure, *summary])))]
+def selects(word: str, part: str, name: str) -> bool:
+    is_workload = part in workers.PARTS and word == name
+    return word == part or is_workload or f"{part}:{name}::".startswith(word.rstrip(":") + "::")
 
-    def shard(self, number: int) -> list[Row]:
-        listing = subprocess.run([self.suite, "--list"], capture_output=True, text=True, check=True).stdout
-        names = [line.removesuffix(": test") for line in listing.splitlines() if line.endswith(": test")]
-        return self.tests(f"suites part {number + 1}", [self.suite, "--exact", *names[number::SUITE_SHARDS]])
 
-    def sanitiser(self, tool: str) -> list[Row]:
-        check, program = f"compute-sanitizer {tool}", shutil.which("compute-sanitizer")
-        if program is None:
-            return [Row(check, "skipped", "it is not on the path")]
-        return self.tests(check, [program, "--tool", tool, "--error-exitcode", "1", self.suite, *SANITISED_TESTS])
+def probe(launcher: Launcher, environment: dict[str, str]) -> Row:
+    done = launcher.run("driver", [sys.executable, str(BUNDLE / "probe.py")], launcher.deadline(), **environment)
+    if done.failure:
+        return Row("driver", "FAILED", f"the driver cannot run PTX, so nothing else was tried: {done.failure}")
+    return Row("driver", detail=done.output.strip())
 
-    def worker(self, kind: str, names: list[str], seconds: int) -> list[Row]:
-        command = [sys.executable, str(Path(__file__).with_name("worker.py")), self.device, kind, *names]
-        output, failure = self.run(kind, command, seconds)
-        rows = report.received(output)
-        if failure:
-            # A peer that does not finish is no fault of ours.
-            rows.append(Row(f"rest of {kind}", "skipped" if kind == "deterministic" else "FAILED", failure))
-        return rows
 
-    def stages(self, only: str | None) -> Iterator[list[Row]]:
-        if only is None:
-            with ThreadPoolExecutor(SUITE_SHARDS + 3) as pool:
-                parts = [pool.submit(self.shard, number) for number in range(SUITE_SHARDS)]
-                parts += [pool.submit(self.sanitiser, tool) for tool in ("memcheck", "racecheck")]
-                parts.append(pool.submit(self.worker, "torch", [], UNTIMED_SECONDS))
-            yield [row for part in parts for row in part.result()]
-        for kind, known, seconds in (
-            ("workloads", ROI_ALIGN, WORKLOAD_SECONDS),
-            ("detection", CASES, DETECTION_SECONDS),
-            ("deterministic", ROI_ALIGN, DETERMINISTIC_SECONDS),
-        ):
-            if names := [name for name in known if only in (None, name)]:
-                yield self.worker(kind, names, seconds)
+def check(options: argparse.Namespace) -> Iterator[list[Row]]:
+    """Gives the rows of each step as it ends."""
+    end = time.monotonic() + options.seconds
+    launcher = Launcher(options.out / "log.txt", options.seconds * CASE_SHARE)
+    environment = {"LD_PRELOAD": str(options.driver.resolve())} if options.driver else {}
+    in_rust, in_torch = suites.Suites(launcher, environment), workers.Workers(launcher, options.device)
+    are_suites = [word.partition(":")[0] in suites.PARTS for word in options.only] or [True, False]
+
+    if any(are_suites) or options.device == "cuda":
+        yield [driver := probe(launcher, environment)]
+        if driver.status == "FAILED":
+            return
+    known = {part: suites.names(part) for part in suites.PARTS}
+    if not all(are_suites):
+        python, cases = in_torch.survey()
+        known |= cases
+        yield [python]
+    for word in options.only:
+        if not any(selects(word, part, name) for part in known for name in known[part]):
+            yield [Row(word, "FAILED", "--only names no part, workload or test")]
+    chosen = {
+        part: [name for name in names if any(selects(word, part, name) for word in options.only or [part])]
+        for part, names in known.items()
+    }
+
+    stages = {parts: share for parts, share in STAGES.items() if any(map(chosen.get, parts))}
+    for parts in list(stages):
+        now = time.monotonic()
+        deadline = now + (end - now) * stages[parts] / sum(stages.values())
+        del stages[parts]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            jobs = []
+            for part in filter(chosen.get, parts):
+                if part in workers.PARTS:
+                    jobs.append(pool.submit(in_torch.run, part, chosen[part], deadline))
+                else:
+                    batches = suites.batches(part, chosen[part])
+                    jobs += [pool.submit(in_rust.run, part, batch, deadline) for batch in batches]
+        rows = [row for job in jobs for row in job.result()]
+        failed, seconds = sum(row.status == "FAILED" for row in rows), time.monotonic() - now
+        print(f"{', '.join(filter(chosen.get, parts))}: {failed} failed in {seconds:.0f} s", file=sys.stderr)
+        yield rows
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
-    parser.add_argument("--suite", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="the folder for results.json and the logs")
-    parser.add_argument("--only", choices=[*ROI_ALIGN, *CASES], help="check and time this workload, and nothing else")
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the script")
-    options = parser.parse_args()
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("torch finds no GPU")
-    device = torch.cuda.get_device_name() if options.device == "cuda" else "the CPU"
+    options = parser().parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-
     rows: list[Row] = []
-    for stage in Runner(options.device, options.suite, options.out).stages(options.only):
-        rows = report.merged(rows + stage)
-        results = {"device": device, "torch": torch.__version__, "rows": [asdict(row) for row in rows]}
-        (options.out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
-    print(f"{device}, torch {torch.__version__}, torchvision {torchvision.__version__}\n\n{report.table(rows)}")
+    for step in check(options):
+        rows = report.merged(rows + step)
+        (options.out / "results.json").write_text(json.dumps({"rows": [asdict(row) for row in rows]}, indent=1) + "\n")
+        (options.out / "summary.txt").write_text(tables.summary(rows))
+        (options.out / "launches.txt").write_text(tables.launches(rows))
+    print(tables.summary(rows), end="")
     return int(any(row.status == "FAILED" for row in rows))
 
 

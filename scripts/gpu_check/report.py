@@ -1,49 +1,52 @@
-"""The rows of the check, as workers send them and as they are printed."""
+"""The rows of the check, as workers send them."""
 
 import json
 import traceback
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
-SIDES = ("ours", "atomic", "deterministic", "unfused", "peer")
 # The runs whose bits must all be the same.
 EQUAL_RUNS = 20
 PREFIX = "row: "
+
+#: Of several rows for one check, the later of these wins. A time alone passes nothing.
+Status = Literal["skipped", "timed", "ok", "FAILED"]
 
 
 @dataclass
 class Row:
     check: str
-    status: Literal["ok", "FAILED", "skipped"] = "ok"
+    status: Status = "ok"
     detail: str = ""
     milliseconds: dict[str, float] = field(default_factory=dict)
+    #: The name and the microseconds of each, in order.
+    launches: list[tuple[str, float]] = field(default_factory=list)
+    #: The table only counts the rows of a group, but for those that fail.
+    group: str | None = None
 
     def send(self) -> None:
         print(PREFIX + json.dumps(asdict(self)), flush=True)
 
 
+def lines_after(prefix: str, output: str) -> list[str]:
+    """Without a last line that was cut short."""
+    return [line.removeprefix(prefix) for line in output.split("\n")[:-1] if line.startswith(prefix)]
+
+
 def received(output: str) -> list[Row]:
-    return [Row(**json.loads(line.removeprefix(PREFIX))) for line in output.splitlines() if line.startswith(PREFIX)]
+    return [Row(**json.loads(line)) for line in lines_after(PREFIX, output)]
 
 
 def merged(rows: list[Row]) -> list[Row]:
     """Joins the rows that several workers sent for one check."""
     checks: dict[str, Row] = {}
     for row in rows:
-        whole = checks.setdefault(row.check, Row(row.check, row.status))
-        whole.status = max(whole.status, row.status, key=("skipped", "ok", "FAILED").index)
+        whole = checks.setdefault(row.check, Row(row.check, row.status, group=row.group))
+        whole.status = max(whole.status, row.status, key=get_args(Status).index)
         whole.detail = "; ".join(filter(None, (whole.detail, row.detail)))
         whole.milliseconds.update(row.milliseconds)
+        whole.launches += row.launches
     return list(checks.values())
-
-
-def table(rows: list[Row]) -> str:
-    width = max(len(row.check) for row in rows) + 2
-    lines = ["check".ljust(width) + "status " + "".join(f"{side + ' ms':>18}" for side in SIDES)]
-    for row in rows:
-        times = (f"{row.milliseconds[side]:.3f}" if side in row.milliseconds else "-" for side in SIDES)
-        lines.append(f"{row.check:{width}}{row.status:7}{''.join(f'{time:>18}' for time in times)}  {row.detail}")
-    return "\n".join(line.rstrip() for line in lines)
 
 
 def brief(error: BaseException) -> str:

@@ -70,9 +70,9 @@ def check(name: str, device: torch.device) -> None:
         repeats = all(torch.equal(ours().view(torch.int32), result.view(torch.int32)) for _ in range(EQUAL_RUNS))
         error = distance(result, oracle)
         gatherfuse.check(device)
-        times = {"ours": milliseconds(ours, device), "atomic": milliseconds(atomic, device)}
-        speed = f"{times['atomic'] / times['ours']:.2f}x atomic" + (f" (target {target})" if target else "")
-        detail = f"{speed}, error {error:.1e}, bits {'equal' if repeats else 'DIFFER'} over {EQUAL_RUNS} runs"
+        times = {"ours": milliseconds(ours, device), "peer": milliseconds(atomic, device)}
+        notes = [f"target {target}x"] * bool(target) + [f"bits differ over {EQUAL_RUNS} runs"] * (not repeats)
+        detail = ", ".join([f"error {error:.1e}", *notes])
         Row(f"{name} {direction}", "ok" if repeats and error <= TOLERANCE else "FAILED", detail, times).send()
     # Last, so that a fault in the baseline loses none of the above.
     for direction, unfused, oracle in zip(DIRECTIONS, workload.unfused(), oracles, strict=True):
@@ -87,6 +87,6 @@ def time_deterministic(name: str, device: torch.device) -> None:
     torch.use_deterministic_algorithms(True)
     try:
         for direction, call in zip(DIRECTIONS, workload.through_autograd(torchvision.ops.roi_align), strict=True):
-            Row(f"{name} {direction}", "skipped", milliseconds={"deterministic": milliseconds(call, device)}).send()
+            Row(f"{name} {direction}", "timed", milliseconds={"deterministic": milliseconds(call, device)}).send()
     except Exception as error:
         Row(f"{name} forward", "skipped", f"deterministic mode: {brief(error)}").send()

@@ -1,22 +1,17 @@
 """Checks of the Python package on one device. Each raises on failure, and returns a line that says what it saw."""
 
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import product
-from pathlib import Path
 
 import torch
 import torchvision
 from torch import Tensor
 
 import gatherfuse
-from gatherfuse.ops import roi_align
-
-sys.path += [str(Path(__file__).resolve().parents[2] / folder) for folder in ("bench", "examples")]
-
 import mask_rcnn
+from gatherfuse.ops import roi_align
 from measures import MIB, distance, watch_memory
 from workloads import ROI_ALIGN, RoiAlign
 

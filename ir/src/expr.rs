@@ -33,6 +33,12 @@ pub enum Reduction {
     Any,
 }
 
+impl Reduction {
+    /// A float sum adds its terms in order, and between blocks of so many moves what it can to a separate total.
+    /// What rounding leaves behind starts the next block, so a sum of any length is as accurate as one block.
+    pub const BLOCK: i64 = 128;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Op {
     /// The bits of an `i64` or, for every float type, of an `f64`.
@@ -212,6 +218,19 @@ impl Exprs {
         seen
     }
 
+    /// The reductions under `roots` that lie in no other, and in no extent.
+    pub fn outermost_reductions(&self, roots: impl IntoIterator<Item = ExprId>) -> BTreeSet<ExprId> {
+        let (mut pending, mut found) = (BTreeSet::from_iter(roots), BTreeSet::new());
+        while let Some(id) = pending.pop_last() {
+            match self[id].op {
+                Op::Reduce(_) => _ = found.insert(id),
+                Op::Axis(_) => {}
+                _ => pending.extend(&self[id].args),
+            }
+        }
+        found
+    }
+
     /// The distinct terms of a conjunction; none for `true`.
     pub fn conjuncts(&self, id: ExprId) -> Vec<ExprId> {
         let (mut terms, mut seen, mut pending) = (vec![], BTreeSet::new(), vec![id]);
@@ -330,6 +349,13 @@ impl Exprs {
     pub fn all(&mut self, conditions: impl IntoIterator<Item = ExprId>) -> ExprId {
         let always = self.always();
         conditions.into_iter().fold(always, |all, condition| self.binary(BinaryOp::And, all, condition))
+    }
+
+    /// The product of some sizes as an `f64`, which cannot overflow.
+    pub fn volume(&mut self, sizes: impl IntoIterator<Item = ExprId>) -> ExprId {
+        let factors = Vec::from_iter(sizes.into_iter().map(|size| self.cast(size, Type::F64)));
+        let product = factors.into_iter().reduce(|a, b| self.binary(BinaryOp::Mul, a, b));
+        product.unwrap_or_else(|| self.float(1.0, Type::F64))
     }
 
     /// The condition that each index is in `0..size`.

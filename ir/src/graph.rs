@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Element, Expr, ExprId, Exprs, Op, Scalar, Signature, SymbolId, SymbolKind};
 
-/// A value reads only values with smaller ids.
+/// In a checked text and its backward, a value reads only values with smaller ids.
 pub type ValueId = NodeIndex;
 
 /// At every point of `domain` where `guard` holds and `index` is in range, adds `value` at `index`.
@@ -37,7 +37,7 @@ pub enum Definition {
         axes: Vec<ExprId>,
         body: ExprId,
     },
-    /// Zeros plus the terms: the transpose of a gather. Only autodiff makes these, and only as outputs.
+    /// Zeros plus the terms: the transpose of a gather. Only autodiff makes these, as outputs.
     Scatter(Vec<Term>),
 }
 
@@ -196,17 +196,27 @@ impl Graph {
         self.exprs.reachable(roots).into_iter().filter_map(read).collect()
     }
 
-    /// `roots` and all that they are computed from, operands first.
+    /// `roots` and all that they are computed from.
     pub fn needed_by(&self, roots: impl IntoIterator<Item = ValueId>) -> BTreeSet<ValueId> {
         let mut search = Dfs::empty(&self.values);
         search.stack.extend(roots);
         std::iter::from_fn(|| search.next(&self.values)).collect()
     }
 
-    /// The values that the outputs and checks need, operands first. An input outside this set lends only its shape.
+    /// The values that the outputs and checks need. An input outside this set lends only its shape.
     pub fn live(&self) -> BTreeSet<ValueId> {
         let checked = self.values_read(self.checks.iter().flat_map(Check::roots));
         self.needed_by(self.signature.outputs.iter().copied().chain(checked))
+    }
+
+    /// The live values, each after those that it reads; nothing, if they read each other in a circle.
+    pub fn in_order(&self) -> Option<Vec<ValueId>> {
+        let (mut pending, mut order) = (self.live(), vec![]);
+        while !pending.is_empty() {
+            let ready = *pending.iter().find(|&&id| self.values.neighbors(id).all(|read| !pending.contains(&read)))?;
+            order.extend(pending.take(&ready));
+        }
+        Some(order)
     }
 
     /// The values that read `id`, live or not.
@@ -231,7 +241,7 @@ impl Graph {
         self.signature.outputs.contains(&id)
     }
 
-    /// Whether an extent is held to [`MAX_EXTENT`](crate::passes::limits::MAX_EXTENT): all are, but those made of
+    /// Whether an extent is held to [`max_extent`](crate::passes::limits::max_extent): all are, but those made of
     /// sizes alone, and a choice between two such.
     pub fn is_capped(&self, extent: ExprId) -> bool {
         let is_option = |id| matches!(self.symbol_kind(id), Some(SymbolKind::Scalar(_)));

@@ -100,17 +100,18 @@ impl Machine<'_> {
             Definition::Map { axes, body } => self.for_each(axes, &mut |machine| elements.push(machine.value(*body))),
             Definition::Scatter(terms) => {
                 let shape = self.bindings.shape(graph, id);
-                elements.resize(shape.iter().product::<i64>() as usize, self.zero(graph[id].element.computed()));
+                let zero = Sum::new(self.zero(graph[id].element.computed()));
+                let mut sums = vec![zero; shape.iter().product::<i64>() as usize];
                 for term in terms {
                     self.for_each(&term.domain, &mut |machine| {
                         let index = machine.integers(&term.index);
                         if machine.value(term.guard).is_true() && in_range(&index, &shape) {
                             let place = index.iter().zip(&shape).fold(0, |place, (index, size)| place * size + index);
-                            let element = &mut elements[place as usize];
-                            *element = element.binary(BinaryOp::Add, machine.value(term.value));
+                            sums[place as usize] = sums[place as usize].add(machine.value(term.value));
                         }
                     });
                 }
+                elements.extend(sums.into_iter().map(Sum::result));
             }
         }
         elements
@@ -205,13 +206,41 @@ impl Machine<'_> {
             Scalar::I64(terms.iter().position(is_best).map_or(-1, |position| position as i64))
         };
         match reduction {
-            Reduction::Sum => fold(0.0, BinaryOp::Add),
+            Reduction::Sum => terms.iter().fold(Sum::new(zero), |sum, &term| sum.add(term)).result(),
             Reduction::Any => fold(0.0, BinaryOp::Or),
             Reduction::Max => fold(f64::NEG_INFINITY, BinaryOp::Max),
             Reduction::Min => fold(f64::INFINITY, BinaryOp::Min),
             Reduction::ArgMax => position(fold(f64::NEG_INFINITY, BinaryOp::Max)),
             Reduction::ArgMin => position(fold(f64::INFINITY, BinaryOp::Min)),
         }
+    }
+}
+
+/// A sum under way, in [blocks](Reduction::BLOCK).
+#[derive(Clone, Copy)]
+struct Sum {
+    total: Scalar,
+    block: Scalar,
+    terms: i64,
+}
+
+impl Sum {
+    fn new(zero: Scalar) -> Sum {
+        Sum { total: zero, block: zero, terms: 0 }
+    }
+
+    fn add(self, term: Scalar) -> Sum {
+        let mut next = Sum { terms: self.terms + 1, ..self };
+        if self.terms % Reduction::BLOCK == 0 {
+            next.total = self.result();
+            let rest = self.block.binary(BinaryOp::Sub, next.total.binary(BinaryOp::Sub, self.total));
+            next.block = if rest.to_f64().is_finite() { rest } else { Scalar::I64(0).cast(rest.prim()) };
+        }
+        Sum { block: next.block.binary(BinaryOp::Add, term), ..next }
+    }
+
+    fn result(self) -> Scalar {
+        self.total.binary(BinaryOp::Add, self.block)
     }
 }
 

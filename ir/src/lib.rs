@@ -6,6 +6,7 @@
 
 mod expr;
 mod graph;
+pub mod guards;
 pub mod interpret;
 pub mod loops;
 pub mod passes;

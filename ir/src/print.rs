@@ -75,7 +75,7 @@ impl Graph {
     pub fn to_dot(&self) -> String {
         let mut flow = DiGraph::<String, &str>::new();
         let mut nodes = HashMap::new();
-        for id in self.live() {
+        for id in self.in_order().expect("the graph is valid") {
             nodes.insert(id, flow.add_node(format!("{}: {}", self[id].name, self.show_tensor(id))));
             flow.extend_with_edges(self.operands(id).iter().map(|operand| (nodes[operand], nodes[&id])));
         }
@@ -86,7 +86,7 @@ impl Graph {
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} {{", self.show_signature())?;
-        for id in self.live() {
+        for id in self.in_order().expect("the graph is valid") {
             let name = &self[id].name;
             match &self[id].definition {
                 Definition::Input => {}

@@ -12,7 +12,7 @@ fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Invalid> 
 
 impl Graph {
     pub fn verify(&self) -> Result<(), Invalid> {
-        for id in self.live() {
+        for id in self.in_order().ok_or_else(|| Invalid("a value is computed from itself".into()))? {
             self.verify_value(id).map_err(|Invalid(problem)| Invalid(format!("in `{}`, {problem}", self[id].name)))?;
         }
         for check in &self.checks {
@@ -26,9 +26,8 @@ impl Graph {
     fn verify_value(&self, id: ValueId) -> Result<(), Invalid> {
         let value = &self[id];
         let ty = value.element.computed();
-        ensure(self.operands(id).iter().all(|&operand| operand < id), || "a later value is read".into())?;
         ensure(!self.operands(id).iter().any(|&operand| self.is_output(operand)), || "an output is read".into())?;
-        let is_let = !self.is_input(id) && !self.is_output(id);
+        let is_let = matches!(value.definition, Definition::Map { .. }) && !self.is_output(id);
         ensure(is_let || value.shape.iter().all(|&size| self.exprs.is_uniform(size)), || "the shape is ragged".into())?;
         match &value.definition {
             Definition::Input => Ok(()),
@@ -38,7 +37,6 @@ impl Graph {
                 self.verify_scope(axes, &value.definition.roots())
             }
             Definition::Scatter(terms) => terms.iter().try_for_each(|term| {
-                ensure(self.is_output(id), || "a scatter is not an output".into())?;
                 ensure(term.index.len() == value.shape.len(), || "a term's index does not match the shape".into())?;
                 let types = (self.exprs[term.guard].ty, self.exprs[term.value].ty);
                 ensure(types == (Type::Bool, ty), || "a term has the wrong type".into())?;

@@ -1,5 +1,6 @@
 //! A kernel as a Python object.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gatherfuse::{Call, DType, Emit, Error, ParamKind, Tensor, cuda};
@@ -109,7 +110,8 @@ impl Kernel {
         py.detach(|| self.kernel.dump(emit, dtype)).map_err(raise)
     }
 
-    /// Runs on the CPU, or queues on `gpu`, a device's ordinal and a stream. The GIL is held only to allocate.
+    /// Runs on the CPU, or queues on `gpu`, a device's ordinal and a stream. The GIL is held only to allocate, and
+    /// to run the handlers of signals.
     ///
     /// `create(shape, strides, dtype)` gives a new tensor with `data_ptr()`, and this returns those that are outputs.
     /// `dtypes` are the framework's element types, in the module's order. With a `budget`, the kernel runs unfused.
@@ -129,24 +131,27 @@ impl Kernel {
 
         let mut memory =
             Memory { create: create.as_unbound(), dtypes: dtypes.as_unbound(), tensors: vec![], refusal: None };
+        // What a signal's handler raised, such as `KeyboardInterrupt`.
+        let signalled = OnceLock::new();
+        let is_interrupted =
+            || Python::attach(|py| py.check_signals()).is_err_and(|raised| signalled.set(raised).is_ok());
         let outcome = py.detach(|| {
             let device = device.map(cuda::Device::new).transpose()?;
             let stream = gpu.map(|(_, stream)| std::ptr::with_exposed_provenance_mut(stream));
+            let create = &mut |dtype, shape: &_, strides: &_| memory.create(dtype, shape, strides);
             // SAFETY: the tensors are new, and are kept until this returns. After that, torch reuses a GPU's only in
             // the order of the stream that was current when they were allocated, which is this one.
-            unsafe {
-                guest::run(&call, device.as_ref().zip(stream), &mut |dtype, shape, strides| {
-                    memory.create(dtype, shape, strides)
-                })
-            }
+            unsafe { guest::run(&call, device.as_ref().zip(stream), create, &is_interrupted) }
         });
-        let outputs = outcome.map_err(|error| memory.refusal.unwrap_or_else(|| raise(error)))?;
+        let outputs =
+            outcome.map_err(|error| memory.refusal.or(signalled.into_inner()).unwrap_or_else(|| raise(error)))?;
         self.launches.fetch_add(1, Ordering::Relaxed);
         memory.tensors.truncate(outputs);
         Ok(memory.tensors)
     }
 
-    /// The bytes of the outputs, of the workspace, and of the unfused workspace unless that depends on missing data.
+    /// The bytes of the outputs, of the workspace, and of the unfused workspace unless that depends on missing data
+    /// or the unfused mode refuses the data.
     ///
     /// A tensor that comes with its elements is on the host.
     fn plan(
@@ -164,7 +169,7 @@ impl Kernel {
             let unfused = match plan(&call.unfused(usize::MAX)) {
                 Ok(unfused) => Some(unfused.workspace_bytes as u128),
                 Err(Error::Allocation { bytes, .. }) => Some(bytes),
-                Err(Error::DependsOnData { .. }) => None,
+                Err(Error::DependsOnData { .. } | Error::Data { .. }) => None,
                 Err(error) => return Err(error),
             };
             Ok((fused.output_bytes, fused.workspace_bytes, unfused))

@@ -64,7 +64,7 @@ def test_the_argument_is_named(patched, pool, name, make, kind):
 
 
 def test_too_many_samples_names_the_row():
-    with pytest.raises(ValueError, match=r"\b2\b.*65,?536|65,?536.*\b2\b"):
+    with pytest.raises(ValueError, match=r"row k = 2 .* the limit is 16777216"):
         gatherfuse.ops.roi_align(INPUT, with_row(0, 0, 0, 1e30, 1e30), 2)
 
 

@@ -69,9 +69,24 @@ def test_hostile_points_stay_in_range_and_change_no_other(mode, rank):
     for options in product([mode], PADDINGS, (False, True)):
         results, calm = (sampled(ops.grid_sample, [input, points], *options) for points in (hostile, grid))
         assert_close([result[1] for result in results], [result[1] for result in calm], rtol=0, atol=0)
-        assert all(result.isfinite().all() for result in results), options
+        samples, to_input = results[0][0].movedim(0, -1), results[1]
+        gives_nan = mode == "bicubic" or options[:2] == ("bilinear", "zeros")
+        is_nan = ~hostile[0].isfinite().all(-1) & gives_nan
+        assert torch.equal(samples.isnan().all(-1), is_nan) and samples[~is_nan].isfinite().all(), options
+        assert to_input.isfinite().all(), options
+        assert all(torch.equal(to_grid[0].isnan().any(-1), is_nan) for to_grid in results[2:]), options
         if options[1] == "zeros":
-            assert not results[0][0].movedim(0, -1)[(hostile[0] != 0.1).any(-1)].any()
+            assert not samples[(hostile[0] != 0.1).any(-1) & ~is_nan].any()
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_nans_are_where_pytorch_has_them(mode):
+    values = torch.tensor([nan, inf, -inf, 0.1])
+    tensors = [torch.randn(1, 3, 5, 6), torch.cartesian_prod(values, values)[None, None]]
+    ours, theirs = (
+        sampled(sample, tensors, mode, "zeros", False) for sample in (ops.grid_sample, functional.grid_sample)
+    )
+    assert_close(ours[::2], theirs[::2], equal_nan=True)
 
 
 @each_mode
@@ -169,8 +184,16 @@ def test_attention_of_bfloat16_values_at_float32_locations():
     assert_near(narrow[2:], wide[2:])
 
 
-@pytest.mark.parametrize("coordinate", [nan, inf, -inf, 3e38, -1e19])
-def test_a_hostile_point_adds_nothing_to_attention(coordinate):
+@pytest.mark.parametrize("coordinate", [nan, inf, -inf])
+def test_a_point_or_weight_that_is_not_finite_reaches_the_output_of_attention(coordinate):
+    value, shapes, starts, locations, weights = (tensor.detach().clone() for tensor in attention())
+    locations[0, 0, 0, 0, 0, 1], weights[0, 1, 0, 0, 0] = coordinate, coordinate
+    output = ops.ms_deform_attn(value, shapes, starts, locations, weights)
+    assert (~output.isfinite()).flatten(2).any(2).nonzero().tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("coordinate", [3e38, -1e19])
+def test_a_far_point_adds_nothing_to_attention(coordinate):
     value, shapes, starts, locations, weights = attention()
     hostile, outside = locations.detach().clone(), locations.detach().clone()
     hostile[:, ::2, :, :, 0, 1], outside[:, ::2, :, :, 0, 1] = coordinate, 9

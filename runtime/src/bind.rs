@@ -6,6 +6,7 @@ use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{DType, Element, ExprId, Graph, Op, ParamKind, Scalar, SymbolKind, Type, ValueId, ValueKind};
 
 use crate::bound::{Bound, Extent, is_too_large};
+use crate::float_mode::DefaultFloatMode;
 use crate::{Arg, Error};
 
 pub(crate) fn bad_argument(graph: &Graph, name: &str, problem: impl Into<String>) -> Error {
@@ -21,7 +22,7 @@ pub(crate) fn at(entry: Option<usize>, problem: String) -> String {
 }
 
 pub(crate) fn bind(graph: &Graph, args: &[Arg]) -> Result<Bound, Error> {
-    let signature = &graph.signature;
+    let (signature, float_mode) = (&graph.signature, DefaultFloatMode::enter());
     if args.len() != signature.params.len() {
         let problem = format!("has {} values for {} parameters", args.len(), signature.params.len());
         return Err(bad_argument(graph, "args", problem));
@@ -59,7 +60,7 @@ pub(crate) fn bind(graph: &Graph, args: &[Arg]) -> Result<Bound, Error> {
         }
     }
 
-    let mut bound = Bound::new(graph, bindings, binder.numbers);
+    let mut bound = Bound::new(graph, bindings, binder.numbers, float_mode);
     bound.outputs = outputs;
     for (id, arg) in inputs() {
         let layouts =

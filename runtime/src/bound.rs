@@ -7,6 +7,7 @@ use gatherfuse_ir::loops::Input;
 use gatherfuse_ir::schedule::Report;
 use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind};
 
+use crate::float_mode::DefaultFloatMode;
 use crate::view::Layout;
 
 /// The most elements in a tensor, not counting its empty axes. No sum or product of offsets can then overflow.
@@ -57,10 +58,17 @@ pub(crate) struct Bound {
     pub outputs: Vec<Extent>,
     /// What a GPU's schedules may spend on tables.
     pub room: usize,
+    /// Options are rounded, constants folded and code run while this is held.
+    _float_mode: DefaultFloatMode,
 }
 
 impl Bound {
-    pub fn new(graph: &Graph, bindings: Bindings, numbers: BTreeMap<ValueId, Vec<Scalar>>) -> Bound {
+    pub fn new(
+        graph: &Graph,
+        bindings: Bindings,
+        numbers: BTreeMap<ValueId, Vec<Scalar>>,
+        float_mode: DefaultFloatMode,
+    ) -> Bound {
         let tensors = graph.signature.inputs().chain(graph.signature.outputs.iter().copied());
         let lists = tensors.filter(|&id| graph[id].kind == ValueKind::List).chain(numbers.keys().copied());
         let (mut starts, mut table_words) = (BTreeMap::new(), 0);
@@ -69,15 +77,16 @@ impl Bound {
             table_words += bindings.shape(graph, id)[0] as usize * graph[id].shape.len();
         }
         let layouts = vec![vec![]; graph.value_count()];
-        Bound { bindings, layouts, numbers, starts, table_words, outputs: vec![], room: 0 }
+        Bound { bindings, layouts, numbers, starts, table_words, outputs: vec![], room: 0, _float_mode: float_mode }
     }
 
     pub fn layouts(&self, id: ValueId) -> &[Layout] {
-        &self.layouts[id.index()]
+        self.layouts.get(id.index()).map_or(&[], Vec::as_slice)
     }
 
     /// Gives a value its memory, or a list its next tensor.
     pub fn place(&mut self, id: ValueId, layout: Layout) {
+        self.layouts.resize_with(self.layouts.len().max(id.index() + 1), Vec::new);
         self.layouts[id.index()].push(layout);
     }
 

@@ -1,8 +1,9 @@
 //! Shows a kernel at each stage of its compilation.
 
 use gatherfuse_codegen::{cpu, ptx};
+use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::schedule::Target;
+use gatherfuse_ir::schedule::{Prepared, Target};
 use gatherfuse_ir::{Bound, DType, Prim, Scalar, Type, loops};
 
 use crate::bind::bad_argument;
@@ -60,9 +61,9 @@ impl Kernel {
             }
             _ => self.choose_dtypes(DType::F32, dtype),
         };
-        let prepared = &self.form(true).prepared;
+        let prepared = &Prepared::new(&self.graph, true, Oracle::typical(&dtypes));
         let target = if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu };
-        let program = || prepared.lower(&prepared.typical_variant(target, &dtypes, i64::MAX));
+        let program = || prepared.lower(&prepared.typical_variant(target, i64::MAX));
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
             Ok(program().all_kernels().map(print).collect::<Result<Vec<_>, _>>()?.join("\n"))
         };
@@ -81,20 +82,20 @@ impl Kernel {
     #[doc(hidden)]
     pub fn every_ptx(&self, floats: DType, others: DType) -> impl Iterator<Item = String> {
         let dtypes = self.choose_dtypes(floats, others);
-        let variant =
-            |(is_fused, size)| (is_fused, self.form(is_fused).prepared.typical_variant(Target::Cuda, &dtypes, size));
-        let mut variants = Vec::from([(true, i64::MAX), (true, 4), (true, 1), (false, i64::MAX)].map(variant));
+        let forms = [false, true].map(|is_fused| Prepared::new(&self.graph, is_fused, Oracle::typical(&dtypes)));
+        let variant = |(form, size): (usize, _)| (form, forms[form].typical_variant(Target::Cuda, size));
+        let mut variants = Vec::from([(1, i64::MAX), (1, 4), (1, 1), (0, i64::MAX)].map(variant));
         variants.dedup();
-        variants.into_iter().map(|(is_fused, variant)| {
-            ptx::module(self.name(), self.form(is_fused).prepared.lower(&variant).all_kernels())
-        })
+        variants
+            .into_iter()
+            .map(move |(form, variant)| ptx::module(self.name(), forms[form].lower(&variant).all_kernels()))
     }
 
     /// The PTX that `f32` calls get for each setting of the `bool` options: for tests of the assembler.
     #[doc(hidden)]
     pub fn ptx_of_each_setting(&self) -> impl Iterator<Item = String> {
-        let (prepared, dtypes) = (&self.form(true).prepared, self.choose_dtypes(DType::F32, DType::F32));
-        let symbols = &prepared.graph.signature.symbols;
+        let (symbols, dtypes) = (&self.graph.signature.symbols, self.choose_dtypes(DType::F32, DType::F32));
+        let prepared = Prepared::new(&self.graph, true, Oracle::typical(&dtypes));
         let flags: Vec<_> = (0..symbols.len()).filter(|&symbol| symbols[symbol].ty() == Type::Bool).collect();
         (0..1u32 << flags.len()).map(move |setting| {
             let large = symbols.iter().map(|symbol| Scalar::I64(1024).cast(symbol.ty().resolve(&dtypes)));

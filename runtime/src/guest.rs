@@ -18,7 +18,8 @@ pub fn graph(kernel: &Kernel) -> &Graph {
 
 /// Runs a call on the CPU, or queues it on a stream of a GPU. Gives the number of output tensors.
 ///
-/// `create` is asked for each of those in order, and then for any workspace, as a row of bytes.
+/// `create` is asked for each of those in order, and then for any workspace, as a row of bytes. During a long call
+/// on the CPU, `is_interrupted` is asked on this thread ten times a second, and can end it with an error.
 ///
 /// # Safety
 /// Each new tensor is where the call runs, is aligned for any element, and is the call's alone until it has run. A
@@ -27,6 +28,7 @@ pub unsafe fn run(
     call: &Call<Vec<Tensor>>,
     gpu: Option<(&cuda::Device, *mut c_void)>,
     create: &mut Create,
+    is_interrupted: &dyn Fn() -> bool,
 ) -> Result<usize, Error> {
     let (request, device) = (&call.request, gpu.map(|(device, _)| device.ordinal()));
     let mut bound = request.bind_data(device)?;
@@ -47,7 +49,7 @@ pub unsafe fn run(
     let allocate = &mut |bytes| create(DType::U8, &[bytes], &[1]);
     match gpu {
         Some((device, stream)) => cuda::launch_in(request, device, stream.cast(), &mut bound, allocate)?,
-        None => cpu::run_in(request, &mut bound, allocate)?,
+        None => cpu::run_in(request, &mut bound, &cpu::Interrupt::new(is_interrupted), allocate)?,
     }
     Ok(bound.outputs.len())
 }

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use gatherfuse_codegen::cpu;
+use gatherfuse_ir::guards::Oracle;
+use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::schedule::{Prepared, Program, Target, Variant};
 use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type, ValueKind};
@@ -19,8 +21,8 @@ use crate::{Arg, Call, Error, Tensor, cuda};
 pub struct Kernel {
     pub(crate) graph: Graph,
     params: Vec<Param>,
-    /// Unfused, then fused.
-    forms: [OnceLock<Form>; 2],
+    /// The first unfused form, and the first fused one.
+    forms: [OnceLock<Box<Form>>; 2],
     /// For each subset of the inputs in `#[grad(..)]`, by its bits.
     backwards: OnceLock<Vec<OnceLock<Option<Box<Kernel>>>>>,
     compilations: AtomicUsize,
@@ -66,10 +68,12 @@ pub enum ParamKind {
     List(Box<ParamKind>),
 }
 
-/// The kernel with fusion on, or with it off.
+/// The kernel with fusion on or off, for some element types and a class of sizes.
 pub(crate) struct Form {
     pub prepared: Prepared,
     variants: Cache<Variant, Lowered>,
+    /// For the calls that this one does not serve.
+    next: OnceLock<Box<Form>>,
 }
 
 /// One variant's loop nests, and their code once a call has needed it.
@@ -211,9 +215,16 @@ impl Kernel {
         self.compilations.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn form(&self, is_fused: bool) -> &Form {
-        self.forms[usize::from(is_fused)]
-            .get_or_init(|| Form { prepared: Prepared::new(&self.graph, is_fused), variants: Cache::default() })
+    pub(crate) fn form(&self, is_fused: bool, call: &Bindings) -> &Form {
+        let prepare = || {
+            let prepared = Prepared::new(&self.graph, is_fused, Oracle::of_call(call));
+            Box::new(Form { prepared, variants: Cache::default(), next: OnceLock::new() })
+        };
+        let mut form = self.forms[usize::from(is_fused)].get_or_init(prepare);
+        while !form.prepared.serves(call) {
+            form = form.next.get_or_init(prepare);
+        }
+        form
     }
 
     /// Counts a compilation, if it succeeded.

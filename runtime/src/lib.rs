@@ -12,6 +12,7 @@ pub mod cuda;
 mod dump;
 mod element;
 mod error;
+mod float_mode;
 pub mod guest;
 mod kernel;
 mod outputs;

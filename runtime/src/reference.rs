@@ -1,7 +1,7 @@
 //! Runs a call in the reference interpreter, on the same views as compiled code.
 
 use gatherfuse_ir::schedule::with_limits;
-use gatherfuse_ir::{Graph, Scalar, ValueId, ValueKind, interpret};
+use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind, interpret};
 use ndarray::Dimension;
 
 use crate::Element;
@@ -16,7 +16,11 @@ pub(crate) fn run(graph: &Graph, bound: &Bound) -> Result<(), String> {
             ValueKind::List => (&bound.layouts(id)[index[0] as usize], &index[1..]),
             ValueKind::Tensor => (&bound.layouts(id)[0], index),
         };
-        with_element!(layout.dtype, read(layout, index))
+        match layout.dtype {
+            // Any byte but 0 is true, and a Rust `bool` may hold only 0 or 1.
+            DType::Bool => Scalar::Bool(read::<u8>(layout, index).is_true()),
+            dtype => with_element!(dtype, read(layout, index)),
+        }
     };
     let results = interpret::run(&with_limits(graph), &bound.bindings, &input)?;
     for (&id, elements) in graph.signature.outputs.iter().zip(results) {

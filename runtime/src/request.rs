@@ -92,10 +92,10 @@ impl Request<'_> {
     }
 
     /// The form of the kernel that this call compiles.
-    pub fn compiled_form(&self) -> Result<&Form, Error> {
+    pub fn compiled_form(&self, bound: &Bound) -> Result<&Form, Error> {
         match self.mode {
             Mode::Interpreted => self.refuse("interpreted", "calls run only on the CPU, and have no memory plan"),
-            mode => Ok(self.kernel.form(mode == Mode::Fused)),
+            mode => Ok(self.kernel.form(mode == Mode::Fused, &bound.bindings)),
         }
     }
 

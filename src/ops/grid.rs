@@ -30,6 +30,14 @@ crate::kernel! {
         (padded(floor(at) + (tap - 1), size, border, reflection, align_corners) as i64, weight)
     }
 
+    /// NaN for a coordinate that is not finite, and else 0.
+    ///
+    /// Their product is the sample of a point that has no place in pixels. That is 0 if the point is only far out. If it
+    /// is not finite, the sample and the point's gradient are NaN as in PyTorch, and the input gets no gradient.
+    fn flaw(at) {
+        at - at
+    }
+
     /// The index of the nearest pixel, or -1 for NaN.
     fn nearest(at) {
         if at == at { round(at) as i64 } else { -1 }
@@ -58,7 +66,8 @@ crate::kernel! {
                 let (column, across) = linear(x, b);
                 down * across * input[n, c, row, column]
             });
-            if is_finite(x) && is_finite(y) { blend } else { 0 }
+            let stray = flaw(grid[n, p, q, 0]) * flaw(grid[n, p, q, 1]);
+            if is_finite(x) && is_finite(y) { blend } else { stray as Wide<T> }
         };
     }
 
@@ -107,7 +116,8 @@ crate::kernel! {
                 let (column, across) = cubic(x, b, W, border, reflection, align_corners);
                 down * across * input[n, c, row, column]
             });
-            if is_finite(x) && is_finite(y) { blend } else { 0 }
+            let stray = flaw(grid[n, p, q, 0]) + flaw(grid[n, p, q, 1]);
+            if is_finite(x) && is_finite(y) { blend } else { (stray * stray) as Wide<T> }
         };
     }
 
@@ -136,7 +146,8 @@ crate::kernel! {
                 let (column, across) = linear(x, b);
                 deep * down * across * input[n, c, layer, row, column]
             });
-            if is_finite(x) && is_finite(y) && is_finite(z) { blend } else { 0 }
+            let stray = flaw(grid[n, r, p, q, 0]) * flaw(grid[n, r, p, q, 1]) * flaw(grid[n, r, p, q, 2]);
+            if is_finite(x) && is_finite(y) && is_finite(z) { blend } else { stray as Wide<T> }
         };
     }
 
@@ -165,7 +176,7 @@ crate::kernel! {
 
     /// Multi-scale deformable attention, as in Deformable DETR: a weighted sum of bilinear samples of several levels.
     ///
-    /// A point that is not finite adds nothing.
+    /// A location or a weight that is not finite reaches the output.
     #[grad(value, sampling_locations, attention_weights)]
     pub fn ms_deform_attn<T: Float, G: Float, A: Float>(
         /// For each image, the pixels of all levels in a row, each with `D` channels for each of `M` heads.
@@ -195,7 +206,8 @@ crate::kernel! {
                 let pixel = if is_inside { start[l] + row * width[l] + column } else { -1 };
                 attention * (down * across) * value[n, pixel, m, d]
             });
-            if is_finite(x) && is_finite(y) { blend } else { 0 }
+            let stray = flaw(sampling_locations[n, q, m, l, p, 0]) * flaw(sampling_locations[n, q, m, l, p, 1]);
+            if is_finite(x) && is_finite(y) { blend } else { attention * stray as Wide<T> }
         });
     }
 }

@@ -19,9 +19,10 @@ crate::kernel! {
         /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
         sampling_ratio: i64 = -1,
     ) -> T[K, C, PH, PW] {
+        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite(roi[k, 1]) && is_finite_box(roi[k]);
-        let known[k] = rois[k, 0] >= 0 && rois[k, 0] < N;
+        let known[k] = is_image(rois[k, 0], N);
         require[k](known[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (width[k], height[k]) = (roi[k, 3] * spatial_scale, roi[k, 4] * spatial_scale);
@@ -73,9 +74,10 @@ crate::kernel! {
         /// From the boxes' coordinates to the feature maps'.
         spatial_scale: Wide<T> = 1.0,
     ) -> T[K, C, PH, PW] {
+        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T> * spatial_scale;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        let usable[k] = finite[k] && is_image(rois[k, 0], N);
         require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (top[k, p in 0..PH], rows[k, p]) = span(roi[k, 2], roi[k, 4], p, PH, H, usable[k]);
@@ -104,9 +106,10 @@ crate::kernel! {
         sampling_ratio: i64 = -1,
     ) -> T[K, C / (PH * PW), PH, PW] {
         require(C % (PH * PW) == 0, "`input` has {} channels, which is no multiple of {} x {} bins", C, PH, PW);
+        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        let usable[k] = finite[k] && is_image(rois[k, 0], N);
         require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, true, usable[k]);

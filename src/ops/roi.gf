@@ -23,3 +23,8 @@ fn position(start, bin, samples, p, i) {
 fn is_finite_box(row[F]) {
     is_finite(row[F - 4]) && is_finite(row[F - 3]) && is_finite(row[F - 2]) && is_finite(row[F - 1])
 }
+
+/// Whether an image index is in a batch of `n`, once it is truncated.
+fn is_image(index, n) {
+    index > -1 && (index as i64) < n
+}

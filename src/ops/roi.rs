@@ -22,9 +22,10 @@ crate::kernel! {
         /// Whether pixel centres lie at half-integer coordinates.
         aligned: bool = false,
     ) -> T[K, C, PH, PW] {
+        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        let usable[k] = finite[k] && is_image(rois[k, 0], N);
         require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, aligned, usable[k]);
@@ -51,9 +52,10 @@ crate::kernel! {
         /// Whether pixel centres lie at half-integer coordinates.
         aligned: bool = false,
     ) -> T[K, C, PH, PW] {
+        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        let usable[k] = finite[k] && is_image(rois[k, 0], N);
         require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, aligned, usable[k]);
@@ -62,6 +64,10 @@ crate::kernel! {
         let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
         let sample[k, c, p, q, i, j] = bilinear(inputs[rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
         out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+    }
+
+    fn is_power_of_two(x) {
+        x > 0 && log2(x as f64) == floor(log2(x as f64))
     }
 
     /// `roi_align` of each box on the level of a feature pyramid that suits its size, as in torchvision's
@@ -87,6 +93,14 @@ crate::kernel! {
         /// That level, as the base-2 logarithm of its stride.
         canonical_level: i64 = 4,
     ) -> T[K, C, PH, PW] {
+        require[l](
+            is_finite(scales[l]) && (L == 1 || is_power_of_two(scales[l])) && (l == 0 || 2 * scales[l] == scales[l - 1]),
+            "`scales` has {} at {}, but must be powers of two, each half the one before", scales[l], l
+        );
+        require(
+            is_finite(canonical_scale) && canonical_scale > 0,
+            "`canonical_scale` is {}, but must be positive and finite", canonical_scale
+        );
         let finest = -log2(scales[0] as f32) as i64;
         let coarsest = -log2(scales[L - 1] as f32) as i64;
         let side[k] = sqrt((rois[k, 3] - rois[k, 1]) * (rois[k, 4] - rois[k, 2]));
@@ -95,7 +109,7 @@ crate::kernel! {
 
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && rois[k, 0] >= 0 && rois[k, 0] < N;
+        let usable[k] = finite[k] && is_image(rois[k, 0], N);
         require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
 
         let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, scales[level[k]], sampling_ratio, aligned, usable[k]);

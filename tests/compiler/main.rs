@@ -5,6 +5,7 @@
 
 mod backend;
 mod expansion;
+mod long_calls;
 mod schedules;
 mod snapshots;
 mod sources;

@@ -1,7 +1,8 @@
 //! One image with few channels still has work for many cores.
 
+use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::loops::Input;
+use gatherfuse_ir::loops::{Geometry, Input};
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::schedule::{Prepared, Target};
 use gatherfuse_ir::{Graph, Scalar};
@@ -30,18 +31,22 @@ fn backward(forward: &Graph) -> Graph {
 
 /// The threads that the last launch keeps busy.
 fn busy(graph: &Graph, sizes: &[(&str, i64)]) -> usize {
-    let prepared = Prepared::new(graph, true);
+    let last = *geometries(graph, sizes, Target::Cpu).last().unwrap();
+    last.workers.min(last.tasks)
+}
+
+fn geometries(graph: &Graph, sizes: &[(&str, i64)], target: Target) -> Vec<Geometry<usize>> {
     let size = |name: &str| Scalar::I64(sizes.iter().find(|size| size.0 == name).unwrap().1);
-    let symbols = prepared.graph.signature.symbols.iter().map(|symbol| size(&symbol.name)).collect();
-    let bindings = Bindings { dtypes: vec![], symbols };
-    let program = prepared.lower(&prepared.variant(Target::Cpu, &bindings));
+    let bindings =
+        Bindings { dtypes: vec![], symbols: graph.signature.symbols.iter().map(|symbol| size(&symbol.name)).collect() };
+    let prepared = Prepared::new(graph, true, Oracle::of_call(&bindings));
+    let program = prepared.lower(&prepared.variant(target, &bindings));
     let answer = |input| match input {
         Input::Symbol(symbol) => bindings.symbols[symbol],
         Input::Threads => Scalar::I64(CORES as i64),
         _ => Scalar::I64(0),
     };
-    let geometry = program.kernels.last().unwrap().evaluate(answer).geometry;
-    geometry.workers.min(geometry.tasks)
+    program.kernels.iter().map(|kernel| kernel.evaluate(answer).geometry).collect()
 }
 
 #[test]
@@ -64,4 +69,23 @@ fn a_sweep_fills_every_core() {
 fn a_scatter_into_grouped_channels_fills_every_core() {
     let sizes = [("C", 64), ("L", 10_000), ("K", 1000), ("G", 8), ("D", 8)];
     assert_eq!(busy(&backward(&graph(GROUPED)), &sizes), CORES);
+}
+
+#[test]
+fn a_long_sum_is_shared_among_threads_and_blocks() {
+    let total = graph("fn f(x: f32[N, C]) -> f32[] { out = sum(i, c => x[i, c]); }");
+    for (rows, columns) in [(1, 10_000_000), (10_000_000, 1), (3000, 3000)] {
+        let [cpu, gpu] =
+            [Target::Cpu, Target::Cuda].map(|target| geometries(&total, &[("N", rows), ("C", columns)], target));
+        assert!(cpu.iter().any(|launch| launch.workers.min(launch.tasks) == CORES), "{rows} x {columns}: {cpu:?}");
+        assert!(gpu.iter().any(|launch| launch.tasks > 10), "{rows} x {columns}: {gpu:?}");
+    }
+}
+
+#[test]
+fn any_number_of_block_reductions_fits_shared_memory() {
+    let searches = Vec::from_iter((0..20).map(|shift| format!("argmax(i => x[i + {shift}])")));
+    let source =
+        format!("fn f(x: f64[N]) -> i64[] {{ out = {}; }}", searches.join(" + ").replace("i =>", "i in 0..N =>"));
+    assert_eq!(geometries(&graph(&source), &[("N", 100_000)], Target::Cuda)[0].scratch_bytes, 4096);
 }

@@ -59,11 +59,11 @@ fn a_bad_row_gives_zeros_and_no_gradient_until_it_is_reported() {
     let (device, _turn) = device();
     let (x, good, grad) = (features(), boxes(), Array4::<f32>::ones((3, 3, 2, 2)));
     let (on_device, grad_on_device) = (device.upload(&x).unwrap(), device.upload(&grad).unwrap());
-    let too_long = "row k = 2 needs 500000 samples along `j`; the limit is 65536";
+    let too_long = "row k = 2 needs 50000000 samples along `j`; the limit is 16777216";
     let bad_image =
         |image: f32| ([image, 1.0, 1.0, 4.0, 4.0], format!("row 2 of `rois` has image index {image:?}, outside 0..2"));
     for (row, problem) in
-        [-0.5, 2.0, f32::NAN].map(bad_image).into_iter().chain([([0.0, 0.0, 0.0, 1e6, 4.0], too_long.into())])
+        [-1.5, 2.0, f32::NAN].map(bad_image).into_iter().chain([([0.0, 0.0, 0.0, 1e8, 4.0], too_long.into())])
     {
         let mut rois = good.clone();
         rois.push_row(array![row].row(0)).unwrap();
@@ -116,7 +116,7 @@ fn a_row_with_too_many_enumerated_samples_takes_none() {
     assert_eq!(out.into_array::<i64>().unwrap(), array![9, 0].into_dyn());
     assert_eq!(
         message(device.check()),
-        "pairs: row k = 1 needs 4294967296 samples, taken one by one; the limit is 16777216"
+        "pairs: row k = 1 needs 4294967296 samples, taken one by one; the limit is 268435456"
     );
 }
 

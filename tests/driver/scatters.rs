@@ -91,14 +91,14 @@ fn launches_follow_the_size() {
 fn pasted_masks_take_two_launches_for_any_image() {
     let (device, _turn) = device();
     let boxes = device.upload(&array![[2.0f32, 3.0, 50.0, 40.0]]).unwrap();
-    // The preflight is the third.
-    for side in [64, 128] {
+    // The preflight is the third. Over a thousand taps for each element of the mask, a fourth rounds the wide sums.
+    for (side, launches) in [(64, 3), (96, 3), (128, 4)] {
         let grad = device.upload(&Array4::<f32>::ones((1, 1, side, side))).unwrap();
         let shape = Arg::Shape(DType::F32, vec![1, 1, 7, 7]);
         let args = [(&grad).into(), shape, (&boxes).into(), Arg::Sizes(vec![side; 2]), Arg::Int(1)];
         let before = counters();
         ops::paste_masks::kernel().backward().unwrap().call(args).cramped(128 << 10).launch(&device).unwrap();
-        assert_eq!((counters() - before).launches, 3);
+        assert_eq!((counters() - before).launches, launches);
     }
 }
 
@@ -134,7 +134,7 @@ fn a_count_of_taps_past_64_bits_does_not_wrap() {
         let body = format!("out[i] = sum(j{ragged} => x[a[i] + b[j]{}]);", if ragged.is_empty() { "" } else { " + k" });
         let source = format!("#[grad(x)] fn f(x: f32[V], a: i64[I], b: i64[J]) -> f32[I] {{ {body} }}");
         let kernel = &gatherfuse::compile(&source).unwrap()[0];
-        let [large, past] = [1 << 20, 1 << 32].map(|size| {
+        let [large, past] = [1 << 22, 1 << 32].map(|size| {
             let args = [DType::F32, DType::F32, DType::I64, DType::I64].map(|dtype| Arg::Shape(dtype, vec![size]));
             kernel.backward().unwrap().call(args).plan_cuda().unwrap().workspace_bytes
         });

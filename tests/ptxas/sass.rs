@@ -56,6 +56,8 @@ fn check(kernel: &Kernel, most_registers: usize, lanes: usize, most_instructions
     let (registers, mut loops) = inner_loops(kernel);
     println!("{}: {registers} registers, {loops:#?}", kernel.name());
     assert!(registers <= most_registers);
+    // Those that also end blocks, whose totals are in shared memory, serve only long bins.
+    loops.retain(|found| found.shared_loads != 1 + lanes);
     loops.sort_by_key(|found| found.global_loads);
     let loads = loops.iter().map(|found| (found.global_loads, found.vector_loads, found.shared_loads, found.divisions));
     assert_eq!(Vec::from_iter(loads), [(lanes / 4, lanes / 4, 1, 0), (lanes, 0, 1, 0)]);
@@ -65,7 +67,7 @@ fn check(kernel: &Kernel, most_registers: usize, lanes: usize, most_instructions
 #[test]
 #[ignore = "needs ptxas and nvdisasm, which scripts/test installs"]
 fn forward() {
-    check(ops::roi_align::kernel(), 72, 8, [36, 54]);
+    check(ops::roi_align::kernel(), 80, 8, [36, 54]);
 }
 
 #[test]

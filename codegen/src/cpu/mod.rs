@@ -3,6 +3,7 @@
 mod arithmetic;
 mod half;
 mod memory;
+mod poll;
 mod prefetch;
 mod translate;
 
@@ -16,10 +17,12 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module as _, default_libcall_names};
 use gatherfuse_ir::loops::Kernel;
+pub use poll::Watch;
 use translate::Purpose;
 
-/// Runs one task. Takes the argument words, the task, the task that last used the scratch memory, and that memory.
-pub type Function = unsafe extern "C" fn(*const u64, i64, i64, *mut u8);
+/// Runs one task. Takes the argument words, the task, the task that last used the scratch memory, that memory, and a
+/// watch from the same module. The task is left unfinished if the watch is told to stop.
+pub type Function = unsafe extern "C" fn(*const u64, i64, i64, *mut u8, &mut Watch);
 
 #[derive(Debug, thiserror::Error)]
 #[error("Cranelift failed: {0}")]
@@ -33,6 +36,7 @@ fn error(cause: impl Display) -> Error {
 pub struct Module {
     memory: ManuallyDrop<JITModule>,
     functions: Vec<Function>,
+    trampoline: usize,
 }
 
 // SAFETY: after `compile`, the `JITModule` is touched only by `drop`.
@@ -42,15 +46,17 @@ impl Module {
     pub fn compile<'k>(kernels: impl IntoIterator<Item = &'k Kernel>) -> Result<Module, Error> {
         let isa = host()?;
         let memory = ManuallyDrop::new(JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names())));
-        let mut module = Module { memory, functions: vec![] };
+        let mut module = Module { memory, functions: vec![], trampoline: 0 };
         let mut ids = vec![];
-        for kernel in kernels {
-            let mut context = Context::for_function(translate::function(kernel, &*isa, Purpose::Running));
+        let functions = kernels.into_iter().map(|kernel| translate::function(kernel, &*isa, Purpose::Running));
+        for function in functions.chain([poll::trampoline(&*isa)]) {
+            let mut context = Context::for_function(function);
             let id = module.memory.declare_anonymous_function(&context.func.signature).map_err(error)?;
             module.memory.define_function(id, &mut context).map_err(|cause| error(format!("{cause:?}")))?;
             ids.push(id);
         }
         module.memory.finalize_definitions().map_err(error)?;
+        module.trampoline = module.memory.get_finalized_function(ids.pop().expect("it came last")).expose_provenance();
         // SAFETY: `translate::function` gave each this signature, in the platform's C convention.
         let function =
             |id| unsafe { std::mem::transmute::<*const u8, Function>(module.memory.get_finalized_function(id)) };
@@ -61,6 +67,11 @@ impl Module {
     /// One for each kernel, in order. They are valid while the module lives.
     pub fn functions(&self) -> &[Function] {
         &self.functions
+    }
+
+    /// For one thread's calls of the functions, which ask `goes_on` now and then.
+    pub fn watch<'a>(&'a self, goes_on: &'a dyn Fn() -> bool) -> Watch<'a> {
+        Watch::new(self.trampoline, goes_on)
     }
 }
 

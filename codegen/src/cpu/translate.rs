@@ -23,7 +23,7 @@ pub(super) enum Purpose {
 
 pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -> Function {
     let mut signature = Signature::new(isa.default_call_conv());
-    signature.params = vec![AbiParam::new(types::I64); 4];
+    signature.params = vec![AbiParam::new(types::I64); 5];
     let mut function = Function::with_name_signature(UserFuncName::testcase(&kernel.name), signature);
     let mut context = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(&mut function, &mut context);
@@ -31,7 +31,7 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
     builder.seal_block(entry);
-    let params = builder.block_params(entry).try_into().expect("there are four parameters");
+    let params = builder.block_params(entry).try_into().expect("there are five parameters");
 
     let mut translator = Translator {
         builder,
@@ -73,8 +73,8 @@ pub(super) struct Translator<'a> {
     pub builder: FunctionBuilder<'a>,
     pub kernel: &'a Kernel,
     purpose: Purpose,
-    /// The arguments' address, the task, the previous task and the scratch address.
-    params: [Value; 4],
+    /// The arguments' address, the task, the previous task, the scratch address and the watch.
+    pub params: [Value; 5],
     pub values: HashMap<Var, Value>,
     cells: HashMap<Var, Variable>,
     pub constants: HashMap<Var, Scalar>,
@@ -96,6 +96,7 @@ impl Translator<'_> {
                     self.builder.def_var(variable, self.values[value]);
                 }
                 Stmt::Store(access, value) => self.store(*access, *value),
+                Stmt::Poll => self.poll(),
                 Stmt::Prefetch(address) => self.prefetch(self.values[address]),
                 Stmt::For { counter, start, end, step, body } if self.carries_vectors(body) => {
                     self.top_tested_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
@@ -109,6 +110,10 @@ impl Translator<'_> {
                     self.builder.switch_to_block(top);
                     self.block(head);
                     self.builder.ins().brif(self.values[condition], inside, &[], after, &[]);
+                    // A loop that is cut into blocks seldom has a second.
+                    if head.iter().any(|stmt| matches!(stmt, Stmt::For { .. })) {
+                        self.builder.set_cold_block(inside);
+                    }
                     self.fill(inside, body, top);
                     self.builder.seal_block(top);
                     self.enter(after);
@@ -123,6 +128,10 @@ impl Translator<'_> {
                             .all(|stmt| !matches!(stmt, Stmt::For { .. } | Stmt::While { .. } | Stmt::If { .. }))
                     {
                         self.builder.set_cold_block(no);
+                    }
+                    // Only work that follows a long loop ends with a poll.
+                    if matches!(then.last(), Some(Stmt::Poll)) {
+                        self.builder.set_cold_block(yes);
                     }
                     self.fill(yes, then, after);
                     self.fill(no, otherwise, after);
@@ -141,12 +150,12 @@ impl Translator<'_> {
         self.builder.ins().iconst(types::I64, if self.purpose == Purpose::Running { address } else { STAND_IN })
     }
 
-    fn blocks<const N: usize>(&mut self) -> [Block; N] {
+    pub(super) fn blocks<const N: usize>(&mut self) -> [Block; N] {
         std::array::from_fn(|_| self.builder.create_block())
     }
 
     /// Moves to a block whose predecessors are all known.
-    fn enter(&mut self, block: Block) {
+    pub(super) fn enter(&mut self, block: Block) {
         self.builder.seal_block(block);
         self.builder.switch_to_block(block);
     }

@@ -98,7 +98,7 @@ impl Writer<'_> {
                 let (then, otherwise) = (self.block(then), self.block(otherwise));
                 self.write(templates::If { label, condition, then, otherwise });
             }
-            Stmt::Prefetch(_) => unreachable!("a prefetch in a schedule for GPUs"),
+            Stmt::Prefetch(_) | Stmt::Poll => unreachable!("{stmt:?} in a schedule for GPUs"),
             Stmt::Barrier => self.write("bar.sync 0;"),
             Stmt::Fence => self.write("membar.sys;"),
             Stmt::Note(note) => self.write(format!("// {}", comment(note))),

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::{Access, Geometry, Input, IntoVal, Kernel, MaskOp, Operation, Place, Stmt, Ty, Val, Var, VarInfo, prune};
-use crate::{DType, Prim, Scalar};
+use crate::{DType, Prim, Reduction, Scalar};
 
 const HOST: usize = 0;
 /// The depth of the task's outermost block.
@@ -37,6 +37,8 @@ struct State {
     scratch_bytes: Option<Var>,
     /// No work of the task is hoisted out of the block at this depth.
     floor: usize,
+    /// Whether the loops that are made now get polls.
+    is_polling: bool,
 }
 
 impl State {
@@ -58,6 +60,9 @@ impl State {
 }
 
 pub(crate) struct Builder(RefCell<State>);
+
+/// Adds a loop over a range, around a body that has been made.
+type PushLoop<'b> = Box<dyn FnOnce(Range<Val<'b>>) + 'b>;
 
 /// A mutable variable.
 #[derive(Clone, Copy)]
@@ -86,6 +91,13 @@ impl Builder {
         state.open_block();
         state.open_block();
         Builder(RefCell::new(state))
+    }
+
+    /// A builder whose loops can be interrupted.
+    pub fn polling() -> Builder {
+        let builder = Builder::new();
+        builder.0.borrow_mut().is_polling = true;
+        builder
     }
 
     pub(super) fn ty(&self, var: Var) -> Ty {
@@ -287,29 +299,87 @@ impl Builder {
         self.for_each(0.like(count)..count, body);
     }
 
+    /// A loop that polls: at each step if it holds other such loops, and else after each block of steps.
     pub fn for_step<'b>(&'b self, range: Range<Val<'b>>, step: impl IntoVal<'b>, body: impl FnOnce(Val<'b>)) {
-        self.for_late_range(step.like(range.start), body, || range);
+        let step = step.like(range.start);
+        let (push_loop, polls) = self.loop_body(step, body);
+        let is_short = range
+            .start
+            .as_const()
+            .zip(range.end.as_const())
+            .is_some_and(|(start, end)| end.to_i64() - start.to_i64() <= Reduction::BLOCK);
+        match polls || is_short || !self.0.borrow().is_polling {
+            true => push_loop(range),
+            false => self.in_blocks(range, step * Reduction::BLOCK, push_loop, || {}),
+        }
     }
 
-    /// A loop whose range is asked for after its body has been made.
-    pub fn for_late_range<'b>(
+    /// Gives `body` at least one piece of `range`, each of at most `length`. Between them it runs `between`, and polls.
+    ///
+    /// A short range pays for one branch. A test at each step would cost far more, as it spoils their prediction.
+    pub fn in_blocks<'b>(
         &'b self,
-        step: Val<'b>,
-        body: impl FnOnce(Val<'b>),
-        range: impl FnOnce() -> Range<Val<'b>>,
+        range: Range<Val<'b>>,
+        length: impl IntoVal<'b>,
+        body: impl FnOnce(Range<Val<'b>>),
+        between: impl FnOnce(),
     ) {
-        let (body, counter) = self.block(|| {
+        let cursor = self.cell(range.start);
+        let block = || {
+            let start = cursor.get();
+            let end = (start + length).min(range.end);
+            body(start..end);
+            cursor.set(end);
+            end.lt(range.end)
+        };
+        self.while_loop(block, between);
+    }
+
+    /// A loop over one piece from [`in_blocks`](Self::in_blocks).
+    pub fn for_block<'b>(&'b self, range: Range<Val<'b>>, step: impl IntoVal<'b>, body: impl FnOnce(Val<'b>)) {
+        self.loop_body(step.like(range.start), body).0(range);
+    }
+
+    /// Makes the body of a loop, which ends with a poll if it holds any. Gives what adds the loop, and whether it does.
+    fn loop_body<'b>(&'b self, step: Val<'b>, body: impl FnOnce(Val<'b>)) -> (PushLoop<'b>, bool) {
+        let (mut body, counter) = self.block(|| {
             let counter = self.variable(step.ty());
             body(counter);
             counter.var
         });
-        let (range, step) = (range(), step.var);
-        self.push(Stmt::For { counter, start: range.start.var, end: range.end.var, step, body });
+        let mut polls = false;
+        Stmt::walk(&body, &mut |stmt| polls |= matches!(stmt, Stmt::Poll));
+        body.extend(polls.then_some(Stmt::Poll));
+        let push_loop = move |Range { start, end }: Range<Val>| {
+            self.push(Stmt::For { counter, start: start.var, end: end.var, step: step.var, body })
+        };
+        (Box::new(push_loop), polls)
+    }
+
+    pub fn poll(&self) {
+        if self.0.borrow().is_polling {
+            self.push(Stmt::Poll);
+        }
+    }
+
+    /// Runs `body`, whose loops are hot and together brief, and so get no polls.
+    pub fn briefly(&self, body: impl FnOnce()) {
+        let was_polling = std::mem::take(&mut self.0.borrow_mut().is_polling);
+        body();
+        self.0.borrow_mut().is_polling = was_polling;
+    }
+
+    /// A loop of few steps, whose range is asked for after its body has been made.
+    pub fn for_brief<'b>(&'b self, step: Val<'b>, body: impl FnOnce(Val<'b>), range: impl FnOnce() -> Range<Val<'b>>) {
+        self.loop_body(step, body).0(range());
     }
 
     pub fn while_loop<'b>(&'b self, condition: impl FnOnce() -> Val<'b>, body: impl FnOnce()) {
         let (head, condition) = self.block(|| condition().var);
-        let (body, ()) = self.block(body);
+        let (body, ()) = self.block(|| {
+            body();
+            self.poll();
+        });
         self.push(Stmt::While { head, condition, body });
     }
 

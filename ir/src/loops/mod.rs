@@ -218,6 +218,8 @@ pub enum Stmt {
     },
     /// Asks a CPU to bring the memory at an address near. Any address will do.
     Prefetch(Var),
+    /// On a CPU: the task may end here, if its call has been interrupted. Little work lies between two of these.
+    Poll,
     /// Waits for every thread of the block, all of which must come here.
     Barrier,
     /// The host sees the stores before this no later than those after it.

@@ -104,6 +104,7 @@ impl Printer<'_> {
                 Stmt::Set(var, value) => (format!("{} <- {}", self.var(*var), self.var(*value)), vec![]),
                 Stmt::Store(access, value) => (format!("{} <- {}", self.access(*access), self.var(*value)), vec![]),
                 Stmt::Prefetch(address) => (format!("prefetch {}", self.var(*address)), vec![]),
+                Stmt::Poll => ("poll".into(), vec![]),
                 Stmt::Barrier => ("barrier".into(), vec![]),
                 Stmt::Fence => ("fence".into(), vec![]),
                 Stmt::Note(note) => (format!("// {note}"), vec![]),

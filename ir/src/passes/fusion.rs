@@ -12,6 +12,8 @@
 use std::fmt;
 
 use super::inline::Inliner;
+use super::{split_sums, taps, widen};
+use crate::guards::Oracle;
 use crate::{Definition, ExprId, Graph, Op, Scalar, ValueId};
 
 /// The outcome: what each launch computes, in order, and why.
@@ -37,8 +39,8 @@ pub fn store_everything(graph: &Graph) -> Fusion {
     }
 }
 
-/// Inlines what is not stored. `needs_own_launch` tells the values that a schedule of their own serves better.
-pub fn fuse(graph: &mut Graph, needs_own_launch: impl Fn(&mut Graph, ValueId) -> bool) -> Fusion {
+/// Inlines what is not stored.
+pub fn fuse(graph: &mut Graph) -> Fusion {
     let source = graph.clone();
     let mut inliner = Inliner::default();
     let mut fusion = Fusion::default();
@@ -63,7 +65,7 @@ pub fn fuse(graph: &mut Graph, needs_own_launch: impl Fn(&mut Graph, ValueId) ->
     }
     let live = graph.live();
     for (id, _) in stored.into_iter().filter(|(id, _)| live.contains(id)) {
-        fusion.place(graph, id, &needs_own_launch);
+        fusion.place(graph, id);
     }
     fusion
 }
@@ -131,9 +133,33 @@ fn common_axes(graph: &Graph, a: ValueId, b: ValueId) -> Option<usize> {
     (outer(a) == outer(b)).then(|| outer(a).len())
 }
 
+/// Whether a schedule of its own serves a value better.
+fn needs_own_launch(graph: &mut Graph, id: ValueId) -> bool {
+    taps::analyse(graph, id).is_ok()
+}
+
 impl Fusion {
+    /// Puts launches of partial or wide sums before each launch whose own sums are long.
+    pub fn split_long_sums(&mut self, graph: &mut Graph, oracle: &mut Oracle) {
+        for values in std::mem::take(&mut self.launches) {
+            let lets = match matches!(graph[values[0]].definition, Definition::Scatter(_)) {
+                true => Vec::from_iter(widen::widen(graph, values[0], oracle)),
+                false if needs_own_launch(graph, values[0]) => vec![],
+                false => split_sums::split(graph, &values, oracle),
+            };
+            let mut before = Fusion::default();
+            for id in lets {
+                let (part, whole) = (describe(graph, id), &graph[values[0]].name);
+                before.reasons.push(format!("store  {part}: a step of a long sum in `{whole}`"));
+                before.place(graph, id);
+            }
+            self.reasons.extend(before.reasons);
+            self.launches.extend(before.launches.into_iter().chain([values]));
+        }
+    }
+
     /// Puts `id` in the last launch if it can join it, and otherwise in a new one.
-    fn place(&mut self, graph: &mut Graph, id: ValueId, needs_own_launch: impl Fn(&mut Graph, ValueId) -> bool) {
+    fn place(&mut self, graph: &mut Graph, id: ValueId) {
         let Some(last) = self.launches.last_mut() else { return self.launches.push(vec![id]) };
         let (first, name) = (last[0], graph[id].name.clone());
         let common = common_axes(graph, first, id);

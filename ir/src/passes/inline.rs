@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::{Check, Definition, Expr, ExprId, Graph, Op, ValueId};
 
-/// Inlines every `let` but those in `stored`.
+/// Inlines every `let` but those in `stored`, and scatters.
 #[derive(Default)]
 pub struct Inliner {
     stored: BTreeSet<ValueId>,
@@ -24,10 +24,11 @@ impl Inliner {
         let Expr { op, args, ty } = graph.exprs[id].clone();
         let args = self.all(graph, &args);
         let result = match op {
-            Op::Read(value) if !graph.is_input(value) && !self.stored.contains(&value) => {
-                let Definition::Map { axes, body } = self.definition(graph, value) else {
-                    unreachable!("a scatter is never read")
-                };
+            Op::Read(value)
+                if matches!(graph[value].definition, Definition::Map { .. })
+                    && !self.stored.contains(&value)
+                    && let Definition::Map { axes, body } = self.definition(graph, value) =>
+            {
                 let (inside, element) = graph.exprs.element(body, &axes, &args);
                 graph.exprs.guarded(inside, element)
             }

@@ -1,22 +1,36 @@
 //! Bounds the work that data can ask for, by adding checks that name the offending row.
 //!
 //! ```text
-//! sum(i in 0..rows[k] => ..)     =>     require[k](rows[k] <= 65536, "row k = {} needs {} samples along `i` ..")
+//! sum(i in 0..rows[k] => ..)     =>     require[k](rows[k] <= limit, "row k = {} needs {} samples along `i` ..")
 //! ```
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::fusion::is_proper_subset;
 use super::inline::{Inliner, inline_checks};
-use crate::{BinaryOp, Check, Definition, ExprId, Graph, Op, SymbolKind, Type, ValueId};
+use crate::{BinaryOp, Check, Definition, ExprId, Graph, Op, SymbolKind, Type, ValueId, ValueKind};
 
-/// The most steps along an axis whose extent is not made of sizes alone. Generated code takes none past it.
-pub const MAX_EXTENT: i64 = 1 << 16;
+/// A capped range may always have so many steps.
+pub const FREE_STEPS: i64 = 1 << 24;
 
 /// The most samples in one row of a nest whose data-dependent axes are enumerated one by one.
-pub const MAX_SAMPLES: i64 = 1 << 24;
+pub const MAX_SAMPLES: i64 = 1 << 28;
 
-/// Adds a check of [`MAX_EXTENT`] for each capped axis, ahead of the kernel's own checks, which may loop over one.
+/// The most steps along an axis whose extent is not made of sizes alone. Generated code takes none past it.
+///
+/// That is the elements of the call's largest input or output, or [`FREE_STEPS`] if that is more.
+pub fn max_extent(graph: &mut Graph) -> ExprId {
+    let tensors = graph.signature.inputs().chain(graph.signature.outputs.iter().copied());
+    let shapes = tensors.map(|id| graph[id].shape[usize::from(graph[id].kind == ValueKind::List)..].to_vec());
+    let (shapes, exprs) = (BTreeSet::from_iter(shapes), &mut graph.exprs);
+    let least = exprs.int(FREE_STEPS);
+    shapes.into_iter().fold(least, |largest, shape| {
+        let elements = shape.into_iter().reduce(|a, b| exprs.binary(BinaryOp::Mul, a, b));
+        elements.map_or(largest, |elements| exprs.binary(BinaryOp::Max, largest, elements))
+    })
+}
+
+/// Adds a check of [`max_extent`] for each capped axis, ahead of the kernel's own checks, which may loop over one.
 pub fn limit_extents(graph: &mut Graph) {
     let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
     let (mut seen, own_checks) = (BTreeSet::new(), graph.checks.len());
@@ -25,7 +39,8 @@ pub fn limit_extents(graph: &mut Graph) {
             let extent = graph.exprs.extent(axis);
             if seen.insert(canonical(graph, extent)) {
                 let what = format!("samples along `{}`", graph.exprs.axis_name(axis));
-                add_limit(graph, extent, MAX_EXTENT, &what);
+                let limit = max_extent(graph);
+                add_limit(graph, extent, limit, &what);
             }
         }
     }
@@ -113,8 +128,8 @@ fn limit_nests(graph: &mut Graph, domains: &[Vec<ExprId>], roots: Vec<ExprId>, l
                 let steps = exprs.cast(steps, Type::F64);
                 samples = exprs.binary(BinaryOp::Mul, samples, steps);
             }
-            let samples = exprs.cast(samples, Type::Int);
-            let holds = add_limit(graph, samples, MAX_SAMPLES, "samples, taken one by one");
+            let (samples, limit) = (exprs.cast(samples, Type::Int), exprs.int(MAX_SAMPLES));
+            let holds = add_limit(graph, samples, limit, "samples, taken one by one");
             limits.push(SampleLimit { extents, holds });
         }
     }
@@ -138,14 +153,13 @@ fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
     (extents.len() > 1 && sources().into_iter().any(|id| graph.is_input(id))).then_some(extents)
 }
 
-fn add_limit(graph: &mut Graph, count: ExprId, limit: i64, what: &str) -> ExprId {
+fn add_limit(graph: &mut Graph, count: ExprId, limit: ExprId, what: &str) -> ExprId {
     let domain = graph.exprs.free_axes(count).to_vec();
     let row: Vec<_> = domain.iter().map(|&axis| format!("{} = {{}}", graph.exprs.axis_name(axis))).collect();
     let subject = if row.is_empty() { "the call".to_owned() } else { format!("row {}", row.join(", ")) };
-    let bound = graph.exprs.int(limit);
-    let holds = graph.exprs.binary(BinaryOp::Le, count, bound);
-    let details = [domain.as_slice(), &[count]].concat();
-    let message = format!("{subject} needs {{}} {what}; the limit is {limit}");
+    let holds = graph.exprs.binary(BinaryOp::Le, count, limit);
+    let details = [domain.as_slice(), &[count, limit]].concat();
+    let message = format!("{subject} needs {{}} {what}; the limit is {{}}");
     graph.checks.push(Check { domain, holds, message, details });
     holds
 }

@@ -7,5 +7,7 @@ pub mod inline;
 pub mod limits;
 pub mod padding;
 mod rewrite;
+pub mod split_sums;
 pub mod taps;
 pub mod unroll;
+pub mod widen;

@@ -12,7 +12,7 @@
 
 use std::collections::BTreeSet;
 
-use super::limits::{MAX_EXTENT, upper_bound};
+use super::limits::upper_bound;
 use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId, ValueKind};
 
 const MAX_GROUPS: usize = 3;
@@ -49,6 +49,9 @@ pub struct TapForm {
     pub groups: Vec<Group>,
     /// For a gather, the sum that this form replaces. For a scatter, the factor that depends on the lane.
     pub dense: ExprId,
+    /// Whether it has one group, whose taps data places bin by bin or one by one, as in a sparse matrix. The taps of
+    /// neighbouring bins then lie anywhere.
+    pub is_sparse: bool,
 }
 
 /// The tap form of a map, or of each term of a scatter; or why there is none.
@@ -96,15 +99,8 @@ fn gather(graph: &mut Graph, axes: &[ExprId], body: ExprId) -> Result<TapForm, &
 
 /// The float sums of the body's own type that lie under no other reduction, last first.
 fn outermost_sums(exprs: &Exprs, body: ExprId) -> Vec<ExprId> {
-    let (mut pending, mut sums) = (BTreeSet::from([body]), vec![]);
-    while let Some(id) = pending.pop_last() {
-        match exprs[id].op {
-            Op::Reduce(Reduction::Sum) if exprs[id].ty.is_float() && exprs[id].ty == exprs[body].ty => sums.push(id),
-            Op::Reduce(_) | Op::Axis(_) => {}
-            _ => pending.extend(&exprs[id].args),
-        }
-    }
-    sums
+    let is_sum = |&id: &ExprId| exprs[id].op == Op::Reduce(Reduction::Sum) && exprs[id].ty == exprs[body].ty;
+    exprs.outermost_reductions([body]).into_iter().rev().filter(is_sum).filter(|&id| exprs[id].ty.is_float()).collect()
 }
 
 fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &'static str> {
@@ -242,8 +238,8 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
         return Err("it reads each element in order, which needs no table");
     }
     // A lone group's bins share nothing if data places each one.
-    let is_placed_by_data = |bin: ExprId| {
-        let is_read_along = |id| matches!(exprs[id].op, Op::Read(_)) && exprs.depends_on(id, bin);
+    let is_placed_by_data = |axis: ExprId| {
+        let is_read_along = |id| matches!(exprs[id].op, Op::Read(_)) && exprs.depends_on(id, axis);
         dims.len() == 1 && exprs.reachable([index[dims[0]]]).into_iter().any(is_read_along)
     };
     if bins.iter().flatten().copied().all(is_placed_by_data)
@@ -251,6 +247,7 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
     {
         return Err("each point has a fixed number of taps of its own, which need no table");
     }
+    let is_sparse = bins.iter().flatten().chain(&product.axes).copied().any(is_placed_by_data);
     let owner = |piece: ExprId| {
         let by_bin = || bins.iter().position(|bin| touches(piece, bin.as_slice()));
         group_of(piece).or_else(by_bin).unwrap_or(0)
@@ -270,7 +267,7 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
         Group { dim, bin, axes, index: index[dim], weight, guard, capacity }
     });
     let (groups, selectors) = (groups.collect(), selectors.into_iter().map(|dim| (dim, index[dim])).collect());
-    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense })
+    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense, is_sparse })
 }
 
 /// Those of `axes` that `start` depends on, or that a chain of `pieces` ties to them.
@@ -287,14 +284,13 @@ fn connected(exprs: &Exprs, pieces: &[ExprId], axes: &[ExprId], start: ExprId) -
 
 /// The lesser of `size` and the number of taps, kept below 2^31 at each step so that the product cannot overflow.
 fn capacity(graph: &mut Graph, axes: &[ExprId], size: ExprId) -> ExprId {
-    let [one, max_extent, huge] = [1, MAX_EXTENT, i32::MAX.into()].map(|value| graph.exprs.int(value));
+    let [one, huge] = [1, i32::MAX.into()].map(|value| graph.exprs.int(value));
     let mut taps = one;
     for &axis in axes {
-        let extent = graph.exprs.extent(axis);
-        let (bound, limit) = (upper_bound(graph, extent), if graph.is_capped(extent) { max_extent } else { huge });
+        let bound = upper_bound(graph, graph.exprs.extent(axis));
         let exprs = &mut graph.exprs;
         let bound = exprs.binary(BinaryOp::Max, bound, one);
-        let bound = exprs.binary(BinaryOp::Min, bound, limit);
+        let bound = exprs.binary(BinaryOp::Min, bound, huge);
         let product = exprs.binary(BinaryOp::Mul, taps, bound);
         taps = exprs.binary(BinaryOp::Min, product, huge);
     }

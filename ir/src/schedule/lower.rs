@@ -9,14 +9,15 @@ use std::collections::HashMap;
 use super::Unit;
 use super::reduce::Accumulator;
 use crate::loops::{Builder, Input, IntoVal, Val, Var};
-use crate::passes::limits::{MAX_EXTENT, SampleLimit};
+use crate::passes::limits::SampleLimit;
 use crate::passes::unroll::{MAX_COPIES, MAX_UNROLLED};
-use crate::{DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Scalar, Type, ValueId, ValueKind};
+use crate::{DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId, ValueKind};
 
 pub(crate) struct Lowering<'b> {
     pub b: &'b Builder,
     pub graph: &'b Graph,
     dtypes: &'b [DType],
+    max_extent: ExprId,
     limits: &'b [SampleLimit],
     axes: RefCell<HashMap<ExprId, Val<'b>>>,
     /// By expression and the variables that its free axes had.
@@ -59,9 +60,9 @@ impl<'b> Strided<'b> {
 }
 
 impl<'b> Lowering<'b> {
-    pub fn new(b: &'b Builder, Unit { graph, dtypes, limits }: &'b Unit) -> Self {
+    pub fn new(b: &'b Builder, &Unit { ref graph, max_extent, ref dtypes, ref limits, .. }: &'b Unit) -> Self {
         let (axes, done, reductions) = Default::default();
-        Lowering { b, graph, dtypes, limits, axes, done, reductions, copies: 1.into() }
+        Lowering { b, graph, dtypes, max_extent, limits, axes, done, reductions, copies: 1.into() }
     }
 
     pub fn prim(&self, ty: Type) -> Prim {
@@ -216,23 +217,24 @@ impl<'b> Lowering<'b> {
                 && !is_circular()
         };
         let limits = self.limits.iter().filter(applies).map(|limit| self.value(limit.holds));
-        (steps.le(MAX_EXTENT) & self.b.all(limits)).select(steps, 0)
+        (steps.le(self.value(self.max_extent)) & self.b.all(limits)).select(steps, 0)
     }
 
     /// Runs `body` at every point of `axes`, in row-major order.
     pub fn for_axes(&self, axes: &[ExprId], body: &dyn Fn()) {
         match axes {
             [] => body(),
-            [axis, inner @ ..] => self.for_together(&[*axis], &|| self.for_axes(inner, body)),
+            [axis, inner @ ..] => self.for_together(&[*axis], &|| self.for_axes(inner, body), None),
         }
     }
 
-    /// One loop that moves several axes of the same extent.
-    fn for_together(&self, axes: &[ExprId], body: &dyn Fn()) {
+    /// One loop that moves several axes of the same extent. It may run `end_block` between [blocks](Reduction::BLOCK).
+    fn for_together(&self, axes: &[ExprId], body: &dyn Fn(), end_block: Option<&dyn Fn()>) {
         let visit = |position: Val<'b>| {
             self.axes.borrow_mut().extend(axes.iter().map(|&axis| (axis, position)));
             body();
         };
+        let step = |position: Val<'b>| visit(position.named(self.graph.exprs.axis_name(axes[0])));
         let (extent, copies) = (self.extent(axes[0]), self.copies.get());
         self.scoped(|| match extent.as_const().map(Scalar::to_i64) {
             Some(steps) if steps <= MAX_UNROLLED && steps * copies <= MAX_COPIES => {
@@ -240,7 +242,11 @@ impl<'b> Lowering<'b> {
                 (0..steps).for_each(|position| visit(self.b.int(position)));
                 self.copies.set(copies);
             }
-            _ => self.b.repeat(extent, |position| visit(position.named(self.graph.exprs.axis_name(axes[0])))),
+            _ if let Some(end_block) = end_block => {
+                let block = |range| self.b.for_block(range, 1, step);
+                self.b.in_blocks(self.b.int(0)..extent, Reduction::BLOCK, block, end_block)
+            }
+            _ => self.b.repeat(extent, step),
         });
     }
 
@@ -329,11 +335,13 @@ impl<'b> Lowering<'b> {
         self.reductions.borrow_mut().retain(|&other| !siblings.iter().any(|&sibling| contains(other, sibling)));
         let accumulators: Vec<_> = siblings.iter().map(|&id| Accumulator::new(self, id)).collect();
         let axes: Vec<_> = siblings.iter().map(|&id| exprs[id].args[0]).collect();
-        self.for_together(&axes, &|| {
+        let add = || {
             for (&id, accumulator) in siblings.iter().zip(&accumulators) {
                 accumulator.add(self.value(exprs[id].args[1]), self.value(axes[0]));
             }
-        });
+        };
+        let end_block = || accumulators.iter().for_each(Accumulator::end_block);
+        self.for_together(&axes, &add, accumulators.iter().any(Accumulator::has_blocks).then_some(&end_block));
         self.reductions.replace(candidates);
         for (&id, accumulator) in siblings.iter().zip(&accumulators) {
             self.provide(id, accumulator.result());

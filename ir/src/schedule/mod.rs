@@ -1,6 +1,6 @@
 //! From a graph to loop nests.
 //!
-//! [`Prepared::new`] runs the passes, once a kernel. [`Prepared::variant`] reduces a call to the few facts that code
+//! [`Prepared::new`] runs the passes, once for each class of sizes. [`Prepared::variant`] reduces a call to the few facts that code
 //! is specialised on, and [`Prepared::lower`] makes the nests for those facts. Sizes and strides stay arguments.
 
 mod cpu;
@@ -16,6 +16,7 @@ use lower::Lowering;
 pub use preflight::Report;
 use rounds::Step;
 
+use crate::guards::{Guards, Oracle};
 use crate::interpret::Bindings;
 use crate::loops::Kernel;
 use crate::passes::flags;
@@ -24,7 +25,10 @@ use crate::passes::limits::{self, SampleLimit};
 use crate::passes::padding::{self, Padding};
 use crate::passes::taps::{self, Group, TapForm};
 use crate::passes::unroll::unroll;
-use crate::{Check, DType, Definition, Graph, Prim, SymbolId, Term, ValueId, ValueKind};
+use crate::{Check, DType, Definition, ExprId, Graph, Prim, SymbolId, Term, ValueId, ValueKind};
+
+/// With more distinct indices in one bin, a launch does without tables.
+const MAX_BIN_ENTRIES: i64 = 1 << 18;
 
 /// The kind of machine that code is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,15 +50,14 @@ impl Target {
 struct Schedules {
     /// Given the size of the pass-through axis.
     lane_count: fn(Prim, i64) -> i64,
-    /// With more distinct indices in one bin, a launch does without tables.
-    max_bin_entries: i64,
+    /// Whether the tables of a sparse tap form serve a map, and a scatter.
+    has_sparse_tables: [bool; 2],
     /// The passes that this target alone runs on the values that have no tables.
     prepare_plain: fn(&mut Unit, &[ValueId]),
     plain_map: fn(&Lowering, &[ValueId]) -> Kernel,
     plain_scatter: fn(&Unit, ValueId, &[Term]) -> Vec<Step>,
     gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
-    footprints: fn(&Lowering, &[TapForm]) -> Kernel,
-    scatter: fn(&Lowering, &[TapForm], i64) -> Kernel,
+    scatter: fn(&Unit, &[TapForm], i64) -> Vec<Step>,
     /// What writes the tables of lists, if the host cannot.
     upload: Option<fn() -> Kernel>,
 }
@@ -69,17 +72,16 @@ impl Schedules {
             (Definition::Map { .. }, Some((forms, lanes))) => {
                 vec![unit.launch(|lowering| (self.gather)(lowering, values[0], &forms[0], lanes))]
             }
-            (Definition::Scatter(_), Some((forms, lanes))) => vec![
-                unit.launch(|lowering| (self.footprints)(lowering, forms)),
-                unit.launch(|lowering| (self.scatter)(lowering, forms, lanes)),
-            ],
+            (Definition::Scatter(_), Some((forms, lanes))) => (self.scatter)(unit, forms, lanes),
         }
     }
 }
 
 /// What every launch of one program is lowered from.
 struct Unit {
+    target: Target,
     graph: Graph,
+    max_extent: ExprId,
     dtypes: Vec<DType>,
     limits: Vec<SampleLimit>,
 }
@@ -95,13 +97,13 @@ pub struct Prepared {
     limits: Vec<SampleLimit>,
     flags: Vec<SymbolId>,
     pub is_fused: bool,
+    guards: Guards,
 }
 
-/// All that the code for one call depends on.
+/// All that the code for one call depends on, besides the guards of its graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Variant {
     target: Target,
-    dtypes: Vec<DType>,
     /// For each launch that uses tap tables, how many positions of the pass-through axis it takes at once.
     lanes: Vec<Option<i64>>,
     /// The `bool` options that the launches with no tap form are compiled for.
@@ -138,25 +140,30 @@ pub fn with_limits(source: &Graph) -> Graph {
 }
 
 impl Prepared {
-    pub fn new(source: &Graph, is_fused: bool) -> Prepared {
+    pub fn new(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
         let mut graph = source.clone();
         let verify = |graph: &Graph| graph.verify().expect("each pass keeps the graph valid");
         verify(&graph);
         limits::limit_extents(&mut graph);
         verify(&graph);
         let (mut limits, mut paddings) = (vec![], vec![]);
-        let fusion = if is_fused {
-            fusion::fuse(&mut graph, |graph, value| taps::analyse(graph, value).is_ok())
-        } else {
+        let mut fusion = if is_fused { fusion::fuse(&mut graph) } else { fusion::store_everything(&graph) };
+        verify(&graph);
+        fusion.split_long_sums(&mut graph, &mut oracle);
+        if !is_fused {
             limits = limits::limit_samples(&mut graph, &source.signature.outputs);
             paddings = padding::pad(&mut graph);
-            fusion::store_everything(&graph)
-        };
+        }
         verify(&graph);
         let taps: Vec<_> = fusion.launches.iter().map(|values| taps::analyse(&mut graph, values[0])).collect();
         let plain = fusion.launches.iter().zip(&taps).filter(|(_, forms)| is_fused && forms.is_err());
         let flags = flags::flags(&graph, plain.flat_map(|(values, _)| values.clone()));
-        Prepared { graph, paddings, fusion, taps, limits, flags, is_fused }
+        Prepared { graph, paddings, fusion, taps, limits, flags, is_fused, guards: oracle.guards }
+    }
+
+    /// Whether the passes would choose as they did, for a call with these types and sizes.
+    pub fn serves(&self, call: &Bindings) -> bool {
+        self.guards.admit(&self.graph, call)
     }
 
     /// The intermediates that live in the workspace.
@@ -175,35 +182,39 @@ impl Prepared {
         let has_tables = |form: &TapForm| {
             // Tables and footprints hold 32-bit indices.
             let sizes = &self.graph[form.tensor].shape;
-            let fits = |entries| evaluate(entries) <= target.schedules().max_bin_entries;
+            let fits = |entries| evaluate(entries) <= MAX_BIN_ENTRIES;
             // The size bounds the capacity, and is quicker to find.
             let is_small = |group: &Group| fits(sizes[group.dim]) || fits(group.capacity);
             sizes.iter().all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
         };
         let flags = self.flags.iter().map(|&symbol| (symbol, bindings.symbols[symbol].is_true())).collect();
-        let general = self.choose(target, &bindings.dtypes, |forms| {
+        let general = self.choose(target, |forms| {
             forms.iter().all(has_tables).then(|| evaluate(self.graph[forms[0].tensor].shape[forms[0].lane_dim]))
         });
         Variant { flags, ..general }
     }
 
-    /// The variant that tensors of these types get when their pass-through axes have `size`, with no option fixed.
-    pub fn typical_variant(&self, target: Target, dtypes: &[DType], size: i64) -> Variant {
-        self.choose(target, dtypes, |_| Some(size))
+    /// The variant that tensors get when their pass-through axes have `size`, with no option fixed.
+    pub fn typical_variant(&self, target: Target, size: i64) -> Variant {
+        self.choose(target, |_| Some(size))
     }
 
     /// `lane_size` gives the size of a launch's pass-through axis, or nothing if it cannot have tables.
-    fn choose(&self, target: Target, dtypes: &[DType], lane_size: impl Fn(&[TapForm]) -> Option<i64>) -> Variant {
-        let lane_count = target.schedules().lane_count;
+    fn choose(&self, target: Target, lane_size: impl Fn(&[TapForm]) -> Option<i64>) -> Variant {
+        let Schedules { lane_count, has_sparse_tables, .. } = target.schedules();
         let lanes = self.taps.iter().map(|forms| {
             let forms = forms.as_ref().ok()?;
-            Some(lane_count(forms[0].ty.resolve(dtypes), lane_size(forms)?))
+            let is_scatter = matches!(self.graph[forms[0].tensor].definition, Definition::Scatter(_));
+            let is_served = has_sparse_tables[usize::from(is_scatter)] || !forms.iter().any(|form| form.is_sparse);
+            Some(lane_count(forms[0].ty.resolve(&self.guards.dtypes), lane_size(forms).filter(|_| is_served)?))
         });
-        Variant { target, dtypes: dtypes.to_vec(), lanes: lanes.collect(), flags: vec![] }
+        Variant { target, lanes: lanes.collect(), flags: vec![] }
     }
 
     pub fn lower(&self, variant: &Variant) -> Program {
-        let mut unit = Unit { graph: self.graph.clone(), dtypes: variant.dtypes.clone(), limits: self.limits.clone() };
+        let (mut graph, dtypes, limits) = (self.graph.clone(), self.guards.dtypes.clone(), self.limits.clone());
+        let max_extent = limits::max_extent(&mut graph);
+        let mut unit = Unit { target: variant.target, graph, max_extent, dtypes, limits };
         let schedules = variant.target.schedules();
         let launches = || self.fusion.launches.iter().zip(&self.taps).zip(&variant.lanes);
         if self.is_fused {
@@ -227,7 +238,7 @@ impl Prepared {
             target: variant.target,
             kernels,
             order,
-            preflight: report.kernel(&unit, variant.target),
+            preflight: report.kernel(&unit),
             report,
         }
     }

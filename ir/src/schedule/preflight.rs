@@ -5,7 +5,7 @@
 
 use super::lower::Lowering;
 use super::{Target, Unit};
-use crate::loops::{Builder, Cell, Input, Kernel, Place, Val};
+use crate::loops::{Cell, Input, Kernel, Place, Val};
 use crate::passes::padding::Padding;
 use crate::{Check, DType, Prim, Scalar, SymbolId};
 
@@ -53,11 +53,11 @@ impl Report {
     }
 
     /// One task. On a GPU its threads share the first axis of each check, and the one with the first failure reports.
-    pub(super) fn kernel(&self, unit: &Unit, target: Target) -> Option<Kernel> {
+    pub(super) fn kernel(&self, unit: &Unit) -> Option<Kernel> {
         if self.checks.is_empty() && self.paddings.is_empty() {
             return None;
         }
-        let b = &Builder::new();
+        let (b, target) = (&unit.builder(), unit.target);
         let lowering = &Lowering::new(b, unit);
         let (thread, threads) = match target {
             Target::Cpu => (b.int(0), 1),

@@ -2,7 +2,7 @@
 
 use super::lower::Lowering;
 use crate::loops::{Builder, Cell, Val};
-use crate::{BinaryOp, ExprId, Prim, Reduction, Scalar};
+use crate::{BinaryOp, ExprId, Exprs, Op, Prim, Reduction, Scalar, UnaryOp};
 
 impl Reduction {
     /// Whether the result is where the best term is.
@@ -36,6 +36,21 @@ impl Reduction {
     }
 }
 
+/// Whether `id` is a float sum that may have more than one [block](Reduction::BLOCK).
+pub(super) fn has_blocks(exprs: &Exprs, id: ExprId) -> bool {
+    let steps = exprs.as_const(exprs.extent(exprs[id].args[0]));
+    exprs[id].op == Op::Reduce(Reduction::Sum)
+        && exprs[id].ty.is_float()
+        && steps.is_none_or(|steps| steps.to_i64() > Reduction::BLOCK)
+}
+
+/// Moves a block's `sum` into `total`. Gives the new total, and what rounding left behind (Dekker's fast two-sum).
+pub(super) fn compensate<'b>(total: Val<'b>, sum: Val<'b>) -> (Val<'b>, Val<'b>) {
+    let next = total + sum;
+    let rest = sum - (next - total);
+    (next, rest.unary(UnaryOp::Abs).lt(f64::INFINITY).select(rest, 0))
+}
+
 /// The result of a search of `steps` terms if none beats the start: the first, or -1 if there is none.
 pub(super) fn first_position(steps: Val) -> Val {
     steps.min(1) - 1
@@ -47,13 +62,29 @@ pub(super) struct Accumulator<'b> {
     best: Cell<'b>,
     /// Where `best` was found, for the searches.
     position: Option<Cell<'b>>,
+    /// Of the earlier blocks, for a sum that has blocks.
+    total: Option<Cell<'b>>,
 }
 
 impl<'b> Accumulator<'b> {
     pub fn new(lowering: &Lowering<'b>, id: ExprId) -> Self {
         let (b, (reduction, axis, body)) = (lowering.b, lowering.graph.exprs.as_reduction(id).expect("a reduction"));
         let position = reduction.is_search().then(|| b.cell(first_position(lowering.extent(axis))));
-        Accumulator { reduction, best: b.cell(reduction.start(b, lowering.prim_of(body))), position }
+        let start = reduction.start(b, lowering.prim_of(body));
+        let total = has_blocks(&lowering.graph.exprs, id).then(|| b.cell(start));
+        Accumulator { reduction, best: b.cell(start), position, total }
+    }
+
+    pub fn has_blocks(&self) -> bool {
+        self.total.is_some()
+    }
+
+    pub fn end_block(&self) {
+        if let Some(total) = self.total {
+            let (next, rest) = compensate(total.get(), self.best.get());
+            total.set(next);
+            self.best.set(rest);
+        }
     }
 
     pub fn add(&self, term: Val<'b>, at: Val<'b>) {
@@ -79,6 +110,7 @@ impl<'b> Accumulator<'b> {
     }
 
     pub fn result(&self) -> Val<'b> {
-        self.position.unwrap_or(self.best).get()
+        let last = self.position.unwrap_or(self.best).get();
+        self.total.map_or(last, |total| total.get() + last)
     }
 }

@@ -4,7 +4,7 @@
 //! queues them all without waiting. A launch in a group learns its round through [`Input::Round`].
 
 use super::lower::Lowering;
-use super::{Program, Unit};
+use super::{Program, Target, Unit};
 use crate::Scalar;
 use crate::loops::{Builder, HostValues, Input, Kernel, Val};
 
@@ -20,8 +20,12 @@ pub(super) enum Step<Launch = Kernel> {
 }
 
 impl Unit {
+    pub(super) fn builder(&self) -> Builder {
+        if self.target == Target::Cpu { Builder::polling() } else { Builder::new() }
+    }
+
     pub(super) fn launch(&self, schedule: impl FnOnce(&Lowering) -> Kernel) -> Step {
-        Step::Launch(schedule(&Lowering::new(&Builder::new(), self)))
+        Step::Launch(schedule(&Lowering::new(&self.builder(), self)))
     }
 
     pub(super) fn rounds(&self, count: impl for<'b> FnOnce(&Lowering<'b>) -> Val<'b>, steps: Vec<Step>) -> Step {

@@ -91,20 +91,15 @@ fn axes_are_bound_once_and_in_order() {
 }
 
 #[test]
-fn values_read_only_earlier_intermediates_and_inputs() {
-    check_body("a later value is read", |s| s.graph.read(s.out, vec![s.i]));
+fn values_read_only_inputs_and_other_intermediates() {
+    check_body("a value is computed from itself", |s| s.graph.read(s.out, vec![s.i]));
     check("an output is read", |s| s.graph.signature.outputs.push(s.x));
 }
 
 #[test]
-fn a_scatter_is_an_output_with_fitting_terms() {
+fn a_scatter_has_fitting_terms() {
     check("a term's index does not match the shape", |s| s.scatter(|term| term.index.clear()));
     check("a term has the wrong type", |s| s.scatter(|term| term.guard = term.value));
-    check("a scatter is not an output", |s| {
-        s.scatter(|_| {});
-        let body = s.graph.read(s.out, vec![s.i]);
-        s.graph.signature.outputs = vec![s.graph.add_let("reader".into(), vec![s.i], body)];
-    });
 }
 
 #[test]

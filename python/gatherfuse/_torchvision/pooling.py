@@ -66,5 +66,5 @@ def multiscale_roi_align(
     stock: Callable[..., Tensor], levels: Any, boxes: Any, output_size: Any, ratio: Any, scales: Any, mapper: Any
 ) -> Tensor:
     if poolers.roi_align is ROI_ALIGN and _is_pyramid(levels, boxes, scales) and _is_inferred(mapper, scales):
-        return pool_pyramid(levels, boxes, output_size, scales, ratio, False, mapper.s0, mapper.lvl0)
+        return pool_pyramid(levels, boxes, output_size, scales, ratio, mapper.s0, mapper.lvl0)
     return stock(levels, boxes, output_size, ratio, scales, mapper)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -135,18 +136,44 @@ def multi_scale_roi_align(
     Returns:
         A contiguous `[K, C, *output_size]` tensor of the levels' type, in the order of the boxes.
     """
-    for finer, coarser in pairwise(scales):
-        if not 0 < finer < math.inf or finer != 2 * coarser or finer != 2.0 ** round(math.log2(finer)):
-            raise ValueError(f"`scales` is {list(scales)}, but must be powers of two, each half the one before")
-    return pool_pyramid(levels, boxes, output_size, scales, sampling_ratio, aligned, canonical_scale, canonical_level)
+    if not _are_halving(scales):
+        raise ValueError(f"`scales` is {list(scales)}, but must be powers of two, each half the one before")
+    options = (list(scales), sampling_ratio, aligned, canonical_scale, canonical_level)
+    return _pool(_multi_scale_roi_align, as_tensors("levels", levels), boxes, output_size, *options, is_list=True)
+
+
+def _are_halving(scales: Sequence[float]) -> bool:
+    return all(
+        0 < finer < math.inf and finer == 2 * coarser and finer == 2.0 ** round(math.log2(finer))
+        for finer, coarser in pairwise(scales)
+    )
 
 
 def pool_pyramid(
-    levels: Sequence[Tensor], boxes: Any, output_size: int | Sequence[int], scales: Sequence[float], *options: Any
+    levels: Sequence[Tensor],
+    boxes: Any,
+    size: int | Sequence[int],
+    scales: Sequence[float],
+    ratio: int,
+    canonical_scale: float,
+    canonical_level: int,
 ) -> Tensor:
-    """Takes any scales, as torchvision does: a box whose level is missing gives zeros."""
-    maps = as_tensors("levels", levels)
-    return _pool(_multi_scale_roi_align, maps, boxes, output_size, list(scales), *options, is_list=True)
+    """What torchvision's module computes from the scales that it infers, which may repeat or skip a level."""
+    if _are_halving(scales):
+        return multi_scale_roi_align(
+            levels, boxes, size, scales, ratio, canonical_scale=canonical_scale, canonical_level=canonical_level
+        )
+    rois = as_rois(boxes, 4).detach()
+    rois = rois.to(torch.promote_types(rois.dtype, torch.float32))
+    finest, coarsest = (int(-math.log2(scale)) for scale in (scales[0], scales[-1]))
+    side = ((rois[:, 3] - rois[:, 1]) * (rois[:, 4] - rois[:, 2])).sqrt()
+    chosen = (canonical_level + (side / canonical_scale).log2() + 1e-6).floor().clamp(finest, coarsest) - finest
+    # A box of NaNs gives zeros, so no level needs a list of its own boxes.
+    pooled = (
+        roi_align(level, rois.where(chosen[:, None] == number, math.nan), size, scale, ratio)
+        for number, (level, scale) in enumerate(zip(levels, scales, strict=True))
+    )
+    return reduce(torch.add, pooled)
 
 
 torch.fx.wrap("roi_align")
@@ -204,7 +231,7 @@ class MultiScaleRoIAlign(torch.nn.Module):
                 raise ValueError("`image_shapes` is empty, but must have the height and width of each image")
             height = max(shape[0] for shape in image_shapes)
             self.scales = [2.0 ** round(math.log2(level.shape[-2] / height)) for level in levels]
-        options = (self.sampling_ratio, False, self.canonical_scale, self.canonical_level)
+        options = (self.sampling_ratio, self.canonical_scale, self.canonical_level)
         return pool_pyramid(levels, boxes, self.output_size, self.scales, *options)
 
     def extra_repr(self) -> str:

@@ -1,13 +1,15 @@
 //! Runs a call on the CPU: the preflight, then each launch on a few threads.
 
+mod interrupt;
 mod memory;
 mod threads;
 
 use std::sync::Arc;
 
-use gatherfuse_codegen::cpu::{Function, Module};
+use gatherfuse_codegen::cpu::Module;
 use gatherfuse_ir::loops::HostValues;
 use gatherfuse_ir::schedule::Target;
+pub(crate) use interrupt::Interrupt;
 pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
 
 use crate::Error;
@@ -22,7 +24,7 @@ const BOOKKEEPING_BYTES_PER_THREAD: usize = 512;
 const BOOKKEEPING_BYTES_PER_TABLE_WORD: usize = 256;
 
 pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<usize, Error> {
-    let form = request.compiled_form()?;
+    let form = request.compiled_form(bound)?;
     let is_on_host = |id| {
         let layouts = bound.layouts(id);
         bound.numbers.contains_key(&id) || (!layouts.is_empty() && layouts.iter().all(|layout| layout.device.is_none()))
@@ -30,7 +32,7 @@ pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<us
     if form.prepared.paddings.is_empty() || !form.prepared.checked().all(is_on_host) {
         form.bound_paddings(bound)?;
     } else {
-        preflight(request, form, bound)?;
+        preflight(request, form, bound, &Interrupt::never())?;
     }
     let lowered = form.lowered(Target::Cpu, bound)?;
     let bytes =
@@ -41,16 +43,21 @@ pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<us
 
 pub(crate) fn run(request: &Request, bound: &mut Bound) -> Result<(), Error> {
     let mut memory = vec![];
-    run_in(request, bound, &mut |bytes| {
+    run_in(request, bound, &Interrupt::never(), &mut |bytes| {
         memory = reserve::<u8>(bytes, "the workspace")?;
         Ok(memory.as_mut_ptr().expose_provenance())
     })
 }
 
 /// Asks `allocate` for the workspace, if the call needs one.
-pub(crate) fn run_in(request: &Request, bound: &mut Bound, allocate: &mut Allocate) -> Result<(), Error> {
-    let form = request.compiled_form()?;
-    let lowered = preflight(request, form, bound)?;
+pub(crate) fn run_in(
+    request: &Request,
+    bound: &mut Bound,
+    interrupt: &Interrupt,
+    allocate: &mut Allocate,
+) -> Result<(), Error> {
+    let form = request.compiled_form(bound)?;
+    let lowered = preflight(request, form, bound, interrupt)?;
     let (program, module) = (&lowered.program, code(request, &lowered)?);
     let workspace = Workspace::new(&form.prepared, program, bound, request.threads);
     let bytes = workspace.size_within(request.budget(), &form.prepared)?;
@@ -64,10 +71,8 @@ pub(crate) fn run_in(request: &Request, bound: &mut Bound, allocate: &mut Alloca
     let team = threads::Team::new(
         launches.iter().map(|launch| launch.geometry.workers.min(launch.geometry.tasks)).max().unwrap_or(1),
     )?;
-    for (values, &function) in launches.iter().zip(&module.functions()[program.preflight.iter().len()..]) {
-        launch(&team, function, values, scratch);
-    }
-    Ok(())
+    let mut launches = (program.preflight.iter().len()..).zip(&launches);
+    launches.try_for_each(|(function, values)| launch(&team, (&module, function), values, scratch, interrupt))
 }
 
 /// The code of the preflight, if there is one, and then of each launch.
@@ -76,7 +81,7 @@ fn code(request: &Request, lowered: &Lowered) -> Result<Arc<Module>, Error> {
 }
 
 /// Runs the checks and measures the paddings. Gives the variant for the call as measured.
-fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lowered>, Error> {
+fn preflight(request: &Request, form: &Form, bound: &mut Bound, interrupt: &Interrupt) -> Result<Arc<Lowered>, Error> {
     form.clear_paddings(bound);
     let lowered = form.lowered(Target::Cpu, bound)?;
     let Some(kernel) = &lowered.program.preflight else { return Ok(lowered) };
@@ -84,7 +89,8 @@ fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lo
     let (mut words, tables) = (vec![0u64; report.words()], bound.tables());
     let (status, tables) = (words.as_mut_ptr().expose_provenance(), tables.as_ptr().expose_provenance());
     let context = Context { threads: 1, exchange: 0, status, tables };
-    launch(&threads::Team::new(1)?, module.functions()[0], &kernel.evaluate(|input| bound.answer(input, context)), 0);
+    let values = kernel.evaluate(|input| bound.answer(input, context));
+    launch(&threads::Team::new(1)?, (&module, 0), &values, 0, interrupt)?;
     if let Some(message) = report.failure(&words) {
         return Err(request.bad_data(message));
     }
@@ -95,12 +101,26 @@ fn preflight(request: &Request, form: &Form, bound: &mut Bound) -> Result<Arc<Lo
     form.lowered(Target::Cpu, bound)
 }
 
-fn launch(team: &threads::Team, function: Function, values: &HostValues, scratch: usize) {
-    let geometry = values.geometry;
-    team.run(geometry.tasks, geometry.workers, |worker, task, previous| {
+fn launch(
+    team: &threads::Team,
+    (module, function): (&Module, usize),
+    values: &HostValues,
+    scratch: usize,
+    interrupt: &Interrupt,
+) -> Result<(), Error> {
+    let (geometry, function) = (values.geometry, module.functions()[function]);
+    team.run(geometry.tasks, geometry.workers, interrupt, |worker, tasks, goes_on| {
         let scratch = std::ptr::with_exposed_provenance_mut(scratch + worker * scratch_stride(geometry.scratch_bytes));
-        // SAFETY: the arguments describe views that the call borrows and a workspace laid out from the same host
-        // part. Generated code stays within those, and different tasks write different elements.
-        unsafe { function(values.arguments.as_ptr(), task as i64, previous.map_or(-1, |task| task as i64), scratch) }
+        let (mut watch, mut previous) = (module.watch(goes_on), -1);
+        while watch.poll()
+            && let Some(task) = tasks.next()
+        {
+            // SAFETY: the arguments describe views that the call borrows and a workspace laid out from the same host
+            // part. Generated code stays within those, and different tasks write different elements. Nothing reads
+            // what an interrupted task leaves.
+            unsafe { function(values.arguments.as_ptr(), task as i64, previous, scratch, &mut watch) };
+            previous = task as i64;
+        }
     });
+    interrupt.outcome()
 }

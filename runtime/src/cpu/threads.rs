@@ -8,10 +8,15 @@ use std::time::{Duration, Instant};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use super::Interrupt;
 use crate::Error;
 
 /// How long the caller stays awake for the helpers' last tasks. Being woken is slow beside a short launch.
 const PATIENCE: Duration = Duration::from_micros(200);
+/// After that it sleeps, but looks this often for an interrupt.
+const NAP: Duration = Duration::from_millis(20);
+
+pub(super) type Tasks<'a> = &'a mut dyn Iterator<Item = usize>;
 
 /// The largest pool so far, and the process that started it.
 static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
@@ -37,36 +42,47 @@ impl Team {
         Ok(Team(slot.as_ref().map(|(_, pool)| pool.clone())))
     }
 
-    /// Calls `body` once for each task, with the worker's number, the task, and the last task of that worker.
-    pub fn run(&self, tasks: usize, workers: usize, body: impl Fn(usize, usize, Option<usize>) + Sync) {
+    /// Calls `body` on each worker with its number, its tasks, and what tells whether to go on.
+    pub fn run(
+        &self,
+        tasks: usize,
+        workers: usize,
+        interrupt: &Interrupt,
+        body: impl Fn(usize, Tasks, &dyn Fn() -> bool) + Sync,
+    ) {
         let workers = workers.min(tasks);
         let Some(pool) = self.0.as_ref().filter(|_| workers > 1) else {
-            return (0..tasks).for_each(|task| body(0, task, task.checked_sub(1)));
+            return body(0, &mut (0..tasks), &|| interrupt.goes_on());
         };
         let start = |worker: usize| tasks * worker / workers;
         let cursors: Vec<_> = (0..workers).map(|worker| AtomicUsize::new(start(worker))).collect();
-        let work = &|worker: usize| {
-            let mut previous = None;
-            for owner in (worker..workers).chain(0..worker) {
-                let next =
-                    || Some(cursors[owner].fetch_add(1, Ordering::Relaxed)).filter(|&task| task < start(owner + 1));
-                while let Some(task) = next() {
-                    body(worker, task, previous.replace(task));
-                }
-            }
+        let work = &|worker: usize, goes_on: &dyn Fn() -> bool| {
+            let cursors = &cursors;
+            let left_by = |owner: usize| {
+                std::iter::repeat_with(move || cursors[owner].fetch_add(1, Ordering::Relaxed))
+                    .take_while(move |&task| task < start(owner + 1))
+            };
+            body(worker, &mut (worker..workers).chain(0..worker).flat_map(left_by), goes_on);
         };
-        let busy = &AtomicUsize::new(workers - 1);
+        let (busy, caller, is_raised) = (&AtomicUsize::new(workers - 1), &std::thread::current(), &interrupt.is_raised);
         pool.in_place_scope(|scope| {
             for worker in 1..workers {
                 scope.spawn(move |_| {
-                    work(worker);
-                    busy.fetch_sub(1, Ordering::Relaxed);
+                    work(worker, &|| !is_raised.load(Ordering::Relaxed));
+                    if busy.fetch_sub(1, Ordering::Relaxed) == 1 {
+                        caller.unpark();
+                    }
                 });
             }
-            work(0);
+            work(0, &|| interrupt.goes_on());
             let finished = Instant::now();
-            while busy.load(Ordering::Relaxed) > 0 && finished.elapsed() < PATIENCE {
-                std::thread::yield_now();
+            while busy.load(Ordering::Relaxed) > 0 {
+                if finished.elapsed() < PATIENCE {
+                    std::thread::yield_now();
+                } else {
+                    std::thread::park_timeout(NAP);
+                    interrupt.goes_on();
+                }
             }
         });
     }

@@ -34,7 +34,8 @@ impl<Out: Outputs> Call<'_, Out> {
     ///
     /// An unfused plan is an upper bound from the shapes, or [`Error::DependsOnData`].
     pub fn plan_cuda(&self) -> Result<Plan, Error> {
-        let (mut bound, form) = (self.request.bind()?, self.request.compiled_form()?);
+        let mut bound = self.request.bind()?;
+        let form = self.request.compiled_form(&bound)?;
         form.bound_paddings(&mut bound)?;
         let lowered = form.lowered(Target::Cuda, &bound)?;
         Ok(Plan::new(
@@ -111,7 +112,7 @@ pub(crate) fn launch_in(
     bound: &mut Bound,
     allocate: &mut Allocate,
 ) -> Result<(), Error> {
-    let (form, _restore) = (request.compiled_form()?, device.enter()?);
+    let (form, _restore) = (request.compiled_form(bound)?, device.enter()?);
     report_earlier_failure(device, stream)?;
     let mut allocate = |bytes| if bytes > 0 { allocate(bytes) } else { Ok(0) };
     form.clear_paddings(bound);
@@ -163,7 +164,7 @@ struct Variant {
 
 impl Variant {
     fn new(request: &Request, device: &Device, bound: &Bound) -> Result<Variant, Error> {
-        let (kernel, form) = (request.kernel, request.compiled_form()?);
+        let (kernel, form) = (request.kernel, request.compiled_form(bound)?);
         let lowered = form.lowered(Target::Cuda, bound)?;
         let load = || {
             let loaded = driver::outside_capture(|| Module::load(device, kernel.name(), &lowered.program));

@@ -135,6 +135,28 @@ impl Case {
         self.compare(|a, b| if a.dtype().is_float() { same(&floats(a), &floats(b)) } else { exact(a) == exact(b) });
     }
 
+    /// In every mode, each element of the first output is within 1e-5 of `expected`.
+    #[track_caller]
+    pub fn is_near(&self, expected: f64) {
+        backend::GROUPS.iter().for_each(|modes| self.is_near_in(modes, expected));
+    }
+
+    #[track_caller]
+    pub fn is_near_when_fused(&self, expected: f64) {
+        self.is_near_in(backend::GROUPS[0], expected);
+    }
+
+    #[track_caller]
+    fn is_near_in(&self, modes: &[backend::Mode], expected: f64) {
+        let runs = modes.iter().map(|&mode| backend::run(self.kernel, self.args(), mode));
+        let runs = Vec::from_iter(runs.chain([self.interpret()]).map(|run| floats(&run.unwrap()[0])));
+        for found in &runs {
+            let is_near = !found.is_empty() && found.iter().all(|x| (x / expected - 1.0).abs() < 1e-5);
+            assert!(is_near, "{}: {modes:?} and the interpreter give {runs:?}, not {expected}", self.kernel);
+        }
+        assert!(runs[..modes.len()].iter().all(|found| *found == runs[0]), "{}: {runs:?}", self.kernel);
+    }
+
     /// Every mode refuses the data with this message.
     #[track_caller]
     pub fn fails(&self, message: &str) {

@@ -7,6 +7,7 @@ mod gradients;
 mod indices;
 pub mod kernels;
 mod lists;
+mod long_sums;
 mod operators;
 mod points;
 mod reductions;

@@ -51,16 +51,16 @@ fn require_names_the_first_offender_of_the_first_check() {
 #[test]
 fn an_extent_from_data_or_an_option_is_capped() {
     let data = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k] => 1); }");
-    data.list(I64, &[65536.0]).gives(&[&[65536.0]]);
-    data.list(I64, &[1.0, 65537.0]).fails("row k = 1 needs 65537 samples along `i`; the limit is 65536");
+    data.list(I64, &[100_000.0]).gives(&[&[100_000.0]]);
+    data.list(I64, &[1.0, 16777217.0]).fails("row k = 1 needs 16777217 samples along `i`; the limit is 16777216");
     let option = case("fn f(n: i64) -> i64[] { out = sum(i in 0..n => 1); }");
-    option.option(Arg::Int(1 << 40)).fails("the call needs 1099511627776 samples along `i`; the limit is 65536");
+    option.option(Arg::Int(1 << 40)).fails("the call needs 1099511627776 samples along `i`; the limit is 16777216");
 }
 
 #[test]
 fn nested_extents_are_capped_together() {
     let kernel = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k], j in 0..n[k] => i * j); }");
-    kernel.list(I64, &[5000.0]).fails("row k = 0 needs 25000000 samples, taken one by one; the limit is 16777216");
+    kernel.list(I64, &[20000.0]).fails("row k = 0 needs 400000000 samples, taken one by one; the limit is 268435456");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn nested_extents_that_are_stored_are_capped_together() {
         }",
     );
     kernel.with(gatherfuse::ndarray::array![[1i64, 1]]).gives(&[&[12.0, 20.0]]);
-    let message = format!("row k = 0 needs {} samples, taken one by one; the limit is 16777216", 1u64 << 48);
+    let message = format!("row k = 0 needs {} samples, taken one by one; the limit is 268435456", 1u64 << 48);
     kernel.with(gatherfuse::ndarray::array![[65535i64, 1]]).fails(&message);
 }
 
@@ -80,7 +80,7 @@ fn nested_extents_that_are_stored_are_capped_together() {
 fn the_cap_comes_before_a_check_that_would_exceed_it() {
     let kernel =
         case(r#"fn f(n: i64[K]) -> i64[K] { require[k](any(i in 0..n[k] => i == 3), "too short"); out[k] = n[k]; }"#);
-    kernel.list(I64, &[1e12]).fails("row k = 0 needs 1000000000000 samples along `i`; the limit is 65536");
+    kernel.list(I64, &[1e12]).fails("row k = 0 needs 1000000000000 samples along `i`; the limit is 16777216");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_check_has_the_limit_on_samples_too() {
     );
     kernel.list(I64, &[3.0]).gives(&[&[3.0]]);
     kernel.list(I64, &[2.0]).fails("twelve");
-    let message = format!("row k = 1 needs {} samples, taken one by one; the limit is 16777216", 1u64 << 48);
+    let message = format!("row k = 1 needs {} samples, taken one by one; the limit is 268435456", 1u64 << 48);
     kernel.list(I64, &[2.0, 65536.0]).fails(&message);
 }
 
@@ -116,7 +116,7 @@ fn ranges_that_depend_on_one_another_are_capped_together() {
     kernel.list(I64, &[6.0]).gives(&[&[20.0]]);
     kernel
         .list(I64, &[65536.0])
-        .fails("row k = 0, i = 257 needs 16842752 samples, taken one by one; the limit is 16777216");
+        .fails("row k = 0, i = 4097 needs 268500992 samples, taken one by one; the limit is 268435456");
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn an_empty_inner_range_does_not_excuse_the_outer_ones() {
     let kernel = case(
         "fn f(n: i64[K, 2]) -> i64[K] { out[k] = sum(i in 0..n[k, 0], j in 0..n[k, 0], l in 0..n[k, 1] => i + j); }",
     );
-    let message = "row k = 0 needs 4294967296 samples, taken one by one; the limit is 16777216";
+    let message = "row k = 0 needs 4294967296 samples, taken one by one; the limit is 268435456";
     kernel.with(gatherfuse::ndarray::array![[65536i64, 0]]).fails(message);
 }
 

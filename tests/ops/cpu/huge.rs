@@ -99,6 +99,8 @@ fn a_huge_incoming_gradient() {
     let mut bits = lazy_zeros(shape);
     let mut grad = view(&mut bits, shape);
     grad.slice_mut(s![-1.., .., .., ..]).assign(&halves(&case.grad));
-    let result = roi_align_backward(&grad, [1, 32, 8, 8], &rois, [64, 128], 1.0, 2, false).run().unwrap();
+    // Into a smaller map, so many boxes would be summed in `f64`.
+    let result = roi_align_backward(&grad, [1, 32, 264, 264], &rois, [64, 128], 1.0, 2, false).run().unwrap();
+    let result = result.slice(s![.., .., ..8, ..8]).to_owned();
     check_corner(result, &case, Direction::Backward);
 }

@@ -39,8 +39,21 @@ fn a_few_boxes_whose_tables_fill_the_arena() {
 }
 
 #[test]
-fn more_boxes_than_the_footprint_tree_has_leaves() {
+fn long_lists_of_footprints() {
     check_formula(&Case::random([40, 1, 6, 6], 70_000, [1, 1]), [Mode::Fused]);
+}
+
+/// Boxes in a row along a plane of many tiles, so that a tile jumps over most of them.
+#[test]
+fn footprints_that_lie_in_order() {
+    let rois =
+        Vec::from_iter((0..500).map(|k| [f64::from(k % 2), f64::from(k * 40), 0.0, f64::from(k * 40 + 70), 1.0]));
+    check_formula(&Case::new([2, 32, 1, 20_000], &rois, [1, 3]), [Mode::Fused]);
+}
+
+#[test]
+fn a_signal_too_long_for_tables() {
+    check_formula(&Case::new([1, 2, 1, 300_000], &[[0.0, 0.0, 0.0, 299_999.0, 1.0]], [1, 2]), [Mode::Fused]);
 }
 
 #[test]
@@ -59,11 +72,17 @@ fn a_half_gradient_larger_than_the_unfused_accumulator() {
 }
 
 #[test]
-fn unfused_takes_2_to_the_24_samples_in_a_box() {
+fn unfused_takes_millions_of_samples_in_a_box() {
     check_formula(&Case::new([1, 1, 4, 4], &[[0.0, 0.0, 0.0, 4096.0, 4096.0]], [1, 1]), [Mode::Unfused]);
 }
 
 #[test]
 fn fused_takes_2_to_the_32_samples_in_a_bin() {
     check_formula(&Case::new([1, 1, 4, 4], &[[0.0, 0.0, 0.0, 65536.0, 65536.0]], [1, 1]), [Mode::Fused]);
+}
+
+/// With no channels the limit is checked, but no sample is taken.
+#[test]
+fn a_box_may_have_2_to_the_28_enumerated_samples() {
+    check_zeros(&Case::new([1, 0, 4, 4], &[[0.0, 0.0, 0.0, 16384.0, 16384.0]], [1, 1]));
 }

@@ -73,7 +73,7 @@ fn a_finite_box_far_outside_is_ignored() {
 
 #[test]
 fn an_image_outside_the_batch_is_an_error() {
-    for image in [-1.0, -0.5, 2.0, 2.5, 4294967296.0].into_iter().chain(NOT_FINITE) {
+    for image in [-1.0, -1.5, 2.0, 2.5, 4294967296.0].into_iter().chain(NOT_FINITE) {
         let case = Case { box_dtype: DType::F64, ..with_middle_row([image, 1.0, 1.0, 3.0, 3.0]) };
         check_refused(&case, Mode::ALL, &format!("row 1 of `rois` has image index {image:?}, outside 0..2"));
     }
@@ -88,7 +88,7 @@ fn the_error_names_the_first_bad_row() {
 
 #[test]
 fn the_image_index_is_truncated() {
-    for image in [-0.0, 0.99, 1.5, 1.99] {
+    for image in [-0.99, -1e-7, -0.0, 0.99, 1.5, 1.99] {
         check_formula(&with_middle_row([image, 1.0, 1.0, 3.0, 3.0]), Mode::ALL);
     }
 }

@@ -42,24 +42,43 @@ fn check_flat(kernel: &Kernel, args: &[Arg], expected: f64) {
     }
 }
 
+/// Every sample is NaN, and so is some of each point's gradient. The first argument gets no gradient.
+#[track_caller]
+fn check_nan(kernel: &Kernel, args: &[Arg]) {
+    for mode in Mode::ALL {
+        let label = format!("{}, {mode:?}, {:?}", kernel.name(), &args[2..]);
+        let out = values(&backend::run(kernel, args.into(), mode).unwrap()[0]);
+        assert!(!out.is_empty() && out.iter().all(|x| x.is_nan()), "{label}: {out}");
+        let grad = ones(out.shape());
+        let gradients = backend::run(kernel.backward().unwrap(), [&[(&grad).into()], args].concat(), mode).unwrap();
+        assert!(values(&gradients[0]).iter().all(|&x| x == 0.0), "{label}: {gradients:?}");
+        let points = values(&gradients[1]);
+        assert!(points.rows().into_iter().all(|point| point.iter().any(|x| x.is_nan())), "{label}: {points}");
+    }
+}
+
 #[test]
 fn a_point_of_a_grid_gives_zero_unless_padding_brings_it_inside() {
-    for (kernel, axes, pads_what_is_not_finite) in [
-        (ops::grid_sample::kernel(), 2, true),
-        (ops::grid_sample_nearest::kernel(), 2, true),
-        (ops::grid_sample_bicubic::kernel(), 2, false),
-        (ops::grid_sample_3d::kernel(), 3, true),
-        (ops::grid_sample_3d_nearest::kernel(), 3, true),
+    // Whether a point that is not finite gives NaN instead, with zeros padding and with the others.
+    for (kernel, axes, gives_nan) in [
+        (ops::grid_sample::kernel(), 2, [true, false]),
+        (ops::grid_sample_nearest::kernel(), 2, [false, false]),
+        (ops::grid_sample_bicubic::kernel(), 2, [true, true]),
+        (ops::grid_sample_3d::kernel(), 3, [true, false]),
+        (ops::grid_sample_3d_nearest::kernel(), 3, [false, false]),
     ] {
         let input = ones(&[1, CHANNELS, 3, 5, 3][..2 + axes]);
-        for (odd, is_padded) in [(&HUGE[..], true), (&NOT_FINITE, pads_what_is_not_finite)] {
+        for (odd, gives_nan) in [(&HUGE[..], [false; 2]), (&NOT_FINITE, gives_nan)] {
             let shape = [&vec![1; axes][..], &[axes * odd.len(), axes]].concat();
             let grid = tensor(&rows_with(&vec![0.0; axes], 0..axes, odd).into_shape_with_order(shape).unwrap(), F32);
             for (border, reflection) in [(false, false), (true, false), (false, true)] {
                 for align_corners in [false, true] {
                     let options = [border, reflection, align_corners].map(Arg::Bool);
                     let args = [&[(&input).into(), (&grid).into()], &options[..]].concat();
-                    check_flat(kernel, &args, f64::from(is_padded && (border || reflection)));
+                    match gives_nan[usize::from(border || reflection)] {
+                        true => check_nan(kernel, &args),
+                        false => check_flat(kernel, &args, f64::from(border || reflection)),
+                    }
                 }
             }
         }
@@ -67,13 +86,26 @@ fn a_point_of_a_grid_gives_zero_unless_padding_brings_it_inside() {
 }
 
 #[test]
-fn a_point_of_deformable_attention_adds_nothing() {
-    let points = rows_with(&[0.5, 0.5], 0..2, &[&HUGE[..], &NOT_FINITE].concat());
-    let queries = points.shape()[0];
-    let locations = tensor(&points.into_shape_with_order(vec![1, queries, 1, 1, 1, 2]).unwrap(), F32);
-    let (value, weights) = (ones(&[1, 6, 1, CHANNELS]), ones(&[1, queries, 1, 1, 1]));
-    let args = [&value, &array![[2i64, 3]].into(), &array![0i64].into(), &locations, &weights];
-    check_flat(ops::ms_deform_attn::kernel(), &args.map(Arg::from), 0.0);
+fn a_point_that_overflows_in_pixels_gives_zero() {
+    let (input, grid) = (ones(&[1, CHANNELS, 3, 5]), Tensor::from(array![[[[3e38f32, 0.0], [0.0, -3e38]]]]));
+    let args = [&[(&input).into(), (&grid).into()], &[false; 3].map(Arg::Bool)[..]].concat();
+    for kernel in [ops::grid_sample::kernel(), ops::grid_sample_bicubic::kernel()] {
+        check_flat(kernel, &args, 0.0);
+    }
+}
+
+#[test]
+fn a_point_of_deformable_attention_adds_nothing_if_far_and_nan_if_not_finite() {
+    let kernel = ops::ms_deform_attn::kernel();
+    for odd in [&HUGE[..], &[3e38, -3e38], &NOT_FINITE] {
+        let points = rows_with(&[0.5, 0.5], 0..2, odd);
+        let queries = points.shape()[0];
+        let locations = tensor(&points.into_shape_with_order(vec![1, queries, 1, 1, 1, 2]).unwrap(), F32);
+        let (value, weights) = (ones(&[1, 6, 1, CHANNELS]), ones(&[1, queries, 1, 1, 1]));
+        let args = [&value, &array![[2i64, 3]].into(), &array![0i64].into(), &locations, &weights];
+        let args = args.map(Arg::from);
+        if odd[0].is_finite() { check_flat(kernel, &args, 0.0) } else { check_nan(kernel, &args) }
+    }
 }
 
 #[test]

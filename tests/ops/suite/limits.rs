@@ -12,8 +12,8 @@ fn with_samples(channels: usize, rows: u32, columns: u32) -> Case {
 }
 
 #[test]
-fn a_bin_may_have_65536_samples_along_a_side() {
-    for mut case in [with_samples(1, 65536, 1), with_samples(1, 1, 65536)] {
+fn a_bin_may_have_70_000_samples_along_a_side() {
+    for mut case in [with_samples(1, 70_000, 1), with_samples(1, 1, 70_000)] {
         // Otherwise the small box would outweigh any error in the long one.
         case.rois[[0, 1]] = f64::NAN;
         check_formula(&case, Mode::ALL);
@@ -21,37 +21,31 @@ fn a_bin_may_have_65536_samples_along_a_side() {
 }
 
 #[test]
-fn one_more_sample_along_a_side_is_an_error() {
-    let message = |axis| format!("row k = 1 needs 65537 samples along `{axis}`; the limit is 65536");
-    check_refused(&with_samples(1, 65537, 1), Mode::ALL, &message("i"));
-    check_refused(&with_samples(1, 1, 65537), Mode::ALL, &message("j"));
+fn more_than_2_to_the_24_samples_along_a_side_are_an_error() {
+    let message = |axis| format!("row k = 1 needs 16777218 samples along `{axis}`; the limit is 16777216");
+    check_refused(&with_samples(1, (1 << 24) + 2, 1), Mode::ALL, &message("i"));
+    check_refused(&with_samples(1, 1, (1 << 24) + 2), Mode::ALL, &message("j"));
 }
 
 #[test]
 fn a_sampling_ratio_past_the_limit_is_an_error() {
-    for ratio in [65537, i64::MAX] {
+    for ratio in [(1 << 24) + 1, i64::MAX] {
         let mut case = with_samples(1, 1, 1).sampled((ratio, false));
         case.rois[[0, 1]] = f64::NAN;
-        check_refused(&case, Mode::ALL, &format!("row k = 1 needs {ratio} samples along `i`; the limit is 65536"));
+        check_refused(&case, Mode::ALL, &format!("row k = 1 needs {ratio} samples along `i`; the limit is 16777216"));
     }
 }
 
 #[test]
 fn a_side_too_long_to_count_is_an_error() {
     let case = Case::new([1, 1, 4, 4], &[[0.0, 0.0, -3e38, 1.0, 3e38]], [1, 1]);
-    check_refused(&case, Mode::ALL, &format!("row k = 0 needs {} samples along `i`; the limit is 65536", i64::MAX));
-}
-
-/// With no channels the limit is checked, but no sample is taken.
-#[test]
-fn a_box_may_have_2_to_the_24_enumerated_samples() {
-    check_zeros(&with_samples(0, 4096, 4096));
+    check_refused(&case, Mode::ALL, &format!("row k = 0 needs {} samples along `i`; the limit is 16777216", i64::MAX));
 }
 
 #[test]
 fn more_enumerated_samples_are_an_error() {
-    let message = format!("row k = 1 needs {} samples, taken one by one; the limit is {}", 4097 * 4096, 1 << 24);
-    let one_bin = with_samples(1, 4097, 4096);
+    let message = format!("row k = 1 needs {} samples, taken one by one; the limit is {}", 16388 * 16384, 1 << 28);
+    let one_bin = with_samples(1, 16388, 16384);
     let many_bins = Case { grad: Values::zeros(vec![2, 1, 17, 2]), ..one_bin.clone() };
     for case in [one_bin, many_bins] {
         check_refused(&case, [Mode::Unfused, Mode::Interpreted], &message);

@@ -144,3 +144,39 @@ fn an_image_that_is_empty_or_does_not_fit() {
     check([1, 2, 2], [2, 6], "image 1 is to be 2 x 6, which is empty or does not fit 4 x 5");
     check([1, 2, 2], [0, 2], "image 1 is to be 0 x 2, which is empty or does not fit 4 x 5");
 }
+
+#[test]
+fn a_scale_that_is_not_finite() {
+    let (map, rois, turned) = (ones(&[1, 1, 4, 4]), ones(&[0, 5]), ones(&[0, 6]));
+    let one = ones(&[1, 4, 4]);
+    for scale in [f64::NAN, f64::INFINITY] {
+        for (kernel, input, rois, count) in [
+            (ops::roi_align::kernel(), (&map).into(), &rois, 6),
+            (ops::roi_align_list::kernel(), Arg::List(vec![(&one).into()]), &rois, 6),
+            (ops::roi_align_rotated::kernel(), (&map).into(), &turned, 5),
+            (ops::roi_pool::kernel(), (&map).into(), &rois, 4),
+            (ops::ps_roi_align::kernel(), (&map).into(), &rois, 5),
+        ] {
+            let args = [input, rois.into(), Arg::Sizes(vec![1, 1]), Arg::Float(scale), Arg::Int(2), Arg::Bool(true)];
+            check_refuses(kernel, &args[..count], &format!("`spatial_scale` is {scale:?}, but must be finite"));
+        }
+    }
+}
+
+#[test]
+fn scales_that_do_not_halve() {
+    let (map, rois) = (ones(&[1, 1, 4, 4]), Tensor::from(array![[0f32, 0., 0., 2., 2.]]));
+    let (kernel, levels) = (ops::multi_scale_roi_align::kernel(), Arg::List(vec![(&map).into(); 2]));
+    let args = |scales, side| {
+        let options = [list(Arg::Float, scales), Arg::Int(2), Arg::Bool(false), Arg::Float(side), Arg::Int(4)];
+        [&[levels.clone(), (&rois).into(), Arg::Sizes(vec![1, 1])], &options[..]].concat()
+    };
+    for (scales, at) in [([4.0, 8.0], 1), ([0.5, 0.125], 1), ([0.75, 0.375], 0), ([0.0, 0.0], 0), ([0.5, f64::NAN], 1)]
+    {
+        let message =
+            format!("`scales` has {:?} at {at}, but must be powers of two, each half the one before", scales[at]);
+        check_refuses(kernel, &args(scales, 224.0), &message);
+    }
+    check_refuses(kernel, &args([0.5, 0.25], -1.0), "`canonical_scale` is -1.0, but must be positive and finite");
+    (-20..1).for_each(|power| check_sums(kernel, &args([2f64.powi(power), 2f64.powi(power - 1)], 224.0), &[1.0]));
+}

@@ -3,9 +3,9 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::lanes::Lanes;
-use crate::DType;
-use crate::loops::{LINE_BYTES, Val};
+use crate::loops::{Builder, Cell, LINE_BYTES, Val};
 use crate::schedule::items::length;
+use crate::{DType, Reduction};
 
 /// With so many entries in the last group, they stay in registers and their loop is written out.
 const WRITTEN_OUT: RangeInclusive<i64> = 2..=4;
@@ -37,6 +37,46 @@ impl<'b> Tap<'b> {
     }
 }
 
+/// Where the innermost loop of a sum ends a [block](Reduction::BLOCK), and what ends one.
+#[derive(Clone, Copy)]
+pub(super) enum Blocks<'a, 'b> {
+    Never,
+    /// After each block of steps, counted across rows. The cell holds the steps that are left of the current one.
+    Counted(Cell<'b>, &'a dyn Fn()),
+    /// After each block of a row's steps, and at its end.
+    PerRow(&'a dyn Fn()),
+}
+
+impl<'b> Blocks<'_, 'b> {
+    fn for_steps(self, b: &'b Builder, range: Entries<'b>, step: i64, body: impl FnOnce(Val<'b>)) {
+        match self {
+            Blocks::Never => b.for_brief(b.int(step), body, || range),
+            Blocks::PerRow(end_block) => {
+                let block = |block| {
+                    b.for_brief(b.int(step), body, || block);
+                    end_block();
+                };
+                b.in_blocks(range, step * Reduction::BLOCK, block, || {})
+            }
+            Blocks::Counted(left, end_block) => {
+                let cursor = b.cell(range.start);
+                let piece = || {
+                    let (start, steps) = (cursor.get(), left.get());
+                    let end = (start + steps * step).min(range.end);
+                    b.for_brief(b.int(step), body, || start..end);
+                    cursor.set(end);
+                    left.set(steps - (end - start) / step);
+                    b.when(left.get().eq(0), || {
+                        end_block();
+                        left.set(Reduction::BLOCK);
+                    });
+                };
+                b.while_loop(|| cursor.get().lt(range.end), piece);
+            }
+        }
+    }
+}
+
 /// The memory that taps fall in.
 pub(super) struct Tapped<'b> {
     pub lanes: Lanes<'b>,
@@ -61,14 +101,17 @@ impl<'b> Strip<'_, 'b> {
 }
 
 impl<'b> Tapped<'b> {
+    /// Whether a sum of these taps has more than one block.
+    pub fn is_long(&self, bin: &[Entries<'b>]) -> Val<'b> {
+        let entry = entry_bytes(self.lanes);
+        let bytes = bin.iter().map(|entries| entries.end - entries.start);
+        let bytes = bytes.map(|bytes| if bin.len() > 2 { bytes.min((Reduction::BLOCK + 1) * entry) } else { bytes });
+        self.lanes.b.product(bytes).gt(Reduction::BLOCK * entry.pow(bin.len() as u32))
+    }
+
     /// In the least code.
-    pub fn in_loops(&self, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
-        let (b, last) = (self.lanes.b, bin.len() - 1);
-        self.for_rows(&bin[..last], 0, Tap(self.origin, None), &|row| {
-            b.for_step(bin[last].clone(), entry_bytes(self.lanes), |entry| {
-                row.then(self.tap(last, entry, 0)).give(visit)
-            })
-        });
+    pub fn in_loops(&self, bin: &[Entries<'b>], blocks: Blocks<'_, 'b>, visit: &Visit<'_, 'b>) {
+        self.for_rows(bin, 0, Tap(self.origin, None), blocks, &|tap| tap.give(visit));
     }
 
     /// In the least time.
@@ -83,10 +126,17 @@ impl<'b> Tapped<'b> {
     }
 
     /// Strip by strip, and within each in row-major order. Elements adjoin if they are `element_bytes` apart.
-    pub fn in_strips(&self, bin: &[Entries<'b>], element_bytes: Option<i64>, visit: &dyn Fn(&Strip<'_, 'b>)) {
+    pub fn in_strips(
+        &self,
+        bin: &[Entries<'b>],
+        element_bytes: Option<i64>,
+        blocks: Blocks<'_, 'b>,
+        visit: &dyn Fn(&Strip<'_, 'b>),
+    ) {
         let (b, last, entry) = (self.lanes.b, bin.len() - 1, entry_bytes(self.lanes));
         let (ty, width) = (self.lanes.vector(), self.lanes.vector().width());
-        b.for_step(bin[last].clone(), width * entry, |first| {
+        let outer = if last == 0 { blocks } else { Blocks::Never };
+        outer.for_steps(b, bin[last].clone(), width * entry, |first| {
             // The last strip moves back to end with the entries.
             let start = first.min(bin[last].end - width * entry);
             let taps: Vec<_> = (0..width).map(|number| self.tap(last, start, number)).collect();
@@ -95,7 +145,7 @@ impl<'b> Tapped<'b> {
             let skipped = (first - start).cast(ty.condition().prim).spread(ty.condition());
             let is_new = Val::pack(&places, ty.condition()).ge(skipped);
             let rows = |taps: &[Tap<'b>]| {
-                self.for_rows(&bin[..last], 0, Tap(self.origin, None), &|Tap(row, weight)| {
+                self.for_rows(&bin[..last], 0, Tap(self.origin, None), blocks, &|Tap(row, weight)| {
                     let addresses = &Vec::from_iter(taps.iter().map(|tap| row + tap.0));
                     visit(&Strip {
                         addresses,
@@ -117,20 +167,22 @@ impl<'b> Tapped<'b> {
             return;
         }
         let below = self.origin + length(&bin[0]) / entry * self.strides[0];
-        b.for_step(bin[last].clone(), LINE_BYTES / prim.bytes() * entry, |first| {
-            self.for_rows(&bin[..last], 0, Tap(below + self.tap(last, first, 0).0, None), &|row| b.prefetch(row.0))
+        Blocks::Never.for_steps(b, bin[last].clone(), LINE_BYTES / prim.bytes() * entry, |first| {
+            self.for_rows(&bin[..last], 0, Tap(below + self.tap(last, first, 0).0, None), Blocks::Never, &|row| {
+                b.prefetch(row.0)
+            })
         });
     }
 
     fn unrolled_from(&self, count: i64, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
         if !WRITTEN_OUT.contains(&count) {
-            return self.in_loops(bin, visit);
+            return self.in_loops(bin, Blocks::Never, visit);
         }
         let last = bin.len() - 1;
         let written_out = || {
             let taps: Vec<_> = (0..count).map(|number| self.tap(last, bin[last].start, number)).collect();
             let row = |row: Tap<'b>| taps.iter().for_each(|&tap| row.then(tap).give(visit));
-            self.for_rows(&bin[..last], 0, Tap(self.origin, None), &row);
+            self.for_rows(&bin[..last], 0, Tap(self.origin, None), Blocks::Never, &row);
         };
         let has_count = (bin[last].end - bin[last].start).eq(count * entry_bytes(self.lanes));
         self.lanes.b.branch(has_count, written_out, || self.unrolled_from(count + 1, bin, visit));
@@ -143,10 +195,18 @@ impl<'b> Tapped<'b> {
         Tap(b.load(DType::I32, entry, at) * self.strides[group], Some(weight))
     }
 
-    fn for_rows(&self, outer: &[Entries<'b>], group: usize, so_far: Tap<'b>, body: &dyn Fn(Tap<'b>)) {
+    fn for_rows(
+        &self,
+        outer: &[Entries<'b>],
+        group: usize,
+        so_far: Tap<'b>,
+        blocks: Blocks<'_, 'b>,
+        body: &dyn Fn(Tap<'b>),
+    ) {
         let Some(entries) = outer.get(group) else { return body(so_far) };
-        self.lanes.b.for_step(entries.clone(), entry_bytes(self.lanes), |entry| {
-            self.for_rows(outer, group + 1, so_far.then(self.tap(group, entry, 0)), body)
+        let own = if group + 1 == outer.len() { blocks } else { Blocks::Never };
+        own.for_steps(self.lanes.b, entries.clone(), entry_bytes(self.lanes), |entry| {
+            self.for_rows(outer, group + 1, so_far.then(self.tap(group, entry, 0)), blocks, body)
         });
     }
 }

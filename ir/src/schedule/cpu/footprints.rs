@@ -1,119 +1,193 @@
-//! The launch before a scatter: finds which part of the target each item touches, so that a tile can skip the rest.
+//! The launches before a scatter: they find which part of the target each item touches, so that a tile can skip the rest.
 //!
-//! The result is a tree of bounding boxes with two levels and a bounded size. A leaf covers one item, or several
-//! neighbours if there are very many; a branch covers [`FAN_OUT`] leaves.
+//! The items of each plane form a list, in order. Besides the next item, each has a *jump* over a run of the list, with
+//! the bounding box of that run. Runs have skew-binary lengths (Myers's random-access stack), so a tile passes any
+//! number of items that lie elsewhere in a logarithmic number of jumps.
 
 use std::ops::Range;
 
 use super::tables;
-use super::words::{Hull, Span};
+use super::words::{Hull, Word};
 use super::workers;
-use crate::Prim;
-use crate::loops::{Input, Kernel, Place, Val};
+use crate::loops::{Builder, Input, Kernel, Place, Val};
 use crate::passes::taps::TapForm;
-use crate::schedule::items::Items;
+use crate::schedule::items::{Items, Tile};
 use crate::schedule::lower::Lowering;
+use crate::{DType, Prim};
 
-const FAN_OUT: i64 = 32;
-const MAX_LEAVES: i64 = 1 << 16;
+const ITEMS_PER_TASK: i64 = 32;
 
-/// The tree of one term. A box is a span for each selector, then for each group.
+/// An item in its list.
+#[derive(Clone, Copy)]
+struct Node<'b> {
+    b: &'b Builder,
+    address: Val<'b>,
+    groups: i64,
+}
+
+#[derive(Clone, Copy)]
+enum Bounds {
+    Own,
+    Run,
+}
+
+impl<'b> Node<'b> {
+    const WORDS: i64 = 3;
+
+    /// Until the lists are linked: the item's list, or -1 if it touches nothing.
+    fn next(self) -> Word<'b> {
+        Word::at(self.b, self.address, 0)
+    }
+
+    /// The item after its run.
+    fn jump(self) -> Word<'b> {
+        Word::at(self.b, self.address, 1)
+    }
+
+    fn run_length(self) -> Word<'b> {
+        Word::at(self.b, self.address, 2)
+    }
+
+    fn offsets(self, bounds: Bounds) -> impl Iterator<Item = i64> {
+        (0..self.groups).map(move |group| 8 * (Self::WORDS + bounds as i64 * self.groups + group))
+    }
+
+    /// A range along each group's axis.
+    fn bounds(self, bounds: Bounds) -> Vec<Range<Val<'b>>> {
+        let load = |offset| self.b.load(DType::I32, self.address, offset);
+        self.offsets(bounds).map(|offset| load(offset)..load(offset + 4)).collect()
+    }
+
+    fn set_bounds(self, bounds: Bounds, ranges: &[Range<Val<'b>>]) {
+        for (offset, range) in self.offsets(bounds).zip(ranges) {
+            self.b.store(DType::I32, self.address, offset, range.start);
+            self.b.store(DType::I32, self.address, offset + 4, range.end);
+        }
+    }
+
+    fn meets(self, bounds: Bounds, tile: &Tile<'b>) -> Val<'b> {
+        let pairs = self.bounds(bounds).into_iter().zip(tile.window());
+        self.b.all(pairs.map(|(range, tile)| range.start.lt(tile.end) & tile.start.lt(range.end)))
+    }
+}
+
+/// The lists of one term. Each ends with the number of items, which has a node too.
 pub(super) struct Footprints<'a, 'b> {
     items: Items<'a, 'b>,
-    items_per_leaf: Val<'b>,
-    branches: Val<'b>,
-    /// Each branch's box is followed by those of its leaves.
+    /// Planes share lists if they outnumber the items.
+    lists: Val<'b>,
+    /// The first item of each list, and then the nodes.
     address: Val<'b>,
 }
 
 impl<'a, 'b> Footprints<'a, 'b> {
-    /// The trees of all terms, one after another in the exchange memory, and their bytes.
+    /// Those of all terms, one after another in the exchange memory, and their bytes.
     pub fn of(lowering: &'a Lowering<'b>, forms: &'a [TapForm]) -> (Vec<Self>, Val<'b>) {
         let b = lowering.b;
         let mut bytes = b.int(0);
-        let trees = forms.iter().map(|form| {
-            let items = tables::items(lowering, form);
-            let items_per_leaf = items.count.div_ceil(MAX_LEAVES).max(1);
-            let branches = items.count.div_ceil(items_per_leaf * FAN_OUT);
-            let tree =
-                Footprints { items, items_per_leaf, branches, address: b.input(Input::Exchange, Prim::I64) + bytes };
-            bytes = bytes + branches * ((1 + FAN_OUT) * tree.box_bytes());
-            tree
+        let all = forms.iter().map(|form| {
+            let (items, sizes) = (tables::items(lowering, form), lowering.sizes(form.tensor));
+            let lists = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim])).min(items.count).max(1);
+            let footprints = Footprints { items, lists, address: b.input(Input::Exchange, Prim::I64) + bytes };
+            bytes = bytes + lists * 8 + (footprints.items.count + 1) * footprints.node_bytes();
+            footprints
         });
-        (trees.collect(), bytes)
+        (all.collect(), bytes)
     }
 
-    fn dims(&self) -> usize {
-        self.items.form.selectors.len() + self.items.form.groups.len()
+    fn node_bytes(&self) -> i64 {
+        8 * (Node::WORDS + 2 * self.items.form.groups.len() as i64)
     }
 
-    fn box_bytes(&self) -> i64 {
-        16 * self.dims() as i64
+    fn node(&self, item: Val<'b>) -> Node<'b> {
+        let address = (self.address + self.lists * 8) + item * self.node_bytes();
+        Node { b: self.items.lowering.b, address, groups: self.items.form.groups.len() as i64 }
     }
 
-    /// A branch's own box at `slot` 0, and its leaves' from 1.
-    fn spans(&self, branch: Val<'b>, slot: Val<'b>) -> Vec<Span<'b>> {
-        let address = self.address + (branch * (1 + FAN_OUT) + slot) * self.box_bytes();
-        (0..self.dims()).map(|dim| Span::at(self.items.lowering.b, address, 2 * dim)).collect()
+    fn head(&self, list: Val<'b>) -> Word<'b> {
+        Word::at(self.items.lowering.b, self.address + list * 8, 0)
     }
 
-    /// `item` if it may touch `tile`, and otherwise the next item that might.
-    pub fn skip(&self, item: Val<'b>, tile: &[Range<Val<'b>>]) -> Val<'b> {
-        let b = self.items.lowering.b;
-        let meets = |spans: Vec<Span<'b>>| {
-            let overlaps = spans.iter().map(|span| span.get()).zip(tile);
-            b.all(overlaps.map(|(span, tile)| span.start.lt(tile.end) & tile.start.lt(span.end)))
-        };
-        let leaf = item / self.items_per_leaf;
-        let branch = leaf / FAN_OUT;
-        let within_branch =
-            meets(self.spans(branch, leaf % FAN_OUT + 1)).select(item, (leaf + 1) * self.items_per_leaf);
-        meets(self.spans(branch, b.int(0))).select(within_branch, (branch + 1) * FAN_OUT * self.items_per_leaf)
-    }
-
-    fn survey_branch(&self, branch: Val<'b>) {
-        let b = self.items.lowering.b;
-        let whole = self.spans(branch, b.int(0));
-        whole.iter().for_each(|span| span.clear());
-        b.repeat(b.int(FAN_OUT), |slot| {
-            let leaf = self.spans(branch, slot + 1);
-            leaf.iter().for_each(|span| span.clear());
-            let first = (branch * FAN_OUT + slot) * self.items_per_leaf;
-            b.for_each(first..(first + self.items_per_leaf).min(self.items.count), |item| {
-                self.survey_item(item, &leaf)
-            });
-            whole.iter().zip(&leaf).for_each(|(whole, leaf)| whole.include(leaf.get()));
-        });
-    }
-
-    fn survey_item(&self, item: Val<'b>, leaf: &[Span<'b>]) {
+    /// The list of the plane at these positions of the selectors.
+    fn list(&self, positions: impl Iterator<Item = Val<'b>>) -> Val<'b> {
         let Items { lowering, form, .. } = self.items;
-        let (b, sizes) = (lowering.b, lowering.sizes(form.tensor));
-        let bins = self.items.enter(item);
-        let (selected, tapped) = leaf.split_at(form.selectors.len());
-        for (&(_, index), span) in form.selectors.iter().zip(selected) {
-            let index = lowering.value(index).max(-1).min(i64::MAX - 1);
-            span.include(index..index + 1);
-        }
-        for ((group, bins), span) in form.groups.iter().zip(bins).zip(tapped) {
+        let (sizes, pairs) = (lowering.sizes(form.tensor), form.selectors.iter().zip(positions));
+        pairs.fold(lowering.b.int(0), |plane, (&(dim, _), at)| plane * sizes[dim] + at) % self.lists
+    }
+
+    /// The first item that might touch `tile`.
+    pub fn first(&self, tile: &Tile<'b>) -> Val<'b> {
+        self.head(self.list(tile.ranges.iter().map(|range| range.start))).get()
+    }
+
+    /// Whether the footprint of `item` meets `tile`, and the next item whose footprint might.
+    pub fn visit(&self, item: Val<'b>, tile: &Tile<'b>) -> (Val<'b>, Val<'b>) {
+        let node = self.node(item);
+        (node.meets(Bounds::Own, tile), node.meets(Bounds::Run, tile).select(node.next().get(), node.jump().get()))
+    }
+
+    fn survey(&self, item: Val<'b>) {
+        let Items { lowering, form, .. } = self.items;
+        let (b, bins, node) = (lowering.b, self.items.enter(item), self.node(item));
+        let hull = |((group, bins), clip)| {
             let hull = Hull::new(b);
             b.for_each(bins, |bin| {
                 self.items.bind_bin(group, bin);
-                self.items.for_taps(group, &(b.int(0)..sizes[group.dim]), &|index| hull.include(index));
+                self.items.for_taps(group, &clip, &|index| hull.include(index));
             });
-            span.include(hull.get());
-        }
+            hull.get()
+        };
+        let bounds = Vec::from_iter(form.groups.iter().zip(bins).zip(self.items.plane().1).map(hull));
+        node.set_bounds(Bounds::Own, &bounds);
+        let list = self.list(form.selectors.iter().map(|&(_, index)| lowering.value(index)));
+        node.next().set(b.all(bounds.iter().map(|range| range.start.lt(range.end))).select(list, -1));
+    }
+
+    /// From the last item back, puts each at the head of its list.
+    fn link(&self) {
+        let (b, count, end) = (self.items.lowering.b, self.items.count, self.node(self.items.count));
+        b.repeat(self.lists, |list| self.head(list).set(count));
+        end.jump().set(count);
+        end.run_length().set(b.int(0));
+        end.set_bounds(Bounds::Run, &vec![b.int(i32::MAX.into())..b.int(0); end.groups as usize]);
+        b.repeat(count, |later| {
+            let item = (count - 1) - later;
+            let (node, list) = (self.node(item), self.node(item).next().get());
+            b.when(list.ge(0), || {
+                let next = self.head(list).get();
+                let (first, second) = (self.node(next), self.node(self.node(next).jump().get()));
+                let length = first.run_length().get();
+                let joins = length.eq(second.run_length().get());
+                let runs = first.bounds(Bounds::Run).into_iter().zip(second.bounds(Bounds::Run));
+                let bounds = node.bounds(Bounds::Own).into_iter().zip(runs).map(|(own, (first, second))| {
+                    joins.select(own.start.min(first.start).min(second.start), own.start)
+                        ..joins.select(own.end.max(first.end).max(second.end), own.end)
+                });
+                node.set_bounds(Bounds::Run, &Vec::from_iter(bounds));
+                node.jump().set(joins.select(second.jump().get(), next));
+                node.run_length().set(joins.select(length * 2 + 1, 1));
+                node.next().set(next);
+                self.head(list).set(item);
+            });
+        });
     }
 }
 
-pub(super) fn schedule(lowering: &Lowering, forms: &[TapForm]) -> Kernel {
-    let b = lowering.b;
-    let (trees, bytes) = Footprints::of(lowering, forms);
-    let (mut tasks, mut bins) = (b.int(0), b.int(0));
-    for tree in &trees {
-        let branch = b.place(Place::Task);
-        b.when(branch.lt(tree.branches), || tree.survey_branch(branch));
-        (tasks, bins) = (tasks.max(tree.branches), bins + tree.items.total_bins());
+/// The launch that finds each item's plane and bounding box.
+pub(super) fn survey(lowering: &Lowering, forms: &[TapForm]) -> Kernel {
+    let (b, (all, bytes)) = (lowering.b, Footprints::of(lowering, forms));
+    let (first, mut items, mut bins) = (b.place(Place::Task) * ITEMS_PER_TASK, b.int(0), b.int(0));
+    for footprints in &all {
+        b.for_each(first..(first + ITEMS_PER_TASK).min(footprints.items.count), |item| footprints.survey(item));
+        (items, bins) = (items.max(footprints.items.count), bins + footprints.items.total_bins());
     }
-    b.finish(format!("{}_footprints", lowering.graph[forms[0].tensor].name), tasks, workers(b, bins), bytes)
+    let name = format!("{}_footprints", lowering.graph[forms[0].tensor].name);
+    b.finish(name, items.div_ceil(ITEMS_PER_TASK), workers(b, bins), bytes)
+}
+
+/// The launch that links the lists, in one task.
+pub(super) fn link(lowering: &Lowering, forms: &[TapForm]) -> Kernel {
+    let (b, (all, bytes)) = (lowering.b, Footprints::of(lowering, forms));
+    all.iter().for_each(Footprints::link);
+    b.finish(format!("{}_lists", lowering.graph[forms[0].tensor].name), b.int(1), b.int(1), bytes)
 }

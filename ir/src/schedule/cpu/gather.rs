@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::entries::{Entries, Tapped};
+use super::entries::{Blocks, Entries, Tapped};
 use super::epilogue::Epilogue;
 use super::lanes::Lanes;
 use super::planes::{Plane, Planes};
@@ -18,7 +18,8 @@ use crate::loops::{Builder, Kernel, Place, Ty, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, length};
 use crate::schedule::lower::{Lowering, Strided, Tensor};
-use crate::{ExprId, ValueId};
+use crate::schedule::reduce::compensate;
+use crate::{ExprId, Reduction, ValueId};
 
 /// A plane of at most this size can be staged whole. Of a larger one, a thread stages at most its share of the second.
 const STAGE_BYTES: i64 = 4 << 20;
@@ -175,7 +176,7 @@ impl<'b> Gather<'_, 'b> {
             let sum_bins = |has_vectors| {
                 tables.for_bins(record, bins, &|entries, place| {
                     tables.prefetch(&target, target.address, place);
-                    epilogue.apply(self.sum(&tapped, entries, has_vectors), lane, place)
+                    epilogue.apply(self.sum(&tapped, entries, has_vectors, place), lane, place)
                 });
             };
             b.branch(is_staged | self.lanes_adjoin(), || sum_bins(true), || sum_bins(false));
@@ -184,8 +185,9 @@ impl<'b> Gather<'_, 'b> {
         });
     }
 
-    /// One bin's sums. Unless `tapped` has whole vectors of lanes, it is the tensor itself.
-    fn sum(&self, tapped: &Tapped<'b>, bin: &[Entries<'b>], has_vectors: bool) -> Vec<Val<'b>> {
+    /// One bin's sums. Unless `tapped` has whole vectors of lanes, it is the tensor itself. A long bin keeps the totals of
+    /// its blocks at `place`.
+    fn sum(&self, tapped: &Tapped<'b>, bin: &[Entries<'b>], has_vectors: bool, place: Val<'b>) -> Vec<Val<'b>> {
         let (b, lanes, stride) = (self.b, self.lanes, self.source.strides[self.form.lane_dim]);
         b.note(if has_vectors { "sum the taps, a vector at a time" } else { "sum the taps, reading lane by lane" });
         let load = |pixel: Val<'b>, first: i64| match has_vectors {
@@ -196,24 +198,54 @@ impl<'b> Gather<'_, 'b> {
         let add = |pixel, weight| {
             lanes.registers().zip(&sums).for_each(|(lane, sum)| sum.update(|sum| sum + load(pixel, lane) * weight))
         };
-        let in_order =
-            || if has_vectors || lanes.count == 1 { tapped.unrolled(bin, &add) } else { tapped.in_loops(bin, &add) };
+        let short = || {
+            if has_vectors || lanes.count == 1 {
+                tapped.unrolled(bin, &add)
+            } else {
+                tapped.in_loops(bin, Blocks::Never, &add)
+            }
+        };
+        let end_block = || {
+            for (lane, sum) in lanes.registers().zip(&sums) {
+                let (total, rest) = compensate(lanes.load_register(lanes.prim.dtype(), place, lane), sum.get());
+                lanes.store_register(lanes.prim.dtype(), place, lane, total);
+                sum.set(rest);
+            }
+        };
+        let long = || {
+            lanes.store(place, std::iter::repeat(b.zero(lanes.ty())));
+            tapped.in_loops(bin, Blocks::Counted(b.cell(b.int(Reduction::BLOCK)), &end_block), &add);
+            sums.iter().zip(lanes.load(place)).for_each(|(sum, total)| sum.update(|sum| total + sum));
+        };
+        let in_order = || b.branch(!tapped.is_long(bin), short, long);
         b.branch(tapped.has_strips(bin), || sums[0].set(self.sum_strips(tapped, bin)), in_order);
         sums.iter().map(|sum| sum.get()).collect()
     }
 
     fn sum_strips(&self, tapped: &Tapped<'b>, bin: &[Entries<'b>]) -> Val<'b> {
         let (b, dtype, ty) = (self.b, self.source.dtype, self.lanes.vector());
-        let sums = b.cell(b.zero(ty));
+        // Each block starts from zero, so that it need not wait for the one before.
+        let [totals, rests, sums] = [(); 3].map(|()| b.cell(b.zero(ty)));
+        let end_block = || {
+            let (total, rest) = compensate(totals.get(), rests.get() + sums.get());
+            totals.set(total);
+            rests.set(rest);
+            sums.set(b.zero(ty));
+        };
         tapped.prefetch_below(bin);
-        tapped.in_strips(bin, ty.can_load(dtype).then_some(dtype.bytes() as i64), &|strip| {
-            let values = match *strip.addresses {
-                [address] => b.load_as(ty, dtype, address, 0),
-                ref apart => self.load_apart(apart.iter().copied(), ty),
-            };
-            sums.update(|sums| sums + strip.weigh(values));
-        });
-        let sums = sums.get();
+        tapped.in_strips(
+            bin,
+            ty.can_load(dtype).then_some(dtype.bytes() as i64),
+            Blocks::PerRow(&end_block),
+            &|strip| {
+                let values = match *strip.addresses {
+                    [address] => b.load_as(ty, dtype, address, 0),
+                    ref apart => self.load_apart(apart.iter().copied(), ty),
+                };
+                sums.update(|sums| sums + strip.weigh(values));
+            },
+        );
+        let sums = totals.get() + rests.get();
         (1..ty.width()).fold(sums.extract(0), |sum, part| sum + sums.extract(part))
     }
 

@@ -36,13 +36,19 @@ const TASKS_PER_WORKER: i64 = 4;
 
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
-    max_bin_entries: tables::MAX_BIN_ENTRIES,
+    // Every tile of a scatter would have to list every tap.
+    has_sparse_tables: [true, false],
     prepare_plain: |unit, values| values.iter().for_each(|&value| unroll_terms(&mut unit.graph, value)),
     plain_map: plain::map,
     plain_scatter: |unit, value, terms| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms))],
     gather: gather::schedule,
-    footprints: footprints::schedule,
-    scatter: scatter::schedule,
+    scatter: |unit, forms, lanes| {
+        vec![
+            unit.launch(|lowering| footprints::survey(lowering, forms)),
+            unit.launch(|lowering| footprints::link(lowering, forms)),
+            unit.launch(|lowering| scatter::schedule(lowering, forms, lanes)),
+        ]
+    },
     upload: None,
 };
 
@@ -63,7 +69,7 @@ fn share_of(b: &Builder, bytes: i64, range: RangeInclusive<i64>) -> Val<'_> {
 /// Zeroes the lines that hold the first `bytes` of some scratch memory.
 fn clear<'b>(b: &'b Builder, scratch: Val<'b>, bytes: Val<'b>) {
     let zero = b.zero(Ty::vector(Prim::F32));
-    b.for_step(scratch..scratch + bytes, LINE_BYTES, |line| {
-        (0..LINE_BYTES).step_by(VECTOR_BYTES as usize).for_each(|at| b.store(Prim::F32.dtype(), line, at, zero));
-    });
+    let clear_line =
+        |line| (0..LINE_BYTES).step_by(VECTOR_BYTES as usize).for_each(|at| b.store(Prim::F32.dtype(), line, at, zero));
+    b.for_brief(b.int(LINE_BYTES), clear_line, || scratch..scratch + bytes);
 }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::entries::{Entries, Tapped};
+use super::entries::{Blocks, Entries, Tapped};
 use super::footprints::Footprints;
 use super::lanes::Lanes;
 use super::tables::{self, Record, Tables, buffer_layout};
@@ -44,8 +44,8 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let tile = Tile::new(lowering, form, &sides, region);
     let (window, target) = (tile.window(), &tile.target);
 
-    let (trees, exchange_bytes) = Footprints::of(lowering, forms);
-    let terms: Vec<_> = (forms.iter().zip(&trees))
+    let (footprints, exchange_bytes) = Footprints::of(lowering, forms);
+    let terms: Vec<_> = (forms.iter().zip(&footprints))
         .map(|(form, footprints)| Term {
             tables: Tables::new(tables::items(lowering, form), lanes),
             records_end: Word::at(b, b.scratch(b.int(8)), 0),
@@ -57,7 +57,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     let block = |lane: Val<'b>, is_second| {
         clear(b, sums, b.product(window.iter().map(length)) * lanes.bytes());
         for term in &terms {
-            let items = b.int(0)..term.tables.items.count;
+            let items = term.footprints.first(&tile)..term.tables.items.count;
             term.tables.in_chunks(items, same_region | is_second, |cursor| term.fill(cursor), || term.drain(lane));
         }
         b.note("write the tile");
@@ -96,7 +96,7 @@ fn add_bin<'b>(tile: &Tapped<'b>, bin: &[Entries<'b>], incoming: &[Val<'b>]) {
         b.store(dtype, address, offset, term + b.load_as(term.ty(), dtype, address, offset))
     };
     let in_strips = || {
-        tile.in_strips(bin, Some(prim.bytes()), &|strip| {
+        tile.in_strips(bin, Some(prim.bytes()), Blocks::Never, &|strip| {
             let terms = strip.weigh(incoming[0].spread(lanes.vector()));
             match *strip.addresses {
                 [address] => add(address, 0, terms),
@@ -138,9 +138,9 @@ impl<'b> Term<'_, 'b> {
             || cursor.get().lt(tables.items.count) & tables.has_room(free.get()),
             || {
                 let item = cursor.get();
-                let next = self.footprints.skip(item, &self.tile.ranges);
-                b.when(next.eq(item), || append(item));
-                cursor.set(next.max(item + 1));
+                let (meets, next) = self.footprints.visit(item, self.tile);
+                cursor.set(next);
+                b.when(meets, || append(item));
             },
         );
         self.records_end.set(free.get());
@@ -173,7 +173,7 @@ impl<'b> Term<'_, 'b> {
                     b.note("add the taps into the tile");
                     tables.for_bins(record, bins, &|entries, place| {
                         ahead.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
-                        add_bin(&tile, entries, &lanes.load(place));
+                        b.briefly(|| add_bin(&tile, entries, &lanes.load(place)));
                     });
                 });
                 current.set(record.next().get());

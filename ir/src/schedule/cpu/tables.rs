@@ -12,13 +12,12 @@ use super::share_of;
 use super::transfer::Window;
 use super::words::{Hull, Span, Word};
 use crate::loops::{Builder, Cell, Val};
-use crate::passes::taps::TapForm;
+use crate::passes::taps::{Group, TapForm};
+use crate::schedule::MAX_BIN_ENTRIES;
 use crate::schedule::items::{Items, length};
 use crate::schedule::lower::{Lowering, Strided};
-use crate::{DType, Prim};
+use crate::{DType, ExprId, Prim, Reduction};
 
-/// The most entries in the table of one bin. Past it, a launch takes the plain schedule, which needs no table.
-pub(super) const MAX_BIN_ENTRIES: i64 = 1 << 18;
 /// No record starts past this many bytes of a thread's arena: its share of those of all threads.
 const ARENA_BYTES: RangeInclusive<i64> = 256 << 10..=2 << 20;
 const ALL_ARENA_BYTES: i64 = 6 << 20;
@@ -93,6 +92,8 @@ pub(super) struct Tables<'a, 'b> {
     offsets: Vec<Val<'b>>,
     /// For each index, where in the current bin it was last entered. Stale contents are harmless.
     positions: Val<'b>,
+    /// For each entry of a bin with many taps, its weight as an `f64`.
+    wide_weights: Val<'b>,
     /// Whether the arena holds all the items of the region that this worker saw last.
     is_complete: Word<'b>,
     pub buffer: Val<'b>,
@@ -104,10 +105,11 @@ impl<'a, 'b> Tables<'a, 'b> {
     pub fn new(items: Items<'a, 'b>, lanes: Lanes<'b>) -> Self {
         let (lowering, form, b) = (items.lowering, items.form, lanes.b);
         let mut offsets = vec![b.int(8 * (Self::first_row_word(form) + form.rows.len()) as i64)];
-        let (mut entries, mut longest) = (b.int(0), b.int(0));
+        let (mut entries, mut longest, mut fullest) = (b.int(0), b.int(0), b.int(0));
         for (group, &block) in form.groups.iter().zip(&items.block) {
             offsets.push(offsets[offsets.len() - 1] + (block + 1) * 8);
             entries = entries + block * lowering.value(group.capacity);
+            fullest = fullest.max(lowering.value(group.capacity));
             longest = longest.max(lowering.sizes(form.tensor)[group.dim]);
         }
         let largest_record = offsets[form.groups.len()] + entries * entry_bytes(lanes);
@@ -119,6 +121,7 @@ impl<'a, 'b> Tables<'a, 'b> {
         Tables {
             limit: arena + room,
             positions: b.scratch(longest.min(MAX_BIN_ENTRIES) * 4),
+            wide_weights: b.scratch(fullest * 8),
             is_complete: Word::at(b, b.scratch(b.int(8)), 0),
             buffer: b.scratch(buffered * inner * lanes.bytes()).named("buffer"),
             items,
@@ -192,9 +195,9 @@ impl<'a, 'b> Tables<'a, 'b> {
             Word::at(b, boundaries, 0).set(first_entry);
             b.for_each(bins[position].clone(), |bin| {
                 self.items.bind_bin(group, bin);
-                let start = end.get();
+                let (start, is_long) = (end.get(), self.has_many_taps(group));
                 self.items.for_taps(group, &clips[position], &|index| {
-                    self.enter_tap(start, end, index, lowering.value(group.weight));
+                    self.enter_tap(start, end, index, lowering.value(group.weight), is_long);
                     hull.include(index);
                 });
                 Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
@@ -207,20 +210,42 @@ impl<'a, 'b> Tables<'a, 'b> {
         end.get()
     }
 
+    /// Whether the current bin may have more than a block of taps, so that their weights need care as they are merged.
+    fn has_many_taps(&self, group: &Group) -> Val<'b> {
+        let (lowering, exprs) = (self.items.lowering, &self.items.lowering.graph.exprs);
+        let is_nested = |&axis: &ExprId| group.axes.iter().any(|&outer| exprs.depends_on(exprs.extent(axis), outer));
+        if group.axes.iter().any(is_nested) {
+            return lowering.b.boolean(true);
+        }
+        let steps = group.axes.iter().map(|&axis| lowering.extent(axis).min(Reduction::BLOCK + 1));
+        lowering.b.product(steps).gt(Reduction::BLOCK)
+    }
+
     /// Adds `weight` to the entry for `index` in the bin that begins at `start`, or appends one.
-    fn enter_tap(&self, start: Val<'b>, end: Cell<'b>, index: Val<'b>, weight: Val<'b>) {
+    fn enter_tap(&self, start: Val<'b>, end: Cell<'b>, index: Val<'b>, weight: Val<'b>, is_long: Val<'b>) {
         let (b, dtype, slot) = (self.lanes.b, self.lanes.prim.dtype(), self.lanes.prim.bytes());
         let position = self.positions + (index & (MAX_BIN_ENTRIES - 1)) * 4;
         let (candidate, free) = (start + b.load(DType::I32, position, 0) * entry_bytes(self.lanes), end.get());
         let is_entry = candidate.within(start, free);
         let is_match = is_entry & b.load(DType::I32, is_entry.select(candidate, self.arena), 0).eq(index);
+        let wide = |entry: Val<'b>| self.wide_weights + (b.pinned(entry) - start) / (entry_bytes(self.lanes) / 8);
+        let merge_wide = || {
+            let sum = b.load(DType::F64, wide(candidate), 0) + b.pinned(weight).cast(Prim::F64);
+            b.store(DType::F64, wide(candidate), 0, sum);
+            b.store(dtype, candidate, slot, sum.cast(self.lanes.prim));
+        };
         let merge = || b.store(dtype, candidate, slot, b.load(dtype, candidate, slot) + weight);
-        b.branch(is_match, merge, || {
-            b.store(DType::I32, free, 0, index);
-            b.store(dtype, free, slot, weight);
-            b.store(DType::I32, position, 0, (free - start) / entry_bytes(self.lanes));
-            end.set(free + entry_bytes(self.lanes));
-        });
+        b.branch(
+            is_match,
+            || b.branch(!is_long, merge, merge_wide),
+            || {
+                b.branch(!is_long, || {}, || b.store(DType::F64, wide(free), 0, b.pinned(weight).cast(Prim::F64)));
+                b.store(DType::I32, free, 0, index);
+                b.store(dtype, free, slot, weight);
+                b.store(DType::I32, position, 0, (free - start) / entry_bytes(self.lanes));
+                end.set(free + entry_bytes(self.lanes));
+            },
+        );
     }
 
     /// Gives `body` the item's bins in pieces that fit the buffer, taking only `first` of the first group's.

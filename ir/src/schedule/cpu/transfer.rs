@@ -63,7 +63,7 @@ pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Windo
     let cursor = lanes.b.cell(buffer);
     for_each_run(lanes, &dims, address, &|address| {
         let buffer = cursor.get();
-        run.copy(address, buffer);
+        lanes.b.briefly(|| run.copy(address, buffer));
         cursor.set(buffer + length * lanes.bytes());
     });
 }

@@ -33,7 +33,8 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
     let size = (1..=MAP_THREADS.ilog2()).fold(b.int(1), |size, log| repays(1 << log).select(b.int(1 << log), size));
 
     let (thread, crews) = (b.place(Place::Thread), b.int(MAP_THREADS) / size);
-    let crew = Crew { lowering, size: narrow(size), member: thread & narrow(size - 1) };
+    let posts = [(); 2].map(|()| b.shared(b.int(8 * MAP_THREADS)));
+    let crew = Crew { lowering, size: narrow(size), member: thread & narrow(size - 1), posts };
     let element = b.place(Place::Task) * crews + wide(divide(b, thread, crew.size).0);
     // Spare threads repeat the last element, as all must reach the barriers.
     axes.iter().zip(digits(b, element.min(elements - 1), &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
@@ -73,6 +74,8 @@ struct Crew<'a, 'b> {
     lowering: &'a Lowering<'b>,
     size: Val<'b>,
     member: Val<'b>,
+    /// In shared memory, a word for each thread: for its best term, and for the position of that. Reductions take turns.
+    posts: [Val<'b>; 2],
 }
 
 impl<'b> Crew<'_, 'b> {
@@ -87,22 +90,20 @@ impl<'b> Crew<'_, 'b> {
                 ids.iter().zip(&own).for_each(|(&id, own)| own.add(lowering.value(exprs[id].args[1]), at));
             })
         });
-        let posts: Vec<_> =
-            own.iter().map(|own| own.state()).map(|(best, at)| (self.post(best), at.map(|at| self.post(at)))).collect();
-        b.barrier();
-        let totals: Vec<_> = ids.iter().map(|&id| Accumulator::new(lowering, id)).collect();
-        b.repeat(self.size, |member| {
-            for (total, (best, at)) in totals.iter().zip(&posts) {
-                total.merge(best(member), at.as_ref().map(|at| at(member)));
-            }
-        });
-        ids.iter().zip(&totals).for_each(|(&id, total)| lowering.provide(id, total.result()));
+        for (&id, own) in ids.iter().zip(&own) {
+            let (total, (best, at)) = (Accumulator::new(lowering, id), own.state());
+            let (best, at) = (self.post(self.posts[0], best), at.map(|at| self.post(self.posts[1], at)));
+            b.barrier();
+            b.repeat(self.size, |member| total.merge(best(member), at.as_ref().map(|at| at(member))));
+            b.barrier();
+            lowering.provide(id, total.result());
+        }
     }
 
     /// Puts `value` in shared memory. After a barrier, the function gives that of any member.
-    fn post(&self, value: Val<'b>) -> impl Fn(Val<'b>) -> Val<'b> {
+    fn post(&self, posts: Val<'b>, value: Val<'b>) -> impl Fn(Val<'b>) -> Val<'b> {
         let (b, prim, member) = (self.lowering.b, value.ty().prim, self.member);
-        let own = b.shared(b.int(MAP_THREADS * prim.bytes())) + b.place(Place::Thread) * prim.bytes();
+        let own = posts + b.place(Place::Thread) * prim.bytes();
         b.store(prim.dtype(), own, 0, value);
         move |other| b.load(prim.dtype(), own + (other - member) * prim.bytes(), 0)
     }

@@ -32,6 +32,8 @@ use crate::passes::limits::limit_stored_samples;
 use crate::{DType, Prim, Term, ValueId};
 
 const WARP: i64 = 32;
+/// A table sums a bin's weights in `f64` if it merges more taps than this for each entry, and more than a block in all.
+const CROWDED_TAPS: i64 = 4;
 
 /// The most lanes that a thread carries: 16 registers of sums, 4 lanes, or one, as an axis of `size` allows.
 fn lane_count(prim: Prim, size: i64) -> i64 {
@@ -40,13 +42,18 @@ fn lane_count(prim: Prim, size: i64) -> i64 {
 
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
-    max_bin_entries: i64::MAX,
+    // A long bin of a gather would list its taps again in each round.
+    has_sparse_tables: [false, true],
     prepare_plain: |unit, values| limit_stored_samples(&mut unit.graph, values, &mut unit.limits),
     plain_map: plain::map,
     plain_scatter,
     gather: gather::schedule,
-    footprints: footprints::schedule,
-    scatter: scatter::schedule,
+    scatter: |unit, forms, lanes| {
+        vec![
+            unit.launch(|lowering| footprints::schedule(lowering, forms)),
+            unit.launch(|lowering| scatter::schedule(lowering, forms, lanes)),
+        ]
+    },
     upload: Some(upload::kernel),
 };
 

@@ -8,12 +8,12 @@
 
 use super::footprints::Footprints;
 use super::lanes::{Along, Lanes, run_length};
-use super::{WARP, digits, divide, for_ones, lane_count, narrow, share, wide};
+use super::{CROWDED_TAPS, WARP, digits, divide, for_ones, lane_count, narrow, share, wide};
 use crate::loops::{Builder, Cell, Kernel, MaskOp, Place, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, Tile};
 use crate::schedule::lower::Lowering;
-use crate::{DType, Prim};
+use crate::{DType, Prim, Reduction};
 
 const THREADS: i64 = 256;
 /// With these, at least three blocks fit a multiprocessor. Allowed more, the assembler takes so many that only two do.
@@ -240,7 +240,9 @@ impl<'b> Term<'_, 'b> {
         b.when((bins.start + wide(bin)).lt(bins.end) & self.items.selects(&self.block.tile), || {
             let (clip, bit) = (&self.block.tile.window()[group], b.mask(MaskOp::Bit, &[bin]));
             self.items.bind_bin(&form.groups[group], bins.start + wide(bin));
+            let taps = b.cell(b.int(0));
             self.items.for_taps(&form.groups[group], clip, &|index| {
+                taps.update(|taps| taps + 1);
                 let (position, weight) = (narrow(index - clip.start), lowering.value(form.groups[group].weight));
                 let at = self.weight(slot, group, bin, position);
                 let is_first = (b.mask(MaskOp::FetchOr, &[self.mask(slot, group, position), bit]) & bit).eq(0);
@@ -250,6 +252,21 @@ impl<'b> Term<'_, 'b> {
                     || b.store(dtype, at, 0, b.load(dtype, at, 0) + weight),
                 );
             });
+            let is_crowded = taps.get().gt(Reduction::BLOCK.max(CROWDED_TAPS * sides(form)[group]));
+            b.only_when(is_crowded, || self.tabulate_wide(slot, group, bin));
+        });
+    }
+
+    /// Sums the weights of the current bin again, in `f64`, a position at a time.
+    fn tabulate_wide(&self, slot: Val<'b>, group: usize, bin: Val<'b>) {
+        let (b, prim, Items { lowering, form, .. }) = (self.block.b, self.block.prim, self.items);
+        let clip = &self.block.tile.window()[group];
+        b.for_each(clip.clone(), |index| {
+            let sum = b.cell(b.zero(Prim::F64));
+            self.items.for_taps(&form.groups[group], &(index..index + 1), &|_| {
+                sum.update(|sum| sum + lowering.value(form.groups[group].weight).cast(Prim::F64))
+            });
+            b.store(prim.dtype(), self.weight(slot, group, bin, narrow(index - clip.start)), 0, sum.get().cast(prim));
         });
     }
 

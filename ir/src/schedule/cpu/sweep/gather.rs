@@ -11,11 +11,30 @@ use super::slot::Slot;
 use super::stage::Stage;
 use crate::loops::Val;
 use crate::schedule::lower::{Lowering, Tensor};
-use crate::{ExprId, Exprs, Op, ValueId};
+use crate::{BinaryOp, ExprId, Exprs, Op, ValueId};
 
-/// If `id` is a read, its indices that vary with `lane` without being it.
-pub(super) fn moved_indices(exprs: &Exprs, id: ExprId, lane: ExprId) -> impl Iterator<Item = ExprId> {
+/// If `id` is a read whose lanes are neighbours along one axis, and alike along the others: that axis.
+pub(super) fn adjoining_dim(exprs: &Exprs, id: ExprId, lane: ExprId) -> Option<usize> {
     let index = if matches!(exprs[id].op, Op::Read(_)) { exprs[id].args.as_slice() } else { &[] };
+    let mut varying = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
+    varying.next().filter(|&dim| is_shifted(exprs, index[dim], lane) && varying.next().is_none())
+}
+
+/// Whether `index` is `lane` plus something that all lanes share.
+fn is_shifted(exprs: &Exprs, index: ExprId, lane: ExprId) -> bool {
+    match (exprs[index].op, exprs[index].args.as_slice()) {
+        (Op::Binary(BinaryOp::Add | BinaryOp::Sub), &[a, b]) if !exprs.depends_on(b, lane) => {
+            is_shifted(exprs, a, lane)
+        }
+        (Op::Binary(BinaryOp::Add), &[a, b]) if !exprs.depends_on(a, lane) => is_shifted(exprs, b, lane),
+        _ => index == lane,
+    }
+}
+
+/// If `id` is a read whose lanes lie anywhere, its indices that vary with `lane` without being it.
+pub(super) fn moved_indices(exprs: &Exprs, id: ExprId, lane: ExprId) -> impl Iterator<Item = ExprId> {
+    let is_gather = matches!(exprs[id].op, Op::Read(_)) && adjoining_dim(exprs, id, lane).is_none();
+    let index = if is_gather { exprs[id].args.as_slice() } else { &[] };
     index.iter().copied().filter(move |&index| index != lane && exprs.depends_on(index, lane))
 }
 

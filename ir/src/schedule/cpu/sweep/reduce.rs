@@ -7,12 +7,15 @@ use super::columns::Column;
 use super::gather::Gather;
 use super::slot::Slot;
 use super::stage::Stage;
-use crate::loops::Val;
-use crate::schedule::reduce::first_position;
+use crate::loops::{IntoVal, Val};
+use crate::schedule::reduce::{compensate, first_position, has_blocks};
 use crate::{ExprId, Op, Prim, Reduction};
 
 /// A search runs in stretches of this many steps, within which a position fits a vector's lane.
 const STRETCH: i64 = 1 << 16;
+
+/// Gives a sum's next total and running sum.
+type Update<'a, 'b> = dyn Fn(Val<'b>, Val<'b>) -> (Val<'b>, Val<'b>) + 'a;
 
 /// A reduction under way.
 struct Running {
@@ -21,6 +24,8 @@ struct Running {
     so_far: Column,
     /// For a search: the best position, and in vector lanes that within the current stretch, or -1.
     search: Option<(Column, Column)>,
+    /// Of the earlier blocks, for a sum that has blocks.
+    total: Option<Column>,
 }
 
 impl<'b> Stage<'_, 'b> {
@@ -50,21 +55,39 @@ impl<'b> Stage<'_, 'b> {
         let (all, steps) = (Vec::from_iter(ids.iter().map(|&id| self.begin(id))), lowering.extent(axes[0]));
         let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
         self.sweep(|slot| all.iter().for_each(|running| self.clear(slot, running, steps)));
+        let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
+        let has_blocks = all.iter().any(|running| running.total.is_some());
+        let is_first = b.cell(b.boolean(true));
         let stretch = |range: Range<Val<'b>>| {
-            b.for_each(self.add_runs(&all, &axes, &range)..range.end, |at| {
+            let step = |at: Val<'b>| {
                 axes.iter().for_each(|&axis| lowering.bind(axis, at));
                 self.sweep_for(&bodies, |slot| {
                     all.iter().for_each(|running| self.add(slot, running, at - range.start))
                 });
-            });
+            };
+            let rest = self.add_runs(&all, &axes, &range)..range.end;
+            if has_blocks {
+                b.for_block(rest, 1, step)
+            } else {
+                b.for_each(rest, step)
+            }
+            if !searches.is_empty() {
+                self.sweep(|slot| searches.iter().for_each(|&search| self.end_stretch(slot, search, range.start)));
+            }
         };
-        let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
-        self.around_loop(&bodies, &axes, &|| match searches.is_empty() {
-            true => stretch(b.int(0)..steps),
-            false => b.for_step(b.int(0)..steps, STRETCH, |start| {
-                stretch(start..(start + STRETCH).min(steps));
-                self.sweep(|slot| searches.iter().for_each(|&search| self.end_stretch(slot, search, start)));
-            }),
+        let end_block = || {
+            self.update_sums(&all, &|total, sum| compensate(is_first.get().select(0.like(sum), total), sum));
+            is_first.set(b.boolean(false));
+        };
+        self.around_loop(&bodies, &axes, &|| match (has_blocks, searches.is_empty()) {
+            (true, _) => b.in_blocks(b.int(0)..steps, Reduction::BLOCK, stretch, end_block),
+            (false, false) => b.in_blocks(b.int(0)..steps, STRETCH, stretch, || {}),
+            (false, true) => stretch(b.int(0)..steps),
+        });
+        // A single block has no total to add.
+        b.when(b.boolean(has_blocks) & steps.gt(Reduction::BLOCK), || {
+            self.update_sums(&all, &|total, sum| (total, total + sum));
+            b.poll();
         });
         let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
         self.keep(ids.iter().copied().zip(results));
@@ -111,7 +134,7 @@ impl<'b> Stage<'_, 'b> {
                         });
                     }
                 }
-            })
+            });
         });
         end
     }
@@ -119,7 +142,29 @@ impl<'b> Stage<'_, 'b> {
     fn begin(&self, id: ExprId) -> Running {
         let (reduction, _, body) = self.exprs.as_reduction(id).expect("a reduction");
         let search = reduction.is_search().then(|| (self.new_column(Prim::I64), self.new_column(Prim::Bool)));
-        Running { reduction, body, so_far: self.new_column(self.lowering.prim_of(body)), search }
+        let column = || self.new_column(self.lowering.prim_of(body));
+        Running { reduction, body, so_far: column(), search, total: has_blocks(self.exprs, id).then(column) }
+    }
+
+    fn update_sums(&self, all: &[Running], update: &Update<'_, 'b>) {
+        let sums = || all.iter().filter_map(|running| Some((running.total?, running.so_far)));
+        self.sweep(|slot| sums().for_each(|columns| self.update(slot, columns, update)));
+    }
+
+    fn update(&self, slot: &Slot<'_, 'b>, (total, sum): (Column, Column), update: &Update<'_, 'b>) {
+        let (totals, sums) = match (slot.load(total), slot.load(sum)) {
+            (Bundle::Vector(totals), Bundle::Vector(sums)) => {
+                let (totals, sums) = update(totals, sums);
+                (Bundle::Vector(totals), Bundle::Vector(sums))
+            }
+            (totals, sums) => {
+                let lane = |lane| update(self.registers.lane(&totals, lane), self.registers.lane(&sums, lane));
+                let (totals, sums) = (0..self.registers.width()).map(lane).unzip();
+                (Bundle::Each(totals), Bundle::Each(sums))
+            }
+        };
+        slot.save(total, &totals);
+        slot.save(sum, &sums);
     }
 
     /// `position` in each lane of an integer vector.

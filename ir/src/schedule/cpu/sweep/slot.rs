@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use super::bundle::{Bundle, Registers};
 use super::columns::Column;
+use super::gather::adjoining_dim;
 use super::stage::Stage;
 use crate::loops::{Ty, Val};
 use crate::schedule::lower::Lowering;
@@ -199,10 +200,17 @@ impl<'b> Slot<'_, 'b> {
 
 /// Tensors.
 impl<'b> Slot<'_, 'b> {
-    /// The index of the elements, with 0 for the lane at `dim`.
-    fn row_index(&self, index: &[ExprId], dim: usize) -> Vec<Val<'b>> {
-        let position = |(other, &index)| if other == dim { self.lowering.b.int(0) } else { self.lowering.value(index) };
-        index.iter().enumerate().map(position).collect()
+    /// The index of the elements, where the lane is 0. Each part is the lane plus an offset, or does not vary.
+    fn row_index(&self, index: &[ExprId]) -> Vec<Val<'b>> {
+        let position = |&id: &ExprId| match self.stage.exprs[id].op {
+            _ if !self.stage.varies(id) => self.lowering.value(id),
+            Op::Binary(op) => {
+                let operands = self.row_index(&self.stage.exprs[id].args);
+                operands[0].binary(op, operands[1])
+            }
+            _ => self.lowering.b.int(0),
+        };
+        index.iter().map(position).collect()
     }
 
     /// Whether the tile's elements `adjoin`, and a whole vector of them is left.
@@ -214,40 +222,44 @@ impl<'b> Slot<'_, 'b> {
         self.first.le(holds.select(self.stage.tile.end - self.registers.width(), -1))
     }
 
-    /// The read `id`, if just one index varies and is the lane itself. A row that is out of range reads the zeros
+    /// The read `id`, if just one index varies, and steps with the lane. A row that is out of range reads the zeros
     /// among the columns.
     fn read_along_lane(&self, id: ExprId, value: ValueId, index: &[ExprId]) -> Option<Val<'b>> {
         let (lowering, b, lane) = (self.lowering, self.lowering.b, self.stage.lane);
-        let dim = index.iter().position(|&index| index == lane)?;
+        let dim = adjoining_dim(self.stage.exprs, id, lane)?;
         let others = || index.iter().enumerate().filter(|&(other, _)| other != dim);
-        if others().any(|(_, &index)| self.stage.varies(index))
-            || Prim::loaded_from(lowering.dtype(value)) != self.registers.prim
-            || (lowering.is_list(value) && dim == 0)
-        {
+        if Prim::loaded_from(lowering.dtype(value)) != self.registers.prim || (lowering.is_list(value) && dim == 0) {
             return None;
         }
-        let row = self.row_index(index, dim);
+        let row = self.row_index(index);
         let tensor = lowering.tensor_at(value, &row);
         let inside = b.all(others().map(|(other, &index)| lowering.dim_in_range(value, &tensor, other, index)));
         let (bytes, stride) = (tensor.dtype.bytes() as i64, tensor.strides[dim]);
         let start = inside.select(tensor.element(&row), self.stage.columns.address - self.stage.tile.start * bytes);
-        let (step, is_covered) = (inside.select(stride, bytes), self.stage.tile.end.le(tensor.sizes[dim]));
+        let (step, tile, size) = (inside.select(stride, bytes), &self.stage.tile, tensor.sizes[dim]);
+        let covers = |first: Val<'b>, length: Val<'b>| match index[dim] == lane {
+            true => tile.end.le(size),
+            false => (first + row[dim]).within(0, size - length + 1),
+        };
+        let is_covered = covers(tile.start, tile.end - tile.start);
+        let has_vector = |holds: Val<'b>| self.has_vector(holds & covers(self.first, b.int(self.registers.width())));
         let apart = |offset: &dyn Fn(i64) -> Val<'b>, from: Val<'b>| {
             self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0)))
         };
-        if self.stage.is_one_vector && lowering.is_always_in_range(value, dim, lane) {
+        if self.stage.is_one_vector && lowering.is_always_in_range(value, dim, index[dim]) {
             return Some(apart(&|lane| self.position(lane) * step, start));
         }
         let result = b.cell(b.zero(self.registers.floats()));
         let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
         let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
-        let otherwise = || result.set(self.registers.vector(&self.lane_by_lane(id)));
+        let otherwise = || self.apart(|| result.set(self.registers.vector(&self.lane_by_lane(id))));
         // Before a later axis, the lane's elements seldom adjoin.
         if dim + 1 < index.len() && !self.stage.is_one_vector {
-            b.branch(self.is_whole(is_covered), || b.branch(stride.eq(bytes), whole, strided), otherwise);
+            let is_whole = self.usually(is_covered, has_vector(b.boolean(true)));
+            b.branch(is_whole, || b.branch(stride.eq(bytes), whole, strided), otherwise);
         } else {
-            let rest = || b.branch(self.has_vector(is_covered), strided, otherwise);
-            b.branch(self.is_whole(stride.eq(bytes) & is_covered), whole, rest);
+            let rest = || b.branch(has_vector(b.boolean(true)), strided, otherwise);
+            b.branch(self.usually(stride.eq(bytes) & is_covered, has_vector(stride.eq(bytes))), whole, rest);
         }
         Some(result.get())
     }
@@ -256,7 +268,7 @@ impl<'b> Slot<'_, 'b> {
     pub fn store(&self, value: ValueId, dim: usize) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
-        let (bundle, row) = (self.value(body), output.element(&self.row_index(axes, dim)));
+        let (bundle, row) = (self.value(body), output.element(&self.row_index(axes)));
         let stride = output.strides[dim];
         let each = |address: &dyn Fn(i64) -> Val<'b>| {
             for lane in 0..self.registers.width() {

@@ -102,7 +102,7 @@ impl<'a, 'b> Stage<'a, 'b> {
             return step(start, &Hopes::Granted(vec![]));
         }
         let (tested, mut granted, mut split) = (Hopes::Tested(RefCell::default()), vec![], start);
-        b.for_late_range(
+        b.for_brief(
             b.int(width),
             |first| step(first, &tested),
             || {
@@ -115,7 +115,7 @@ impl<'a, 'b> Stage<'a, 'b> {
             },
         );
         if !granted.is_empty() {
-            b.for_step(start..split, width, |first| step(first, &Hopes::Granted(granted)));
+            b.for_brief(b.int(width), |first| step(first, &Hopes::Granted(granted)), || start..split);
         }
     }
 

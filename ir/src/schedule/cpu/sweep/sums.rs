@@ -108,11 +108,8 @@ impl<'b> Sums<'b> {
             let has_squares = stride.eq(target.dtype.bytes() as i64) & length.ge(width);
             let length = has_squares.select(length / width * width, length);
             let positions = [length, step, stride];
-            b.branch(
-                has_squares,
-                || self.copy_squares(from, to, positions),
-                || self.copy_elements(from, to, positions),
-            );
+            let squares = || self.copy_squares(from, to, positions);
+            b.briefly(|| b.branch(has_squares, squares, || self.copy_elements(from, to, positions)));
             cursor.set(place + length);
         };
         b.while_loop(|| cursor.get().lt(part.end), run);

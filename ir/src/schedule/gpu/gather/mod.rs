@@ -10,13 +10,14 @@ use std::collections::BTreeSet;
 
 use table::Table;
 
-use super::lanes::{Along, Lanes, run_length};
+use super::lanes::{Along, Lanes, Reader, run_length};
 use super::{digits, divide, narrow, wide};
-use crate::loops::{Kernel, Place};
+use crate::loops::{Kernel, Place, Val};
 use crate::passes::taps::TapForm;
 use crate::schedule::items::{Items, even_piece, length};
 use crate::schedule::lower::Lowering;
-use crate::{ExprId, Exprs, ValueId};
+use crate::schedule::reduce::compensate;
+use crate::{ExprId, Exprs, Reduction, ValueId};
 
 const THREADS: i64 = 128;
 /// More lanes in a thread would leave too few threads for an item with few bins.
@@ -62,6 +63,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
         common.iter().for_each(|&(id, dtype, at)| b.store(dtype, at, 0, lowering.value(id)));
     });
 
+    let totals = b.shared(b.int(THREADS * lanes.count * prim.bytes()));
     b.for_step(b.int32(0)..units, THREADS, |pass| {
         let unit = pass + b.place(Place::Thread);
         let [lanes_first, bins_first] = [crews, bins].map(|size| divide(b, unit, narrow(size)));
@@ -72,18 +74,51 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
             unit.lt(units) & b.all(bin.iter().zip(&ranges).map(|(&bin, range)| bin.lt(narrow(length(range)))));
 
         let sums: Vec<_> = (0..lanes.count).map(|_| b.cell(b.zero(prim))).collect();
+        // The taps so far, less whole blocks after the first. Only a bin with a whole block has totals.
+        let taps = b.cell(b.int32(0));
+        let total_at = |lane: i64| (totals + b.place(Place::Thread) * prim.bytes(), lane * THREADS * prim.bytes());
+        let total = |lane| b.load(prim.dtype(), total_at(lane).0, total_at(lane).1);
+        let end_block = |is_first: Val<'b>| {
+            for (lane, sum) in (0..).zip(&sums) {
+                let earlier = b.cell(b.zero(prim));
+                b.when(!is_first, || earlier.set(total(lane)));
+                let (next, rest) = compensate(earlier.get(), sum.get());
+                b.store(prim.dtype(), total_at(lane).0, total_at(lane).1, next);
+                sum.set(rest);
+            }
+        };
         table.for_rounds(&ranges, pass.eq(0), || {
             b.only_when(is_busy, || {
                 b.note("sum the taps");
                 let origin = plane + (first_lane + wide(crew * run)) * input.stride;
-                lanes.reading(&input, |read| {
+                let add_taps = |read: &Reader<'_, 'b>, after_tap: &dyn Fn()| {
                     table.for_entries(&bin, (origin, None), &|pixel, weight| {
                         sums.iter().zip(read(pixel)).for_each(|(sum, tap)| sum.update(|sum| sum + weight * tap));
+                        after_tap();
+                    })
+                };
+                let count_tap = || {
+                    let done = taps.get();
+                    taps.set(done + 1);
+                    b.when((done & (Reduction::BLOCK - 1)).eq(Reduction::BLOCK - 1), || {
+                        b.confined(|| end_block(done.lt(Reduction::BLOCK)));
+                        taps.set(Reduction::BLOCK);
                     });
+                };
+                let after = taps.get() + table.count(&bin);
+                lanes.reading(&input, |read| {
+                    let short = || {
+                        add_taps(read, &|| {});
+                        taps.set(after);
+                    };
+                    b.branch(after.lt(Reduction::BLOCK), short, || add_taps(read, &count_tap));
                 });
             });
         });
 
+        b.only_when(taps.get().ge(Reduction::BLOCK), || {
+            (0..).zip(&sums).for_each(|(lane, sum)| sum.update(|sum| total(lane) + sum));
+        });
         b.only_when(is_busy, || {
             let (output, lane) = (lowering.strided(value, axes), first_lane + wide(crew * run));
             let bin: Vec<_> = bin.iter().zip(&ranges).map(|(&bin, range)| range.start + wide(bin)).collect();

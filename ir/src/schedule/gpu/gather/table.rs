@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use super::THREADS;
 use crate::loops::{Builder, Cell, MaskOp, Ty, Val};
-use crate::schedule::gpu::{WARP, divide, narrow, share, wide};
+use crate::schedule::gpu::{CROWDED_TAPS, WARP, divide, narrow, share, wide};
 use crate::schedule::items::Items;
 use crate::schedule::lower::Tensor;
-use crate::{DType, Prim};
+use crate::{DType, Prim, Reduction};
 
 /// The slots of the table, for all bins together.
 const SLOTS: i64 = 1536;
@@ -134,28 +134,58 @@ impl<'a, 'b> Table<'a, 'b> {
 
     /// Counts the entries of the current bin, and writes those whose numbers are in `kept`.
     fn list_taps(&self, group: usize, column: Val<'b>, kept: Range<Val<'b>>, count: Cell<'b>) {
-        let (b, items, dtype) = (self.b, self.items, self.prim.dtype());
+        let (b, dtype, merges) = (self.b, self.prim.dtype(), self.b.cell(self.b.int32(0)));
+        let weight = || self.items.lowering.value(self.items.form.groups[group].weight);
+        self.for_taps(group, count, &|index, entry, is_new| {
+            b.when(entry.within(kept.start, kept.end), || {
+                let (at, weight) = (self.entry(entry - kept.start, column), weight());
+                let append = || {
+                    let index = if self.prim == Prim::F32 { narrow(index) } else { index };
+                    b.store(index.ty().prim.dtype(), at, self.prim.bytes(), index);
+                    b.store(dtype, at, 0, weight);
+                };
+                b.branch(is_new, append, || {
+                    b.store(dtype, at, 0, b.load(dtype, at, 0) + weight);
+                    merges.update(|merges| merges + 1);
+                });
+            });
+        });
+        // Where many taps were merged, each entry's weights are summed again, in `f64`.
+        let end = count.get().min(kept.end);
+        b.only_when(merges.get().gt(((end - kept.start) * CROWDED_TAPS).max(Reduction::BLOCK)), || {
+            b.for_each(kept.start..end, |wanted| {
+                let sum = b.cell(b.zero(Prim::F64));
+                self.for_taps(group, b.cell(b.int32(0)), &|_, entry, _| {
+                    b.when(entry.eq(wanted), || sum.update(|sum| sum + weight().cast(Prim::F64)))
+                });
+                b.store(dtype, self.entry(wanted - kept.start, column), 0, sum.get().cast(self.prim));
+            })
+        });
+    }
+
+    /// Gives `body` the index of each tap of the current bin, its entry, and whether that is new. Counts the entries.
+    fn for_taps(&self, group: usize, count: Cell<'b>, body: &dyn Fn(Val<'b>, Val<'b>, Val<'b>)) {
+        let (b, items) = (self.b, self.items);
         let (clip, group) = (items.plane().1.swap_remove(group), &items.form.groups[group]);
         let recent: Vec<_> = (0..LOOK_BACK).map(|_| b.cell(b.int32(-1))).collect();
         items.for_taps(group, &clip, &|index| {
             let (short, next) = (narrow(index), count.get());
             let entry =
                 (1..).zip(&recent).fold(next, |entry, (age, recent)| recent.get().eq(short).select(next - age, entry));
-            b.when(entry.within(kept.start, kept.end), || {
-                let (at, weight) = (self.entry(entry - kept.start, column), items.lowering.value(group.weight));
-                let append = || {
-                    let index = if self.prim == Prim::F32 { short } else { index };
-                    b.store(index.ty().prim.dtype(), at, self.prim.bytes(), index);
-                    b.store(dtype, at, 0, weight);
-                };
-                b.branch(entry.eq(next), append, || b.store(dtype, at, 0, b.load(dtype, at, 0) + weight));
-            });
+            body(index, entry, entry.eq(next));
             b.when(entry.eq(next), || {
                 recent.windows(2).rev().for_each(|pair| pair[1].set(pair[0].get()));
                 recent[0].set(short);
                 count.set(next + 1);
             });
         });
+    }
+
+    /// The combinations of entries that `bin` has in this round.
+    pub fn count(&self, bin: &[Val<'b>]) -> Val<'b> {
+        let filled =
+            |(&position, &first): (&Val<'b>, &Val<'b>)| self.b.load_i32(self.filled + (first + position) * 4).max(0);
+        bin.iter().zip(&self.columns).map(filled).reduce(|a, b| a * b).expect("a form has a group")
     }
 
     /// Gives `body` the address and the weight of each combination of one entry from every group of `bin`.

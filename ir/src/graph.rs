@@ -23,7 +23,7 @@ pub struct Term {
 
 impl Term {
     /// Whether it indexes an axis of `target` with an axis of that size, and no earlier one with the same.
-    pub(crate) fn is_plain(&self, graph: &Graph, target: ValueId, dim: usize) -> bool {
+    pub fn is_plain(&self, graph: &Graph, target: ValueId, dim: usize) -> bool {
         let (exprs, index) = (&graph.exprs, self.index[dim]);
         exprs.is_axis(index) && exprs.extent(index) == graph[target].shape[dim] && !self.index[..dim].contains(&index)
     }

@@ -1,18 +1,17 @@
-//! The intermediate forms of gatherfuse, and every decision made on them.
+//! The graph of a kernel, and all that maps a graph to a graph.
 //!
 //! A kernel is a [`Graph`] of tensor values, each defined by a scalar expression over named axes. The [`passes`] map
-//! graphs to graphs, and [`schedule`] turns the result into the [`loops`] that the back ends print or compile.
+//! graphs to graphs.
 //! This crate does no I/O and knows no op by name. It is internal: only `gatherfuse` itself has a stable interface.
 
+pub mod elementary;
 mod expr;
 mod graph;
 pub mod guards;
 pub mod interpret;
-pub mod loops;
 pub mod passes;
 mod print;
 mod scalar;
-pub mod schedule;
 mod signature;
 mod substitute;
 mod types;

@@ -6,8 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::loops::Builder;
-use crate::{DType, Prim};
+use crate::{DType, Prim, elementary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum UnaryOp {
@@ -61,7 +60,7 @@ impl BinaryOp {
 
     /// A comparison gives 0 or 1.
     #[inline]
-    pub(crate) fn of_integers(self, a: i64, b: i64) -> i64 {
+    pub fn of_integers(self, a: i64, b: i64) -> i64 {
         match self {
             Self::Add => a.wrapping_add(b),
             Self::Sub => a.wrapping_sub(b),
@@ -210,7 +209,7 @@ impl Scalar {
     pub fn unary(self, op: UnaryOp) -> Scalar {
         match (self, op) {
             // A size may be computed this way, so it must be the very series that generated code runs.
-            _ if op.is_series() => Builder::new().constant(self).unary(op).as_const().expect("constants fold"),
+            _ if op.is_series() => elementary::apply(op, self),
             (Scalar::F32(x), _) => Scalar::F32(float_unary!(op, x)),
             (Scalar::F64(x), _) => Scalar::F64(float_unary!(op, x)),
             (Scalar::Bool(x), UnaryOp::Not) => Scalar::Bool(!x),

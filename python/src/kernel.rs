@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gatherfuse::{Call, DType, Emit, Error, ParamKind, Tensor, cuda};
-use gatherfuse_runtime::guest;
+use gatherfuse_runtime::interop;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -61,7 +61,7 @@ impl Kernel {
 
     #[getter]
     fn outputs(&self, py: Python) -> PyResult<Vec<Output>> {
-        signature::outputs(py, guest::graph(self.kernel))
+        signature::outputs(py, interop::graph(self.kernel))
     }
 
     /// For each output of the backward, the position of the parameter whose gradient it is.
@@ -141,7 +141,7 @@ impl Kernel {
             let create = &mut |dtype, shape: &_, strides: &_| memory.create(dtype, shape, strides);
             // SAFETY: the tensors are new, and are kept until this returns. After that, torch reuses a GPU's only in
             // the order of the stream that was current when they were allocated, which is this one.
-            unsafe { guest::run(&call, device.as_ref().zip(stream), create, &is_interrupted) }
+            unsafe { interop::run(&call, device.as_ref().zip(stream), create, &is_interrupted) }
         });
         let outputs =
             outcome.map_err(|error| memory.refusal.or(signalled.into_inner()).unwrap_or_else(|| raise(error)))?;

@@ -1,7 +1,7 @@
 //! A kernel's signature as Python data, with each size as a formula that torch can evaluate on symbols.
 
 use gatherfuse_ir::{Element, Expr, ExprId, Graph, Op, ParamKind, Scalar, SymbolId, Type, ValueId, ValueKind};
-use gatherfuse_runtime::guest;
+use gatherfuse_runtime::interop;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -34,7 +34,7 @@ pub struct Output {
 }
 
 pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
-    let graph = guest::graph(kernel);
+    let graph = interop::graph(kernel);
     let describe = |(param, public): (&gatherfuse_ir::Param, &gatherfuse::Param)| {
         let symbols = |ids: &[SymbolId]| ids.iter().map(|&id| source(py, graph, id)).collect::<PyResult<_>>();
         let (kind, sizes) = match &param.kind {

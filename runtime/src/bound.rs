@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::loops::Input;
-use gatherfuse_ir::schedule::Report;
 use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind};
+use gatherfuse_schedule::Report;
+use gatherfuse_schedule::loops::Input;
 
 use crate::float_mode::DefaultFloatMode;
 use crate::view::Layout;
@@ -132,9 +132,9 @@ impl Bound {
             Input::Address(id) => self.layouts(id).first().map_or(0, |layout| layout.address as i64),
             Input::Stride(id, dim) => self.layouts(id).first().map_or(0, |layout| layout.byte_stride(dim)),
             Input::Threads => context.threads as i64,
-            Input::Exchange => context.exchange as i64,
+            Input::InterLaunch => context.exchange as i64,
             Input::Status => context.status as i64,
-            Input::Room => self.room as i64,
+            Input::WorkspaceBudget => self.room as i64,
             // A program answers this itself when it runs, and no size of memory depends on it.
             Input::Round(_) => 0,
             Input::Word(_) => unreachable!("only an upload asks for a word"),

@@ -3,8 +3,9 @@
 use gatherfuse_codegen::{cpu, ptx};
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::schedule::{Prepared, Target};
-use gatherfuse_ir::{Bound, DType, Prim, Scalar, Type, loops};
+use gatherfuse_ir::{Bound, DType, Prim, Scalar, Type};
+use gatherfuse_schedule::loops;
+use gatherfuse_schedule::{Prepared, Target};
 
 use crate::bind::bad_argument;
 use crate::{Error, Kernel};

@@ -8,8 +8,8 @@ use gatherfuse_codegen::cpu;
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::autodiff::differentiate;
-use gatherfuse_ir::schedule::{Prepared, Program, Target, Variant};
 use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type, ValueKind};
+use gatherfuse_schedule::{Prepared, Program, Target, Variant};
 
 use crate::bound::Bound;
 use crate::cache::Cache;

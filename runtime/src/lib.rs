@@ -13,7 +13,7 @@ mod dump;
 mod element;
 mod error;
 mod float_mode;
-pub mod guest;
+pub mod interop;
 mod kernel;
 mod outputs;
 mod plan;

@@ -1,8 +1,8 @@
 //! The memory of a call, from its shapes and options: what a plan reports is what a launch lays out.
 
 use gatherfuse_ir::Scalar;
-use gatherfuse_ir::loops::{Input, Measured};
-use gatherfuse_ir::schedule::{Prepared, Program, Target, UPLOAD_WORDS};
+use gatherfuse_schedule::loops::{Input, Measured};
+use gatherfuse_schedule::{Prepared, Program, Target, UPLOAD_WORDS};
 
 use crate::Error;
 use crate::bound::{Bound, Context, Extent, MAX_ELEMENTS};
@@ -95,7 +95,7 @@ impl<'p> Workspace<'p> {
         };
         let launches: Vec<_> = program.kernels.iter().map(|kernel| kernel.measure(answer)).collect();
         for geometry in launches.iter().map(Measured::geometry) {
-            exchange = exchange.max(geometry.exchange_bytes as u128);
+            exchange = exchange.max(geometry.inter_launch_bytes as u128);
             // A GPU's scratch is its shared memory.
             let workers = if program.target == Target::Cpu { geometry.workers.min(geometry.tasks) } else { 0 };
             scratch = scratch.max(scratch_stride(geometry.scratch_bytes) as u128 * workers as u128);

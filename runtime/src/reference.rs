@@ -1,7 +1,7 @@
 //! Runs a call in the reference interpreter, on the same views as compiled code.
 
-use gatherfuse_ir::schedule::with_limits;
 use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind, interpret};
+use gatherfuse_schedule::with_limits;
 use ndarray::Dimension;
 
 use crate::Element;

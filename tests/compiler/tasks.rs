@@ -2,10 +2,10 @@
 
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::loops::{Geometry, Input};
 use gatherfuse_ir::passes::autodiff::differentiate;
-use gatherfuse_ir::schedule::{Prepared, Target};
 use gatherfuse_ir::{Graph, Scalar};
+use gatherfuse_schedule::loops::{Geometry, Input};
+use gatherfuse_schedule::{Prepared, Target};
 
 const CORES: usize = 16;
 

@@ -3,8 +3,8 @@
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
-use gatherfuse_ir::loops::{VECTOR_BYTES, Var};
 use gatherfuse_ir::{BinaryOp, Prim, Scalar, UnaryOp};
+use gatherfuse_schedule::loops::{VECTOR_BYTES, Var};
 
 use super::translate::{Translator, machine_type};
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value, types};
 use gatherfuse_ir::DType;
-use gatherfuse_ir::loops::{Access, Kernel, Operation, Stmt, Ty, Var};
+use gatherfuse_schedule::loops::{Access, Kernel, Operation, Stmt, Ty, Var};
 
 use super::arithmetic::reinterpret;
 use super::half;

@@ -16,7 +16,7 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module as _, default_libcall_names};
-use gatherfuse_ir::loops::Kernel;
+use gatherfuse_schedule::loops::Kernel;
 pub use poll::Watch;
 use translate::Purpose;
 

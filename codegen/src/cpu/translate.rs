@@ -8,8 +8,8 @@ use cranelift_codegen::ir::{
 };
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use gatherfuse_ir::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
 use gatherfuse_ir::{Prim, Scalar};
+use gatherfuse_schedule::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
 
 use super::arithmetic::reinterpret;
 use super::memory;

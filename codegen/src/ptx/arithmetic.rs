@@ -1,7 +1,7 @@
 //! Arithmetic, made to mean what it does on a CPU where PTX differs.
 
-use gatherfuse_ir::loops::Var;
 use gatherfuse_ir::{BinaryOp, Prim, Scalar, UnaryOp};
+use gatherfuse_schedule::loops::Var;
 
 use super::registers::{Writer, immediate, suffix};
 use super::templates;

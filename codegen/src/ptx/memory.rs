@@ -1,7 +1,7 @@
 //! Loads and stores, with the conversion between each element type and the type it is computed in.
 
-use gatherfuse_ir::loops::{Access, Var};
 use gatherfuse_ir::{DType, Prim, Scalar};
+use gatherfuse_schedule::loops::{Access, Var};
 
 use super::registers::{Class, Writer, immediate};
 use super::templates;

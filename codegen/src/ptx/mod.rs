@@ -9,7 +9,7 @@ mod registers;
 mod statements;
 mod templates;
 
-use gatherfuse_ir::loops::Kernel;
+use gatherfuse_schedule::loops::Kernel;
 
 /// The name of the entry for the kernel at `position` in its module.
 pub fn entry_name(position: usize, kernel: &Kernel) -> String {

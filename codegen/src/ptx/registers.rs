@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gatherfuse_ir::loops::{Kernel, Var};
 use gatherfuse_ir::{Prim, Scalar};
+use gatherfuse_schedule::loops::{Kernel, Var};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Class {

@@ -1,7 +1,7 @@
 //! An entry and its statements.
 
-use gatherfuse_ir::loops::{Kernel, MaskOp, Operation, Place, Stmt, Var};
 use gatherfuse_ir::{Prim, Scalar};
+use gatherfuse_schedule::loops::{Kernel, MaskOp, Operation, Place, Stmt, Var};
 
 use super::registers::{Writer, suffix};
 use super::{comment, templates};

@@ -10,9 +10,9 @@ use super::rewrite::{Rewriter, rewrite};
 use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Reduction, Scalar, Term, ValueId};
 
 /// Loops of at most this constant length are unrolled...
-pub(crate) const MAX_UNROLLED: i64 = Exprs::MAX_SHORT;
+pub const MAX_UNROLLED: i64 = Exprs::MAX_SHORT;
 /// ...unless the enclosing unrolled loops would make more than this many copies.
-pub(crate) const MAX_COPIES: i64 = 16;
+pub const MAX_COPIES: i64 = 16;
 
 pub fn unroll(graph: &mut Graph, value: ValueId) {
     rewrite(graph, value, 1, &unrolled);

@@ -7,8 +7,8 @@ mod threads;
 use std::sync::Arc;
 
 use gatherfuse_codegen::cpu::Module;
-use gatherfuse_ir::loops::HostValues;
-use gatherfuse_ir::schedule::Target;
+use gatherfuse_schedule::Target;
+use gatherfuse_schedule::loops::HostValues;
 pub(crate) use interrupt::Interrupt;
 pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
 

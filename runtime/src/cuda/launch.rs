@@ -5,8 +5,8 @@ use std::sync::{Arc, PoisonError};
 
 use cudarc::driver::sys::{self, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE};
 use gatherfuse_ir::Scalar;
-use gatherfuse_ir::loops::Input;
-use gatherfuse_ir::schedule::{Target, UPLOAD_WORDS};
+use gatherfuse_schedule::loops::Input;
+use gatherfuse_schedule::{Target, UPLOAD_WORDS};
 
 use super::device::DEFAULT_STREAM;
 use super::memory::Allocation;

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::sys;
 use cudarc::driver::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
 use gatherfuse_codegen::ptx;
-use gatherfuse_ir::loops::HostValues;
-use gatherfuse_ir::schedule::Program;
+use gatherfuse_schedule::Program;
+use gatherfuse_schedule::loops::HostValues;
 
 use super::status::Status;
 use super::{Device, driver};

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys;
-use gatherfuse_ir::schedule::Report;
+use gatherfuse_schedule::Report;
 
 use super::driver;
 use crate::Error;

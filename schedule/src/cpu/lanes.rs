@@ -1,0 +1,86 @@
+//! A block of positions along the pass-through axis, held in a few vector registers.
+
+use crate::loops::{Builder, Ty, Val};
+use gatherfuse_ir::{DType, Prim};
+
+/// Half of x86-64's vector registers; the rest hold weights and loads.
+const MAX_VECTORS: i64 = 8;
+
+/// The widest of three blocks that an axis of `size` fills. So few classes keep the variants few.
+pub(super) fn lane_count(prim: Prim, size: i64) -> i64 {
+    [MAX_VECTORS * Ty::vector(prim).width(), 8].into_iter().find(|&count| count <= size).unwrap_or(1)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lanes<'b> {
+    pub b: &'b Builder,
+    pub prim: Prim,
+    pub count: i64,
+}
+
+impl<'b> Lanes<'b> {
+    /// The type of one register.
+    pub fn ty(self) -> Ty {
+        Ty { prim: self.prim, is_vector: self.count > 1 }
+    }
+
+    /// The type of a full register, which with a single lane runs along some other axis.
+    pub fn vector(self) -> Ty {
+        Ty::vector(self.prim)
+    }
+
+    /// The lanes in one register.
+    pub fn width(self) -> i64 {
+        self.ty().width()
+    }
+
+    pub fn bytes(self) -> i64 {
+        self.count * self.prim.bytes()
+    }
+
+    /// The first lane of each register.
+    pub fn registers(self) -> impl Iterator<Item = i64> {
+        (0..self.count).step_by(self.width() as usize)
+    }
+
+    /// Whether vectors of `dtype` convert to and from these lanes.
+    pub fn converts(self, dtype: DType) -> bool {
+        Prim::loaded_from(dtype) == self.prim
+    }
+
+    /// The register that starts at `lane`, from consecutive elements.
+    pub fn load_register(self, dtype: DType, address: Val<'b>, lane: i64) -> Val<'b> {
+        self.b.load_as(self.ty(), dtype, address, lane * dtype.bytes() as i64)
+    }
+
+    pub fn store_register(self, dtype: DType, address: Val<'b>, lane: i64, value: Val<'b>) {
+        self.b.store(dtype, address, lane * dtype.bytes() as i64, value);
+    }
+
+    pub fn load(self, address: Val<'b>) -> Vec<Val<'b>> {
+        self.registers().map(|lane| self.load_register(self.prim.dtype(), address, lane)).collect()
+    }
+
+    pub fn store(self, address: Val<'b>, values: impl IntoIterator<Item = Val<'b>>) {
+        self.registers()
+            .zip(values)
+            .for_each(|(lane, value)| self.store_register(self.prim.dtype(), address, lane, value));
+    }
+
+    /// How many tasks share an axis of `size`: one for each whole block.
+    pub fn tasks(self, size: Val<'b>) -> Val<'b> {
+        size / self.count
+    }
+
+    /// Gives `body` the first lane of each block of one task.
+    ///
+    /// The last task also takes the remainder, as a whole block moved back over its first one. It writes some results
+    /// twice, with the same bits, and in return no loop ever needs a mask.
+    pub fn for_blocks(self, task: Val<'b>, size: Val<'b>, body: impl FnOnce(Val<'b>, Val<'b>)) {
+        let start = task * self.count;
+        let end = (task + 1).eq(self.tasks(size)).select(size, start + self.count);
+        self.b.for_step(start..end, self.count, |first| {
+            body(first.min(size - self.count).named("lane"), first.gt(start))
+        });
+    }
+}

@@ -1,0 +1,92 @@
+//! The schedules that serve any definition: scalar loops in the order written, shared out among the threads.
+
+use std::ops::Range;
+
+use super::slices::Slices;
+use super::{ELEMENTS_PER_WORKER, vectorised, wanted_tasks, workers};
+use crate::loops::{Kernel, Place, Val};
+use crate::lower::Lowering;
+use gatherfuse_ir::{ExprId, Term, ValueId};
+
+/// The most memory that a worker gives to the wide sums of a narrow scatter.
+const SUM_BYTES: i64 = 4 << 20;
+
+/// A guess at the length of a reduction that depends on data, for choosing the number of threads.
+const STEPS_PER_REDUCTION: i64 = 64;
+
+/// How many threads some maps over the same axes repay.
+pub(super) fn map_workers<'b>(lowering: &Lowering<'b>, values: &[ValueId]) -> Val<'b> {
+    let (b, exprs) = (lowering.b, &lowering.graph.exprs);
+    let parts = exprs.reachable(values.iter().map(|&value| lowering.map(value).1));
+    let extents = parts.into_iter().filter_map(|id| exprs.as_reduction(id)).map(|(_, axis, _)| exprs.extent(axis));
+    let steps = extents.map(|extent| match exprs.is_uniform(extent) {
+        true => lowering.value(extent).min(ELEMENTS_PER_WORKER).max(STEPS_PER_REDUCTION),
+        false => b.int(STEPS_PER_REDUCTION),
+    });
+    workers(b, b.product(lowering.sizes(values[0])) * steps.fold(b.int(1), Val::max))
+}
+
+/// Maps over the same axes. Unless they can be swept, a task takes a run of elements in row-major order.
+pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
+    if let Some(kernel) = vectorised::map(lowering, values) {
+        return kernel;
+    }
+    let (b, (axes, sizes), workers) = (lowering.b, lowering.shared_axes(values), map_workers(lowering, values));
+    lowering.expect(values.iter().map(|&value| lowering.map(value).1));
+    let elements = b.product(sizes.clone());
+    let per_task = elements.div_ceil(wanted_tasks(workers));
+    let first = b.place(Place::Task) * per_task;
+    let run = Run::new(lowering, axes, &sizes, first..(first + per_task).min(elements));
+    run.visit(&|_, repeat| repeat(), &|| lowering.store_maps(values));
+    b.finish(lowering.name(values), elements.div_ceil(per_task), workers, b.int(0))
+}
+
+/// Some consecutive points of `axes`, in row-major order.
+pub(super) struct Run<'a, 'b> {
+    lowering: &'a Lowering<'b>,
+    axes: &'a [ExprId],
+    first: Vec<Val<'b>>,
+    last: Vec<Val<'b>>,
+}
+
+/// Given an axis and what makes the loop over it, which it must call.
+type Around<'a> = dyn Fn(ExprId, &dyn Fn()) + 'a;
+
+impl<'a, 'b> Run<'a, 'b> {
+    pub fn new(lowering: &'a Lowering<'b>, axes: &'a [ExprId], sizes: &[Val<'b>], points: Range<Val<'b>>) -> Self {
+        Run { lowering, axes, first: points.start.digits(sizes), last: (points.end - 1).digits(sizes) }
+    }
+
+    /// In nested loops, so that work is hoisted.
+    pub fn visit(&self, around: &Around, body: &dyn Fn()) {
+        self.nest(0, [self.lowering.b.boolean(true); 2], around, body);
+    }
+
+    /// `at_first` and `at_last` tell whether the outer loops are at either end.
+    fn nest(&self, dim: usize, [at_first, at_last]: [Val<'b>; 2], around: &Around, body: &dyn Fn()) {
+        let Some(&axis) = self.axes.get(dim) else { return body() };
+        let (first, last, extent) = (self.first[dim], self.last[dim], self.lowering.extent(axis));
+        let range = at_first.select(first, 0)..at_last.select((last + 1).min(extent), extent);
+        around(axis, &|| {
+            self.lowering.b.for_each(range.clone(), |position| {
+                self.lowering.bind(axis, position);
+                self.nest(dim + 1, [at_first & position.eq(first), at_last & position.eq(last)], around, body);
+            })
+        });
+    }
+}
+
+/// Unless the scatter can be swept, a task takes a run of slices.
+pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term]) -> Kernel {
+    let (b, mut slices) = (lowering.b, Slices::new(lowering, value, terms));
+    if let Some(kernel) = vectorised::scatter(lowering, value, &slices) {
+        return kernel;
+    }
+    slices.cut_by_digits();
+    let (count, bytes) = (slices.count(), slices.buffer_bytes(b.int(SUM_BYTES)));
+    let workers = workers(b, count * slices.elements() * STEPS_PER_REDUCTION);
+    let per_task = count.div_ceil(wanted_tasks(workers));
+    let (first, buffer) = (b.place(Place::Task) * per_task, b.scratch(bytes));
+    b.for_each(first..(first + per_task).min(count), |slice| slices.compute(slice, buffer, bytes));
+    b.finish(lowering.name(&[value]), count.div_ceil(per_task), workers, b.int(0))
+}

@@ -1,0 +1,200 @@
+//! The backward schedule of a tap form: the owner computes.
+//!
+//! A task owns one tile of one plane, for one block of lanes. It walks, in order, the items that touch the tile, adds
+//! their taps into a buffer in the wide type, and rounds once as it writes the tile out. No two tasks write the same
+//! element, so there are no atomics and no private copies of the gradient. How tiles are cut changes no sum.
+
+use std::ops::Range;
+
+use super::entries::{Blocks, Entries, Tapped};
+use super::footprints::Footprints;
+use super::lanes::Lanes;
+use super::tables::{self, Record, Tables, buffer_layout};
+use super::transfer::{Direction, Window, transfer};
+use super::words::Word;
+use super::{clear, wanted_tasks, workers};
+use crate::items::{Items, Tile, even_piece, length};
+use crate::loops::{Cell, Kernel, Place, Val};
+use crate::lower::Lowering;
+use gatherfuse_ir::passes::taps::TapForm;
+
+/// A tile should stay in the second-level cache...
+const MAX_TILE_BYTES: i64 = 512 << 10;
+/// ...and is made smaller, down to this, until there are enough for the threads.
+const MIN_TILE_PIXELS: i64 = 256;
+/// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
+const MIN_TILE_SIDE: i64 = 16;
+
+pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
+    let (b, form) = (lowering.b, &forms[0]);
+    let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
+    let sizes = lowering.sizes(form.tensor);
+    let (channels, elements) = (sizes[form.lane_dim], b.product(sizes.clone()));
+    let lane_tasks = lanes.tasks(channels);
+
+    let work = forms.iter().fold(elements, |work, form| work + tables::work(&tables::items(lowering, form)));
+    let workers = workers(b, work);
+    let sides = tile_sides(lanes, form, &sizes, elements / wanted_tasks(workers) / lanes.count);
+    let tile_bytes = b.product(sides.clone()) * lanes.bytes();
+    let sums = b.scratch(tile_bytes).named("tile");
+
+    let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
+    let region = task / lane_tasks;
+    let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
+    let tile = Tile::new(lowering, form, &sides, region);
+    let (window, target) = (tile.window(), &tile.target);
+
+    let (footprints, inter_launch_bytes) = Footprints::of(lowering, forms);
+    let terms: Vec<_> = (forms.iter().zip(&footprints))
+        .map(|(form, footprints)| Term {
+            tables: Tables::new(tables::items(lowering, form), lanes),
+            records_end: Word::at(b, b.scratch(b.int(8)), 0),
+            footprints,
+            tile: &tile,
+            sums,
+        })
+        .collect();
+    let block = |lane: Val<'b>, is_second| {
+        clear(b, sums, b.product(window.iter().map(length)) * lanes.bytes());
+        for term in &terms {
+            let items = term.footprints.first(&tile)..term.tables.items.count;
+            term.tables.in_chunks(items, same_region | is_second, |cursor| term.fill(cursor), || term.drain(lane));
+        }
+        b.note("write the tile");
+        let lane_stride = target.strides[form.lane_dim];
+        let address = tile.corner + lane * lane_stride;
+        let dims = window.iter().zip(&form.groups).map(|(range, group)| (length(range), target.strides[group.dim]));
+        transfer(
+            lanes,
+            Direction::FromBuffer,
+            Window { dtype: target.dtype, address, lane_stride, dims: dims.collect(), is_near: false },
+            sums,
+        );
+    };
+    b.when(tile.exists, || lanes.for_blocks(task % lane_tasks, channels, block));
+
+    let tasks = b.product(Tile::grid(lowering, form, &sides)) * lane_tasks;
+    b.finish(lowering.name(&[form.tensor]), tasks, workers, inter_launch_bytes)
+}
+
+/// The size of a tile along each group's axis: as long as may be along the last, and even.
+fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, sizes: &[Val<'b>], wanted_pixels: Val<'b>) -> Vec<Val<'b>> {
+    let mut pixels = wanted_pixels.max(MIN_TILE_PIXELS).min(MAX_TILE_BYTES / lanes.bytes());
+    let mut sides = vec![];
+    for (position, group) in form.groups.iter().enumerate().rev() {
+        let side = even_piece(sizes[group.dim], pixels / MIN_TILE_SIDE.pow(position as u32));
+        pixels = pixels / side;
+        sides.insert(0, side);
+    }
+    sides
+}
+
+/// Adds `incoming` at each of a bin's taps. They all differ, so their order changes no sum.
+fn add_bin<'b>(tile: &Tapped<'b>, bin: &[Entries<'b>], incoming: &[Val<'b>]) {
+    let (lanes @ Lanes { b, prim, .. }, dtype) = (tile.lanes, tile.lanes.prim.dtype());
+    let add = |address, offset, term: Val<'b>| {
+        b.store(dtype, address, offset, term + b.load_as(term.ty(), dtype, address, offset))
+    };
+    let in_strips = || {
+        tile.in_strips(bin, Some(prim.bytes()), Blocks::Never, &|strip| {
+            let terms = strip.weigh(incoming[0].splat(lanes.vector()));
+            match *strip.addresses {
+                [address] => add(address, 0, terms),
+                ref apart => (0..).zip(apart).for_each(|(tap, &address)| add(address, 0, terms.extract(tap))),
+            }
+        })
+    };
+    b.branch(tile.has_strips(bin), in_strips, || {
+        tile.unrolled(bin, &|pixel, weight| {
+            lanes.registers().zip(incoming).for_each(|(lane, &value)| add(pixel, lane * prim.bytes(), weight * value))
+        })
+    });
+}
+
+/// One term of the scatter, as one tile sees it.
+struct Term<'a, 'b> {
+    tables: Tables<'a, 'b>,
+    records_end: Word<'b>,
+    footprints: &'a Footprints<'a, 'b>,
+    tile: &'a Tile<'b>,
+    sums: Val<'b>,
+}
+
+impl<'b> Term<'_, 'b> {
+    fn fill(&self, cursor: Cell<'b>) {
+        let (tables, b) = (&self.tables, self.tables.lanes.b);
+
+        let free = b.cell(tables.arena);
+        let append = |item| {
+            let bins = tables.items.enter(item);
+            b.when(tables.items.selects(self.tile), || {
+                let record = tables.record(free.get());
+                let end = tables.build(record, &bins, self.tile.window());
+                record.next().set(end);
+                free.set(record.taps().get().gt(0).select(end, record.address));
+            });
+        };
+        b.while_loop(
+            || cursor.get().lt(tables.items.count) & tables.has_room(free.get()),
+            || {
+                let item = cursor.get();
+                let (meets, next) = self.footprints.visit(item, self.tile);
+                cursor.set(next);
+                b.when(meets, || append(item));
+            },
+        );
+        self.records_end.set(free.get());
+    }
+
+    fn drain(&self, lane: Val<'b>) {
+        let (tables, lanes, b) = (&self.tables, self.tables.lanes, self.tables.lanes.b);
+        let (origin, strides) = buffer_layout(lanes, self.sums, self.tile.window());
+        let tile = Tapped { lanes, origin, strides };
+        let (current, end) = (b.cell(tables.arena), self.records_end.get());
+        b.while_loop(
+            || current.get().lt(end),
+            || {
+                let record = tables.record(current.get().named("record"));
+                tables.reenter(record);
+                tables.for_buffers(record, record.busy_bins(0).get(), |bins| {
+                    b.note("fetch the bins");
+                    let ahead = match tables.items.dense_tensor() {
+                        Some(tensor) => {
+                            let next = tables.next_window(record, self.after(record), bins, &tensor, lane);
+                            let window = Window::of_bins(&tables.items, &tensor, lane, bins);
+                            transfer(lanes, Direction::ToBuffer, window.clone(), tables.buffer);
+                            Some((window, next))
+                        }
+                        None => {
+                            self.compute_bins(record, lane, bins);
+                            None
+                        }
+                    };
+                    b.note("add the taps into the tile");
+                    tables.for_bins(record, bins, &|entries, place| {
+                        ahead.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
+                        b.briefly(|| add_bin(&tile, entries, &lanes.load(place)));
+                    });
+                });
+                current.set(record.next().get());
+            },
+        );
+    }
+
+    /// The next record, or the same if it is the last.
+    fn after(&self, record: Record<'b>) -> Record<'b> {
+        let next = record.next().get();
+        self.tables.record(next.lt(self.records_end.get()).select(next, record.address))
+    }
+
+    /// Fills the buffer with what `bins` scatter, where that is not just a window of a tensor.
+    fn compute_bins(&self, record: Record<'b>, first_lane: Val<'b>, bins: &[Range<Val<'b>>]) {
+        let (lanes @ Lanes { b, prim, .. }, Items { lowering, form, .. }) = (self.tables.lanes, &self.tables.items);
+        self.tables.for_bins(record, bins, &|_, place| {
+            b.repeat(b.int(lanes.count), |lane| {
+                lowering.bind(form.lane, first_lane + lane);
+                b.store(prim.dtype(), place + lane * prim.bytes(), 0, lowering.value(form.dense));
+            });
+        });
+    }
+}

@@ -1,0 +1,176 @@
+//! The scatter that serves any terms.
+//!
+//! A *slice* is the part of the target at one position of the axes that every term indexes plainly, or by *digits*, as
+//! in `group * D + d`. One thread owns a slice, and walks in order all the points that go with that position.
+//! Neighbouring terms over one domain share a walk.
+
+use crate::loops::Val;
+use crate::lower::Lowering;
+use gatherfuse_ir::{BinaryOp, DType, ExprId, Exprs, Op, Prim, Term, ValueId};
+
+pub(super) struct Slices<'a, 'b> {
+    lowering: &'a Lowering<'b>,
+    value: ValueId,
+    pub terms: &'a [Term],
+    dtype: DType,
+    /// The target's axes that choose a slice, and those that lie within one.
+    pub owned: Vec<usize>,
+    spanned: Vec<usize>,
+}
+
+/// Gives the address of the sum for an index into a slice, and whether that sum is held at present.
+type Locate<'a, 'b> = dyn Fn(&[Val<'b>]) -> (Val<'b>, Val<'b>) + 'a;
+
+impl<'a, 'b> Slices<'a, 'b> {
+    pub fn new(lowering: &'a Lowering<'b>, value: ValueId, terms: &'a [Term]) -> Self {
+        let is_plain = |&dim: &usize| terms.iter().all(|term| term.is_plain(lowering.graph, value, dim));
+        let (owned, spanned) = (0..lowering.graph[value].shape.len()).partition(is_plain);
+        Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned }
+    }
+
+    /// Also cuts along the axes that are indexed by digits, if the last axis stays whole: otherwise each element of a
+    /// slice would have a cache line to itself.
+    pub fn cut_by_digits(&mut self) {
+        let exprs = &self.lowering.graph.exprs;
+        let Some(&last) = self.spanned.last().filter(|&&last| self.owned.iter().all(|&dim| dim < last)) else { return };
+        for dim in self.spanned.clone().into_iter().filter(|&dim| dim != last) {
+            let has_own_digits = |term: &Term| {
+                let is_taken = |&axis: &ExprId| self.owned.iter().any(|&dim| exprs.depends_on(term.index[dim], axis));
+                digit_axes(exprs, term.index[dim]).is_some_and(|axes| !axes.iter().any(is_taken))
+            };
+            if self.terms.iter().all(has_own_digits) {
+                self.spanned.retain(|&other| other != dim);
+                self.owned.push(dim);
+            }
+        }
+    }
+
+    /// The terms that share a walk.
+    pub fn groups(&self) -> impl Iterator<Item = &'a [Term]> {
+        self.terms.chunk_by(|a, b| a.domain == b.domain && self.owned.iter().all(|&dim| a.index[dim] == b.index[dim]))
+    }
+
+    fn sizes(&self, dims: &[usize]) -> Vec<Val<'b>> {
+        let sizes = self.lowering.sizes(self.value);
+        dims.iter().map(|&dim| sizes[dim]).collect()
+    }
+
+    /// The number of slices that have elements.
+    pub fn count(&self) -> Val<'b> {
+        self.lowering.b.product(self.sizes(&self.owned)) * self.elements().min(1)
+    }
+
+    pub fn elements(&self) -> Val<'b> {
+        self.lowering.b.product(self.sizes(&self.spanned))
+    }
+
+    fn wide(&self) -> Prim {
+        Prim::loaded_from(self.dtype)
+    }
+
+    /// The bytes of wide sums that a thread needs, given the most that it may have: none, if the target is wide.
+    pub fn buffer_bytes(&self, most: Val<'b>) -> Val<'b> {
+        let bytes = self.wide().bytes();
+        if self.wide().dtype() == self.dtype {
+            self.lowering.b.int(0)
+        } else {
+            self.elements().min(most / bytes) * bytes
+        }
+    }
+
+    /// Computes one slice. A narrow target is summed in `buffer`, a part at a time, and rounded once.
+    pub fn compute(&self, number: Val<'b>, buffer: Val<'b>, buffer_bytes: Val<'b>) {
+        let (b, wide, sizes) = (self.lowering.b, self.wide(), self.sizes(&self.spanned));
+        let positions = number.digits(&self.sizes(&self.owned));
+        if wide.dtype() == self.dtype {
+            self.clear(&positions, vec![]);
+            return self.add_terms(&positions, &|index| self.element(&positions, index));
+        }
+        let held = buffer_bytes / wide.bytes();
+        b.for_step(b.int(0)..self.elements(), held, |start| {
+            let end = (start + held).min(self.elements());
+            let sum = |place: Val<'b>| buffer + (place - start) * wide.bytes();
+            b.for_each(start..end, |place| b.store(wide.dtype(), sum(place), 0, b.zero(wide)));
+            self.add_terms(&positions, &|index| {
+                let place = index.iter().zip(&sizes).fold(b.int(0), |place, (&index, &size)| place * size + index);
+                (sum(place), place.within(start, end))
+            });
+            b.for_each(start..end, |place| {
+                self.store(&positions, &place.digits(&sizes), b.load(wide.dtype(), sum(place), 0))
+            });
+        });
+    }
+
+    /// The address of an element of the slice at `positions`, and whether its own tensor of a list is so large.
+    fn element(&self, positions: &[Val<'b>], within: &[Val<'b>]) -> (Val<'b>, Val<'b>) {
+        let lowering = self.lowering;
+        let parts = || self.owned.iter().zip(positions).chain(self.spanned.iter().zip(within));
+        let entry = parts().find(|&(&dim, _)| dim == 0).map(|(_, &entry)| entry);
+        let target = lowering.tensor_at(self.value, entry.as_slice());
+        let may_be_outside = parts().filter(|_| lowering.is_list(self.value));
+        (
+            parts().fold(target.address, |address, (&dim, &at)| address + at * target.strides[dim]),
+            lowering.b.all(may_be_outside.map(|(&dim, at)| at.lt(target.sizes[dim]))),
+        )
+    }
+
+    fn store(&self, positions: &[Val<'b>], within: &[Val<'b>], value: Val<'b>) {
+        let (b, (address, exists)) = (self.lowering.b, self.element(positions, within));
+        b.when(exists, || b.store(self.dtype, address, 0, value));
+    }
+
+    fn clear(&self, positions: &[Val<'b>], outer: Vec<Val<'b>>) {
+        let b = self.lowering.b;
+        match self.sizes(&self.spanned).get(outer.len()) {
+            None => self.store(positions, &outer, b.zero(self.wide())),
+            Some(&size) => b.repeat(size, |at| self.clear(positions, [outer, vec![at]].concat())),
+        }
+    }
+
+    fn add_terms(&self, positions: &[Val<'b>], locate: &Locate<'_, 'b>) {
+        let (lowering, b, dtype) = (self.lowering, self.lowering.b, self.wide().dtype());
+        let index = |term: &Term, dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
+        for terms in self.groups() {
+            let own = self.own_axes(&terms[0], positions);
+            let is_walked = |axis: &ExprId| own.iter().all(|(own, _)| own != axis);
+            let walked: Vec<_> = terms[0].domain.iter().copied().filter(is_walked).collect();
+            let add_point = || {
+                for term in terms {
+                    let (sum, is_held) = locate(&lowering.values(&index(term, &self.spanned)));
+                    b.when(lowering.value(term.guard) & lowering.in_range(self.value, &term.index) & is_held, || {
+                        b.store(dtype, sum, 0, b.load(dtype, sum, 0) + lowering.value(term.value));
+                    });
+                }
+            };
+            b.when(b.all(own.iter().map(|&(axis, at)| at.lt(lowering.extent(axis)))), || {
+                own.iter().for_each(|&(axis, at)| lowering.bind(axis, at));
+                lowering.for_axes(&walked, &add_point);
+            });
+        }
+    }
+
+    /// The axes of `term` that the slice at `positions` fixes, and where. That may be past their ends.
+    fn own_axes(&self, term: &Term, positions: &[Val<'b>]) -> Vec<(ExprId, Val<'b>)> {
+        let fixed = self.owned.iter().zip(positions).flat_map(|(&dim, position)| {
+            let axes = digit_axes(&self.lowering.graph.exprs, term.index[dim]).expect("an owned axis has digits");
+            let extents = Vec::from_iter(axes.iter().map(|&axis| self.lowering.extent(axis)));
+            axes.into_iter().zip(position.digits(&extents))
+        });
+        fixed.collect()
+    }
+}
+
+/// The distinct axes, none ragged, whose points `index` numbers in row-major order: `(c * P + p) * Q + q`, or just `c`.
+fn digit_axes(exprs: &Exprs, index: ExprId) -> Option<Vec<ExprId>> {
+    let is_digit = |id| exprs.is_axis(id) && exprs.is_uniform(exprs.extent(id));
+    if is_digit(index) {
+        return Some(vec![index]);
+    }
+    let operands = |id: ExprId, op, is_second: &dyn Fn(ExprId) -> bool| match exprs[id].args[..] {
+        [a, b] if exprs[id].op == Op::Binary(op) => [(a, b), (b, a)].into_iter().find(|&(_, second)| is_second(second)),
+        _ => None,
+    };
+    let (scaled, low) = operands(index, BinaryOp::Add, &is_digit)?;
+    let (high, _) = operands(scaled, BinaryOp::Mul, &|factor| factor == exprs.extent(low))?;
+    digit_axes(exprs, high).filter(|axes| !axes.contains(&low)).map(|axes| [axes, vec![low]].concat())
+}

@@ -1,0 +1,48 @@
+//! The scratch memory of a task's sweeps: arrays, each with a value for every element of a tile.
+
+use std::cell::Cell;
+
+use crate::cpu::clear;
+use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
+use gatherfuse_ir::Prim;
+
+/// A few arrays of this length stay in the first-level cache.
+pub(super) const MAX_TILE_VECTORS: i64 = 128;
+/// So that one position of each array falls in a different set of the cache.
+const GAP_BYTES: i64 = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct TileArray {
+    pub offset: i64,
+    pub prim: Prim,
+    /// Of one element. A condition takes a lane of a mask.
+    pub bytes: i64,
+}
+
+pub(super) struct TileArrays<'b> {
+    b: &'b Builder,
+    /// It starts with a tile's worth of zeros.
+    pub address: Val<'b>,
+    bytes: Cell<i64>,
+}
+
+impl<'b> TileArrays<'b> {
+    /// No other scratch memory may be reserved until these are.
+    pub fn new(b: &'b Builder) -> Self {
+        let (address, bytes) = (b.scratch(b.int(0)).named("arrays"), MAX_TILE_VECTORS * VECTOR_BYTES);
+        clear(b, address, b.int(bytes));
+        TileArrays { b, address, bytes: (bytes + GAP_BYTES).into() }
+    }
+
+    /// An array of `prim`, in a sweep whose vectors hold `lanes`.
+    pub fn add(&self, prim: Prim, lanes: Prim) -> TileArray {
+        let bytes = if prim == Prim::Bool { lanes } else { prim }.bytes();
+        let length = MAX_TILE_VECTORS * Ty::vector(lanes).width() * bytes + GAP_BYTES;
+        TileArray { offset: self.bytes.replace(self.bytes.get() + length), prim, bytes }
+    }
+
+    /// Asks for the memory of all arrays, once they are known.
+    pub fn reserve(self) {
+        self.b.scratch(self.b.int(self.bytes.get()));
+    }
+}

@@ -1,0 +1,120 @@
+//! Reads whose lanes lie anywhere. Before a loop that moves only their other indices, each lane's offset is worked out,
+//! tested and put in an array.
+//!
+//! ```text
+//! for c { sweep { x[c, f(q)] } }     =>     sweep { O = f(q) * stride };  for c { sweep { *(&x[c, 0] + O) } }
+//! ```
+
+use super::offsets::{Offsets, Placement};
+use super::step::VectorStep;
+use super::vectoriser::Vectoriser;
+use super::widened::Widened;
+use crate::loops::Val;
+use crate::lower::{Lowering, Tensor};
+use gatherfuse_ir::{BinaryOp, ExprId, Exprs, Op, ValueId};
+
+/// If `id` is a read whose lanes are neighbours along one axis, and alike along the others: that axis.
+pub(super) fn adjoining_dim(exprs: &Exprs, id: ExprId, lane: ExprId) -> Option<usize> {
+    let index = if matches!(exprs[id].op, Op::Read(_)) { exprs[id].args.as_slice() } else { &[] };
+    let mut varying = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
+    varying.next().filter(|&dim| is_shifted(exprs, index[dim], lane) && varying.next().is_none())
+}
+
+/// Whether `index` is `lane` plus something that all lanes share.
+fn is_shifted(exprs: &Exprs, index: ExprId, lane: ExprId) -> bool {
+    match (exprs[index].op, exprs[index].args.as_slice()) {
+        (Op::Binary(BinaryOp::Add | BinaryOp::Sub), &[a, b]) if !exprs.depends_on(b, lane) => {
+            is_shifted(exprs, a, lane)
+        }
+        (Op::Binary(BinaryOp::Add), &[a, b]) if !exprs.depends_on(a, lane) => is_shifted(exprs, b, lane),
+        _ => index == lane,
+    }
+}
+
+/// If `id` is a read whose lanes lie anywhere, its indices that vary with `lane` without being it.
+pub(super) fn moved_indices(exprs: &Exprs, id: ExprId, lane: ExprId) -> impl Iterator<Item = ExprId> {
+    let is_gather = matches!(exprs[id].op, Op::Read(_)) && adjoining_dim(exprs, id, lane).is_none();
+    let index = if is_gather { exprs[id].args.as_slice() } else { &[] };
+    index.iter().copied().filter(move |&index| index != lane && exprs.depends_on(index, lane))
+}
+
+/// What the offsets of `id` are made from, if it can have any: its moved indices, and its place in a list.
+pub(super) fn sources(lowering: &Lowering, id: ExprId, lane: ExprId) -> Option<Vec<ExprId>> {
+    let exprs = &lowering.graph.exprs;
+    let Op::Read(value) = exprs[id].op else { return None };
+    let (moved, entry) =
+        (Vec::from_iter(moved_indices(exprs, id, lane)), lowering.is_list(value).then(|| exprs[id].args[0]));
+    let has_one_tensor = entry.is_none_or(|entry| !exprs.depends_on(entry, lane));
+    (has_one_tensor && !moved.is_empty()).then(|| moved.into_iter().chain(entry).collect())
+}
+
+/// A read, seen from a stage.
+pub(super) struct Gather<'a, 'b> {
+    lowering: &'a Lowering<'b>,
+    value: ValueId,
+    index: &'b [ExprId],
+    pub tensor: Tensor<'b>,
+    /// The axes whose indices vary with the lane, and the others.
+    varying: Vec<usize>,
+    same: Vec<usize>,
+}
+
+impl<'a, 'b> Gather<'a, 'b> {
+    pub fn new(vectoriser: &Vectoriser<'a, 'b>, id: ExprId) -> Self {
+        let (lowering, read) = (vectoriser.lowering, &vectoriser.lowering.graph.exprs[id]);
+        let Op::Read(value) = read.op else { unreachable!("a gather is a read") };
+        let tensor = lowering.tensor_at(value, &lowering.values(&read.args[..usize::from(lowering.is_list(value))]));
+        let (varying, same) = (0..read.args.len()).partition(|&dim| vectoriser.varies(read.args[dim]));
+        Gather { lowering, value, index: &read.args, tensor, varying, same }
+    }
+
+    pub fn placement(&self) -> Placement<'b> {
+        let Gather { index, tensor, .. } = self;
+        let axes = self.varying.iter().map(|&dim| (index[dim], tensor.sizes[dim], tensor.strides[dim])).collect();
+        Placement { axes, guards: vec![], origin: self.lowering.b.int(0) }
+    }
+
+    /// The address that the offsets start from, and whether there is an element at it.
+    pub fn row(&self) -> (Val<'b>, Val<'b>) {
+        let Gather { lowering, value, index, ref tensor, .. } = *self;
+        let is_filled = lowering.b.all(self.varying.iter().map(|&dim| tensor.sizes[dim].gt(0)));
+        self.same.iter().fold((tensor.address, is_filled), |(row, exists), &dim| {
+            let is_inside = lowering.dim_in_range(value, tensor, dim, index[dim]);
+            (row + lowering.value(index[dim]) * tensor.strides[dim], exists & is_inside)
+        })
+    }
+}
+
+impl<'b> VectorStep<'_, 'b> {
+    pub fn gathered(&self, id: ExprId, offsets: Offsets) -> Widened<'b> {
+        let (b, registers, prim) = (self.lowering.b, self.registers, self.lowering.prim_of(id));
+        let gather = Gather::new(self.vectoriser, id);
+        let ((row, exists), dtype) = (gather.row(), gather.tensor.dtype);
+        if prim != registers.prim {
+            let (bytes, exists) = (self.load(offsets.bytes), self.assuming(exists, exists));
+            let is_inside = self.load_each(offsets.is_inside);
+            return registers.each(|lane| {
+                let element = b.read(dtype, row + registers.lane(&bytes, lane), exists).cast(prim);
+                registers.lane(&is_inside, lane).select(element, b.zero(prim))
+            });
+        }
+        let result = b.cell(b.zero(registers.floats()));
+        b.when(self.assuming(exists, exists), || {
+            let bytes = self.load(offsets.bytes);
+            let lanes = registers.each(|lane| b.load(dtype, row + registers.lane(&bytes, lane), 0).cast(prim));
+            result.set(registers.vector(&lanes).masked(registers.vector(&self.load(offsets.is_inside))));
+        });
+        Widened::Varying(result.get())
+    }
+
+    /// The read `id` at a vector's worth of steps along its last axis, whose elements adjoin: a load for each lane, and
+    /// a transpose.
+    pub fn gathered_run(&self, id: ExprId, offsets: Offsets) -> Vec<Val<'b>> {
+        let (b, registers, gather) = (self.lowering.b, self.registers, Gather::new(self.vectoriser, id));
+        let ((row, _), bytes) = (gather.row(), self.load(offsets.bytes));
+        let load = |lane| b.load_as(registers.floats(), gather.tensor.dtype, row + registers.lane(&bytes, lane), 0);
+        let steps = Val::transposed((0..registers.width()).map(load).collect());
+        let is_inside = registers.vector(&self.load(offsets.is_inside));
+        steps.into_iter().map(|step| step.masked(is_inside)).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! Sweeps maps: chooses the lane, orders the rows, and cuts both into tasks.
+
+use super::arrays::{MAX_TILE_VECTORS, TileArrays};
+use super::gather::moved_indices;
+use super::varying;
+use super::vectoriser::Vectoriser;
+use super::widened::Registers;
+use crate::cpu::plain::{Run, map_workers};
+use crate::cpu::wanted_tasks;
+use crate::items::even_piece;
+use crate::loops::{Kernel, Place};
+use crate::lower::Lowering;
+use gatherfuse_ir::{ExprId, Exprs, Op, Prim, ValueId};
+
+/// The tile where each lane reads a row of its own, as caches follow only a few rows at once.
+const ACROSS_ROWS_VECTORS: i64 = 4;
+/// So many rows repay a task's arrays.
+const MAX_TASK_ROWS: i64 = 256;
+
+/// Nothing, if no axis can be the lane.
+pub fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
+    let (b, exprs, (axes, _)) = (lowering.b, &lowering.graph.exprs, lowering.shared_axes(values));
+    let bodies: Vec<_> = values.iter().map(|&value| lowering.map(value).1).collect();
+    if axes.iter().any(|&axis| !exprs.is_uniform(exprs.extent(axis))) {
+        return None;
+    }
+    let (dim, varying) = choose_lane(exprs, axes, &bodies)?;
+    let lane = axes[dim];
+    let uses = |prim| varying.iter().filter(|&&id| lowering.prim_of(id) == prim).count();
+    let registers = Registers { b, prim: if uses(Prim::F64) > uses(Prim::F32) { Prim::F64 } else { Prim::F32 } };
+    let is_across_rows = varying.iter().any(|&id| reads_across_rows(exprs, id, lane, axes));
+    let most_vectors = if is_across_rows { ACROSS_ROWS_VECTORS } else { MAX_TILE_VECTORS };
+    // Rows that move no gather go innermost, where they share its offsets.
+    let mut rows: Vec<_> = axes.iter().copied().filter(|&axis| axis != lane).collect();
+    let indices: Vec<_> = varying.iter().flat_map(|&id| moved_indices(exprs, id, lane)).collect();
+    rows.sort_by_key(|&row| !indices.iter().any(|&index| exprs.depends_on(index, row)));
+
+    // An axis that is past its limit has no steps.
+    let (size, sizes) = (lowering.extent(lane), Vec::from_iter(rows.iter().map(|&row| lowering.extent(row))));
+    let (row_count, workers) = (b.product(sizes.clone()), map_workers(lowering, values));
+    let (vectors, wanted) = (size.div_ceil(registers.width()), wanted_tasks(workers));
+    let tile = even_piece(vectors, vectors.div_ceil(wanted.div_ceil(row_count)).min(most_vectors)) * registers.width();
+    let tiles = size.div_ceil(tile);
+    let per_task = even_piece(row_count, row_count.div_ceil(wanted.div_ceil(tiles)).min(MAX_TASK_ROWS));
+    let runs = row_count.div_ceil(per_task);
+
+    // Where the lane is not the last axis, the tasks of one tile follow each other and find its planes cached.
+    let task = b.place(Place::Task);
+    let (run, at) = if dim + 1 == axes.len() { (task / tiles, task % tiles) } else { (task % runs, task / runs) };
+    let arrays = TileArrays::new(b);
+    let vectoriser =
+        Vectoriser::new(lowering, (registers, &arrays), lane, at * tile..(at * tile + tile).min(size), &[]);
+    let run = Run::new(lowering, &rows, &sizes, run * per_task..(run * per_task + per_task).min(row_count));
+    lowering.expect(bodies.clone());
+    run.visit(&|axis, repeat| vectoriser.around_loop(&bodies, &[axis], repeat), &|| {
+        store(&vectoriser, values, &bodies, dim)
+    });
+    arrays.reserve();
+    Some(b.finish(lowering.name(values), runs * tiles, workers, b.int(0)))
+}
+
+/// The last axis that can be the lane, and what varies with it. One that would move a gather at every step of a
+/// reduction comes after all others: along a channel, the lanes share that step's coordinates.
+fn choose_lane(exprs: &Exprs, axes: &[ExprId], bodies: &[ExprId]) -> Option<(usize, Vec<ExprId>)> {
+    let candidates = (0..axes.len()).rev().filter_map(|dim| Some((dim, varying(exprs, bodies.to_vec(), axes[dim])?)));
+    let is_inner = |axis: &ExprId| !axes.contains(axis) && !exprs.is_short(*axis);
+    candidates.min_by_key(|(dim, varying)| {
+        let mut indices = varying.iter().flat_map(|&id| moved_indices(exprs, id, axes[*dim]));
+        indices.any(|index| exprs.free_axes(index).iter().any(is_inner))
+    })
+}
+
+/// Stores one row's tile of each map, whose axis `dim` is the lane.
+fn store(vectoriser: &Vectoriser, values: &[ValueId], bodies: &[ExprId], dim: usize) {
+    let fields = |value| vectoriser.lowering.fields(values, value);
+    let all_fields: Vec<_> = values.iter().flat_map(|&value| fields(value)).copied().collect();
+    if all_fields.is_empty() {
+        return vectoriser.for_vectors_of(bodies, |current| values.iter().for_each(|&value| current.store(value, dim)));
+    }
+    vectoriser.around_loop(bodies, &all_fields, &|| {
+        for (&value, &body) in values.iter().zip(bodies) {
+            vectoriser.for_axes(&[body], fields(value), &|| {
+                vectoriser.for_vectors_of(&[body], |current| current.store(value, dim))
+            });
+        }
+    });
+}
+
+/// Whether `id` is a read in a reduction whose neighbouring lanes are in different rows.
+fn reads_across_rows(exprs: &Exprs, id: ExprId, lane: ExprId, axes: &[ExprId]) -> bool {
+    matches!(exprs[id].op, Op::Read(_))
+        && exprs[id].args.last().is_some_and(|&last| !exprs.depends_on(last, lane))
+        && exprs.free_axes(id).iter().any(|axis| !axes.contains(axis))
+}

@@ -1,0 +1,31 @@
+//! The schedules of a value with no tap form: vectors along one of its axes, the *lane*.
+//!
+//! A task takes a *tile* of the lane and a run of the other axes, the *rows*. Every other loop, reductions included, runs
+//! outside a *sweep* over the tile. What a loop would repeat for each element is first computed into a *array* of
+//! scratch memory, and a reduction accumulates in one. So each element's arithmetic and its order are as written.
+//!
+//! ```text
+//! out[n] = max(m => f(a[m], g(b[n])))     =>     sweep { G = g(b[n]) };  for m { sweep { S = max(S, f(a[m], G)) } }
+//! ```
+
+mod arrays;
+mod gather;
+mod map;
+mod offsets;
+mod reduce;
+mod scatter;
+mod step;
+mod sums;
+mod vectoriser;
+mod widened;
+
+pub(super) use map::map;
+pub(super) use scatter::scatter;
+
+use gatherfuse_ir::{ExprId, Exprs};
+
+/// The expressions under `roots` that depend on `lane`; nothing, if it is short or if a range depends on it.
+fn varying(exprs: &Exprs, roots: impl IntoIterator<Item = ExprId>, lane: ExprId) -> Option<Vec<ExprId>> {
+    let varying: Vec<_> = exprs.reachable(roots).into_iter().filter(|&id| exprs.depends_on(id, lane)).collect();
+    (!exprs.is_short(lane) && varying.iter().all(|&id| id == lane || !exprs.is_axis(id))).then_some(varying)
+}

@@ -1,0 +1,215 @@
+//! Runs a tile's reductions, each of which accumulates in an array.
+
+use std::ops::Range;
+
+use super::arrays::TileArray;
+use super::gather::Gather;
+use super::step::VectorStep;
+use super::vectoriser::Vectoriser;
+use super::widened::Widened;
+use crate::loops::{IntoVal, Val};
+use crate::reduce::{Fold, compensate, first_position, has_blocks};
+use gatherfuse_ir::{ExprId, Op, Prim, Reduction};
+
+/// A search runs in stretches of this many steps, within which a position fits a vector's lane.
+const STRETCH: i64 = 1 << 16;
+
+/// Gives a sum's next total and running sum.
+type Update<'a, 'b> = dyn Fn(Val<'b>, Val<'b>) -> (Val<'b>, Val<'b>) + 'a;
+
+/// A reduction under way.
+struct Running {
+    reduction: Reduction,
+    body: ExprId,
+    so_far: TileArray,
+    /// For a search: the best position, and in vector lanes that within the current stretch, or -1.
+    search: Option<(TileArray, TileArray)>,
+    /// Of the earlier blocks, for a sum that has blocks.
+    total: Option<TileArray>,
+}
+
+impl<'b> Vectoriser<'_, 'b> {
+    /// Puts in arrays the reductions that `roots` need.
+    pub fn reduce_all(&self, roots: &[ExprId]) {
+        let exprs = self.exprs;
+        let mut pending = self.find(roots, |id| exprs.as_reduction(id).is_some());
+        let axis = |id: ExprId| exprs[id].args[0];
+        let is_apart = |a, b| !exprs.reachable([a]).contains(&b) && !exprs.depends_on(a, axis(b));
+        while let Some(first) = pending.pop() {
+            let mut siblings = vec![first];
+            for &other in pending.iter().rev().filter(|&&other| exprs.extent(axis(other)) == exprs.extent(axis(first)))
+            {
+                if siblings.iter().all(|&sibling| is_apart(sibling, other) && is_apart(other, sibling)) {
+                    siblings.push(other);
+                }
+            }
+            self.reduce(&siblings);
+            pending.retain(|&id| self.array_of(id).is_none());
+        }
+    }
+
+    /// Computes reductions over the same range in one loop.
+    fn reduce(&self, ids: &[ExprId]) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
+        let (all, steps) = (Vec::from_iter(ids.iter().map(|&id| self.begin(id))), lowering.extent(axes[0]));
+        let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
+        self.for_vectors(|current| all.iter().for_each(|running| self.clear(current, running, steps)));
+        let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
+        let has_blocks = all.iter().any(|running| running.total.is_some());
+        let is_first = b.cell(b.boolean(true));
+        let stretch = |range: Range<Val<'b>>| {
+            let step = |at: Val<'b>| {
+                axes.iter().for_each(|&axis| lowering.bind(axis, at));
+                self.for_vectors_of(&bodies, |current| {
+                    all.iter().for_each(|running| self.add(current, running, at - range.start))
+                });
+            };
+            let rest = self.add_runs(&all, &axes, &range)..range.end;
+            if has_blocks {
+                b.for_block(rest, 1, step)
+            } else {
+                b.for_each(rest, step)
+            }
+            if !searches.is_empty() {
+                self.for_vectors(|current| {
+                    searches.iter().for_each(|&search| self.end_stretch(current, search, range.start))
+                });
+            }
+        };
+        let end_block = || {
+            self.update_sums(&all, &|total, sum| compensate(is_first.get().select(0.like(sum), total), sum));
+            is_first.set(b.boolean(false));
+        };
+        self.around_loop(&bodies, &axes, &|| match (has_blocks, searches.is_empty()) {
+            (true, _) => b.in_blocks(b.int(0)..steps, Reduction::BLOCK, stretch, end_block),
+            (false, false) => b.in_blocks(b.int(0)..steps, STRETCH, stretch, || {}),
+            (false, true) => stretch(b.int(0)..steps),
+        });
+        // A single block has no total to add.
+        b.when(b.boolean(has_blocks) & steps.gt(Reduction::BLOCK), || {
+            self.update_sums(&all, &|total, sum| (total, total + sum));
+            b.poll();
+        });
+        let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
+        self.keep(ids.iter().copied().zip(results));
+    }
+
+    /// Where gathers run along their last axis, takes the steps of `range` a vector's worth at a time, still in order.
+    /// Gives the first step that is left.
+    fn add_runs(&self, all: &[Running], axes: &[ExprId], range: &Range<Val<'b>>) -> Val<'b> {
+        let (lowering, b, exprs, width) = (self.lowering, self.lowering.b, self.exprs, self.registers.width());
+        let is_run = |id: ExprId| {
+            let (Op::Read(value), Some((last, others))) = (exprs[id].op, exprs[id].args.split_last()) else {
+                return false;
+            };
+            self.offsets_of(id).is_some()
+                && Prim::loaded_from(lowering.dtype(value)) == self.registers.prim
+                && axes.contains(last)
+                && !lowering.is_list(value)
+                && exprs.is_within(*last, lowering.graph[value].shape[others.len()])
+                && !others.iter().any(|&index| axes.iter().any(|&axis| exprs.depends_on(index, axis)))
+        };
+        let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
+        let (runs, inner) = (self.find(&bodies, is_run), self.find(&bodies, |id| exprs.as_reduction(id).is_some()));
+        if runs.is_empty() || !inner.is_empty() {
+            return range.start;
+        }
+        let bind = |at| axes.iter().for_each(|&axis| lowering.bind_as_defined(axis, at));
+        bind(range.start);
+        let adjoin = b.all(runs.iter().map(|&id| {
+            let gather = Gather::new(self, id);
+            gather.row().1 & gather.tensor.strides[exprs[id].args.len() - 1].eq(gather.tensor.dtype.bytes() as i64)
+        }));
+        let end = adjoin.select(range.start + (range.end - range.start) / width * width, range.start);
+        b.for_step(range.start..end, width, |first| {
+            self.for_vectors(|current| {
+                for running in all {
+                    bind(first);
+                    let load = |id| (id, current.gathered_run(id, self.offsets_of(id).expect("a run has offsets")));
+                    let loaded: Vec<_> = self.find(&[running.body], is_run).into_iter().map(load).collect();
+                    for step in 0..width {
+                        bind(first + step);
+                        current.apart(|| {
+                            loaded
+                                .iter()
+                                .for_each(|(id, run)| current.provide(*id, Widened::Varying(run[step as usize])));
+                            self.add(current, running, first + step - range.start);
+                        });
+                    }
+                }
+            });
+        });
+        end
+    }
+
+    fn begin(&self, id: ExprId) -> Running {
+        let (reduction, _, body) = self.exprs.as_reduction(id).expect("a reduction");
+        let search = reduction.is_search().then(|| (self.new_array(Prim::I64), self.new_array(Prim::Bool)));
+        let array = || self.new_array(self.lowering.prim_of(body));
+        Running { reduction, body, so_far: array(), search, total: has_blocks(self.exprs, id).then(array) }
+    }
+
+    fn update_sums(&self, all: &[Running], update: &Update<'_, 'b>) {
+        let sums = || all.iter().filter_map(|running| Some((running.total?, running.so_far)));
+        self.for_vectors(|current| sums().for_each(|arrays| self.update(current, arrays, update)));
+    }
+
+    fn update(&self, current: &VectorStep<'_, 'b>, (total, sum): (TileArray, TileArray), update: &Update<'_, 'b>) {
+        let (totals, sums) = match (current.load(total), current.load(sum)) {
+            (Widened::Varying(totals), Widened::Varying(sums)) => {
+                let (totals, sums) = update(totals, sums);
+                (Widened::Varying(totals), Widened::Varying(sums))
+            }
+            (totals, sums) => {
+                let lane = |lane| update(self.registers.lane(&totals, lane), self.registers.lane(&sums, lane));
+                let (totals, sums) = (0..self.registers.width()).map(lane).unzip();
+                (Widened::Scalarised(totals), Widened::Scalarised(sums))
+            }
+        };
+        current.save(total, &totals);
+        current.save(sum, &sums);
+    }
+
+    /// `position` in each lane of an integer vector.
+    fn positions(&self, position: Val<'b>) -> Val<'b> {
+        let ty = self.registers.floats().condition();
+        position.cast(ty.prim).splat(ty)
+    }
+
+    fn clear(&self, current: &VectorStep<'_, 'b>, running: &Running, steps: Val<'b>) {
+        current.save(running.so_far, &Widened::Uniform(running.reduction.start(self.lowering.b, running.so_far.prim)));
+        if let Some((position, recent)) = running.search {
+            current.save(position, &Widened::Uniform(first_position(steps)));
+            current.save_vector(recent, self.positions(self.lowering.b.int(-1)));
+        }
+    }
+
+    fn add(&self, current: &VectorStep<'_, 'b>, running: &Running, at: Val<'b>) {
+        let (registers, term, so_far) = (self.registers, current.value(running.body), current.load(running.so_far));
+        let (next, wins) = if let Widened::Varying(so_far) = so_far {
+            let (next, wins) = running.reduction.step(so_far, registers.vector(&term));
+            (Widened::Varying(next), wins)
+        } else {
+            let step = |lane| running.reduction.step(registers.lane(&so_far, lane), registers.lane(&term, lane));
+            let (next, wins): (Vec<_>, Vec<_>) = (0..registers.width()).map(step).unzip();
+            let wins: Option<Vec<_>> = wins.into_iter().collect();
+            (Widened::Scalarised(next), wins.map(|wins| registers.vector(&Widened::Scalarised(wins))))
+        };
+        current.save(running.so_far, &next);
+        if let Some(((_, recent), wins)) = running.search.zip(wins) {
+            current.save_vector(recent, wins.select(self.positions(at), current.load_vector(recent, wins.ty())));
+        }
+    }
+
+    fn end_stretch(&self, current: &VectorStep<'_, 'b>, (position, recent): (TileArray, TileArray), start: Val<'b>) {
+        let none = self.positions(self.lowering.b.int(-1));
+        let (found, earlier) = (current.load_vector(recent, none.ty()), current.load(position));
+        let latest = self.registers.each(|lane| {
+            let found = found.extract(lane).cast(Prim::I64);
+            found.ge(0).select(start + found, self.registers.lane(&earlier, lane))
+        });
+        current.save(position, &latest);
+        current.save_vector(recent, none);
+    }
+}

@@ -1,0 +1,171 @@
+//! Sweeps a scatter along an axis that chooses a slice. If it passes through, a tile's lanes share each tap's place.
+//!
+//! A task owns a tile of one slice, and walks the terms in the order of the plain scatter, whose bits it has. It sums
+//! in a buffer where the lanes adjoin. Where the slice is too large for that, it sums in the target itself, or, if the
+//! target is narrow, a part at a time.
+
+use super::arrays::TileArrays;
+use super::offsets::{Location, Placement};
+use super::step::VectorStep;
+use super::sums::Sums;
+use super::varying;
+use super::vectoriser::Vectoriser;
+use super::widened::Registers;
+use crate::cpu::slices::Slices;
+use crate::cpu::{share_of, workers};
+use crate::items::even_piece;
+use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
+use crate::lower::Lowering;
+use gatherfuse_ir::{ExprId, Exprs, Prim, Term, ValueId};
+
+const MAX_TILE_VECTORS: i64 = 8;
+/// The points whose coordinates are computed together.
+const POINT_VECTORS: i64 = 32;
+/// A tile narrows until its sums stay in the second-level cache.
+const CACHED_BYTES: i64 = 5 << 18;
+/// A guess at a range that depends on data, for choosing the number of threads.
+const RAGGED_STEPS: i64 = 4;
+
+/// The axis of the target to sweep along: one that passes through, or else one along which vectors can share the
+/// searches that place the taps.
+fn choose_lane(exprs: &Exprs, slices: &Slices) -> Option<usize> {
+    let find = |suits: &dyn Fn(&Term, ExprId) -> bool| {
+        let has_vectors = |term: &Term, lane| {
+            let roots = term.domain.iter().chain(&term.index).copied().chain([term.guard, term.value]);
+            suits(term, lane) && varying(exprs, roots, lane).is_some()
+        };
+        slices.owned.iter().copied().rfind(|&dim| slices.terms.iter().all(|term| has_vectors(term, term.index[dim])))
+    };
+    let is_searched = |term: &Term, lane| {
+        exprs
+            .reachable(moved(exprs, term, lane))
+            .into_iter()
+            .any(|id| exprs.as_reduction(id).is_some() && exprs.depends_on(id, lane))
+    };
+    find(&|term, lane| moved(exprs, term, lane).is_empty()).or_else(|| find(&is_searched))
+}
+
+/// The indices of a term that vary with `lane`, besides the first that is it.
+fn moved(exprs: &Exprs, term: &Term, lane: ExprId) -> Vec<ExprId> {
+    let own = term.index.iter().position(|&index| index == lane);
+    let others = term.index.iter().enumerate().filter(|&(dim, _)| Some(dim) != own).map(|(_, &index)| index);
+    others.filter(|&index| exprs.depends_on(index, lane)).collect()
+}
+
+/// Nothing, if the target is a list or if none of the axes that choose a slice can be the lane.
+pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices) -> Option<Kernel> {
+    let (b, exprs, terms, owned) = (lowering.b, &lowering.graph.exprs, slices.terms, &slices.owned);
+    let lane_dim = choose_lane(exprs, slices).filter(|_| !lowering.is_list(value))?;
+    let (target, chosen) =
+        (lowering.tensor(value), Vec::from_iter(owned.iter().copied().filter(|&dim| dim != lane_dim)));
+    let spanned: Vec<_> = (0..target.sizes.len()).filter(|dim| !owned.contains(dim)).collect();
+    let sizes = |dims: &[usize]| Vec::from_iter(dims.iter().map(|&dim| target.sizes[dim]));
+    let registers = Registers { b, prim: Prim::loaded_from(target.dtype) };
+
+    let (elements, size) = (b.product(sizes(&spanned)), target.sizes[lane_dim]);
+    let (count, vectors) = (b.product(sizes(&chosen)) * elements.min(1), size.div_ceil(registers.width()));
+    let steps = |&axis| if exprs.is_uniform(exprs.extent(axis)) { lowering.extent(axis) } else { b.int(RAGGED_STEPS) };
+    let points = terms.iter().map(|term| b.product(term.domain.iter().map(steps)));
+    let workers = workers(b, points.fold(count * elements * size, Val::max));
+    let wanted = vectors.div_ceil(workers.div_ceil(count)).min(MAX_TILE_VECTORS);
+    let (cached, room) = (b.int(CACHED_BYTES) / (elements * VECTOR_BYTES), share_of(b, 16 << 20, 2 << 20..=8 << 20));
+    let lanes_adjoin = target.strides[lane_dim].eq(registers.prim.bytes());
+    let is_direct = b.boolean(registers.prim.dtype() == target.dtype)
+        & ((elements * VECTOR_BYTES).gt(room) | (lanes_adjoin & cached.lt(wanted)));
+    let tile = even_piece(vectors, is_direct.select(lanes_adjoin.select(wanted, wanted.min(2)), wanted.min(cached)))
+        * registers.width();
+    let (tiles, tile_bytes) = (size.div_ceil(tile), tile * registers.prim.bytes());
+    let held = is_direct.select(b.int(0), elements.min(room / tile_bytes).max(1));
+
+    let task = b.place(Place::Task).digits(&[sizes(&chosen), vec![tiles]].concat());
+    let first = task[chosen.len()] * tile;
+    let corner = chosen.iter().zip(&task).map(|(&dim, &at)| at * target.strides[dim]);
+    let corner = corner.fold(target.address + first * target.strides[lane_dim], |address, offset| address + offset);
+    let (buffer, lanes) = (b.scratch((held + 1) * tile_bytes).named("sums"), first..(first + tile).min(size));
+    let part = b.int(0)..elements;
+    let whole =
+        Sums { registers, target, lane_dim, spanned, lanes, corner, part, buffer, tile_bytes, is_direct: false };
+    let arrays = TileArrays::new(b);
+    let compute = |sums: Sums<'b>, is_one_vector| {
+        sums.around(|| {
+            for terms in slices.groups() {
+                let bound: Vec<_> = chosen.iter().map(|&dim| terms[0].index[dim]).collect();
+                bound.iter().zip(&task).for_each(|(&axis, &at)| lowering.bind(axis, at));
+                let mut vectoriser = Vectoriser::new(
+                    lowering,
+                    (registers, &arrays),
+                    terms[0].index[lane_dim],
+                    sums.lanes.clone(),
+                    &bound,
+                );
+                vectoriser.is_one_vector = is_one_vector;
+                add(&vectoriser, &sums, terms, &bound);
+            }
+        })
+    };
+    if registers.prim.dtype() == whole.target.dtype {
+        let buffered =
+            || b.branch(tile.eq(registers.width()), || compute(whole.clone(), true), || compute(whole.clone(), false));
+        b.branch(is_direct, || compute(Sums { is_direct: true, ..whole.clone() }, false), buffered);
+    } else {
+        b.for_step(b.int(0)..elements, held, |start| {
+            compute(Sums { part: start..(start + held).min(elements), ..whole }, false)
+        });
+    }
+    arrays.reserve();
+    Some(b.finish(lowering.name(&[value]), count * tiles, workers, b.int(0)))
+}
+
+/// Adds some terms over one domain, of which the axes `bound` have their positions. Along its last long axis, what the
+/// lanes share is first computed in vectors.
+fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bound: &[ExprId]) {
+    let (lowering, b, exprs) = (vectoriser.lowering, vectoriser.lowering.b, vectoriser.exprs);
+    // Of each guard, the parts that vary with the lane and those that do not.
+    let (masks, guards): (Vec<Vec<_>>, Vec<Vec<_>>) = terms
+        .iter()
+        .map(|term| exprs.conjuncts(term.guard).into_iter().partition(|&part| vectoriser.varies(part)))
+        .unzip();
+    let roots: Vec<_> = terms.iter().map(|term| term.value).chain(masks.concat()).collect();
+    let placements = || Vec::from_iter(terms.iter().zip(&guards).map(|(term, guards)| sums.placement(term, guards)));
+    let value = |current: &VectorStep<'_, 'b>, term: usize| {
+        masks[term].iter().fold(current.vector(terms[term].value), |value, &mask| value.masked(current.vector(mask)))
+    };
+    let add_located = |places: &[Location<'b>]| {
+        vectoriser.for_vectors_of(&roots, |current| {
+            places.iter().enumerate().for_each(|(term, &place)| sums.add(current, place, value(current, term)))
+        })
+    };
+    let add_point = || add_located(&Vec::from_iter(placements().iter().map(|placement| placement.locate(lowering))));
+
+    let walked = terms[0].domain.iter().copied().filter(|axis| *axis != vectoriser.lane && !bound.contains(axis));
+    let walked: Vec<_> = walked.collect();
+    let all: Vec<_> = placements().iter().flat_map(Placement::roots).chain(roots.clone()).collect();
+    if terms.iter().any(|term| !moved(exprs, term, vectoriser.lane).is_empty()) {
+        let add_apart = |current: &VectorStep<'_, 'b>| {
+            for (term, placement) in placements().iter().enumerate() {
+                let places = current.for_each_lane(&placement.roots(), || placement.locate(lowering));
+                sums.add_apart(current, &places, value(current, term));
+            }
+        };
+        return vectoriser.for_axes(&all, &walked, &|| vectoriser.for_vectors_of(&all, add_apart));
+    }
+    let has_vectors = |&axis: &ExprId| {
+        exprs.is_uniform(exprs.extent(axis)) && varying(exprs, [&all[..], &walked].concat(), axis).is_some()
+    };
+    let Some(last) = walked.iter().rposition(has_vectors) else {
+        return vectoriser.for_axes(&roots, &walked, &add_point);
+    };
+    let (outer, axis, inner) = (&walked[..last], walked[last], &walked[last + 1..]);
+    let (steps, length) = (lowering.extent(axis), POINT_VECTORS * vectoriser.registers.width());
+    let along = || {
+        b.for_step(b.int(0)..steps, length, |start| {
+            let (tile, bound) = (start..(start + length).min(steps), [bound, outer].concat());
+            let points = Vectoriser::new(lowering, (vectoriser.registers, vectoriser.arrays), axis, tile, &bound);
+            match inner {
+                [] => points.for_positions(&roots, placements(), &add_located),
+                _ => points.for_positions(&all, vec![], &|_| vectoriser.for_axes(&roots, inner, &add_point)),
+            }
+        })
+    };
+    vectoriser.for_axes(&roots, outer, &|| vectoriser.around_loop(&roots, &[axis], &along));
+}

@@ -1,0 +1,303 @@
+//! One step of a sweep: evaluates expressions for a vector's worth of elements, and moves them to and from memory.
+//!
+//! Whatever has no vector form goes lane by lane through the scalar lowering. Past the end of the lane axis, a lane
+//! repeats the last element.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use super::arrays::TileArray;
+use super::gather::adjoining_dim;
+use super::vectoriser::Vectoriser;
+use super::widened::{Registers, Widened};
+use crate::loops::{Ty, Val};
+use crate::lower::Lowering;
+use gatherfuse_ir::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
+
+pub(super) struct VectorStep<'a, 'b> {
+    pub vectoriser: &'a Vectoriser<'a, 'b>,
+    pub lowering: &'a Lowering<'b>,
+    pub registers: Registers<'b>,
+    /// The position of the first lane.
+    pub first: Val<'b>,
+    known: RefCell<HashMap<ExprId, Widened<'b>>>,
+    /// Whether the current block is skipped where no lane needs it.
+    is_skippable: Cell<bool>,
+    version: &'a Version<'b>,
+}
+
+/// The conditions, the same for a whole sweep, under which its accesses are plain vector ones.
+pub(super) enum Version<'b> {
+    /// The general loop tests them at each step, and notes them.
+    General(RefCell<Vec<Val<'b>>>),
+    /// The fast loop runs only where these hold, and only on whole vectors.
+    Fast(Vec<Val<'b>>),
+}
+
+/// Arrays.
+impl<'a, 'b> VectorStep<'a, 'b> {
+    pub fn new(vectoriser: &'a Vectoriser<'a, 'b>, first: Val<'b>, version: &'a Version<'b>) -> Self {
+        let (known, is_skippable) = Default::default();
+        VectorStep {
+            vectoriser,
+            lowering: vectoriser.lowering,
+            registers: vectoriser.registers,
+            first,
+            known,
+            is_skippable,
+            version,
+        }
+    }
+
+    /// `test`, or true in a loop that runs only where `hope` holds.
+    pub fn assuming(&self, predicate: Val<'b>, test: Val<'b>) -> Val<'b> {
+        match self.version {
+            Version::Fast(assumed) if assumed.iter().any(|other| other.var == predicate.var) => {
+                return self.lowering.b.boolean(true);
+            }
+            Version::General(version) if predicate.as_const().is_none() => version.borrow_mut().push(predicate),
+            _ => {}
+        }
+        test
+    }
+
+    /// Declares that `id` has been computed.
+    pub fn provide(&self, id: ExprId, widened: Widened<'b>) {
+        self.known.borrow_mut().insert(id, widened);
+    }
+
+    fn address(&self, array: TileArray) -> Val<'b> {
+        self.vectoriser.address(array, self.first_here())
+    }
+
+    /// In a loop, work on this stays in the current block, and so off the paths that do not need it.
+    pub fn first_here(&self) -> Val<'b> {
+        if self.vectoriser.is_one_vector { self.first } else { self.lowering.b.hoisting_barrier(self.first) }
+    }
+
+    pub fn load_vector(&self, array: TileArray, ty: Ty) -> Val<'b> {
+        self.lowering.b.load_as(ty, ty.prim.dtype(), self.address(array), array.offset)
+    }
+
+    pub fn save_vector(&self, array: TileArray, vector: Val<'b>) {
+        self.lowering.b.store(vector.ty().prim.dtype(), self.address(array), array.offset, vector);
+    }
+
+    pub fn load(&self, array: TileArray) -> Widened<'b> {
+        match self.registers.ty(array.prim) {
+            Some(ty) => Widened::Varying(self.load_vector(array, ty)),
+            None => self.load_each(array),
+        }
+    }
+
+    pub fn load_each(&self, array: TileArray) -> Widened<'b> {
+        let first = self.first_here();
+        self.registers.each(|lane| self.vectoriser.element(array, first, lane))
+    }
+
+    pub fn save(&self, array: TileArray, widened: &Widened<'b>) {
+        if self.registers.ty(array.prim).is_some() {
+            return self.save_vector(array, self.registers.vector(widened));
+        }
+        let (b, address) = (self.lowering.b, self.address(array));
+        for lane in 0..self.registers.width() {
+            b.store(array.prim.dtype(), address, array.offset + lane * array.bytes, self.registers.lane(widened, lane));
+        }
+    }
+
+    /// Runs `body`, which fills a block of its own, and forgets what it computed.
+    pub fn apart(&self, body: impl FnOnce()) {
+        let known = self.known.borrow().clone();
+        body();
+        self.known.replace(known);
+    }
+}
+
+/// Expressions.
+impl<'b> VectorStep<'_, 'b> {
+    fn position(&self, lane: i64) -> Val<'b> {
+        (self.first_here() + lane).min(self.vectoriser.tile.end - 1)
+    }
+
+    pub fn vector(&self, id: ExprId) -> Val<'b> {
+        self.registers.vector(&self.value(id))
+    }
+
+    pub fn value(&self, id: ExprId) -> Widened<'b> {
+        if !self.vectoriser.varies(id) {
+            return Widened::Uniform(self.lowering.value(id));
+        }
+        if let Some(known) = self.known.borrow().get(&id) {
+            return known.clone();
+        }
+        let widened = match self.vectoriser.array_of(id) {
+            Some(array) => self.load(array),
+            None if id == self.vectoriser.lane => self.registers.each(|lane| self.position(lane)),
+            None if let Some(offsets) = self.vectoriser.offsets_of(id) => self.gathered(id, offsets),
+            None => self.in_one_register(id).map_or_else(|| self.lane_by_lane(id), Widened::Varying),
+        };
+        self.known.borrow_mut().insert(id, widened.clone());
+        widened
+    }
+
+    fn lane_by_lane(&self, id: ExprId) -> Widened<'b> {
+        Widened::Scalarised(self.for_each_lane(&self.lowering.graph.exprs[id].args, || self.lowering.value(id)))
+    }
+
+    /// Runs `scalar` for each lane, with the scalar lowering knowing that lane's `operands`.
+    pub fn for_each_lane<R>(&self, operands: &[ExprId], scalar: impl Fn() -> R) -> Vec<R> {
+        let lowering = self.lowering;
+        let varying = operands.iter().filter(|&&arg| self.vectoriser.varies(arg) && arg != self.vectoriser.lane);
+        let operands: Vec<_> = varying.map(|&arg| (arg, self.value(arg))).collect();
+        Vec::from_iter((0..self.registers.width()).map(|lane| {
+            lowering.bind(self.vectoriser.lane, self.position(lane));
+            operands.iter().for_each(|(arg, widened)| lowering.provide(*arg, self.registers.lane(widened, lane)));
+            scalar()
+        }))
+    }
+
+    fn in_one_register(&self, id: ExprId) -> Option<Val<'b>> {
+        let (lowering, Expr { op, args, .. }) = (self.lowering, &self.lowering.graph.exprs[id]);
+        self.registers.ty(lowering.prim_of(id))?;
+        let is_native = |id| lowering.prim_of(id) == self.registers.prim;
+        let has_mask = || args.iter().any(|&arg| matches!(self.value(arg), Widened::Varying(_)));
+        Some(match (*op, args.as_slice()) {
+            (Op::Read(value), index) if is_native(id) => return self.read_along_lane(id, value, index),
+            (Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or), _) if !has_mask() => return None,
+            (Op::Unary(op), &[x]) if !op.is_series() => self.vector(x).unary(op),
+            (Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), &[a, b]) => match (self.value(a), self.value(b)) {
+                (Widened::Uniform(scalar), other) | (other, Widened::Uniform(scalar)) => {
+                    self.registers.vector(&other).extreme_with_scalar(op, scalar)
+                }
+                _ => self.vector(a).binary(op, self.vector(b)),
+            },
+            (Op::Binary(op), &[a, b]) if is_native(a) || !op.is_comparison() => {
+                self.vector(a).binary(op, self.vector(b))
+            }
+            (Op::Select, &[condition, a, b]) => self.select(condition, a, b),
+            (Op::Cast | Op::Detach, &[x]) if lowering.prim_of(x) == lowering.prim_of(id) => self.vector(x),
+            (Op::Narrow(element), &[x]) => self.vector(x).narrowed(lowering.stored_as(element)),
+            _ => return None,
+        })
+    }
+
+    /// A first branch that reads memory is skipped where no lane takes it.
+    fn select(&self, condition: ExprId, taken: ExprId, otherwise: ExprId) -> Val<'b> {
+        let (b, exprs) = (self.lowering.b, &self.lowering.graph.exprs);
+        let (mask, is_zero, otherwise) = (self.vector(condition), exprs.is_zero(otherwise), self.vector(otherwise));
+        let blend = |taken: Val<'b>| if is_zero { taken.masked(mask) } else { mask.select(taken, otherwise) };
+        let is_new_read = |id| matches!(exprs[id].op, Op::Read(_)) && !self.known.borrow().contains_key(&id);
+        if self.is_skippable.get() || self.vectoriser.find(&[taken], is_new_read).is_empty() {
+            return blend(self.vector(taken));
+        }
+        let result = b.cell(otherwise);
+        self.is_skippable.set(true);
+        self.apart(|| match self.value(condition) {
+            Widened::Uniform(holds) => b.when(holds, || result.set(self.vector(taken))),
+            _ => b.when(mask.any(), || result.set(blend(self.vector(taken)))),
+        });
+        self.is_skippable.set(false);
+        result.get()
+    }
+}
+
+/// Tensors.
+impl<'b> VectorStep<'_, 'b> {
+    /// The index of the elements, where the lane is 0. Each part is the lane plus an offset, or does not vary.
+    fn row_index(&self, index: &[ExprId]) -> Vec<Val<'b>> {
+        let position = |&id: &ExprId| match self.vectoriser.exprs[id].op {
+            _ if !self.vectoriser.varies(id) => self.lowering.value(id),
+            Op::Binary(op) => {
+                let operands = self.row_index(&self.vectoriser.exprs[id].args);
+                operands[0].binary(op, operands[1])
+            }
+            _ => self.lowering.b.int(0),
+        };
+        index.iter().map(position).collect()
+    }
+
+    /// Whether the tile's elements `adjoin`, and a whole vector of them is left.
+    pub fn is_whole(&self, adjoin: Val<'b>) -> Val<'b> {
+        self.assuming(adjoin, self.has_vector(adjoin))
+    }
+
+    fn has_vector(&self, holds: Val<'b>) -> Val<'b> {
+        self.first.le(holds.select(self.vectoriser.tile.end - self.registers.width(), -1))
+    }
+
+    /// The read `id`, if just one index varies, and steps with the lane. A row that is out of range reads the zeros
+    /// among the arrays.
+    fn read_along_lane(&self, id: ExprId, value: ValueId, index: &[ExprId]) -> Option<Val<'b>> {
+        let (lowering, b, lane) = (self.lowering, self.lowering.b, self.vectoriser.lane);
+        let dim = adjoining_dim(self.vectoriser.exprs, id, lane)?;
+        let others = || index.iter().enumerate().filter(|&(other, _)| other != dim);
+        if Prim::loaded_from(lowering.dtype(value)) != self.registers.prim || (lowering.is_list(value) && dim == 0) {
+            return None;
+        }
+        let row = self.row_index(index);
+        let tensor = lowering.tensor_at(value, &row);
+        let inside = b.all(others().map(|(other, &index)| lowering.dim_in_range(value, &tensor, other, index)));
+        let (bytes, stride) = (tensor.dtype.bytes() as i64, tensor.strides[dim]);
+        let start =
+            inside.select(tensor.element(&row), self.vectoriser.arrays.address - self.vectoriser.tile.start * bytes);
+        let (step, tile, size) = (inside.select(stride, bytes), &self.vectoriser.tile, tensor.sizes[dim]);
+        let covers = |first: Val<'b>, length: Val<'b>| match index[dim] == lane {
+            true => tile.end.le(size),
+            false => (first + row[dim]).within(0, size - length + 1),
+        };
+        let is_covered = covers(tile.start, tile.end - tile.start);
+        let has_vector = |holds: Val<'b>| self.has_vector(holds & covers(self.first, b.int(self.registers.width())));
+        let apart = |offset: &dyn Fn(i64) -> Val<'b>, from: Val<'b>| {
+            self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0)))
+        };
+        if self.vectoriser.is_one_vector && lowering.is_always_in_range(value, dim, index[dim]) {
+            return Some(apart(&|lane| self.position(lane) * step, start));
+        }
+        let result = b.cell(b.zero(self.registers.floats()));
+        let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
+        let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
+        let otherwise = || self.apart(|| result.set(self.registers.vector(&self.lane_by_lane(id))));
+        // Before a later axis, the lane's elements seldom adjoin.
+        if dim + 1 < index.len() && !self.vectoriser.is_one_vector {
+            let is_whole = self.assuming(is_covered, has_vector(b.boolean(true)));
+            b.branch(is_whole, || b.branch(stride.eq(bytes), whole, strided), otherwise);
+        } else {
+            let rest = || b.branch(has_vector(b.boolean(true)), strided, otherwise);
+            b.branch(self.assuming(stride.eq(bytes) & is_covered, has_vector(stride.eq(bytes))), whole, rest);
+        }
+        Some(result.get())
+    }
+
+    /// Stores the elements of a map whose axis `dim` is the lane.
+    pub fn store(&self, value: ValueId, dim: usize) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
+        let (widened, row) = (self.value(body), output.element(&self.row_index(axes)));
+        let stride = output.strides[dim];
+        let each = |address: &dyn Fn(i64) -> Val<'b>| {
+            for lane in 0..self.registers.width() {
+                b.store(output.dtype, address(lane), 0, self.registers.lane(&widened, lane));
+            }
+        };
+        let strided = || each(&|lane| (row + self.first_here() * stride) + stride * lane);
+        let lane_by_lane =
+            || b.branch(self.has_vector(b.boolean(true)), strided, || each(&|lane| row + self.position(lane) * stride));
+        let has_vector_store = match output.dtype {
+            DType::Bool => self.registers.prim == Prim::F32,
+            _ => lowering.prim_of(body) == self.registers.prim,
+        };
+        let bytes = output.dtype.bytes() as i64;
+        let whole = || match has_vector_store {
+            true => b.store(output.dtype, row + self.first * bytes, 0, self.registers.vector(&widened)),
+            false => (0..self.registers.width()).for_each(|lane| {
+                b.store(output.dtype, row + self.first * bytes, lane * bytes, self.registers.lane(&widened, lane))
+            }),
+        };
+        // Before a later axis, the lane's elements seldom adjoin.
+        if dim + 1 == axes.len() {
+            b.branch(self.is_whole(stride.eq(bytes)), whole, lane_by_lane);
+        } else {
+            lane_by_lane();
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Decides what a tile keeps in arrays, and sweeps over it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use super::arrays::{TileArray, TileArrays};
+use super::gather::{Gather, sources};
+use super::offsets::{Location, Offsets, Placement};
+use super::step::{VectorStep, Version};
+use super::widened::Registers;
+use crate::loops::Val;
+use crate::lower::Lowering;
+use gatherfuse_ir::{ExprId, Exprs, Prim};
+
+#[derive(Clone, Default)]
+struct Scope {
+    /// The axes that have a position, the lane among them.
+    axes: BTreeSet<ExprId>,
+    arrays: HashMap<ExprId, TileArray>,
+    offsets: HashMap<ExprId, Offsets>,
+}
+
+pub(super) struct Vectoriser<'a, 'b> {
+    pub lowering: &'a Lowering<'b>,
+    pub exprs: &'b Exprs,
+    pub registers: Registers<'b>,
+    pub lane: ExprId,
+    pub tile: Range<Val<'b>>,
+    /// Whether the tile is known to fit one vector, so that a sweep needs no loop.
+    pub is_one_vector: bool,
+    scope: RefCell<Scope>,
+    pub arrays: &'a TileArrays<'b>,
+}
+
+impl<'a, 'b> Vectoriser<'a, 'b> {
+    /// The axes `bound` have positions already.
+    pub fn new(
+        lowering: &'a Lowering<'b>,
+        (registers, arrays): (Registers<'b>, &'a TileArrays<'b>),
+        lane: ExprId,
+        tile: Range<Val<'b>>,
+        bound: &[ExprId],
+    ) -> Self {
+        let scope = RefCell::new(Scope { axes: bound.iter().copied().chain([lane]).collect(), ..Scope::default() });
+        Vectoriser {
+            lowering,
+            exprs: &lowering.graph.exprs,
+            registers,
+            lane,
+            tile,
+            is_one_vector: false,
+            scope,
+            arrays,
+        }
+    }
+
+    pub fn new_array(&self, prim: Prim) -> TileArray {
+        self.arrays.add(prim, self.registers.prim)
+    }
+
+    /// The address of the lane's position `at` in an array, less the array's offset.
+    pub fn address(&self, array: TileArray, at: Val<'b>) -> Val<'b> {
+        (self.arrays.address - self.tile.start * array.bytes) + at * array.bytes
+    }
+
+    /// The element of an array that lies `lane` positions after `at`.
+    pub fn element(&self, array: TileArray, at: Val<'b>, lane: i64) -> Val<'b> {
+        let held = self.registers.ty(array.prim).map_or(array.prim, |ty| ty.prim);
+        let offset = array.offset + lane * array.bytes;
+        self.lowering.b.load_as(held.into(), held.dtype(), self.address(array, at), offset).cast(array.prim)
+    }
+
+    pub fn varies(&self, id: ExprId) -> bool {
+        self.exprs.depends_on(id, self.lane)
+    }
+
+    pub fn array_of(&self, id: ExprId) -> Option<TileArray> {
+        self.scope.borrow().arrays.get(&id).copied()
+    }
+
+    pub fn offsets_of(&self, id: ExprId) -> Option<Offsets> {
+        self.scope.borrow().offsets.get(&id).copied()
+    }
+
+    /// The outermost expressions under `roots` that vary, have no array yet, and pass `test`.
+    pub fn find(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
+        let (mut pending, mut found) = (BTreeSet::from_iter(roots.iter().copied()), vec![]);
+        while let Some(id) = pending.pop_last() {
+            match self.varies(id) && self.array_of(id).is_none() && id != self.lane {
+                true if test(id) => found.push(id),
+                true if self.offsets_of(id).is_none() => pending.extend(&self.exprs[id].args),
+                _ => {}
+            }
+        }
+        found
+    }
+
+    /// Declares that some expressions have been put in arrays.
+    pub fn keep(&self, arrays: impl IntoIterator<Item = (ExprId, TileArray)>) {
+        self.scope.borrow_mut().arrays.extend(arrays);
+    }
+
+    /// Runs `body` on each vector of the tile, in any order: in a fast loop, as far as its hopes hold.
+    pub fn for_vectors(&self, body: impl Fn(&VectorStep<'_, 'b>)) {
+        let (b, width, Range { start, end }) = (self.lowering.b, self.registers.width(), self.tile.clone());
+        let step = |first: Val<'b>, version: &Version<'b>| {
+            body(&VectorStep::new(self, first.named(self.exprs.axis_name(self.lane)), version))
+        };
+        if self.is_one_vector {
+            return step(start, &Version::Fast(vec![]));
+        }
+        let (general, mut assumed, mut split) = (Version::General(RefCell::default()), vec![], start);
+        b.for_brief(
+            b.int(width),
+            |first| step(first, &general),
+            || {
+                let Version::General(version) = &general else { unreachable!("it was just made") };
+                assumed.extend(version.take().into_iter().filter(|&predicate| b.is_visible(predicate)));
+                if !assumed.is_empty() {
+                    split = b.all(assumed.clone()).select(start + (end - start) / width * width, start);
+                }
+                split..end
+            },
+        );
+        if !assumed.is_empty() {
+            b.for_brief(b.int(width), |first| step(first, &Version::Fast(assumed)), || start..split);
+        }
+    }
+
+    /// A sweep that evaluates `roots`, after the reductions that they need.
+    pub fn for_vectors_of(&self, roots: &[ExprId], body: impl Fn(&VectorStep<'_, 'b>)) {
+        self.reduce_all(roots);
+        self.for_vectors(body);
+    }
+
+    /// Runs `repeat`, which loops over `axes`, after putting in arrays the parts of `roots` that it would repeat.
+    pub fn around_loop(&self, roots: &[ExprId], axes: &[ExprId], repeat: &dyn Fn()) {
+        // A reduction may bind an axis that has a position already.
+        let moves = |id: ExprId| axes.iter().any(|&axis| self.exprs.depends_on(id, axis));
+        let mut outer = self.scope.borrow().clone();
+        let is_ready = |id| !moves(id) && self.exprs.free_axes(id).iter().all(|axis| outer.axes.contains(axis));
+        let has_offsets = |id| sources(self.lowering, id, self.lane).is_some_and(|all| all.into_iter().all(is_ready));
+        self.scope.borrow_mut().arrays.retain(|&id, _| !moves(id));
+        self.scope.borrow_mut().offsets.retain(|&id, _| has_offsets(id));
+        let found = self.find(roots, |id| is_ready(id) || (has_offsets(id) && self.offsets_of(id).is_none()));
+        let (ready, reads): (Vec<_>, Vec<_>) = found.into_iter().partition(|&id| is_ready(id));
+        let offsets = self.prepare(&ready, reads.iter().map(|&id| Gather::new(self, id).placement()));
+        self.scope.borrow_mut().offsets.extend(reads.into_iter().zip(offsets));
+        outer.arrays.extend(&self.scope.borrow().arrays);
+        outer.offsets.extend(&self.scope.borrow().offsets);
+
+        self.scope.borrow_mut().axes.extend(axes);
+        self.lowering.scoped(repeat);
+        self.scope.replace(outer);
+    }
+
+    /// Puts `values` and `placements` in arrays.
+    fn prepare(&self, values: &[ExprId], placements: impl Iterator<Item = Placement<'b>>) -> Vec<Offsets> {
+        let rest = values.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
+        let arrays: Vec<_> = rest.map(|&id| (id, self.new_array(self.lowering.prim_of(id)))).collect();
+        let offsets = || Offsets { bytes: self.new_array(Prim::I64), is_inside: self.new_array(Prim::Bool) };
+        let placed: Vec<_> = placements.map(|placement| (placement, offsets())).collect();
+        let indices = placed.iter().flat_map(|(placement, _)| placement.roots());
+        self.reduce_all(&Vec::from_iter(indices.chain(values.iter().copied())));
+        if !(arrays.is_empty() && placed.is_empty()) {
+            self.for_vectors(|current| {
+                arrays.iter().for_each(|&(id, array)| current.save(array, &current.value(id)));
+                current.save_offsets(&placed);
+            });
+        }
+        self.keep(arrays);
+        placed.into_iter().map(|(_, offsets)| offsets).collect()
+    }
+
+    /// Runs `body` at each position of the tile in turn, with as much of `roots` as can be computed in vectors first.
+    /// It is given what [`Placement::locate`] would give for each of `placements`.
+    pub fn for_positions(&self, roots: &[ExprId], placements: Vec<Placement<'b>>, body: &dyn Fn(&[Location<'b>])) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let is_ready = |id| self.exprs.free_axes(id).iter().all(|axis| self.scope.borrow().axes.contains(axis));
+        let ready = self.find(roots, is_ready);
+        let offsets = self.prepare(&ready, placements.into_iter());
+        b.for_each(self.tile.clone(), |at| {
+            let load = |array| self.element(array, at, 0);
+            lowering.bind(self.lane, at);
+            ready.iter().for_each(|&id| lowering.provide(id, load(self.array_of(id).expect("it was just prepared"))));
+            body(&Vec::from_iter(offsets.iter().map(|offsets| (load(offsets.is_inside), load(offsets.bytes)))));
+        });
+    }
+
+    /// Runs `body` at every point of `axes`.
+    pub fn for_axes(&self, roots: &[ExprId], axes: &[ExprId], body: &dyn Fn()) {
+        let Some((&axis, inner)) = axes.split_first() else { return body() };
+        // Unrolled, each step makes arrays of its own.
+        let step = || {
+            let outer = self.scope.borrow().clone();
+            self.for_axes(roots, inner, body);
+            self.scope.replace(outer);
+        };
+        self.around_loop(roots, &[axis], &|| self.lowering.for_axes(&[axis], &step));
+    }
+}

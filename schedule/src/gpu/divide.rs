@@ -1,0 +1,35 @@
+//! Division by a size, as a multiplication by a reciprocal that the host computes.
+//!
+//! A GPU has no instruction for integer division. Its assembler writes one out, even for a constant divisor, and for 64
+//! bits it calls a routine.
+
+use crate::loops::{Builder, IntoVal, MaskOp, Val};
+use gatherfuse_ir::{Prim, Scalar};
+
+/// The quotient and the remainder, for a `number` that is not negative and a positive `size`.
+pub(super) fn divide<'b>(b: &'b Builder, number: Val<'b>, size: impl IntoVal<'b>) -> (Val<'b>, Val<'b>) {
+    let (size, prim) = (size.like(number), number.ty().prim);
+    match size.as_const().map(Scalar::to_i64) {
+        Some(1) => (number, b.zero(prim)),
+        Some(known @ 2..) if known.count_ones() == 1 => {
+            (b.mask(MaskOp::ShiftRight, &[number, b.int32(known.ilog2() as i32)]), number & (known - 1))
+        }
+        _ => {
+            // This is at most 2 below 2^bits / size, and `number` is under 2^bits / 2: the estimate is at most 1 short.
+            let reciprocal = if prim == Prim::I32 { i32::MAX.into() } else { i64::MAX }.like(number) / size * 2;
+            let estimate = b.mask(MaskOp::MulHigh, &[number, reciprocal]);
+            let rest = number - estimate * size;
+            let is_short = rest.ge(size);
+            (estimate + is_short.cast(prim), is_short.select(rest - size, rest))
+        }
+    }
+}
+
+/// The digits of a row-major position in an array of `sizes`.
+pub(super) fn digits<'b>(b: &'b Builder, position: Val<'b>, sizes: &[Val<'b>]) -> Vec<Val<'b>> {
+    let mut digits = vec![position; sizes.len()];
+    for (place, &size) in sizes.iter().enumerate().skip(1).rev() {
+        (digits[0], digits[place]) = divide(b, digits[0], size);
+    }
+    digits
+}

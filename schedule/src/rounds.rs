@@ -1,0 +1,79 @@
+//! The order of a program's launches, in which a group may be repeated.
+//!
+//! Work that fits no bounded workspace at once is done in *rounds*. Their number comes from shapes alone, so the host
+//! queues them all without waiting. A launch in a group learns its round through [`Input::Round`].
+
+use super::lower::Lowering;
+use super::{Program, Target, Unit};
+use crate::loops::{Builder, HostValues, Input, Kernel, Val};
+use gatherfuse_ir::Scalar;
+
+/// A launch is a kernel, and in a [`Program`] its position among the kernels.
+#[derive(Debug)]
+pub(super) enum Step<Launch = Kernel> {
+    Launch(Launch),
+    /// `count` has only a host part, whose tasks are the rounds. It may depend on the rounds around it.
+    Rounds {
+        count: Box<Kernel>,
+        steps: Vec<Step<Launch>>,
+    },
+}
+
+impl Unit {
+    pub(super) fn builder(&self) -> Builder {
+        if self.target == Target::Cpu { Builder::polling() } else { Builder::new() }
+    }
+
+    pub(super) fn launch(&self, schedule: impl FnOnce(&Lowering) -> Kernel) -> Step {
+        Step::Launch(schedule(&Lowering::new(&self.builder(), self)))
+    }
+
+    pub(super) fn rounds(&self, count: impl for<'b> FnOnce(&Lowering<'b>) -> Val<'b>, steps: Vec<Step>) -> Step {
+        let b = &Builder::new();
+        let rounds = count(&Lowering::new(b, self));
+        Step::Rounds { count: Box::new(b.finish("rounds".into(), rounds, b.int(0), b.int(0))), steps }
+    }
+}
+
+impl Step {
+    /// Moves its kernels to the end of `kernels`.
+    pub(super) fn number(self, kernels: &mut Vec<Kernel>) -> Step<usize> {
+        match self {
+            Step::Launch(kernel) => {
+                kernels.push(kernel);
+                Step::Launch(kernels.len() - 1)
+            }
+            Step::Rounds { count, steps } => {
+                Step::Rounds { count, steps: steps.into_iter().map(|step| step.number(kernels)).collect() }
+            }
+        }
+    }
+}
+
+/// Takes a launch's position among a program's kernels, and what it is to be told.
+type Launcher<'a, E> = dyn FnMut(usize, HostValues) -> Result<(), E> + 'a;
+
+impl Program {
+    /// Hands over each launch after the preflight, in order, until one fails.
+    pub fn for_launches<E>(&self, input: &dyn Fn(Input) -> Scalar, launch: &mut Launcher<E>) -> Result<(), E> {
+        self.walk(&self.order, &[], input, launch)
+    }
+
+    fn walk<E>(
+        &self,
+        steps: &[Step<usize>],
+        rounds: &[usize],
+        input: &dyn Fn(Input) -> Scalar,
+        launch: &mut Launcher<E>,
+    ) -> Result<(), E> {
+        let answer = |wanted| match wanted {
+            Input::Round(depth) => Scalar::I64(rounds[depth] as i64),
+            _ => input(wanted),
+        };
+        steps.iter().try_for_each(|step| match step {
+            &Step::Launch(position) => launch(position, self.kernels[position].evaluate(answer)),
+            Step::Rounds { count, steps } => (0..count.evaluate(answer).geometry.tasks)
+                .try_for_each(|round| self.walk(steps, &[rounds, &[round]].concat(), input, launch)),
+        })
+    }
+}

@@ -104,7 +104,8 @@ crate::kernel! {
         let finest = -log2(scales[0] as f32) as i64;
         let coarsest = -log2(scales[L - 1] as f32) as i64;
         let side[k] = sqrt((rois[k, 3] - rois[k, 1]) * (rois[k, 4] - rois[k, 2]));
-        let ideal[k] = floor((canonical_level + log2(side[k] / canonical_scale)) + 1e-6);
+        // A box at the border of two levels needs the logarithm correctly rounded.
+        let ideal[k] = floor((canonical_level + log2((side[k] / canonical_scale) as f64) as Wide<B>) + 1e-6);
         let level[k] = if L == 1 { 0 } else if ideal[k] != ideal[k] { -1 } else { min(max(ideal[k] as i64, finest), coarsest) - finest };
 
         let roi[k, n] = rois[k, n] as Wide<T>;

@@ -3,6 +3,7 @@
 //! [`values`] reaches compiled code only through [`backend`], so that a test binary for another device can include it
 //! beside a `backend` of its own. The other modules are about the CPU, or about no device at all.
 
+mod accuracy;
 mod backend;
 mod expansion;
 mod long_calls;

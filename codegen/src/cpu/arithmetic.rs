@@ -128,6 +128,9 @@ impl Translator<'_> {
         let (x, from) = (self.values[&var], self.kernel.ty(var).prim);
         let target = machine_type(to.into());
         match (from, to) {
+            (Prim::I32, Prim::F32) if self.kernel.ty(var).is_vector => {
+                self.builder.ins().fcvt_from_sint(types::F32X4, x)
+            }
             (_, Prim::Bool) => {
                 let zero = self.integer(0, from);
                 match from.is_float() {

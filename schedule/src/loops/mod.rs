@@ -144,6 +144,7 @@ pub enum Operation {
     Binary(BinaryOp, Var, Var),
     /// The condition is a scalar or a mask.
     Select(Var, Var, Var),
+    /// Of vectors, only from `i32` to `f32`.
     Cast(Var),
     /// The same bits, as another type of the same size.
     Reinterpret(Var),

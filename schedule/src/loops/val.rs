@@ -109,7 +109,7 @@ impl<'b> Val<'b> {
         match self.as_const() {
             _ if self.ty().prim == to => self,
             Some(x) => self.builder.constant(x.cast(to)),
-            None => self.builder.pure(Operation::Cast(self.var), to.into()),
+            None => self.builder.pure(Operation::Cast(self.var), Ty { prim: to, ..self.ty() }),
         }
     }
 

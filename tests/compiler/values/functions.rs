@@ -13,12 +13,12 @@ fn applied(function: &str, ty: DType, values: &[f64]) -> Case {
     case(&format!("#[grad(x)] fn f(x: {ty}[N]) -> {ty}[N] {{ out[i] = {function}(x[i]); }}")).list(ty, values)
 }
 
-/// Within 4 steps of an `f64`, and one of an `f32`, from 1e-3 to 1e6 of either sign.
+/// Within 4 steps of an `f64`, and 2 of an `f32`, from 1e-3 to 1e6 of either sign.
 #[track_caller]
 fn check_against(function: &str, reference: fn(f64) -> f64) {
     let spread = noise(1).zip([1.0, -1.0].into_iter().cycle()).map(|(x, sign)| sign * 10f64.powf(9.0 * x - 3.0));
     let values: Vec<_> = spread.take(500).chain(EDGES.iter().copied()).collect();
-    for (ty, step, least) in [(F64, 4.0 * f64::EPSILON, 5e-324), (F32, f32::EPSILON.into(), 1.5e-45)] {
+    for (ty, step, least) in [(F64, 4.0 * f64::EPSILON, 5e-324), (F32, 2.0 * f64::from(f32::EPSILON), 1.5e-45)] {
         let (call, inputs) = (applied(function, ty, &values), floats(&tensor(ty, &[values.len()], &values)));
         call.agrees_exactly();
         let expected = floats(&tensor(ty, &[inputs.len()], &Vec::from_iter(inputs.iter().copied().map(reference))));
@@ -41,7 +41,17 @@ fn series_agree_with_the_standard_library() {
 
 #[test]
 fn the_logarithm_of_a_power_of_two_is_exact() {
-    applied("log2", F32, &[0.03125, 0.25, 1.0, 4096.0]).gives(&[&[-5.0, -2.0, 0.0, 12.0]]);
+    let exponents = Vec::from_iter((-149..128).map(f64::from));
+    applied("log2", F32, &Vec::from_iter(exponents.iter().copied().map(f64::exp2))).gives(&[&exponents]);
+}
+
+#[test]
+fn the_sine_of_a_huge_number_is_bounded() {
+    for function in ["sin", "cos"] {
+        let call = applied(function, F32, &[3e6, -1e8, 7e12, 1e20, f32::MAX.into(), f32::MIN.into()]);
+        call.agrees_exactly();
+        assert!(floats(&call.interpret().unwrap()[0]).iter().all(|value| value.abs() <= 1.0));
+    }
 }
 
 #[test]

@@ -164,7 +164,7 @@ impl<'b> VectorStep<'_, 'b> {
         Some(match (*op, args.as_slice()) {
             (Op::Read(value), index) if is_native(id) => return self.read_along_lane(id, value, index),
             (Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or), _) if !has_mask() => return None,
-            (Op::Unary(op), &[x]) if !op.is_series() => self.vector(x).unary(op),
+            (Op::Unary(op), &[x]) if !op.is_series() || self.registers.prim == Prim::F32 => self.vector(x).unary(op),
             (Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), &[a, b]) => match (self.value(a), self.value(b)) {
                 (Widened::Uniform(scalar), other) | (other, Widened::Uniform(scalar)) => {
                     self.registers.vector(&other).extreme_with_scalar(op, scalar)

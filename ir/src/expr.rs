@@ -218,6 +218,20 @@ impl Exprs {
         seen
     }
 
+    /// The longest chain of expressions from `id` down.
+    pub fn depth(&self, id: ExprId) -> usize {
+        let mut depths = HashMap::new();
+        for part in self.reachable([id]) {
+            depths.insert(part, 1 + self[part].args.iter().map(|arg| depths[arg]).max().unwrap_or(0));
+        }
+        depths[&id]
+    }
+
+    /// Every expression, operands first.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ExprId> {
+        (0..self.nodes.len() as u32).map(ExprId)
+    }
+
     /// The reductions under `roots` that lie in no other, and in no extent.
     pub fn outermost_reductions(&self, roots: impl IntoIterator<Item = ExprId>) -> BTreeSet<ExprId> {
         let (mut pending, mut found) = (BTreeSet::from_iter(roots), BTreeSet::new());

@@ -1,7 +1,8 @@
 //! The graph of a kernel: its tensor values, with an edge from each value to every value that it reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
+use std::sync::Arc;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Dfs;
@@ -9,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Element, Expr, ExprId, Exprs, Op, Scalar, Signature, SymbolId, SymbolKind};
 
-/// In a checked text and its backward, a value reads only values with smaller ids.
 pub type ValueId = NodeIndex;
 
 /// At every point of `domain` where `guard` holds and `index` is in range, adds `value` at `index`.
@@ -37,7 +37,7 @@ pub enum Definition {
         axes: Vec<ExprId>,
         body: ExprId,
     },
-    /// Zeros plus the terms: the transpose of a gather. Only autodiff makes these, as outputs.
+    /// Zeros plus the terms: the transpose of a gather. Only a backward has these.
     Scatter(Vec<Term>),
 }
 
@@ -94,6 +94,13 @@ pub struct Value {
     pub definition: Definition,
 }
 
+/// `#[store]` or `#[inline]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Storage {
+    Store,
+    Inline,
+}
+
 /// A condition on the inputs that must hold at every point of `domain`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
@@ -121,6 +128,11 @@ pub struct Graph {
     pub signature: Signature,
     pub exprs: Exprs,
     pub checks: Vec<Check>,
+    /// The `let`s whose storage is not left to the compiler.
+    pub storage: BTreeMap<ValueId, Storage>,
+    /// Of a backward: its forward, and the inputs that it gives the gradients of.
+    #[serde(skip)]
+    pub derivation: Option<Arc<(Graph, Vec<ValueId>)>>,
     values: DiGraph<Value, ()>,
 }
 

@@ -4,7 +4,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{BinaryOp, DType, Definition, Expr, ExprId, Graph, Op, Reduction, Scalar, Type, ValueId};
+use crate::{BinaryOp, DType, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Scalar, Type, ValueId};
+
+/// The interpreter forgets the elements of `let`s once it has kept so many.
+const MAX_KEPT_ELEMENTS: usize = 1 << 18;
 
 /// The element types and scalars of one launch.
 #[derive(Clone, Debug, Default)]
@@ -25,12 +28,19 @@ impl Bindings {
         if let Some(&value) = known.get(&id) {
             return value;
         }
-        let value = self.apply(graph, id, |arg| self.evaluate_shared(graph, arg, known));
+        let value = self.apply(&graph.exprs, id, |arg| self.evaluate_shared(graph, arg, known));
         // Most sizes are bare symbols, for which nothing is allocated.
         if !graph.exprs[id].args.is_empty() {
             known.insert(id, value);
         }
         value
+    }
+
+    /// The value of each of `exprs`, which are all uniform.
+    pub(crate) fn evaluate_all(&self, exprs: &Exprs) -> Vec<Scalar> {
+        let mut values: Vec<Scalar> = Vec::with_capacity(exprs.count());
+        exprs.ids().for_each(|id| values.push(self.apply(exprs, id, |arg| values[arg.place()])));
+        values
     }
 
     /// The sizes of a value that is not ragged. A negative size stays negative.
@@ -39,11 +49,11 @@ impl Bindings {
     }
 
     /// One operation that involves no axis or tensor.
-    fn apply(&self, graph: &Graph, id: ExprId, mut operand: impl FnMut(ExprId) -> Scalar) -> Scalar {
-        let Expr { op, args, ty } = &graph.exprs[id];
+    fn apply(&self, exprs: &Exprs, id: ExprId, mut operand: impl FnMut(ExprId) -> Scalar) -> Scalar {
+        let Expr { op, args, ty } = &exprs[id];
         let prim = ty.resolve(&self.dtypes);
         match *op {
-            Op::Const(_) => graph.exprs.as_const(id).expect("a constant").cast(prim),
+            Op::Const(_) => exprs.as_const(id).expect("a constant").cast(prim),
             Op::Symbol(symbol) => self.symbols[symbol],
             Op::Unary(op) => operand(args[0]).unary(op),
             Op::Binary(op) => operand(args[0]).binary(op, operand(args[1])),
@@ -64,7 +74,16 @@ pub fn run(
     input: &dyn Fn(ValueId, &[i64]) -> Scalar,
 ) -> Result<Vec<Vec<Scalar>>, String> {
     let (axes, known) = (vec![(0, 0); graph.exprs.count()], vec![None; graph.exprs.count()]);
-    let mut machine = Machine { graph, bindings, input, axes, known, last_read: Default::default(), clock: 0 };
+    let mut machine = Machine {
+        graph,
+        bindings,
+        input,
+        axes,
+        known,
+        elements: Default::default(),
+        scatters: Default::default(),
+        clock: 0,
+    };
     for check in &graph.checks {
         let mut failure = None;
         machine.for_each(&check.domain, &mut |machine| {
@@ -86,8 +105,9 @@ struct Machine<'a> {
     axes: Vec<(i64, u64)>,
     /// Results, and when they were computed: each holds until one of its axes moves.
     known: Vec<Option<(Scalar, u64)>>,
-    /// The last element read of each `let`, which many paths may lead to.
-    last_read: HashMap<ValueId, (Vec<i64>, Option<Scalar>)>,
+    /// Elements of `let`s that have been read, which many paths may lead to.
+    elements: HashMap<(ValueId, Vec<i64>), Option<Scalar>>,
+    scatters: HashMap<ValueId, Vec<Scalar>>,
     clock: u64,
 }
 
@@ -106,8 +126,8 @@ impl Machine<'_> {
                     self.for_each(&term.domain, &mut |machine| {
                         let index = machine.integers(&term.index);
                         if machine.value(term.guard).is_true() && in_range(&index, &shape) {
-                            let place = index.iter().zip(&shape).fold(0, |place, (index, size)| place * size + index);
-                            sums[place as usize] = sums[place as usize].add(machine.value(term.value));
+                            let place = place(&index, &shape);
+                            sums[place] = sums[place].add(machine.value(term.value));
                         }
                     });
                 }
@@ -148,7 +168,7 @@ impl Machine<'_> {
                 self.read(value, &index).unwrap_or(Scalar::I64(0)).cast(ty.resolve(&bindings.dtypes))
             }
             Op::Reduce(reduction) => self.reduce(reduction, args[0], args[1]),
-            _ => bindings.apply(graph, id, |arg| self.value(arg)),
+            _ => bindings.apply(&graph.exprs, id, |arg| self.value(arg)),
         };
         self.known[id.place()] = Some((value, self.clock));
         value
@@ -164,15 +184,25 @@ impl Machine<'_> {
 
     fn read(&mut self, value: ValueId, index: &[i64]) -> Option<Scalar> {
         match &self.graph[value].definition {
-            _ if let Some((last, element)) = self.last_read.get(&value)
-                && last == index =>
-            {
-                *element
-            }
             Definition::Map { axes, body } => {
+                let key = (value, index.to_vec());
+                if let Some(&element) = self.elements.get(&key) {
+                    return element;
+                }
                 let element = self.element(axes, index, *body);
-                self.last_read.insert(value, (index.to_vec(), element));
+                if self.elements.len() == MAX_KEPT_ELEMENTS {
+                    self.elements.clear();
+                }
+                self.elements.insert(key, element);
                 element
+            }
+            Definition::Scatter(_) => {
+                if !self.scatters.contains_key(&value) {
+                    let elements = self.output(value);
+                    self.scatters.insert(value, elements);
+                }
+                let shape = self.bindings.shape(self.graph, value);
+                in_range(index, &shape).then(|| self.scatters[&value][place(index, &shape)])
             }
             _ => {
                 let is_in_entry = |(&size, &position)| {
@@ -242,6 +272,10 @@ impl Sum {
     fn result(self) -> Scalar {
         self.total.binary(BinaryOp::Add, self.block)
     }
+}
+
+fn place(index: &[i64], shape: &[i64]) -> usize {
+    index.iter().zip(shape).fold(0, |place, (index, size)| place * size + index) as usize
 }
 
 fn in_range(index: &[i64], shape: &[i64]) -> bool {

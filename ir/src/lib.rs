@@ -4,10 +4,12 @@
 //! graphs to graphs.
 //! This crate does no I/O and knows no op by name. It is internal: only `gatherfuse` itself has a stable interface.
 
+pub mod cost;
 pub mod elementary;
 mod expr;
 mod graph;
 pub mod guards;
+pub mod index;
 pub mod interpret;
 pub mod passes;
 mod print;
@@ -18,7 +20,7 @@ mod types;
 mod verify;
 
 pub use expr::{Expr, ExprId, Exprs, Op, Reduction};
-pub use graph::{Check, Definition, Graph, Term, Value, ValueId, ValueKind};
+pub use graph::{Check, Definition, Graph, Storage, Term, Value, ValueId, ValueKind};
 pub use scalar::{BinaryOp, Scalar, UnaryOp};
 pub use signature::{Bound, Param, ParamKind, Signature, Symbol, SymbolId, SymbolKind, TypeParam};
 pub use types::{DType, Element, Prim, Type};

@@ -31,6 +31,17 @@ impl Exprs {
         (inside, self.substitute(body, axes, &index))
     }
 
+    /// `id` and its free axes, with those numbered in order: equal for expressions that differ only in their names.
+    pub fn canonical(&mut self, id: ExprId) -> (ExprId, Vec<ExprId>) {
+        let (axes, mut numbered) = (self.free_axes(id).to_vec(), vec![]);
+        for (position, &axis) in axes.iter().enumerate() {
+            let size = self.substitute(self.extent(axis), &axes[..position], &numbered);
+            // No real axis has such a number, so none of these is captured.
+            numbered.push(self.make(Op::Axis(usize::MAX - position), vec![size], self[axis].ty));
+        }
+        (self.substitute(id, &axes, &numbered), numbered)
+    }
+
     /// An axis with the name and extent of `axis`, yet distinct from it.
     pub fn renamed_axis(&mut self, axis: ExprId) -> ExprId {
         self.new_axis(self.axis_name(axis).to_owned(), self.extent(axis))

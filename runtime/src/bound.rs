@@ -84,6 +84,14 @@ impl Bound {
         self.layouts.get(id.index()).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the elements of an input adjoin along an axis, if it came with strides. Of a list, the first tensor's.
+    ///
+    /// No other value has a place when a call is planned, and a plan must be for the variant that runs.
+    pub fn adjoins(&self, id: ValueId, dim: usize) -> Option<bool> {
+        let layout = self.layouts(id).first().filter(|_| self.outputs.iter().all(|output| output.value != id))?;
+        Some(layout.strides[dim.checked_sub(usize::from(self.starts.contains_key(&id)))?] == 1)
+    }
+
     /// Gives a value its memory, or a list its next tensor.
     pub fn place(&mut self, id: ValueId, layout: Layout) {
         self.layouts.resize_with(self.layouts.len().max(id.index() + 1), Vec::new);

@@ -5,7 +5,7 @@ use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{Bound, DType, Prim, Scalar, Type};
 use gatherfuse_schedule::loops;
-use gatherfuse_schedule::{Prepared, Target};
+use gatherfuse_schedule::{Target, compile};
 
 use crate::bind::bad_argument;
 use crate::{Error, Kernel};
@@ -20,6 +20,8 @@ pub enum Emit {
     Dot,
     /// Each decision of fusion and scheduling with its reason, then the fused graph.
     Fusion,
+    /// Each launch with its schedules, its operations and its bytes, and what is stored or recomputed, and why.
+    Plan,
     /// The loop nests for the CPU.
     Loops,
     /// Cranelift's IR.
@@ -38,6 +40,7 @@ impl Emit {
     pub const NAMED: &[(&str, Emit)] = &[
         ("graph", Emit::Graph),
         ("fusion", Emit::Fusion),
+        ("plan", Emit::Plan),
         ("loops", Emit::Loops),
         ("clif", Emit::Clif),
         ("asm", Emit::Asm),
@@ -62,7 +65,7 @@ impl Kernel {
             }
             _ => self.choose_dtypes(DType::F32, dtype),
         };
-        let prepared = &Prepared::new(&self.graph, true, Oracle::typical(&dtypes));
+        let prepared = &compile(&self.graph, true, Oracle::nominal(&self.graph, &dtypes));
         let target = if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu };
         let program = || prepared.lower(&prepared.typical_variant(target, i64::MAX));
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
@@ -72,6 +75,10 @@ impl Kernel {
             Emit::Graph => Ok(self.graph.to_string()),
             Emit::Dot => Ok(self.graph.to_dot()),
             Emit::Fusion => Ok(format!("{}\n{}", prepared.explain(), prepared.graph)),
+            Emit::Plan => {
+                let [cpu, gpu] = [Target::Cpu, Target::Cuda].map(|target| prepared.typical_variant(target, i64::MAX));
+                Ok(prepared.show_plan(&cpu, &gpu))
+            }
             Emit::Ptx => Ok(ptx::module(self.name(), program().all_kernels())),
             Emit::Loops | Emit::GpuLoops => each_kernel(&|kernel| Ok(kernel.to_string())),
             Emit::Clif => each_kernel(&cpu::clif),
@@ -83,7 +90,7 @@ impl Kernel {
     #[doc(hidden)]
     pub fn every_ptx(&self, floats: DType, others: DType) -> impl Iterator<Item = String> {
         let dtypes = self.choose_dtypes(floats, others);
-        let forms = [false, true].map(|is_fused| Prepared::new(&self.graph, is_fused, Oracle::typical(&dtypes)));
+        let forms = [false, true].map(|is_fused| compile(&self.graph, is_fused, Oracle::nominal(&self.graph, &dtypes)));
         let variant = |(form, size): (usize, _)| (form, forms[form].typical_variant(Target::Cuda, size));
         let mut variants = Vec::from([(1, i64::MAX), (1, 4), (1, 1), (0, i64::MAX)].map(variant));
         variants.dedup();
@@ -96,7 +103,7 @@ impl Kernel {
     #[doc(hidden)]
     pub fn ptx_of_each_setting(&self) -> impl Iterator<Item = String> {
         let (symbols, dtypes) = (&self.graph.signature.symbols, self.choose_dtypes(DType::F32, DType::F32));
-        let prepared = Prepared::new(&self.graph, true, Oracle::typical(&dtypes));
+        let prepared = compile(&self.graph, true, Oracle::nominal(&self.graph, &dtypes));
         let flags: Vec<_> = (0..symbols.len()).filter(|&symbol| symbols[symbol].ty() == Type::Bool).collect();
         (0..1u32 << flags.len()).map(move |setting| {
             let large = symbols.iter().map(|symbol| Scalar::I64(1024).cast(symbol.ty().resolve(&dtypes)));
@@ -104,7 +111,10 @@ impl Kernel {
             for (bit, &flag) in flags.iter().enumerate() {
                 bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
             }
-            ptx::module(self.name(), prepared.lower(&prepared.variant(Target::Cuda, &bindings)).all_kernels())
+            ptx::module(
+                self.name(),
+                prepared.lower(&prepared.variant(Target::Cuda, &bindings, &|_, _| None)).all_kernels(),
+            )
         })
     }
 

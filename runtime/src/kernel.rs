@@ -9,7 +9,7 @@ use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type, ValueKind};
-use gatherfuse_schedule::{Prepared, Program, Target, Variant};
+use gatherfuse_schedule::{Prepared, Program, Target, Variant, compile};
 
 use crate::bound::Bound;
 use crate::cache::Cache;
@@ -86,7 +86,7 @@ pub(crate) struct Lowered {
 
 impl Form {
     pub fn lowered(&self, target: Target, bound: &Bound) -> Result<Arc<Lowered>, Error> {
-        let variant = self.prepared.variant(target, &bound.bindings);
+        let variant = self.prepared.variant(target, &bound.bindings, &|value, dim| bound.adjoins(value, dim));
         let lower =
             || Ok(Lowered { program: self.prepared.lower(&variant), cpu: Cache::default(), cuda: Cache::default() });
         self.variants.get(variant.clone(), lower)
@@ -217,7 +217,7 @@ impl Kernel {
 
     pub(crate) fn form(&self, is_fused: bool, call: &Bindings) -> &Form {
         let prepare = || {
-            let prepared = Prepared::new(&self.graph, is_fused, Oracle::of_call(call));
+            let prepared = compile(&self.graph, is_fused, Oracle::of_call(call));
             Box::new(Form { prepared, variants: Cache::default(), next: OnceLock::new() })
         };
         let mut form = self.forms[usize::from(is_fused)].get_or_init(prepare);

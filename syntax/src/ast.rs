@@ -1,5 +1,6 @@
 //! A source as it was written, with the span of every part.
 
+use gatherfuse_ir::Storage;
 use proc_macro2::Span;
 use syn::{Ident, LitStr, Visibility};
 
@@ -78,6 +79,8 @@ pub enum Statement {
     /// With `let`, of intermediates; without, of outputs. Several targets take the parts of a tuple.
     Define {
         is_let: bool,
+        /// `#[store]` or `#[inline]`, with its name.
+        storage: Option<(Storage, Ident)>,
         targets: Vec<Target>,
         value: Expr,
     },

@@ -5,7 +5,7 @@ use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::{Graph, Scalar};
 use gatherfuse_schedule::loops::{Geometry, Input};
-use gatherfuse_schedule::{Prepared, Target};
+use gatherfuse_schedule::{Target, compile};
 
 const CORES: usize = 16;
 
@@ -39,8 +39,8 @@ fn geometries(graph: &Graph, sizes: &[(&str, i64)], target: Target) -> Vec<Geome
     let size = |name: &str| Scalar::I64(sizes.iter().find(|size| size.0 == name).unwrap().1);
     let bindings =
         Bindings { dtypes: vec![], symbols: graph.signature.symbols.iter().map(|symbol| size(&symbol.name)).collect() };
-    let prepared = Prepared::new(graph, true, Oracle::of_call(&bindings));
-    let program = prepared.lower(&prepared.variant(target, &bindings));
+    let prepared = compile(graph, true, Oracle::of_call(&bindings));
+    let program = prepared.lower(&prepared.variant(target, &bindings, &|_, _| None));
     let answer = |input| match input {
         Input::Symbol(symbol) => bindings.symbols[symbol],
         Input::Threads => Scalar::I64(CORES as i64),

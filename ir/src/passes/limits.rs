@@ -6,9 +6,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::fusion::is_proper_subset;
 use super::inline::{Inliner, inline_checks};
-use crate::{BinaryOp, Check, Definition, ExprId, Graph, Op, SymbolKind, Type, ValueId, ValueKind};
+use crate::{BinaryOp, Check, ExprId, Exprs, Graph, Op, SymbolKind, Type, ValueId, ValueKind, cost};
 
 /// A capped range may always have so many steps.
 pub const FREE_STEPS: i64 = 1 << 24;
@@ -37,7 +36,7 @@ pub fn limit_extents(graph: &mut Graph) {
     for axis in graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots))) {
         if graph.exprs.is_axis(axis) && graph.is_capped(graph.exprs.extent(axis)) {
             let extent = graph.exprs.extent(axis);
-            if seen.insert(canonical(graph, extent)) {
+            if seen.insert(graph.exprs.canonical(extent)) {
                 let what = format!("samples along `{}`", graph.exprs.axis_name(axis));
                 let limit = max_extent(graph);
                 add_limit(graph, extent, limit, &what);
@@ -46,18 +45,6 @@ pub fn limit_extents(graph: &mut Graph) {
     }
     graph.checks.rotate_left(own_checks);
     inline_checks(graph);
-}
-
-/// `extent` and its domain with the axes numbered in order, which is equal for extents that differ only in naming.
-fn canonical(graph: &mut Graph, extent: ExprId) -> (ExprId, Vec<ExprId>) {
-    let exprs = &mut graph.exprs;
-    let axes = exprs.free_axes(extent).to_vec();
-    let mut numbered = vec![];
-    for (position, &axis) in axes.iter().enumerate() {
-        let size = exprs.substitute(exprs.extent(axis), &axes[..position], &numbered);
-        numbered.push(exprs.make(Op::Axis(position), vec![size], Type::Int));
-    }
-    (exprs.substitute(extent, &axes, &numbered), numbered)
 }
 
 /// A check of [`MAX_SAMPLES`]. Code that runs on after a failed check takes no step along these extents where it fails.
@@ -74,43 +61,43 @@ pub struct SampleLimit {
 pub fn limit_samples(graph: &mut Graph, values: &[ValueId]) -> Vec<SampleLimit> {
     let (mut inliner, mut limits) = (Inliner::default(), vec![]);
     for check in std::mem::take(&mut graph.checks) {
-        limit_nests(graph, std::slice::from_ref(&check.domain), check.roots(), &mut limits);
+        let nests = nests(&graph.exprs, vec![check.domain.clone()], check.roots());
+        limit_nests(graph, nests, &mut limits);
         graph.checks.push(check);
     }
     for &value in values {
-        let definition = inliner.definition(graph, value);
-        limit_nests(graph, &domains(&definition), definition.roots(), &mut limits);
+        let definition = &graph[value].definition;
+        let domains = cost::domains(definition).into_iter().map(|(domain, _)| domain).collect();
+        let mut nests = nests(&graph.exprs, domains, definition.roots());
+        nests.retain(|nest| nest.iter().any(|&axis| graph.is_capped(graph.exprs.extent(axis))));
+        // A check knows an extent with every `let` written out, and a launch as it reads those that are stored.
+        let inlined = nests.iter().map(|nest| inliner.all(graph, nest)).collect();
+        limit_nests(graph, inlined, &mut limits);
+        limit_nests(graph, nests, &mut limits);
     }
+    inline_checks(graph);
     limits
 }
 
-/// Adds the limits of extents that read a stored value, for code that runs on after a failed check. Such code would not
-/// know them from those of [`limit_samples`], where every `let` is written out.
-pub fn limit_stored_samples(graph: &mut Graph, values: &[ValueId], limits: &mut Vec<SampleLimit>) {
-    for &value in values {
-        let definition = graph[value].definition.clone();
-        limit_nests(graph, &domains(&definition), definition.roots(), limits);
-    }
-    inline_checks(graph);
+/// The axes of each reduction under `roots` with those that it depends on, and `domains`.
+fn nests(exprs: &Exprs, domains: Vec<Vec<ExprId>>, roots: Vec<ExprId>) -> Vec<Vec<ExprId>> {
+    let reductions = exprs.reachable(roots).into_iter().filter(|&id| matches!(exprs[id].op, Op::Reduce(_)));
+    reductions.map(|id| [exprs.free_axes(id), &exprs[id].args[..1]].concat()).chain(domains).collect()
 }
 
-fn domains(definition: &Definition) -> Vec<Vec<ExprId>> {
-    match definition {
-        Definition::Input => vec![],
-        Definition::Map { axes, .. } => vec![axes.clone()],
-        Definition::Scatter(terms) => terms.iter().map(|term| term.domain.clone()).collect(),
-    }
+/// Counting repeats.
+fn is_proper_subset(part: &[ExprId], whole: &[ExprId]) -> bool {
+    let count = |sizes: &[ExprId], size| sizes.iter().filter(|&other| other == size).count();
+    part.len() < whole.len() && part.iter().all(|size| count(part, size) <= count(whole, size))
 }
 
-/// Limits each level of `domains` and of the reductions under `roots`.
+/// Limits each level of each nest.
 ///
 /// Where an extent depends on a capped axis, its check loops over that axis. So outer levels are checked first, and no
 /// check takes more steps than an earlier one has allowed.
-fn limit_nests(graph: &mut Graph, domains: &[Vec<ExprId>], roots: Vec<ExprId>, limits: &mut Vec<SampleLimit>) {
+fn limit_nests(graph: &mut Graph, nests: Vec<Vec<ExprId>>, limits: &mut Vec<SampleLimit>) {
     let exprs = &graph.exprs;
-    let reductions = exprs.reachable(roots).into_iter().filter(|&id| matches!(exprs[id].op, Op::Reduce(_)));
-    let nests = reductions.map(|id| [exprs.free_axes(id), &exprs[id].args[..1]].concat()).chain(domains.to_vec());
-    let levels = nests.flat_map(|nest| (1..=nest.len()).map(move |depth| nest[..depth].to_vec()));
+    let levels = nests.into_iter().flat_map(|nest| (1..=nest.len()).map(move |depth| nest[..depth].to_vec()));
     let mut counts: Vec<_> = levels.filter_map(|level| counted_extents(graph, &level)).collect();
     counts.sort_by_key(|extents| (extents.last().copied(), extents.clone()));
     counts.dedup();

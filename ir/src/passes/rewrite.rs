@@ -29,6 +29,16 @@ pub(super) fn rewrite<Context: Copy + Eq + Hash>(
     graph.redefine(value, graph[value].shape.clone(), definition);
 }
 
+/// The same, for one expression.
+pub(super) fn rewritten<Context: Copy + Eq + Hash>(
+    exprs: &mut Exprs,
+    id: ExprId,
+    context: Context,
+    rule: &Rule<Context>,
+) -> ExprId {
+    Rewriter { exprs, rule, done: HashMap::new() }.rewritten(id, context)
+}
+
 impl<Context: Copy + Eq + Hash> Rewriter<'_, Context> {
     pub fn rewritten(&mut self, id: ExprId, context: Context) -> ExprId {
         if self.exprs.is_axis(id) {

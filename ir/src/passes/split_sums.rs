@@ -70,7 +70,7 @@ fn has_capped_axis(graph: &Graph, id: ExprId) -> bool {
 fn is_long(graph: &mut Graph, terms: ExprId, oracle: &mut Oracle) -> bool {
     let long = graph.exprs.constant(Scalar::I64(LONG), graph.exprs[terms].ty);
     let condition = graph.exprs.binary(BinaryOp::Lt, long, terms);
-    oracle.holds(graph, condition)
+    oracle.holds_rarely(graph, condition)
 }
 
 /// The axis along which the most reads under `id` take neighbouring elements, if their tensors are row-major.
@@ -150,7 +150,9 @@ fn store_partial_sums(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle
     let mut sums = search.graph.exprs.outermost_reductions(roots);
     sums.retain(|&sum| {
         is_float_sum(&search.graph.exprs, sum) && !search.parts(sum).is_empty() && {
-            let terms = search.terms(sum);
+            // A sum that has just been split may count as a little less than it is.
+            let (terms, two) = (search.terms(sum), search.graph.exprs.int(2));
+            let terms = search.graph.exprs.volume([terms, two]);
             is_long(search.graph, terms, search.oracle)
         }
     });
@@ -170,9 +172,9 @@ fn store_partial_sums(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle
     lets
 }
 
-struct Search<'a, 'o> {
+struct Search<'a> {
     graph: &'a mut Graph,
-    oracle: &'a mut Oracle<'o>,
+    oracle: &'a mut Oracle,
     /// The most bytes of one `let`.
     share: i64,
     terms: HashMap<ExprId, ExprId>,
@@ -181,7 +183,7 @@ struct Search<'a, 'o> {
     chosen: BTreeSet<ExprId>,
 }
 
-impl Search<'_, '_> {
+impl Search<'_> {
     /// The reductions that each step of the reduction `id` computes afresh.
     fn parts(&self, id: ExprId) -> Vec<ExprId> {
         let (exprs, args) = (&self.graph.exprs, &self.graph.exprs[id].args);

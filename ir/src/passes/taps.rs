@@ -13,6 +13,7 @@
 use std::collections::BTreeSet;
 
 use super::limits::upper_bound;
+use crate::cost::is_from_data;
 use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId, ValueKind};
 
 const MAX_GROUPS: usize = 3;
@@ -239,7 +240,8 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
     }
     // A lone group's bins share nothing if data places each one.
     let is_placed_by_data = |axis: ExprId| {
-        let is_read_along = |id| matches!(exprs[id].op, Op::Read(_)) && exprs.depends_on(id, axis);
+        let is_read_along =
+            |id| matches!(exprs[id].op, Op::Read(_)) && exprs.depends_on(id, axis) && is_from_data(graph, id);
         dims.len() == 1 && exprs.reachable([index[dims[0]]]).into_iter().any(is_read_along)
     };
     if bins.iter().flatten().copied().all(is_placed_by_data)

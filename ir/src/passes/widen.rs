@@ -36,7 +36,7 @@ pub fn widen(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Option<V
     let most = exprs.binary(BinaryOp::Mul, elements, each);
     let conditions = [exprs.binary(BinaryOp::Lt, most, count), exprs.binary(BinaryOp::Le, elements, largest)];
     let is_crowded = exprs.all(conditions);
-    if !oracle.holds(graph, is_crowded) {
+    if !oracle.holds_rarely(graph, is_crowded) {
         return None;
     }
 

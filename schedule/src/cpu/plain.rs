@@ -27,9 +27,9 @@ pub(super) fn map_workers<'b>(lowering: &Lowering<'b>, values: &[ValueId]) -> Va
 }
 
 /// Maps over the same axes. Unless they can be swept, a task takes a run of elements in row-major order.
-pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
-    if let Some(kernel) = vectorised::map(lowering, values) {
-        return kernel;
+pub(super) fn map(lowering: &Lowering, values: &[ValueId], vector_dim: Option<usize>) -> Kernel {
+    if let Some(dim) = vector_dim {
+        return vectorised::map(lowering, values, dim);
     }
     let (b, (axes, sizes), workers) = (lowering.b, lowering.shared_axes(values), map_workers(lowering, values));
     lowering.expect(values.iter().map(|&value| lowering.map(value).1));

@@ -6,7 +6,7 @@
 
 use crate::loops::Val;
 use crate::lower::Lowering;
-use gatherfuse_ir::{BinaryOp, DType, ExprId, Exprs, Op, Prim, Term, ValueId};
+use gatherfuse_ir::{DType, ExprId, Prim, Term, ValueId};
 
 pub(super) struct Slices<'a, 'b> {
     lowering: &'a Lowering<'b>,
@@ -36,7 +36,7 @@ impl<'a, 'b> Slices<'a, 'b> {
         for dim in self.spanned.clone().into_iter().filter(|&dim| dim != last) {
             let has_own_digits = |term: &Term| {
                 let is_taken = |&axis: &ExprId| self.owned.iter().any(|&dim| exprs.depends_on(term.index[dim], axis));
-                digit_axes(exprs, term.index[dim]).is_some_and(|axes| !axes.iter().any(is_taken))
+                exprs.digit_axes(term.index[dim]).is_some_and(|axes| !axes.iter().any(is_taken))
             };
             if self.terms.iter().all(has_own_digits) {
                 self.spanned.retain(|&other| other != dim);
@@ -152,25 +152,10 @@ impl<'a, 'b> Slices<'a, 'b> {
     /// The axes of `term` that the slice at `positions` fixes, and where. That may be past their ends.
     fn own_axes(&self, term: &Term, positions: &[Val<'b>]) -> Vec<(ExprId, Val<'b>)> {
         let fixed = self.owned.iter().zip(positions).flat_map(|(&dim, position)| {
-            let axes = digit_axes(&self.lowering.graph.exprs, term.index[dim]).expect("an owned axis has digits");
+            let axes = self.lowering.graph.exprs.digit_axes(term.index[dim]).expect("an owned axis has digits");
             let extents = Vec::from_iter(axes.iter().map(|&axis| self.lowering.extent(axis)));
             axes.into_iter().zip(position.digits(&extents))
         });
         fixed.collect()
     }
-}
-
-/// The distinct axes, none ragged, whose points `index` numbers in row-major order: `(c * P + p) * Q + q`, or just `c`.
-fn digit_axes(exprs: &Exprs, index: ExprId) -> Option<Vec<ExprId>> {
-    let is_digit = |id| exprs.is_axis(id) && exprs.is_uniform(exprs.extent(id));
-    if is_digit(index) {
-        return Some(vec![index]);
-    }
-    let operands = |id: ExprId, op, is_second: &dyn Fn(ExprId) -> bool| match exprs[id].args[..] {
-        [a, b] if exprs[id].op == Op::Binary(op) => [(a, b), (b, a)].into_iter().find(|&(_, second)| is_second(second)),
-        _ => None,
-    };
-    let (scaled, low) = operands(index, BinaryOp::Add, &is_digit)?;
-    let (high, _) = operands(scaled, BinaryOp::Mul, &|factor| factor == exprs.extent(low))?;
-    digit_axes(exprs, high).filter(|axes| !axes.contains(&low)).map(|axes| [axes, vec![low]].concat())
 }

@@ -11,10 +11,10 @@ use super::lanes::Lanes;
 use super::share_of;
 use super::transfer::Window;
 use super::words::{Hull, Span, Word};
-use crate::MAX_BIN_ENTRIES;
 use crate::items::{Items, length};
 use crate::loops::{Builder, Cell, Val};
 use crate::lower::{Lowering, Strided};
+use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES};
 use gatherfuse_ir::passes::taps::{Group, TapForm};
 use gatherfuse_ir::{DType, ExprId, Prim, Reduction};
 
@@ -31,7 +31,7 @@ const BUFFERED_BINS: i64 = 128;
 pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Items<'a, 'b> {
     Items::new(lowering, form, |group, _| {
         let most = if group + 1 == form.groups.len() { MAX_INNER_BINS } else { MAX_OUTER_BINS };
-        (lowering.b.int(MAX_BIN_ENTRIES) / lowering.value(form.groups[group].capacity)).min(most)
+        (lowering.b.int(MAX_ITEM_ENTRIES) / lowering.value(form.groups[group].capacity)).min(most)
     })
 }
 

@@ -28,8 +28,7 @@ use rows::Rows;
 use super::rounds::Step;
 use super::{Schedules, Unit};
 use crate::loops::{Builder, Cell, Kernel, MaskOp, Place, Val};
-use gatherfuse_ir::passes::limits::limit_stored_samples;
-use gatherfuse_ir::{DType, Prim, Term, ValueId};
+use gatherfuse_ir::{DType, Graph, Prim, Term, ValueId};
 
 const WARP: i64 = 32;
 /// A table sums a bin's weights in `f64` if it merges more taps than this for each entry, and more than a block in all.
@@ -44,8 +43,8 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
     // A long bin of a gather would list its taps again in each round.
     has_sparse_tables: [false, true],
-    prepare_plain: |unit, values| limit_stored_samples(&mut unit.graph, values, &mut unit.limits),
-    plain_map: plain::map,
+    prepare_plain: |_, _| {},
+    plain_map: |lowering, values, _| plain::map(lowering, values),
     plain_scatter,
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
@@ -57,10 +56,13 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     upload: Some(upload::kernel),
 };
 
+/// Whether the host can count the taps of a scatter.
+pub(super) fn is_counted(graph: &Graph, terms: &[Term]) -> bool {
+    terms.iter().flat_map(|term| &term.domain).all(|&axis| graph.exprs.is_uniform(graph.exprs.extent(axis)))
+}
+
 fn plain_scatter(unit: &Unit, value: ValueId, terms: &[Term]) -> Vec<Step> {
-    let exprs = &unit.graph.exprs;
-    let is_counted = terms.iter().flat_map(|term| &term.domain).all(|&axis| exprs.is_uniform(exprs.extent(axis)));
-    if !is_counted {
+    if !is_counted(&unit.graph, terms) {
         return ragged::schedule(unit, value, terms);
     }
     let mut steps = sorted::schedule(unit, value, terms);

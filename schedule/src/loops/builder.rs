@@ -348,7 +348,14 @@ impl Builder {
             counter.var
         });
         let mut polls = false;
-        Stmt::walk(&body, &mut |stmt| polls |= matches!(stmt, Stmt::Poll));
+        Stmt::walk(&body, &mut |stmt| match stmt {
+            Stmt::Poll => polls = true,
+            // However brief each is, three loops inside one another are not.
+            Stmt::For { body, .. } if self.0.borrow().is_polling => {
+                Stmt::walk(body, &mut |inner| polls |= matches!(inner, Stmt::For { .. }))
+            }
+            _ => {}
+        });
         body.extend(polls.then_some(Stmt::Poll));
         let push_loop = move |Range { start, end }: Range<Val>| {
             self.push(Stmt::For { counter, start: start.var, end: end.var, step: step.var, body })

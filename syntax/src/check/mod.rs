@@ -11,7 +11,7 @@ mod size;
 use std::collections::HashSet;
 
 use gatherfuse_ir::passes::autodiff::{self, NoGradient};
-use gatherfuse_ir::{Check, Definition, Element, ExprId, Graph, Type, Value, ValueId, ValueKind};
+use gatherfuse_ir::{Check, Definition, Element, ExprId, Graph, Storage, Type, Value, ValueId, ValueKind};
 use proc_macro2::Span;
 use syn::{Error, Ident, LitStr, Result};
 
@@ -90,7 +90,9 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
     checker.signature(kernel)?;
     for statement in &kernel.body {
         match statement {
-            Statement::Define { is_let, targets, value } => checker.define(*is_let, targets, value)?,
+            Statement::Define { is_let, storage, targets, value } => {
+                checker.define(*is_let, targets, value, storage.as_ref())?
+            }
             Statement::Require { axes, condition, message, details } => {
                 checker.require(axes, condition, message, details)?
             }
@@ -101,7 +103,7 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
             || Error::new(name.span(), format!("`{name}` is never defined; add `{name}[..] = ..;` to the body"));
         checker.graph.signature.outputs.push(defined.ok_or_else(missing)?);
     }
-    if !size::fits_inlined(checker.graph.clone()) {
+    if !size::fits(checker.graph.clone()) {
         return size::too_large(kernel.name.span());
     }
     checker.gradients(&kernel.gradients)?;
@@ -147,7 +149,13 @@ impl Checker<'_> {
         result
     }
 
-    fn define(&mut self, is_let: bool, targets: &[Target], value: &Expr) -> Result<()> {
+    fn define(
+        &mut self,
+        is_let: bool,
+        targets: &[Target],
+        value: &Expr,
+        storage: Option<&(Storage, Ident)>,
+    ) -> Result<()> {
         let first = &targets[0];
         for target in &targets[1..] {
             let repeats = |(a, b): (&Binder, &Binder)| a.name == b.name && a.range.is_none();
@@ -168,7 +176,7 @@ impl Checker<'_> {
             if is_let {
                 let operand = match part {
                     Operand::Literal(_) if axes.is_empty() => part,
-                    _ => self.add_let(name, &axes, part, value.span)?,
+                    _ => self.add_let(name, &axes, part, value.span, storage)?,
                 };
                 self.declare(name, operand)?;
             } else {
@@ -188,12 +196,26 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn add_let(&mut self, name: &Ident, axes: &[ExprId], value: Operand, span: Span) -> Result<Operand> {
+    fn add_let(
+        &mut self,
+        name: &Ident,
+        axes: &[ExprId],
+        value: Operand,
+        span: Span,
+        storage: Option<&(Storage, Ident)>,
+    ) -> Result<Operand> {
         let body = self.settle(value, span)?;
         if axes.is_empty() && self.graph.exprs.is_uniform(body) {
             return Ok(Operand::Scalar(body));
         }
         let id = self.graph.add_let(name.to_string(), axes.to_vec(), body);
+        if let Some((storage, attribute)) = storage {
+            if *storage == Storage::Store && self.graph[id].shape.iter().any(|&size| self.graph.is_capped(size)) {
+                let problem = "a range of it is not made of sizes and constants; remove `#[store]`";
+                return fail(attribute.span(), format!("`{name}` cannot be stored: {problem}"));
+            }
+            self.graph.storage.insert(id, *storage);
+        }
         Ok(self.tensor_or_element(id, vec![]))
     }
 
@@ -262,7 +284,7 @@ impl Checker<'_> {
             };
             return fail(name.span(), format!("`{name}` has no gradient: {problem}"));
         }
-        match autodiff::differentiate(&self.graph, &wanted).map(size::fits_inlined) {
+        match autodiff::differentiate(&self.graph, &wanted).map(size::fits) {
             Ok(true) => {}
             Err(NoGradient::Unreached(input)) => {
                 let name = names.iter().find(|&name| *name == self.graph[input].name).expect("it was asked for");

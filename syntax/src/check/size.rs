@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use gatherfuse_ir::passes::inline::Inliner;
-use gatherfuse_ir::{ExprId, Graph, Op};
+use gatherfuse_ir::{ExprId, Graph, Op, Storage, ValueId};
 use proc_macro2::Span;
 use syn::Result;
 
@@ -19,7 +19,7 @@ const MAX_NESTING: usize = 250;
 /// The longest chain of operations from an input to a value, counting through `let`s.
 const MAX_DEPTH: usize = 500;
 
-/// The most operations, once helpers and `let`s are written out.
+/// The most operations, once helpers and the `let`s that cannot be stored are written out.
 const MAX_OPERATIONS: usize = 100_000;
 
 #[derive(Default)]
@@ -40,7 +40,11 @@ impl Size {
             Op::Read(value) if !graph.is_input(value) => expr.args.len() + deepest(&graph[value].definition.roots()),
             _ => 0,
         };
-        let depth = 1 + deepest(&expr.args) + through_let;
+        // Inlined, a `let`'s chain goes on into its index. One that can be stored is, before that grows long.
+        let depth = 1 + match expr.op {
+            Op::Read(value) if may_store(graph, value) => deepest(&expr.args).max(through_let),
+            _ => deepest(&expr.args) + through_let,
+        };
         self.depths.insert(id, depth);
         depth
     }
@@ -85,14 +89,30 @@ impl Checker<'_> {
     }
 }
 
-/// Whether `graph` stays within the limit with every `let` inlined, as fusion may: a chain of them that each read the
-/// last twice doubles at each step.
-pub(super) fn fits_inlined(mut graph: Graph) -> bool {
-    let mut inliner = Inliner::default();
-    let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
-    let all = graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(|check| check.roots())));
-    all.into_iter().all(|id| {
-        inliner.expr(&mut graph, id);
-        graph.exprs.count() <= MAX_OPERATIONS
+fn may_store(graph: &Graph, value: ValueId) -> bool {
+    graph.storage.get(&value) != Some(&Storage::Inline) && !graph[value].shape.iter().any(|&size| graph.is_capped(size))
+}
+
+/// Whether `graph` stays within the limits when what must be inlined is: a chain of `let`s that each read the last
+/// twice doubles at each step. Checks, and so the lengths of ranges, have every `let` inlined.
+pub(super) fn fits(mut graph: Graph) -> bool {
+    let order = graph.in_order().expect("a checked kernel is a valid graph");
+    let (mut least, mut whole) = (Inliner::default(), Inliner::default());
+    order.iter().filter(|&&id| may_store(&graph, id)).for_each(|&id| least.keep(id));
+    let roots = Vec::from_iter(order.iter().flat_map(|&id| graph[id].definition.roots()));
+    let ranges = graph.exprs.reachable(roots.clone()).into_iter().filter(|&id| graph.exprs.is_axis(id));
+    let checked = Vec::from_iter(ranges.chain(graph.checks.iter().flat_map(|check| check.roots())));
+    let sources = graph.needed_by(graph.values_read(checked.clone()));
+    let sources = order.iter().filter(|id| sources.contains(id)).flat_map(|&id| graph[id].definition.roots());
+    let checked = Vec::from_iter(sources.chain(checked));
+    [(&mut least, roots), (&mut whole, checked)].into_iter().all(|(inliner, roots)| {
+        roots.into_iter().all(|root| {
+            let has_room = graph.exprs.reachable([root]).into_iter().all(|id| {
+                inliner.expr(&mut graph, id);
+                graph.exprs.count() <= MAX_OPERATIONS
+            });
+            let inlined = has_room.then(|| inliner.expr(&mut graph, root));
+            inlined.is_some_and(|inlined| graph.exprs.depth(inlined) <= 4 * MAX_DEPTH)
+        })
     })
 }

@@ -3,6 +3,7 @@
 mod expr;
 mod nesting;
 
+use gatherfuse_ir::Storage;
 use proc_macro2::{TokenStream, TokenTree};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
@@ -238,7 +239,25 @@ fn statements(input: ParseStream) -> Result<Vec<Statement>> {
     Ok(statements)
 }
 
+/// `#[store]` or `#[inline]`, if the statement starts with one.
+fn storage(input: ParseStream) -> Result<Option<(Storage, Ident)>> {
+    if input.parse::<Option<Token![#]>>()?.is_none() {
+        return Ok(None);
+    }
+    let content;
+    bracketed!(content in input);
+    let attribute = name(&content)?;
+    let problem = match attribute.to_string().as_str() {
+        "store" | "inline" if !input.peek(Token![let]) => format!("`#[{attribute}]` belongs directly above a `let`"),
+        "store" => return Ok(Some((Storage::Store, attribute))),
+        "inline" => return Ok(Some((Storage::Inline, attribute))),
+        _ => "unknown attribute; a `let` takes `#[store]` or `#[inline]`, and comments start with `//`".into(),
+    };
+    Err(Error::new(attribute.span(), problem))
+}
+
 fn statement(input: ParseStream) -> Result<Statement> {
+    let storage = storage(input)?;
     let is_let = input.parse::<Option<Token![let]>>()?.is_some();
     let mut targets = one_or_tuple(input, Target::parse)?;
     if !is_let && targets[0].name == "require" {
@@ -256,5 +275,5 @@ fn statement(input: ParseStream) -> Result<Statement> {
         });
     }
     expect::<Token![=]>(input, "expected `=`; a statement is `let y[i] = ..;`, `out[i] = ..;` or `require(..);`")?;
-    Ok(Statement::Define { is_let, targets, value: expr::expression(input)? })
+    Ok(Statement::Define { is_let, storage, targets, value: expr::expression(input)? })
 }

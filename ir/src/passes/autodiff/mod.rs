@@ -8,13 +8,16 @@
 //! out[k] = w[k] * x[at[k]]     =>     grad_w[k] = grad[k] * x[at[k]];     for k: grad_x[at[k]] += grad[k] * w[k]
 //! ```
 //!
-//! Scatters land only in inputs. A gather from a `let` is differentiated through that `let`'s definition instead, so
-//! nothing ever has to be stored. The result can be differentiated again.
+//! A gather from a `let` is differentiated through that `let`'s definition, so that nothing has to be stored, or else
+//! scattered into it: see `stages`. The result can be differentiated again.
 
 mod rules;
+mod stages;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
+use crate::guards::Oracle;
 use crate::{
     BinaryOp, Bound, Definition, Element, Expr, ExprId, Exprs, Graph, Op, Param, ParamKind, Reduction, Term, UnaryOp,
     Value, ValueId, ValueKind,
@@ -22,6 +25,8 @@ use crate::{
 
 /// The most expressions that are differentiated. One inside a reduction is visited apart from its other uses.
 const MAX_STEPS: usize = 100_000;
+/// Past so many, gathers are no longer differentiated through definitions: a chain of them doubles at each step.
+const MAX_STEPS_THROUGH: usize = 10_000;
 
 /// An axis of at most this constant size, such as a box's, holds *fields*: each may have its own dense gradient.
 const MAX_FIELDS: i64 = 16;
@@ -33,9 +38,35 @@ pub enum NoGradient {
     TooLarge,
 }
 
-/// The backward of `forward` with respect to the float inputs `wanted`.
+/// What is done with the gradient of a gather from a `let`.
+enum Policy<'a> {
+    Through,
+    Scatter,
+    ByCost(&'a mut Oracle),
+}
+
+/// The backward of `forward` with respect to the float inputs `wanted`, for any sizes.
 pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGradient> {
+    let mut graph = match derive(forward, wanted, Policy::Through) {
+        Err(NoGradient::TooLarge) => derive(forward, wanted, Policy::Scatter),
+        outcome => outcome,
+    }?;
+    graph.derivation = Some(Arc::new((forward.clone(), wanted.to_vec())));
+    Ok(graph)
+}
+
+/// `graph`, or if it is a backward, the one that is least work at a call's sizes. Parameters and outputs keep their ids.
+pub fn specialised(graph: &Graph, oracle: &mut Oracle) -> Graph {
+    let derived =
+        graph.derivation.as_deref().and_then(|(forward, wanted)| derive(forward, wanted, Policy::ByCost(oracle)).ok());
+    derived.unwrap_or_else(|| graph.clone())
+}
+
+fn derive(forward: &Graph, wanted: &[ValueId], policy: Policy) -> Result<Graph, NoGradient> {
+    let order = forward.in_order().expect("the graph is valid");
     let mut pass = Autodiff {
+        max_steps: if matches!(policy, Policy::Through) { MAX_STEPS_THROUGH } else { MAX_STEPS },
+        policy,
         graph: forward.clone(),
         active_values: wanted.iter().copied().collect(),
         active_exprs: HashMap::new(),
@@ -44,7 +75,7 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
         steps: 0,
     };
     pass.names.extend(forward.signature.params.iter().map(|param| param.name.clone()));
-    for id in forward.live() {
+    for &id in &order {
         let values = match &forward[id].definition {
             Definition::Input => vec![],
             Definition::Map { body, .. } => vec![*body],
@@ -61,13 +92,16 @@ pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGra
             params.push(pass.seed(output));
         }
     }
-    for id in forward.live().into_iter().rev().filter(|&id| !forward.is_input(id)) {
-        pass.pull_back_let(id);
-    }
-    if pass.steps > MAX_STEPS {
+    let outputs = wanted.iter().map(|&input| {
+        let name = pass.gradient_name(input);
+        pass.graph.add(Value { name, ..forward[input].clone() })
+    });
+    let outputs: Vec<_> = outputs.collect();
+    order.into_iter().rev().for_each(|id| pass.pull_back_let(id));
+    if pass.steps > pass.max_steps {
         return Err(NoGradient::TooLarge);
     }
-    let outputs = wanted.iter().map(|&input| pass.gradient_of_input(input)).collect::<Result<_, _>>()?;
+    wanted.iter().zip(&outputs).try_for_each(|(&input, &output)| pass.define_gradient(input, output))?;
 
     let mut graph = pass.graph;
     graph.signature.name += "_backward";
@@ -106,8 +140,9 @@ struct Adjoint {
     seed: ExprId,
 }
 
-struct Autodiff {
+struct Autodiff<'a> {
     graph: Graph,
+    policy: Policy<'a>,
     /// What varies smoothly with the wanted inputs.
     active_values: BTreeSet<ValueId>,
     active_exprs: HashMap<ExprId, bool>,
@@ -115,9 +150,10 @@ struct Autodiff {
     /// What each value's readers have sent back to it.
     received: HashMap<ValueId, Vec<Term>>,
     steps: usize,
+    max_steps: usize,
 }
 
-impl Autodiff {
+impl Autodiff<'_> {
     fn is_active(&mut self, id: ExprId) -> bool {
         if let Some(&active) = self.active_exprs.get(&id) {
             return active;
@@ -173,17 +209,29 @@ impl Autodiff {
     }
 
     fn pull_back_let(&mut self, id: ValueId) {
-        let Definition::Map { axes, body } = self.graph[id].definition.clone() else { return };
-        let (mut dense, mut reached) = (vec![], vec![]);
+        let (axes, body) = match self.graph[id].definition.clone() {
+            Definition::Input => return,
+            Definition::Map { axes, body } => (axes, body),
+            Definition::Scatter(terms) => return self.pull_back_scatter(id, terms),
+        };
+        let (mut dense, mut reached, mut gathered) = (vec![], vec![], vec![]);
         for term in self.received.remove(&id).unwrap_or_default() {
             if let Some(gradient) = self.as_dense(&term, &axes) {
                 dense.push(gradient);
                 reached.push(self.reaches(&term, &axes));
             } else {
-                let (inside, element) = self.graph.exprs.element(body, &axes, &term.index);
-                let guard = self.graph.exprs.all([term.guard, inside]);
-                self.propagate(&term.domain, element, Adjoint { guard, seed: term.value });
+                gathered.push(term);
             }
+        }
+        if self.should_scatter(id, &gathered) {
+            let Adjoint { guard, seed } = self.scatter_into(id, std::mem::take(&mut gathered))(&mut self.graph, &axes);
+            dense.push(seed);
+            reached.push(guard);
+        }
+        for term in gathered {
+            let (inside, element) = self.graph.exprs.element(body, &axes, &term.index);
+            let guard = self.graph.exprs.all([term.guard, inside]);
+            self.propagate(&term.domain, element, Adjoint { guard, seed: term.value });
         }
         let Some(sum) = self.sum(dense) else { return };
         let name = self.gradient_name(id);
@@ -198,6 +246,18 @@ impl Autodiff {
         }
         let seed = define(&mut self.graph, name, sum);
         self.propagate(&axes, body, Adjoint { guard, seed });
+    }
+
+    fn pull_back_scatter(&mut self, id: ValueId, terms: Vec<Term>) {
+        let Some(received) = self.received.remove(&id) else { return };
+        let gradient_at = self.scatter_into(id, received);
+        for term in terms {
+            let (Adjoint { guard, seed }, sizes) =
+                (gradient_at(&mut self.graph, &term.index), self.graph[id].shape.clone());
+            let inside = self.graph.exprs.in_range(&term.index, &sizes);
+            let guard = self.graph.exprs.all([term.guard, inside, guard]);
+            self.propagate(&term.domain, term.value, Adjoint { guard, seed });
+        }
     }
 
     /// Whether a dense `term` sends anything to the element at `axes`. A zero would not do: times infinity it is NaN.
@@ -222,7 +282,7 @@ impl Autodiff {
         self.received.entry(value).or_default().push(term);
     }
 
-    fn gradient_of_input(&mut self, input: ValueId) -> Result<ValueId, NoGradient> {
+    fn define_gradient(&mut self, input: ValueId, output: ValueId) -> Result<(), NoGradient> {
         let terms = self.received.remove(&input).ok_or(NoGradient::Unreached(input))?;
         let value = self.graph[input].clone();
         let exprs = &mut self.graph.exprs;
@@ -236,8 +296,8 @@ impl Autodiff {
             Some(body) => Definition::Map { axes, body },
             None => Definition::Scatter(terms),
         };
-        let name = self.gradient_name(input);
-        Ok(self.graph.add(Value { name, definition, ..value }))
+        self.graph.redefine(output, value.shape, definition);
+        Ok(())
     }
 
     fn sum(&mut self, terms: Vec<ExprId>) -> Option<ExprId> {
@@ -289,7 +349,7 @@ impl Autodiff {
         let mut pending = BTreeMap::from([((root, domain.to_vec()), adjoint)]);
         while let Some(((id, domain), adjoint)) = pending.pop_last() {
             self.steps += 1;
-            if !self.is_active(id) || self.steps > MAX_STEPS {
+            if !self.is_active(id) || self.steps > self.max_steps {
                 continue;
             }
             let Expr { op, args, .. } = self.graph.exprs[id].clone();

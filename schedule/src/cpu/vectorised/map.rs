@@ -17,14 +17,11 @@ const ACROSS_ROWS_VECTORS: i64 = 4;
 /// So many rows repay a task's arrays.
 const MAX_TASK_ROWS: i64 = 256;
 
-/// Nothing, if no axis can be the lane.
-pub fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
+/// The axis `dim` is the lane.
+pub fn map(lowering: &Lowering, values: &[ValueId], dim: usize) -> Kernel {
     let (b, exprs, (axes, _)) = (lowering.b, &lowering.graph.exprs, lowering.shared_axes(values));
     let bodies: Vec<_> = values.iter().map(|&value| lowering.map(value).1).collect();
-    if axes.iter().any(|&axis| !exprs.is_uniform(exprs.extent(axis))) {
-        return None;
-    }
-    let (dim, varying) = choose_lane(exprs, axes, &bodies)?;
+    let varying = varying(exprs, bodies.clone(), axes[dim]).expect("the plan chose an axis that can have vectors");
     let lane = axes[dim];
     let uses = |prim| varying.iter().filter(|&&id| lowering.prim_of(id) == prim).count();
     let registers = Registers { b, prim: if uses(Prim::F64) > uses(Prim::F32) { Prim::F64 } else { Prim::F32 } };
@@ -56,18 +53,7 @@ pub fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
         store(&vectoriser, values, &bodies, dim)
     });
     arrays.reserve();
-    Some(b.finish(lowering.name(values), runs * tiles, workers, b.int(0)))
-}
-
-/// The last axis that can be the lane, and what varies with it. One that would move a gather at every step of a
-/// reduction comes after all others: along a channel, the lanes share that step's coordinates.
-fn choose_lane(exprs: &Exprs, axes: &[ExprId], bodies: &[ExprId]) -> Option<(usize, Vec<ExprId>)> {
-    let candidates = (0..axes.len()).rev().filter_map(|dim| Some((dim, varying(exprs, bodies.to_vec(), axes[dim])?)));
-    let is_inner = |axis: &ExprId| !axes.contains(axis) && !exprs.is_short(*axis);
-    candidates.min_by_key(|(dim, varying)| {
-        let mut indices = varying.iter().flat_map(|&id| moved_indices(exprs, id, axes[*dim]));
-        indices.any(|index| exprs.free_axes(index).iter().any(is_inner))
-    })
+    b.finish(lowering.name(values), runs * tiles, workers, b.int(0))
 }
 
 /// Stores one row's tile of each map, whose axis `dim` is the lane.

@@ -22,10 +22,4 @@ mod widened;
 pub(super) use map::map;
 pub(super) use scatter::scatter;
 
-use gatherfuse_ir::{ExprId, Exprs};
-
-/// The expressions under `roots` that depend on `lane`; nothing, if it is short or if a range depends on it.
-fn varying(exprs: &Exprs, roots: impl IntoIterator<Item = ExprId>, lane: ExprId) -> Option<Vec<ExprId>> {
-    let varying: Vec<_> = exprs.reachable(roots).into_iter().filter(|&id| exprs.depends_on(id, lane)).collect();
-    (!exprs.is_short(lane) && varying.iter().all(|&id| id == lane || !exprs.is_axis(id))).then_some(varying)
-}
+use crate::plan::varying;

@@ -1,0 +1,162 @@
+//! Turns a scatter back into a gather where its index can be solved for, as in the backward of a crop, a pad, a flip,
+//! a stencil or a reshape (Li et al. 2018, "Differentiable programming for image processing and deep learning in Halide").
+//!
+//! ```text
+//! for i, j: grad_x[i + j - 1] += w[j] * grad[i]     =>     grad_x[d] = sum(j => if in range { w[j] * grad[d + 1 - j] })
+//! ```
+
+use std::collections::HashMap;
+
+use super::rewrite::rewritten;
+use crate::cost::{self, Count};
+use crate::guards::Oracle;
+use crate::index::{Digits, Polynomial};
+use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, UnaryOp, ValueId, ValueKind};
+
+/// The gather may visit this many times the points and the elements of the scatter.
+const MAX_GROWTH: f64 = 2.0;
+/// Below this, a stride times a position cannot wrap.
+const MAX_SPAN: f64 = (1u64 << 62) as f64;
+
+/// Tells whether the scatter `value` is now a map.
+pub fn invert(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
+    let (Definition::Scatter(terms), shape) = (graph[value].definition.clone(), graph[value].shape.clone()) else {
+        return false;
+    };
+    // Limits know a capped axis by its extent, which must stay as it is.
+    let exprs = &graph.exprs;
+    let is_capped = |id| exprs.is_axis(id) && graph.is_capped(exprs.extent(id));
+    if graph[value].kind != ValueKind::Tensor
+        || exprs.reachable(graph[value].definition.roots()).into_iter().any(is_capped)
+    {
+        return false;
+    }
+    let axes = shape.iter().enumerate().map(|(dim, &size)| {
+        let exprs = &mut graph.exprs;
+        let name = exprs.free_axes(terms[0].index[dim]).first().map_or("d", |&axis| exprs.axis_name(axis)).to_owned();
+        exprs.new_axis(name, size)
+    });
+    let axes: Vec<_> = axes.collect();
+    let (elements, mut conditions, mut addends) = (Count::elements(&graph.exprs, &shape), vec![], vec![]);
+    for term in terms {
+        let before = cost::points(graph, term.domain.clone()) + elements.clone();
+        let mut solver = Solver { exprs: &mut graph.exprs, term, conditions: &mut conditions };
+        solver.split_divided_axes();
+        if !axes.iter().enumerate().all(|(dim, &axis)| solver.solve(dim, axis)) {
+            return false;
+        }
+        let Term { domain, guard, value, .. } = solver.term;
+        let after = cost::points(graph, domain.clone()) * &elements;
+        let is_wasteful = after.exceeds(&(before * MAX_GROWTH), &mut graph.exprs);
+        conditions.push(graph.exprs.unary(UnaryOp::Not, is_wasteful));
+        let addend = graph.exprs.guarded(guard, value);
+        addends.push(domain.iter().rfold(addend, |body, &axis| graph.exprs.reduce(Reduction::Sum, axis, body)));
+    }
+    let condition = graph.exprs.all(conditions);
+    let body = addends.into_iter().reduce(|a, b| graph.exprs.binary(BinaryOp::Add, a, b)).expect("there is a term");
+    let is_inverted = oracle.holds(graph, condition);
+    if is_inverted {
+        graph.redefine(value, shape, Definition::Map { axes, body });
+    }
+    is_inverted
+}
+
+/// Takes axes out of a term's domain, by expressing them in the axes of the target.
+struct Solver<'a> {
+    exprs: &'a mut Exprs,
+    term: Term,
+    /// What the sizes must be like for the result to be right.
+    conditions: &'a mut Vec<ExprId>,
+}
+
+impl Solver<'_> {
+    fn update(&mut self, mut f: impl FnMut(&mut Exprs, ExprId) -> ExprId) {
+        let Term { index, guard, value, .. } = &mut self.term;
+        index.iter_mut().chain([guard, value]).for_each(|id| *id = f(self.exprs, *id));
+    }
+
+    fn require(&mut self, condition: ExprId) {
+        self.term.guard = self.exprs.all([self.term.guard, condition]);
+    }
+
+    /// Where an index has `i / D` or `i % D`, those two become axes in the place of `i`.
+    fn split_divided_axes(&mut self) {
+        loop {
+            let (exprs, domain) = (&*self.exprs, &self.term.domain);
+            let divided = exprs.reachable(self.term.index.clone()).into_iter().find_map(|id| {
+                match (exprs[id].op, &exprs[id].args[..]) {
+                    (Op::Binary(BinaryOp::Div | BinaryOp::Rem), &[axis, divisor]) if exprs.is_uniform(divisor) => {
+                        Some((domain.iter().position(|&other| other == axis)?, axis, divisor))
+                    }
+                    _ => None,
+                }
+            });
+            let Some((position, axis, divisor)) = divided else { return };
+            let (extent, exprs) = (self.exprs.extent(axis), &mut *self.exprs);
+            let ([zero, one], name) = ([0, 1].map(|number| exprs.int(number)), exprs.axis_name(axis).to_owned());
+            self.conditions.push(exprs.binary(BinaryOp::Lt, zero, divisor));
+            let last = exprs.binary(BinaryOp::Sub, extent, one);
+            let rounded = exprs.binary(BinaryOp::Add, last, divisor);
+            let quotients = exprs.binary(BinaryOp::Div, rounded, divisor);
+            let (high, low) =
+                (exprs.new_axis(format!("{name}_high"), quotients), exprs.new_axis(format!("{name}_low"), divisor));
+            let parts =
+                [(BinaryOp::Div, high), (BinaryOp::Rem, low)].map(|(op, part)| (exprs.binary(op, axis, divisor), part));
+            let start = exprs.binary(BinaryOp::Mul, high, divisor);
+            let (whole, parts) = (exprs.binary(BinaryOp::Add, start, low), HashMap::from(parts));
+            self.update(|exprs, id| {
+                let id = rewritten(exprs, id, (), &|_, id, ()| parts.get(&id).copied());
+                exprs.substitute(id, &[axis], &[whole])
+            });
+            let exists = self.exprs.binary(BinaryOp::Lt, whole, extent);
+            self.require(exists);
+            self.term.domain.splice(position..=position, [high, low]);
+        }
+    }
+
+    /// Makes the index along `dim` equal `target`. False if data places it, so that every point would have to be tried.
+    fn solve(&mut self, dim: usize, target: ExprId) -> bool {
+        let (exprs, index, domain) = (&mut *self.exprs, self.term.index[dim], self.term.domain.clone());
+        let form = Polynomial::of(exprs, index);
+        // The first axis of a domain is one of the map's, and so usually the longest.
+        let all = domain.iter().filter_map(|&lowest| form.digits(exprs, lowest, &domain));
+        let rank = |digits: &Digits| {
+            let long = digits.axes.iter().filter(|&&axis| exprs.as_const(exprs.extent(axis)).is_none());
+            (long.count(), digits.axes.len())
+        };
+        let Some(Digits { axes, stride, rest }) = all.rev().max_by_key(rank) else {
+            let is_hit = exprs.binary(BinaryOp::Eq, index, target);
+            let is_fixed = !domain.iter().any(|&axis| exprs.depends_on(index, axis) && !exprs.is_short(axis));
+            self.require(is_hit);
+            return is_fixed;
+        };
+        let extents = Vec::from_iter(axes.iter().map(|&axis| exprs.extent(axis)));
+        let offset = Polynomial::of(exprs, target).add(&rest, -1);
+        let (mut number, mut guards) = match stride.as_const() {
+            Some(sign @ (1 | -1)) => (Polynomial::default().add(&offset, sign).expr(exprs), vec![]),
+            _ => {
+                let (offset, stride, zero) = (offset.expr(exprs), stride.expr(exprs), exprs.int(0));
+                let span = exprs.volume(extents.iter().copied().chain([stride]));
+                let (span, most) = (exprs.unary(UnaryOp::Abs, span), exprs.float(MAX_SPAN, Type::F64));
+                self.conditions
+                    .extend([exprs.binary(BinaryOp::Ne, stride, zero), exprs.binary(BinaryOp::Lt, span, most)]);
+                let remainder = exprs.binary(BinaryOp::Rem, offset, stride);
+                (exprs.binary(BinaryOp::Div, offset, stride), vec![exprs.binary(BinaryOp::Eq, remainder, zero)])
+            }
+        };
+        let mut positions = vec![];
+        for &extent in extents[1..].iter().rev() {
+            let zero = exprs.int(0);
+            guards.extend([exprs.binary(BinaryOp::Le, zero, number), exprs.binary(BinaryOp::Lt, zero, extent)]);
+            positions.insert(0, exprs.binary(BinaryOp::Rem, number, extent));
+            number = exprs.binary(BinaryOp::Div, number, extent);
+        }
+        positions.insert(0, number);
+        guards.push(exprs.in_range(&[number], &extents[..1]));
+        let exists = exprs.all(guards);
+        self.update(|exprs, id| exprs.substitute(id, &axes, &positions));
+        self.require(exists);
+        self.term.domain.retain(|axis| !axes.contains(axis));
+        true
+    }
+}

@@ -1,0 +1,82 @@
+//! Gives a `let` to each reduction or series that would be repeated, in a helper or a gradient too, so that
+//! [`stages`](super::stages) may store it.
+//!
+//! ```text
+//! out[r, c] = x[r, c] / sum(d => x[r, d])     =>     let sum1[r] = sum(d => x[r, d]);  out[r, c] = x[r, c] / sum1[r]
+//! ```
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::rewrite::rewrite;
+use crate::{Definition, ExprId, Graph, Op, ValueId, cost};
+
+/// Gives the new `let`s.
+pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
+    let mut pending = Vec::from_iter(graph.live());
+    let mut users = HashMap::<ExprId, BTreeSet<ValueId>>::new();
+    for &value in &pending {
+        for id in graph.exprs.reachable(graph[value].definition.roots()) {
+            if graph.exprs.as_reduction(id).is_some_and(|(_, axis, _)| !graph.exprs.is_short(axis)) {
+                users.entry(graph.exprs.canonical(id).0).or_default().insert(value);
+            }
+        }
+    }
+    let mut lets = HashMap::new();
+    while let Some(value) = pending.pop() {
+        let mut reads = HashMap::new();
+        let is_whole = |graph: &Graph, id| matches!(graph[value].definition, Definition::Map { body, .. } if body == id && !graph.is_output(value));
+        for (domain, roots) in cost::domains(&graph[value].definition) {
+            let (nests, mut open) = (cost::nests(&graph.exprs, &domain, &roots), BTreeSet::from_iter(roots));
+            while let Some(id) = open.pop_last() {
+                let (exprs, axes) = (&graph.exprs, graph.exprs.free_axes(id).to_vec());
+                let is_repeated = nests[&id].iter().any(|&axis| !axes.contains(&axis) && !exprs.is_short(axis));
+                if is_costly(graph, id)
+                    && !is_whole(graph, id)
+                    && !axes.iter().any(|&axis| graph.is_capped(exprs.extent(axis)))
+                {
+                    let key = graph.exprs.canonical(id).0;
+                    if is_repeated || users.get(&key).is_some_and(|users| users.len() > 1) {
+                        let stage = *lets.entry(key).or_insert_with(|| {
+                            let stage = graph.add_let(name(graph, id), axes.clone(), id);
+                            // What lies within it now has one user for all of those.
+                            for inner in graph.exprs.reachable([id]) {
+                                if graph.exprs.as_reduction(inner).is_some() {
+                                    let sharers = users.get(&key).cloned().unwrap_or_default();
+                                    let inner = users.entry(graph.exprs.canonical(inner).0).or_default();
+                                    *inner = &(&*inner - &sharers) | &BTreeSet::from([stage]);
+                                }
+                            }
+                            pending.push(stage);
+                            stage
+                        });
+                        reads.insert(id, graph.read(stage, axes));
+                        continue;
+                    }
+                }
+                if !graph.exprs.is_axis(id) {
+                    open.extend(&graph.exprs[id].args);
+                }
+            }
+        }
+        if !reads.is_empty() {
+            rewrite(graph, value, (), &|_, id, ()| reads.get(&id).copied());
+        }
+    }
+    lets.into_values().collect()
+}
+
+pub(super) fn is_costly(graph: &Graph, id: ExprId) -> bool {
+    match graph.exprs[id].op {
+        Op::Unary(op) => op.is_series() && !graph.exprs.is_uniform(id),
+        op => matches!(op, Op::Reduce(_)),
+    }
+}
+
+fn name(graph: &Graph, id: ExprId) -> String {
+    let function = match graph.exprs[id].op {
+        Op::Reduce(reduction) => format!("{reduction:?}"),
+        Op::Unary(op) => format!("{op:?}"),
+        op => unreachable!("{op:?} is not costly"),
+    };
+    format!("{}{}", function.to_lowercase(), graph.value_count())
+}

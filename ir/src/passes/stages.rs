@@ -1,0 +1,188 @@
+//! Decides, by cost, which `let`s are stored and which are recomputed by their readers.
+//!
+//! A stage is stored if that saves a share of the whole kernel's operations, and if it is no larger than the call's
+//! tensors together, or than 16 MiB. So no tensor of samples exists, and no reduction is needlessly repeated. Stages
+//! are taken in order, so the cost of one includes all that was inlined into it.
+//!
+//! ```text
+//! let s[k, i] = x[at[k, i]];  out[k] = sum(i => s[k, i])     =>     out[k] = sum(i => x[at[k, i]])
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::inline::Inliner;
+use super::outline::{is_costly, outline};
+use crate::cost::{self, Count, LOAD, STORE};
+use crate::guards::Oracle;
+use crate::{BinaryOp, Definition, ExprId, Graph, Op, Storage, Type, ValueId};
+
+/// The least share of all operations that a stored stage must save.
+const MIN_SHARE: f64 = 0.02;
+/// A loop that a read does not depend on still repeats it: once for each thread of a GPU, and for each tile of a CPU.
+/// This many steps of such loops count as one.
+const HOISTED_STEPS: f64 = 8.0;
+/// A stage of fewer operations, with no reduction or series, is recomputed twice rather than stored.
+const CHEAP: f64 = 64.0;
+/// Whatever its size, a stage is stored if inlining would give one reader more expressions, or a longer chain of them.
+const MAX_INLINED: usize = 20_000;
+const MAX_DEPTH: usize = 500;
+
+/// What became of a stage, and why.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub value: ValueId,
+    pub is_stored: bool,
+    pub reason: String,
+}
+
+/// Inlines every stage that is not stored.
+pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
+    let outlined = outline(graph);
+    let order =
+        Vec::from_iter(graph.in_order().expect("the graph is valid").into_iter().filter(|&id| !graph.is_input(id)));
+    let whole: Count = order.iter().map(|&id| cost::launch_operations(graph, &[id])).sum();
+    let mut chooser = Chooser { least_saving: whole * MIN_SHARE, sets_ranges: range_sources(graph), oracle };
+    let (mut inliner, mut decisions, mut stored) = (Inliner::default(), vec![], vec![]);
+    for id in order {
+        let definition = inliner.definition(graph, id);
+        let (is_stored, reason) = chooser.decide(graph, id, &definition);
+        if is_stored {
+            inliner.keep(id);
+            stored.push((id, definition));
+        }
+        if is_stored || !outlined.contains(&id) {
+            decisions.push(Decision { value: id, is_stored, reason });
+        }
+    }
+    stored.into_iter().for_each(|(id, definition)| graph.redefine(id, graph[id].shape.clone(), definition));
+    decisions
+}
+
+/// The values that the length of some range is computed from.
+fn range_sources(graph: &Graph) -> BTreeSet<ValueId> {
+    let all = graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots()));
+    graph.needed_by(graph.values_read(all.into_iter().filter(|&id| graph.exprs.is_axis(id))))
+}
+
+struct Chooser<'a> {
+    least_saving: Count,
+    sets_ranges: BTreeSet<ValueId>,
+    oracle: &'a mut Oracle,
+}
+
+impl Chooser<'_> {
+    /// `inlined` is the stage's definition with the earlier decisions applied.
+    fn decide(&mut self, graph: &mut Graph, id: ValueId, inlined: &Definition) -> (bool, String) {
+        let (axes, body) = match inlined {
+            _ if graph.is_output(id) => return (true, "it is an output".into()),
+            Definition::Map { axes, body } => (axes, *body),
+            _ => return (true, "it is a scatter".into()),
+        };
+        if let Some(&size) = graph[id].shape.iter().find(|&&size| graph.is_capped(size)) {
+            return (false, format!("its extent `{}` is not a size", graph.show(size)));
+        }
+        if let Some(&storage) = graph.storage.get(&id) {
+            return (storage == Storage::Store, "it is marked so".into());
+        }
+        let parts = graph.exprs.reachable([body]);
+        let has_loop = parts
+            .iter()
+            .any(|&id| graph.exprs.as_reduction(id).is_some_and(|(_, axis, _)| !graph.exprs.is_short(axis)));
+        let is_costly = parts.iter().any(|&id| is_costly(graph, id));
+        let Reads { count: reads, copies, readers } = Reads::of(graph, id, is_costly);
+        if readers.is_empty() {
+            return (false, "only a check reads it".into());
+        }
+        if parts.len() * copies > MAX_INLINED || graph.exprs.depth(body) * copies.min(2) > MAX_DEPTH {
+            return (true, format!("written out in {readers}, it would be too much code"));
+        }
+        // The tables of taps are sized by what the formula of a range tells.
+        if self.sets_ranges.contains(&id) && !has_loop {
+            return (false, "it sets the length of a range".into());
+        }
+
+        let (each, elements) =
+            (cost::operations(graph, &[body], axes), Count::elements(&graph.exprs, &graph[id].shape));
+        let saving = (reads.clone() - elements.clone()) * &each - elements.clone() * STORE - reads.clone() * LOAD;
+        let mut conditions = vec![saving.exceeds(&self.least_saving, &mut graph.exprs)];
+        if !is_costly && each.as_const().is_some_and(|each| each < CHEAP) {
+            conditions.push(reads.exceeds(&(elements * 2.0), &mut graph.exprs));
+        }
+        let (repays, each) = (graph.exprs.all(conditions), each.show(graph));
+        if !self.oracle.holds(graph, repays) {
+            return (false, format!("at {each} operations an element, {readers} would gain little from storing it"));
+        }
+        let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
+        let fits = cost::fits(graph, &bytes, cost::FREE_BYTES, self.oracle);
+        match self.oracle.holds(graph, fits) {
+            true => (true, format!("{readers} would repeat its {each} operations an element")),
+            false => {
+                (false, format!("its {} bytes are more than the call's tensors, and than 16 MiB", bytes.show(graph)))
+            }
+        }
+    }
+}
+
+/// How a stage is read.
+struct Reads {
+    /// How often its definition would be evaluated, if it were inlined.
+    count: Count,
+    /// The most copies of it in one reader.
+    copies: usize,
+    readers: String,
+}
+
+impl Reads {
+    /// Only for a `costly` stage do the loops count that a read does not depend on.
+    fn of(graph: &mut Graph, stage: ValueId, is_costly: bool) -> Reads {
+        let (mut counts, mut copies, mut names) = (BTreeMap::new(), 0, vec![]);
+        for reader in &graph.readers(stage) & &graph.live() {
+            let (launch, mut own) = (launch_of(graph, reader), 0);
+            for (domain, roots) in cost::domains(&graph[reader].definition) {
+                let nests = cost::nests(&graph.exprs, &domain, &[&domain[..], &roots].concat());
+                for (read, nest) in BTreeMap::from_iter(nests)
+                    .into_iter()
+                    .filter(|(id, _)| graph.exprs[*id].op == Op::Read(stage))
+                    .collect::<Vec<_>>()
+                {
+                    let axes = graph.exprs.free_axes(read).to_vec();
+                    let others = nest
+                        .into_iter()
+                        .filter(|&axis| is_costly && !axes.contains(&axis) && !graph.exprs.is_short(axis));
+                    let repeats = repeats(graph, others.collect::<Vec<_>>());
+                    let count = cost::points(graph, axes) * &repeats;
+                    counts
+                        .entry((launch.clone(), graph.exprs.canonical(read).0, repeats.expr(&mut graph.exprs)))
+                        .or_insert(count);
+                    own += 1;
+                }
+            }
+            copies = copies.max(own);
+            names.push(format!("`{}`", graph[reader].name));
+        }
+        Reads { count: counts.into_values().sum(), copies, readers: names.join(" and ") }
+    }
+}
+
+fn repeats(graph: &mut Graph, loops: Vec<ExprId>) -> Count {
+    let steps = cost::points(graph, loops) * (1.0 / HOISTED_STEPS);
+    if let Some(steps) = steps.as_const() {
+        return steps.max(1.0).into();
+    }
+    let (steps, one) = (steps.expr(&mut graph.exprs), graph.exprs.float(1.0, Type::F64));
+    let repeats = graph.exprs.binary(BinaryOp::Max, steps, one);
+    Count::of(&graph.exprs, repeats)
+}
+
+/// What is equal for readers that will likely share a launch, and so their equal reads: the shape, fields aside, of a
+/// map that is an output or is read only at plain axes.
+fn launch_of(graph: &Graph, reader: ValueId) -> Result<Vec<ExprId>, ValueId> {
+    let Definition::Map { axes, body } = &graph[reader].definition else { return Err(reader) };
+    let exprs = &graph.exprs;
+    let users = exprs.reachable(graph.readers(reader).into_iter().flat_map(|user| graph[user].definition.roots()));
+    let mut indices = users.into_iter().filter(|&id| exprs[id].op == Op::Read(reader)).flat_map(|id| &exprs[id].args);
+    match indices.all(|&index| exprs.is_axis(index) || exprs.as_const(index).is_some()) {
+        true => Ok(graph[reader].shape[..exprs.without_fields(axes, *body).len()].to_vec()),
+        false => Err(reader),
+    }
+}

@@ -1,0 +1,108 @@
+//! The passes, in their order.
+
+use gatherfuse_ir::guards::Oracle;
+use gatherfuse_ir::passes::stages::{self, Decision};
+use gatherfuse_ir::passes::{
+    autodiff, flags, fusion, invert, limits, padding, presum, separate, split_sums, taps, widen,
+};
+use gatherfuse_ir::{Definition, Graph, ValueId};
+
+use crate::Prepared;
+use crate::plan::Launch;
+
+/// The plan of `source` for the calls that answer the passes' questions as `oracle` does.
+pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
+    let graph = if is_fused { autodiff::specialised(source, &mut oracle) } else { source.clone() };
+    let mut program = Pipeline { graph, oracle, decisions: vec![] };
+    program.pass(|graph, _| limits::limit_extents(graph));
+    let launches = if is_fused {
+        program.pass(simplify_scatters);
+        program.decisions = program.pass(stages::choose);
+        program.separate_sums();
+        program.pass(|graph, _| fusion::group(graph, computed(graph)))
+    } else {
+        let values = computed(&program.graph);
+        values.iter().for_each(|&value| program.note(value, "fusion is off".into()));
+        values.into_iter().map(|value| vec![value]).collect()
+    };
+    let launches = Vec::from_iter(launches.into_iter().flat_map(|values| program.split_long_sums(values)));
+    let limits =
+        if is_fused { vec![] } else { program.pass(|graph, _| limits::limit_samples(graph, &computed(graph))) };
+    let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };
+
+    let Pipeline { mut graph, oracle, mut decisions } = program;
+    let launches = Vec::from_iter(launches.into_iter().map(|values| Launch::new(&mut graph, values)));
+    let plain = launches.iter().filter(|launch| is_fused && launch.taps.is_err());
+    let (flags, live) = (flags::flags(&graph, plain.flat_map(|launch| launch.values.clone())), graph.live());
+    decisions.retain(|decision| !decision.is_stored || live.contains(&decision.value));
+    Prepared { graph, paddings, decisions, launches, limits, flags, is_fused, guards: oracle.guards }
+}
+
+/// `source` as the interpreter should see it: with every limit checked.
+pub fn with_limits(source: &Graph) -> Graph {
+    let mut graph = source.clone();
+    limits::limit_extents(&mut graph);
+    limits::limit_samples(&mut graph, &computed(source));
+    graph
+}
+
+/// The live values that are no inputs, each after those that it reads. The outputs come last, so that they can be joined.
+fn computed(graph: &Graph) -> Vec<ValueId> {
+    let mut order = graph.in_order().expect("the graph is valid");
+    order.retain(|&id| !graph.is_input(id));
+    order.sort_by_key(|&id| graph.is_output(id));
+    order
+}
+
+fn is_scatter(graph: &Graph, value: ValueId) -> bool {
+    matches!(graph[value].definition, Definition::Scatter(_))
+}
+
+fn simplify_scatters(graph: &mut Graph, oracle: &mut Oracle) {
+    for value in computed(graph) {
+        if !invert::invert(graph, value, oracle) {
+            presum::presum(graph, value, oracle);
+        }
+    }
+}
+
+struct Pipeline {
+    graph: Graph,
+    oracle: Oracle,
+    decisions: Vec<Decision>,
+}
+
+impl Pipeline {
+    fn pass<R>(&mut self, run: impl FnOnce(&mut Graph, &mut Oracle) -> R) -> R {
+        let result = run(&mut self.graph, &mut self.oracle);
+        self.graph.verify().expect("each pass keeps the graph valid");
+        result
+    }
+
+    fn note(&mut self, value: ValueId, reason: String) {
+        self.decisions.push(Decision { value, is_stored: true, reason });
+    }
+
+    fn separate_sums(&mut self) {
+        let mut pending = computed(&self.graph);
+        while let Some(value) = pending.pop() {
+            if let Some(between) = self.pass(|graph, oracle| separate::separate(graph, value, oracle)) {
+                self.note(between, format!("it lies between two passes of the separable `{}`", self.graph[value].name));
+                pending.extend([between, value]);
+            }
+        }
+    }
+
+    /// The launch of `values`, after those of its partial or wide sums.
+    fn split_long_sums(&mut self, values: Vec<ValueId>) -> Vec<Vec<ValueId>> {
+        let parts = self.pass(|graph, oracle| match is_scatter(graph, values[0]) {
+            true => Vec::from_iter(widen::widen(graph, values[0], oracle)),
+            false if taps::analyse(graph, values[0]).is_ok() => vec![],
+            false => split_sums::split(graph, &values, oracle),
+        });
+        for &part in &parts {
+            self.note(part, format!("it is a step of a long sum in `{}`", self.graph[values[0]].name));
+        }
+        self.pass(|graph, _| fusion::group(graph, parts)).into_iter().chain([values]).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! The plan of a program: what each launch computes, and by which kind of schedule. It serves both targets.
+//!
+//! A [`Launch`] holds all that the schedules could choose among. A [`Variant`] is that choice for one call.
+
+mod print;
+mod vector_axis;
+
+use gatherfuse_ir::interpret::Bindings;
+use gatherfuse_ir::passes::taps::{self, Group, TapForm};
+use gatherfuse_ir::{Definition, Graph, SymbolId, ValueId};
+use vector_axis::Candidate;
+pub(crate) use vector_axis::varying;
+
+use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target};
+
+/// Tells whether the elements of an argument adjoin along an axis, or nothing if it has no strides yet.
+pub type Adjoins<'a> = dyn Fn(ValueId, usize) -> Option<bool> + 'a;
+
+#[derive(Debug)]
+pub(crate) struct Launch {
+    /// They have the same axes, fields aside, and none reads another.
+    pub values: Vec<ValueId>,
+    /// The tap form of a map or of each term of a scatter, or why there is none.
+    pub taps: Result<Vec<TapForm>, &'static str>,
+    /// The axes of a map that a CPU's vectors could run along.
+    candidates: Vec<Candidate>,
+}
+
+/// The schedule of one launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    /// Tap tables, for so many positions of the pass-through axis at once.
+    Tables { lanes: i64 },
+    /// A map, as it is written. On a CPU it has vectors along one of its axes, if any can have them.
+    Map { vector_dim: Option<usize> },
+    /// A scatter, as it is written.
+    Scatter,
+}
+
+/// All that the code for one call depends on, besides the guards of its graph.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub(crate) target: Target,
+    pub(crate) kinds: Vec<Kind>,
+    /// The `bool` options that the launches with no tap form are compiled for.
+    pub(crate) flags: Vec<(SymbolId, bool)>,
+}
+
+impl Launch {
+    pub fn new(graph: &mut Graph, values: Vec<ValueId>) -> Launch {
+        Launch { taps: taps::analyse(graph, values[0]), candidates: vector_axis::candidates(graph, &values), values }
+    }
+
+    fn is_scatter(&self, graph: &Graph) -> bool {
+        matches!(graph[self.values[0]].definition, Definition::Scatter(_))
+    }
+}
+
+impl Prepared {
+    pub fn variant(&self, target: Target, call: &Bindings, adjoins: &Adjoins) -> Variant {
+        let evaluate = |id| call.evaluate(&self.graph, id).to_i64();
+        let has_tables = |form: &TapForm| {
+            // Tables and footprints hold 32-bit indices.
+            let sizes = &self.graph[form.tensor].shape;
+            let fits = |entries| evaluate(entries) <= if form.is_sparse { MAX_ITEM_ENTRIES } else { MAX_BIN_ENTRIES };
+            // The size bounds the capacity, and is quicker to find.
+            let is_small = |group: &Group| fits(sizes[group.dim]) || fits(group.capacity);
+            sizes.iter().all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
+        };
+        let flags = self.flags.iter().map(|&symbol| (symbol, call.symbols[symbol].is_true())).collect();
+        Variant { flags, ..self.choose(target, &evaluate, &has_tables, adjoins) }
+    }
+
+    /// The variant of row-major tensors whose axes have `size`, unless they have a constant one, with no option fixed.
+    pub fn typical_variant(&self, target: Target, size: i64) -> Variant {
+        let evaluate = |id| self.graph.exprs.as_const(id).map_or(size, |size| size.to_i64());
+        self.choose(target, &evaluate, &|_| true, &|_, _| None)
+    }
+
+    fn choose(
+        &self,
+        target: Target,
+        size: &dyn Fn(gatherfuse_ir::ExprId) -> i64,
+        has_tables: &dyn Fn(&TapForm) -> bool,
+        adjoins: &Adjoins,
+    ) -> Variant {
+        let (graph, schedules) = (&self.graph, target.schedules());
+        let kind = |launch: &Launch| {
+            let is_served = |form: &TapForm| {
+                (!form.is_sparse || schedules.has_sparse_tables[usize::from(launch.is_scatter(graph))])
+                    && has_tables(form)
+            };
+            match launch.taps.as_deref() {
+                Ok(forms @ [form, ..]) if forms.iter().all(is_served) => {
+                    let prim = form.ty.resolve(&self.guards.dtypes);
+                    Kind::Tables { lanes: (schedules.lane_count)(prim, size(graph[form.tensor].shape[form.lane_dim])) }
+                }
+                _ if launch.is_scatter(graph) => Kind::Scatter,
+                _ if target == Target::Cuda => Kind::Map { vector_dim: None },
+                _ => Kind::Map { vector_dim: vector_axis::choose(graph, &launch.candidates, size, adjoins) },
+            }
+        };
+        Variant { target, kinds: self.launches.iter().map(kind).collect(), flags: vec![] }
+    }
+}

@@ -99,11 +99,32 @@ impl Translator<'_> {
         self.builder.ins().sshr(raised, places)
     }
 
+    /// The quotient of an `i64` by a constant over 2 (Granlund and Montgomery 1994, figure 5.2).
+    fn multiply_by_reciprocal(&mut self, a: Value, divisor: i64) -> Value {
+        let places = (divisor - 1).ilog2();
+        let reciprocal = ((1u128 << (64 + places)) / divisor as u128 + 1) as i64;
+        let [reciprocal, places, sign_place] = [reciprocal, places.into(), 63].map(|x| self.integer(x, Prim::I64));
+        let high = self.builder.ins().smulhi(a, reciprocal);
+        let scaled = self.builder.ins().iadd(high, a);
+        let (floor, sign) = (self.builder.ins().sshr(scaled, places), self.builder.ins().sshr(a, sign_place));
+        self.builder.ins().isub(floor, sign)
+    }
+
     /// Division traps on 0, and on -1 when it overflows. For both, the quotient is the product and the remainder 0.
     fn divide(&mut self, op: BinaryOp, a: Value, divisor: Var) -> Value {
         let (b, prim) = (self.values[&divisor], self.kernel.ty(divisor).prim);
-        if let (BinaryOp::Div, Some(places)) = (op, self.power_of_two(divisor)) {
-            return self.shift_towards_zero(a, places, prim);
+        let quotient = match (self.power_of_two(divisor), self.constants.get(&divisor)) {
+            (Some(places), _) => Some(self.shift_towards_zero(a, places, prim)),
+            (_, Some(&Scalar::I64(known @ 3..))) => Some(self.multiply_by_reciprocal(a, known)),
+            _ => None,
+        };
+        match (op, quotient) {
+            (BinaryOp::Div, Some(quotient)) => return quotient,
+            (_, Some(quotient)) => {
+                let multiple = self.builder.ins().imul(quotient, b);
+                return self.builder.ins().isub(a, multiple);
+            }
+            _ => {}
         }
         let divide = |builder: &mut FunctionBuilder, b| match op {
             BinaryOp::Div => builder.ins().sdiv(a, b),

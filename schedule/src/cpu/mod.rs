@@ -12,6 +12,7 @@ mod gather;
 mod lanes;
 mod plain;
 mod planes;
+mod prefetch;
 mod scatter;
 mod slices;
 mod tables;
@@ -37,7 +38,7 @@ const TASKS_PER_WORKER: i64 = 4;
 pub(super) const SCHEDULES: Schedules = Schedules {
     lane_count,
     // Every tile of a scatter would have to list every tap.
-    has_sparse_tables: [true, false],
+    has_sparse_tables: [false, false],
     prepare_plain: |unit, values| values.iter().for_each(|&value| unroll_terms(&mut unit.graph, value)),
     plain_map: plain::map,
     plain_scatter: |unit, value, terms| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms))],

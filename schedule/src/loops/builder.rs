@@ -109,6 +109,11 @@ impl Builder {
         self.0.borrow().homes[var.0].constant
     }
 
+    /// How many blocks lie around the one that defines `var`.
+    pub(super) fn depth(&self, var: Var) -> usize {
+        self.0.borrow().homes[var.0].depth
+    }
+
     pub(super) fn name(&self, var: Var, name: &str) {
         self.0.borrow_mut().vars[var.0].name.get_or_insert_with(|| name.to_owned());
     }

@@ -80,6 +80,7 @@ impl<'b> Val<'b> {
             | (BinaryOp::Mul | BinaryOp::Div, _, Some(1)) => self,
             (BinaryOp::Mul | BinaryOp::And, Some(0), _) | (BinaryOp::Mul | BinaryOp::And, _, Some(0)) => 0.like(self),
             (BinaryOp::Rem, _, Some(1)) => 0.like(self),
+            (BinaryOp::Or, Some(1), _) | (BinaryOp::Or, _, Some(1)) if ty.prim == Prim::Bool => 1.like(self),
             (BinaryOp::And, Some(1), _) if ty.prim == Prim::Bool => other,
             (BinaryOp::And, _, Some(1)) if ty.prim == Prim::Bool => self,
             _ => {
@@ -191,6 +192,13 @@ impl<'b> Val<'b> {
 
     pub fn within(self, start: impl IntoVal<'b>, end: impl IntoVal<'b>) -> Self {
         self.ge(start) & self.lt(end)
+    }
+
+    /// The sum of some integers, in the order that leaves the fewest additions in inner blocks.
+    pub fn sum_outermost_first(terms: impl IntoIterator<Item = Self>) -> Self {
+        let mut terms = Vec::from_iter(terms);
+        terms.sort_by_key(|term| term.builder.depth(term.var));
+        terms.into_iter().reduce(|sum, term| sum + term).expect("there is a term")
     }
 
     /// For operands that are not negative.

@@ -83,6 +83,15 @@ impl<'a, 'b> Gather<'a, 'b> {
             (row + lowering.value(index[dim]) * tensor.strides[dim], exists & is_inside)
         })
     }
+
+    /// That address, where the elements of the last axis adjoin and no lane moves along it.
+    pub fn adjoining_row(&self) -> Val<'b> {
+        let Gather { lowering, index, tensor, .. } = self;
+        let bytes = lowering.b.int(tensor.dtype.bytes() as i64);
+        let stride = |dim: usize| if dim + 1 == index.len() { bytes } else { tensor.strides[dim] };
+        let steps = self.same.iter().map(|&dim| lowering.value(index[dim]) * stride(dim));
+        Val::sum_outermost_first(steps.chain([tensor.address]))
+    }
 }
 
 impl<'b> VectorStep<'_, 'b> {
@@ -105,16 +114,5 @@ impl<'b> VectorStep<'_, 'b> {
             result.set(registers.vector(&lanes).masked(registers.vector(&self.load(offsets.is_inside))));
         });
         Widened::Varying(result.get())
-    }
-
-    /// The read `id` at a vector's worth of steps along its last axis, whose elements adjoin: a load for each lane, and
-    /// a transpose.
-    pub fn gathered_run(&self, id: ExprId, offsets: Offsets) -> Vec<Val<'b>> {
-        let (b, registers, gather) = (self.lowering.b, self.registers, Gather::new(self.vectoriser, id));
-        let ((row, _), bytes) = (gather.row(), self.load(offsets.bytes));
-        let load = |lane| b.load_as(registers.floats(), gather.tensor.dtype, row + registers.lane(&bytes, lane), 0);
-        let steps = Val::transposed((0..registers.width()).map(load).collect());
-        let is_inside = registers.vector(&self.load(offsets.is_inside));
-        steps.into_iter().map(|step| step.masked(is_inside)).collect()
     }
 }

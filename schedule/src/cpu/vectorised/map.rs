@@ -1,7 +1,9 @@
 //! Sweeps maps: chooses the lane, orders the rows, and cuts both into tasks.
 
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
+use super::blocked::BLOCK_VECTORS;
 use super::gather::moved_indices;
+use super::panels::Contraction;
 use super::varying;
 use super::vectoriser::Vectoriser;
 use super::widened::Registers;
@@ -18,7 +20,7 @@ const ACROSS_ROWS_VECTORS: i64 = 4;
 const MAX_TASK_ROWS: i64 = 256;
 
 /// The axis `dim` is the lane.
-pub fn map(lowering: &Lowering, values: &[ValueId], dim: usize) -> Kernel {
+pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kernel {
     let (b, exprs, (axes, _)) = (lowering.b, &lowering.graph.exprs, lowering.shared_axes(values));
     let bodies: Vec<_> = values.iter().map(|&value| lowering.map(value).1).collect();
     let varying = varying(exprs, bodies.clone(), axes[dim]).expect("the plan chose an axis that can have vectors");
@@ -31,12 +33,18 @@ pub fn map(lowering: &Lowering, values: &[ValueId], dim: usize) -> Kernel {
     let mut rows: Vec<_> = axes.iter().copied().filter(|&axis| axis != lane).collect();
     let indices: Vec<_> = varying.iter().flat_map(|&id| moved_indices(exprs, id, lane)).collect();
     rows.sort_by_key(|&row| !indices.iter().any(|&index| exprs.depends_on(index, row)));
+    let contraction = Contraction::find(lowering, &bodies, lane, &rows, registers.prim);
+    rows.sort_by_key(|row| contraction.as_ref().is_some_and(|contraction| contraction.sharing.contains(row)));
 
     // An axis that is past its limit has no steps.
     let (size, sizes) = (lowering.extent(lane), Vec::from_iter(rows.iter().map(|&row| lowering.extent(row))));
     let (row_count, workers) = (b.product(sizes.clone()), map_workers(lowering, values));
     let (vectors, wanted) = (size.div_ceil(registers.width()), wanted_tasks(workers));
     let tile = even_piece(vectors, vectors.div_ceil(wanted.div_ceil(row_count)).min(most_vectors)) * registers.width();
+    let tile = contraction.as_ref().map_or(tile, |it| {
+        let block = BLOCK_VECTORS * registers.width();
+        it.fits.select(even_piece(size.div_ceil(block), it.blocks.min(tile.div_ceil(block))).max(1) * block, tile)
+    });
     let tiles = size.div_ceil(tile);
     let per_task = even_piece(row_count, row_count.div_ceil(wanted.div_ceil(tiles)).min(MAX_TASK_ROWS));
     let runs = row_count.div_ceil(per_task);
@@ -49,9 +57,20 @@ pub fn map(lowering: &Lowering, values: &[ValueId], dim: usize) -> Kernel {
         Vectoriser::new(lowering, (registers, &arrays), lane, at * tile..(at * tile + tile).min(size), &[]);
     let run = Run::new(lowering, &rows, &sizes, run * per_task..(run * per_task + per_task).min(row_count));
     lowering.expect(bodies.clone());
-    run.visit(&|axis, repeat| vectoriser.around_loop(&bodies, &[axis], repeat), &|| {
-        store(&vectoriser, values, &bodies, dim)
-    });
+    let visit = |contraction: Option<&Contraction<'b>>| {
+        let around = |axis, repeat: &dyn Fn()| {
+            vectoriser.around_loop(&bodies, &[axis], &|| {
+                contraction.iter().filter(|it| it.sharing[0] == axis).for_each(|it| it.pack(&vectoriser));
+                repeat()
+            })
+        };
+        contraction.iter().for_each(|contraction| contraction.clear(&vectoriser));
+        vectoriser.scoped(|| run.visit(&around, &|| store(&vectoriser, values, &bodies, dim)));
+    };
+    match &contraction {
+        Some(contraction) => b.branch(contraction.fits, || visit(Some(contraction)), || visit(None)),
+        None => visit(None),
+    }
     arrays.reserve();
     b.finish(lowering.name(values), runs * tiles, workers, b.int(0))
 }

@@ -9,14 +9,18 @@
 //! ```
 
 mod arrays;
+mod blocked;
 mod gather;
 mod map;
 mod offsets;
+mod panels;
 mod reduce;
+mod runs;
 mod scatter;
 mod step;
 mod sums;
 mod vectoriser;
+mod walk;
 mod widened;
 
 pub(super) use map::map;

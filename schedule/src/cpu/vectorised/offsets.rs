@@ -137,7 +137,7 @@ impl<'b> Floats<'_, '_, 'b> {
         }
         let (current, lowering) = (self.current, self.current.lowering);
         let (expr, exprs) = (&lowering.graph.exprs[id], &lowering.graph.exprs);
-        let is_open = current.vectoriser.varies(id) && current.vectoriser.array_of(id).is_none();
+        let is_open = current.vectoriser.varies(id) && !current.vectoriser.is_kept(id);
         let value = match (expr.op, expr.args.as_slice()) {
             (Op::Select, &[condition, a, b]) if is_open => self.value(condition).select(self.value(a), self.value(b)),
             (Op::Binary(BinaryOp::Add), &[a, b]) if is_open && exprs.is_zero(b) => self.value(a),

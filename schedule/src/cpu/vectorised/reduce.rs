@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::arrays::TileArray;
-use super::gather::Gather;
+use super::blocked::Nest;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::loops::{IntoVal, Val};
 use crate::reduce::{Fold, compensate, first_position, has_blocks};
-use gatherfuse_ir::{ExprId, Op, Prim, Reduction};
+use gatherfuse_ir::{ExprId, Prim, Reduction};
 
 /// A search runs in stretches of this many steps, within which a position fits a vector's lane.
 const STRETCH: i64 = 1 << 16;
@@ -18,12 +18,12 @@ const STRETCH: i64 = 1 << 16;
 type Update<'a, 'b> = dyn Fn(Val<'b>, Val<'b>) -> (Val<'b>, Val<'b>) + 'a;
 
 /// A reduction under way.
-struct Running {
-    reduction: Reduction,
-    body: ExprId,
-    so_far: TileArray,
+pub(super) struct Running {
+    pub reduction: Reduction,
+    pub body: ExprId,
+    pub so_far: TileArray,
     /// For a search: the best position, and in vector lanes that within the current stretch, or -1.
-    search: Option<(TileArray, TileArray)>,
+    pub search: Option<(TileArray, TileArray)>,
     /// Of the earlier blocks, for a sum that has blocks.
     total: Option<TileArray>,
 }
@@ -50,9 +50,28 @@ impl<'b> Vectoriser<'_, 'b> {
 
     /// Computes reductions over the same range in one loop.
     fn reduce(&self, ids: &[ExprId]) {
+        let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
+        let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
+        match nests.filter(|_| !self.is_one_vector) {
+            None => self.reduce_in_arrays(ids, &all),
+            Some(nests) => {
+                let in_registers = || {
+                    for ((nest, &id), running) in nests.iter().zip(ids).zip(&all) {
+                        nest.compute(self, id, running.so_far);
+                    }
+                };
+                let applies = b.all(nests.iter().map(|nest| nest.applies(self)));
+                b.branch(applies, || self.scoped(in_registers), || self.scoped(|| self.reduce_in_arrays(ids, &all)));
+            }
+        }
+        let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
+        self.keep(ids.iter().copied().zip(results));
+    }
+
+    fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running]) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
-        let (all, steps) = (Vec::from_iter(ids.iter().map(|&id| self.begin(id))), lowering.extent(axes[0]));
+        let steps = lowering.extent(axes[0]);
         let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
         self.for_vectors(|current| all.iter().for_each(|running| self.clear(current, running, steps)));
         let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
@@ -65,7 +84,7 @@ impl<'b> Vectoriser<'_, 'b> {
                     all.iter().for_each(|running| self.add(current, running, at - range.start))
                 });
             };
-            let rest = self.add_runs(&all, &axes, &range)..range.end;
+            let rest = self.add_runs(all, &axes, &range)..range.end;
             if has_blocks {
                 b.for_block(rest, 1, step)
             } else {
@@ -78,7 +97,7 @@ impl<'b> Vectoriser<'_, 'b> {
             }
         };
         let end_block = || {
-            self.update_sums(&all, &|total, sum| compensate(is_first.get().select(0.like(sum), total), sum));
+            self.update_sums(all, &|total, sum| compensate(is_first.get().select(0.like(sum), total), sum));
             is_first.set(b.boolean(false));
         };
         self.around_loop(&bodies, &axes, &|| match (has_blocks, searches.is_empty()) {
@@ -88,59 +107,9 @@ impl<'b> Vectoriser<'_, 'b> {
         });
         // A single block has no total to add.
         b.when(b.boolean(has_blocks) & steps.gt(Reduction::BLOCK), || {
-            self.update_sums(&all, &|total, sum| (total, total + sum));
+            self.update_sums(all, &|total, sum| (total, total + sum));
             b.poll();
         });
-        let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
-        self.keep(ids.iter().copied().zip(results));
-    }
-
-    /// Where gathers run along their last axis, takes the steps of `range` a vector's worth at a time, still in order.
-    /// Gives the first step that is left.
-    fn add_runs(&self, all: &[Running], axes: &[ExprId], range: &Range<Val<'b>>) -> Val<'b> {
-        let (lowering, b, exprs, width) = (self.lowering, self.lowering.b, self.exprs, self.registers.width());
-        let is_run = |id: ExprId| {
-            let (Op::Read(value), Some((last, others))) = (exprs[id].op, exprs[id].args.split_last()) else {
-                return false;
-            };
-            self.offsets_of(id).is_some()
-                && Prim::loaded_from(lowering.dtype(value)) == self.registers.prim
-                && axes.contains(last)
-                && !lowering.is_list(value)
-                && exprs.is_within(*last, lowering.graph[value].shape[others.len()])
-                && !others.iter().any(|&index| axes.iter().any(|&axis| exprs.depends_on(index, axis)))
-        };
-        let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
-        let (runs, inner) = (self.find(&bodies, is_run), self.find(&bodies, |id| exprs.as_reduction(id).is_some()));
-        if runs.is_empty() || !inner.is_empty() {
-            return range.start;
-        }
-        let bind = |at| axes.iter().for_each(|&axis| lowering.bind_as_defined(axis, at));
-        bind(range.start);
-        let adjoin = b.all(runs.iter().map(|&id| {
-            let gather = Gather::new(self, id);
-            gather.row().1 & gather.tensor.strides[exprs[id].args.len() - 1].eq(gather.tensor.dtype.bytes() as i64)
-        }));
-        let end = adjoin.select(range.start + (range.end - range.start) / width * width, range.start);
-        b.for_step(range.start..end, width, |first| {
-            self.for_vectors(|current| {
-                for running in all {
-                    bind(first);
-                    let load = |id| (id, current.gathered_run(id, self.offsets_of(id).expect("a run has offsets")));
-                    let loaded: Vec<_> = self.find(&[running.body], is_run).into_iter().map(load).collect();
-                    for step in 0..width {
-                        bind(first + step);
-                        current.apart(|| {
-                            loaded
-                                .iter()
-                                .for_each(|(id, run)| current.provide(*id, Widened::Varying(run[step as usize])));
-                            self.add(current, running, first + step - range.start);
-                        });
-                    }
-                }
-            });
-        });
-        end
     }
 
     fn begin(&self, id: ExprId) -> Running {
@@ -185,7 +154,7 @@ impl<'b> Vectoriser<'_, 'b> {
         }
     }
 
-    fn add(&self, current: &VectorStep<'_, 'b>, running: &Running, at: Val<'b>) {
+    pub fn add(&self, current: &VectorStep<'_, 'b>, running: &Running, at: Val<'b>) {
         let (registers, term, so_far) = (self.registers, current.value(running.body), current.load(running.so_far));
         let (next, wins) = if let Widened::Varying(so_far) = so_far {
             let (next, wins) = running.reduction.step(so_far, registers.vector(&term));

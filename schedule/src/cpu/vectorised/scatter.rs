@@ -4,7 +4,7 @@
 //! in a buffer where the lanes adjoin. Where the slice is too large for that, it sums in the target itself, or, if the
 //! target is narrow, a part at a time.
 
-use super::arrays::TileArrays;
+use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::offsets::{Location, Placement};
 use super::step::VectorStep;
 use super::sums::Sums;
@@ -18,7 +18,8 @@ use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
 use crate::lower::Lowering;
 use gatherfuse_ir::{ExprId, Exprs, Prim, Term, ValueId};
 
-const MAX_TILE_VECTORS: i64 = 8;
+/// Of a tile that is summed in a buffer. One that adds to whole rows of the target is as long as any.
+const BUFFERED_VECTORS: i64 = 8;
 /// The points whose coordinates are computed together.
 const POINT_VECTORS: i64 = 32;
 /// A tile narrows until its sums stay in the second-level cache.
@@ -67,12 +68,13 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices) -> 
     let steps = |&axis| if exprs.is_uniform(exprs.extent(axis)) { lowering.extent(axis) } else { b.int(RAGGED_STEPS) };
     let points = terms.iter().map(|term| b.product(term.domain.iter().map(steps)));
     let workers = workers(b, points.fold(count * elements * size, Val::max));
-    let wanted = vectors.div_ceil(workers.div_ceil(count)).min(MAX_TILE_VECTORS);
+    let longest = vectors.div_ceil(workers.div_ceil(count)).min(MAX_TILE_VECTORS);
+    let wanted = longest.min(BUFFERED_VECTORS);
     let (cached, room) = (b.int(CACHED_BYTES) / (elements * VECTOR_BYTES), share_of(b, 16 << 20, 2 << 20..=8 << 20));
     let lanes_adjoin = target.strides[lane_dim].eq(registers.prim.bytes());
     let is_direct = b.boolean(registers.prim.dtype() == target.dtype)
         & ((elements * VECTOR_BYTES).gt(room) | (lanes_adjoin & cached.lt(wanted)));
-    let tile = even_piece(vectors, is_direct.select(lanes_adjoin.select(wanted, wanted.min(2)), wanted.min(cached)))
+    let tile = even_piece(vectors, is_direct.select(lanes_adjoin.select(longest, wanted.min(2)), wanted.min(cached)))
         * registers.width();
     let (tiles, tile_bytes) = (size.div_ceil(tile), tile * registers.prim.bytes());
     let held = is_direct.select(b.int(0), elements.min(room / tile_bytes).max(1));
@@ -135,10 +137,13 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
             places.iter().enumerate().for_each(|(term, &place)| sums.add(current, place, value(current, term)))
         })
     };
-    let add_point = || add_located(&Vec::from_iter(placements().iter().map(|placement| placement.locate(lowering))));
-
     let walked = terms[0].domain.iter().copied().filter(|axis| *axis != vectoriser.lane && !bound.contains(axis));
     let walked: Vec<_> = walked.collect();
+    let add_point = || {
+        let placements = placements();
+        walked.last().inspect(|&&axis| placements.iter().for_each(|placement| sums.prefetch(lowering, placement, axis)));
+        add_located(&Vec::from_iter(placements.iter().map(|placement| placement.locate(lowering))))
+    };
     let all: Vec<_> = placements().iter().flat_map(Placement::roots).chain(roots.clone()).collect();
     if terms.iter().any(|term| !moved(exprs, term, vectoriser.lane).is_empty()) {
         let add_apart = |current: &VectorStep<'_, 'b>| {

@@ -11,7 +11,7 @@ use super::gather::adjoining_dim;
 use super::vectoriser::Vectoriser;
 use super::widened::{Registers, Widened};
 use crate::loops::{Ty, Val};
-use crate::lower::Lowering;
+use crate::lower::{Lowering, Tensor};
 use gatherfuse_ir::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
 pub(super) struct VectorStep<'a, 'b> {
@@ -115,7 +115,7 @@ impl<'a, 'b> VectorStep<'a, 'b> {
 
 /// Expressions.
 impl<'b> VectorStep<'_, 'b> {
-    fn position(&self, lane: i64) -> Val<'b> {
+    pub fn position(&self, lane: i64) -> Val<'b> {
         (self.first_here() + lane).min(self.vectoriser.tile.end - 1)
     }
 
@@ -132,6 +132,10 @@ impl<'b> VectorStep<'_, 'b> {
         }
         let widened = match self.vectoriser.array_of(id) {
             Some(array) => self.load(array),
+            None if let Some(panel) = self.vectoriser.panel_of(id) => {
+                let (floats, address) = (self.registers.floats(), panel.address(self.vectoriser, self.first));
+                Widened::Varying(self.lowering.b.load_as(floats, floats.prim.dtype(), address, 0))
+            }
             None if id == self.vectoriser.lane => self.registers.each(|lane| self.position(lane)),
             None if let Some(offsets) = self.vectoriser.offsets_of(id) => self.gathered(id, offsets),
             None => self.in_one_register(id).map_or_else(|| self.lane_by_lane(id), Widened::Varying),
@@ -162,7 +166,7 @@ impl<'b> VectorStep<'_, 'b> {
         let is_native = |id| lowering.prim_of(id) == self.registers.prim;
         let has_mask = || args.iter().any(|&arg| matches!(self.value(arg), Widened::Varying(_)));
         Some(match (*op, args.as_slice()) {
-            (Op::Read(value), index) if is_native(id) => return self.read_along_lane(id, value, index),
+            (Op::Read(_), index) if is_native(id) => return self.read_along_lane(id, index),
             (Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or), _) if !has_mask() => return None,
             (Op::Unary(op), &[x]) if !op.is_series() || self.registers.prim == Prim::F32 => self.vector(x).unary(op),
             (Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), &[a, b]) => match (self.value(a), self.value(b)) {
@@ -201,6 +205,33 @@ impl<'b> VectorStep<'_, 'b> {
     }
 }
 
+/// The row of a tensor that a read's lanes lie along.
+pub(super) struct Row<'b> {
+    pub tensor: Tensor<'b>,
+    /// The tensor's axis that the lanes lie along, its size, and the index on it where the lane is 0.
+    dim: usize,
+    pub size: Val<'b>,
+    pub shift: Val<'b>,
+    /// The whole index there.
+    index: Vec<Val<'b>>,
+    /// Whether the other indices are in range.
+    pub is_inside: Val<'b>,
+    /// Whether every position of the lane is known to be in the row.
+    pub is_always_covered: bool,
+}
+
+impl<'b> Row<'b> {
+    pub fn stride(&self) -> Val<'b> {
+        self.tensor.strides[self.dim]
+    }
+
+    /// The address that lies `bytes` after that of the element where the lane is 0.
+    pub fn address_from(&self, bytes: Val<'b>) -> Val<'b> {
+        let steps = self.index.iter().zip(&self.tensor.strides).map(|(&index, &stride)| index * stride);
+        Val::sum_outermost_first(steps.chain([self.tensor.address, bytes]))
+    }
+}
+
 /// Tensors.
 impl<'b> VectorStep<'_, 'b> {
     /// The index of the elements, where the lane is 0. Each part is the lane plus an offset, or does not vary.
@@ -225,32 +256,40 @@ impl<'b> VectorStep<'_, 'b> {
         self.first.le(holds.select(self.vectoriser.tile.end - self.registers.width(), -1))
     }
 
-    /// The read `id`, if just one index varies, and steps with the lane. A row that is out of range reads the zeros
-    /// among the arrays.
-    fn read_along_lane(&self, id: ExprId, value: ValueId, index: &[ExprId]) -> Option<Val<'b>> {
-        let (lowering, b, lane) = (self.lowering, self.lowering.b, self.vectoriser.lane);
-        let dim = adjoining_dim(self.vectoriser.exprs, id, lane)?;
-        let others = || index.iter().enumerate().filter(|&(other, _)| other != dim);
+    /// The row of the read `id`, if just one index varies, and steps with the lane.
+    pub fn row(&self, id: ExprId) -> Option<Row<'b>> {
+        let (lowering, Expr { op, args, .. }) = (self.lowering, &self.vectoriser.exprs[id]);
+        let (&Op::Read(value), dim) = (op, adjoining_dim(self.vectoriser.exprs, id, self.vectoriser.lane)?) else {
+            return None;
+        };
         if Prim::loaded_from(lowering.dtype(value)) != self.registers.prim || (lowering.is_list(value) && dim == 0) {
             return None;
         }
-        let row = self.row_index(index);
-        let tensor = lowering.tensor_at(value, &row);
-        let inside = b.all(others().map(|(other, &index)| lowering.dim_in_range(value, &tensor, other, index)));
-        let (bytes, stride) = (tensor.dtype.bytes() as i64, tensor.strides[dim]);
-        let start =
-            inside.select(tensor.element(&row), self.vectoriser.arrays.address - self.vectoriser.tile.start * bytes);
-        let (step, tile, size) = (inside.select(stride, bytes), &self.vectoriser.tile, tensor.sizes[dim]);
+        let index = self.row_index(args);
+        let (tensor, others) = (lowering.tensor_at(value, &index), (0..args.len()).filter(|&other| other != dim));
+        let is_inside = lowering.b.all(others.map(|other| lowering.dim_in_range(value, &tensor, other, args[other])));
+        let is_always_covered = lowering.is_always_in_range(value, dim, args[dim]);
+        Some(Row { dim, size: tensor.sizes[dim], shift: index[dim], tensor, index, is_inside, is_always_covered })
+    }
+
+    /// The read `id`, if it has a [row](Self::row). One that is out of range reads the zeros among the arrays.
+    fn read_along_lane(&self, id: ExprId, index: &[ExprId]) -> Option<Val<'b>> {
+        let (b, lane, tile) = (self.lowering.b, self.vectoriser.lane, &self.vectoriser.tile);
+        let row = self.row(id)?;
+        let Row { ref tensor, dim, size, shift, is_inside, .. } = row;
+        let (bytes, stride) = (tensor.dtype.bytes() as i64, row.stride());
+        let start = is_inside.select(row.address_from(b.int(0)), self.vectoriser.arrays.address - tile.start * bytes);
+        let step = is_inside.select(stride, bytes);
         let covers = |first: Val<'b>, length: Val<'b>| match index[dim] == lane {
             true => tile.end.le(size),
-            false => (first + row[dim]).within(0, size - length + 1),
+            false => (first + shift).within(0, size - length + 1),
         };
         let is_covered = covers(tile.start, tile.end - tile.start);
         let has_vector = |holds: Val<'b>| self.has_vector(holds & covers(self.first, b.int(self.registers.width())));
         let apart = |offset: &dyn Fn(i64) -> Val<'b>, from: Val<'b>| {
             self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0)))
         };
-        if self.vectoriser.is_one_vector && lowering.is_always_in_range(value, dim, index[dim]) {
+        if self.vectoriser.is_one_vector && row.is_always_covered {
             return Some(apart(&|lane| self.position(lane) * step, start));
         }
         let result = b.cell(b.zero(self.registers.floats()));

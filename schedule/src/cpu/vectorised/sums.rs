@@ -6,8 +6,9 @@ use super::offsets::{Location, Placement};
 use super::step::VectorStep;
 use super::widened::Registers;
 use crate::cpu::clear;
+use crate::cpu::prefetch::prefetch;
 use crate::loops::Val;
-use crate::lower::Tensor;
+use crate::lower::{Lowering, Tensor};
 use gatherfuse_ir::{ExprId, Term, UnaryOp};
 
 /// Sums go to the target this many positions at a time, so that they stay in the first-level cache.
@@ -55,6 +56,14 @@ impl<'b> Sums<'b> {
         }
         let origin = if self.is_direct { self.registers.b.int(0) } else { self.tile_bytes };
         Placement { axes, guards: guards.to_vec(), origin }
+    }
+
+    /// Asks for the row of the target that a later step along `axis` will add to. A buffer is cached already.
+    pub fn prefetch(&self, lowering: &Lowering<'b>, placement: &Placement<'b>, axis: ExprId) {
+        if self.is_direct {
+            let bytes = (self.lanes.end - self.lanes.start) * self.registers.prim.bytes();
+            prefetch(lowering, &placement.roots(), axis, bytes, || self.corner + placement.locate(lowering).1);
+        }
     }
 
     /// Adds a vector to the sums at an offset that [`placement`](Self::placement) gave, if it `counts`.
@@ -109,7 +118,10 @@ impl<'b> Sums<'b> {
             let length = has_squares.select(length / width * width, length);
             let positions = [length, step, stride];
             let squares = || self.copy_squares(from, to, positions);
-            b.briefly(|| b.branch(has_squares, squares, || self.copy_elements(from, to, positions)));
+            let lanes_adjoin = target.strides[self.lane_dim].eq(target.dtype.bytes() as i64);
+            let has_rows = lanes_adjoin & (self.lanes.end - self.lanes.start).ge(width);
+            let (rows, elements) = (|| self.copy_rows(from, to, positions), || self.copy_elements(from, to, positions));
+            b.briefly(|| b.branch(has_squares, squares, || b.branch(has_rows, rows, elements)));
             cursor.set(place + length);
         };
         b.while_loop(|| cursor.get().lt(part.end), run);
@@ -129,6 +141,19 @@ impl<'b> Sums<'b> {
                     let start = to + (first + lane as i64).min(lanes - 1) * lane_stride;
                     b.store(dtype, start + at * dtype.bytes() as i64, 0, run);
                 }
+            })
+        });
+    }
+
+    /// As [`copy_squares`](Self::copy_squares), where the lanes adjoin and fill a vector. The last is moved back.
+    fn copy_rows(&self, from: Val<'b>, to: Val<'b>, [length, step, stride]: [Val<'b>; 3]) {
+        let (Registers { b, prim }, width, dtype) = (self.registers, self.registers.width(), self.target.dtype);
+        let lanes = self.lanes.end - self.lanes.start;
+        b.repeat(length, |at| {
+            b.for_step(b.int(0)..lanes, width, |first| {
+                let first = first.min(lanes - width);
+                let sums = b.load_as(self.registers.floats(), prim.dtype(), from + at * step + first * prim.bytes(), 0);
+                b.store(dtype, to + at * stride + first * dtype.bytes() as i64, 0, sums);
             })
         });
     }

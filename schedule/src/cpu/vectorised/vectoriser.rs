@@ -7,18 +7,21 @@ use std::ops::Range;
 use super::arrays::{TileArray, TileArrays};
 use super::gather::{Gather, sources};
 use super::offsets::{Location, Offsets, Placement};
+use super::panels::Panel;
 use super::step::{VectorStep, Version};
+use super::walk::outermost;
 use super::widened::Registers;
 use crate::loops::Val;
 use crate::lower::Lowering;
 use gatherfuse_ir::{ExprId, Exprs, Prim};
 
 #[derive(Clone, Default)]
-struct Scope {
+struct Scope<'b> {
     /// The axes that have a position, the lane among them.
     axes: BTreeSet<ExprId>,
     arrays: HashMap<ExprId, TileArray>,
     offsets: HashMap<ExprId, Offsets>,
+    panels: HashMap<ExprId, Panel<'b>>,
 }
 
 pub(super) struct Vectoriser<'a, 'b> {
@@ -29,7 +32,7 @@ pub(super) struct Vectoriser<'a, 'b> {
     pub tile: Range<Val<'b>>,
     /// Whether the tile is known to fit one vector, so that a sweep needs no loop.
     pub is_one_vector: bool,
-    scope: RefCell<Scope>,
+    scope: RefCell<Scope<'b>>,
     pub arrays: &'a TileArrays<'b>,
 }
 
@@ -83,17 +86,42 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.borrow().offsets.get(&id).copied()
     }
 
-    /// The outermost expressions under `roots` that vary, have no array yet, and pass `test`.
+    pub fn panel_of(&self, id: ExprId) -> Option<Panel<'b>> {
+        self.scope.borrow().panels.get(&id).cloned()
+    }
+
+    /// Whether `id` is in an array or a panel.
+    pub fn is_kept(&self, id: ExprId) -> bool {
+        let scope = self.scope.borrow();
+        scope.arrays.contains_key(&id) || scope.panels.contains_key(&id)
+    }
+
+    pub fn is_bound(&self, axis: ExprId) -> bool {
+        self.scope.borrow().axes.contains(&axis)
+    }
+
+    /// The outermost expressions under `roots` that vary and pass `test`.
+    pub fn outermost(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
+        outermost(self.exprs, roots, |id| self.varies(id), test)
+    }
+
+    /// The same, among those that are still to be computed.
     pub fn find(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
-        let (mut pending, mut found) = (BTreeSet::from_iter(roots.iter().copied()), vec![]);
-        while let Some(id) = pending.pop_last() {
-            match self.varies(id) && self.array_of(id).is_none() && id != self.lane {
-                true if test(id) => found.push(id),
-                true if self.offsets_of(id).is_none() => pending.extend(&self.exprs[id].args),
-                _ => {}
-            }
-        }
+        let is_pending = |id| self.varies(id) && !self.is_kept(id) && id != self.lane;
+        let mut found = outermost(self.exprs, roots, is_pending, |id| test(id) || self.offsets_of(id).is_some());
+        found.retain(|&id| test(id));
         found
+    }
+
+    /// Runs `body`, and forgets what it kept.
+    pub fn scoped(&self, body: impl FnOnce()) {
+        let outer = self.scope.borrow().clone();
+        body();
+        self.scope.replace(outer);
+    }
+
+    pub fn keep_panels(&self, panels: impl IntoIterator<Item = (ExprId, Panel<'b>)>) {
+        self.scope.borrow_mut().panels.extend(panels);
     }
 
     /// Declares that some expressions have been put in arrays.
@@ -192,11 +220,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
     pub fn for_axes(&self, roots: &[ExprId], axes: &[ExprId], body: &dyn Fn()) {
         let Some((&axis, inner)) = axes.split_first() else { return body() };
         // Unrolled, each step makes arrays of its own.
-        let step = || {
-            let outer = self.scope.borrow().clone();
-            self.for_axes(roots, inner, body);
-            self.scope.replace(outer);
-        };
+        let step = || self.scoped(|| self.for_axes(roots, inner, body));
         self.around_loop(roots, &[axis], &|| self.lowering.for_axes(&[axis], &step));
     }
 }

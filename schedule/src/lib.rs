@@ -177,5 +177,6 @@ impl Prepared {
             preflight: report.kernel(&unit),
             report,
         }
+        .verified()
     }
 }

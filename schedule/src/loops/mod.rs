@@ -12,6 +12,7 @@ mod host;
 mod print;
 mod prune;
 mod val;
+mod verify;
 
 pub(crate) use builder::{Builder, Cell};
 pub use host::{HostValues, Measured};

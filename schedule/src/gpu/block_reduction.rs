@@ -1,7 +1,8 @@
-//! The schedule of a map with few elements and long reductions: a *crew* of threads for each element.
+//! The schedule of a map with few elements and long reductions: a block reduction, in which a tile of a block's
+//! threads shares each element.
 //!
-//! Members take a reduction's terms in turn, and then all combine the crew's results. Only reductions whose result
-//! does not depend on the order are shared in this way, so no bit depends on the size of a crew.
+//! The threads take a reduction's terms in turn, and then all combine their results. Only reductions whose result
+//! does not depend on the order are shared in this way, so no bit depends on the size of a tile.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use crate::lower::Lowering;
 use crate::reduce::Accumulator;
 use gatherfuse_ir::{ExprId, Reduction, ValueId};
 
-/// About as many threads as a large GPU holds at once. Crews grow no further than fills it.
+/// About as many threads as a large GPU holds at once. Thread tiles grow no further than fills it.
 const RESIDENT_THREADS: i64 = 1 << 18;
 /// A reduction of at most this constant length is not shared.
 const MAX_SHORT: i64 = 64;
@@ -32,22 +33,22 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Option<Kernel> {
     let repays = |size: i64| steps.ge(size * size) & elements.le(RESIDENT_THREADS / size);
     let size = (1..=MAP_THREADS.ilog2()).fold(b.int(1), |size, log| repays(1 << log).select(b.int(1 << log), size));
 
-    let (thread, crews) = (b.place(Place::Thread), b.int(MAP_THREADS) / size);
-    let posts = [(); 2].map(|()| b.shared(b.int(8 * MAP_THREADS)));
-    let crew = Crew { lowering, size: narrow(size), member: thread & narrow(size - 1), posts };
-    let element = b.place(Place::Task) * crews + wide(divide(b, thread, crew.size).0);
+    let (thread, tiles) = (b.place(Place::Thread), b.int(MAP_THREADS) / size);
+    let partials = [(); 2].map(|()| b.shared(b.int(8 * MAP_THREADS)));
+    let tile = ThreadTile { lowering, size: narrow(size), rank: thread & narrow(size - 1), partials };
+    let element = b.place(Place::Task) * tiles + wide(divide(b, thread, tile.size).0);
     // Spare threads repeat the last element, as all must reach the barriers.
     axes.iter().zip(digits(b, element.min(elements - 1), &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
     while let Some(&first) = pending.first() {
         let is_ready = |id| exprs.reachable([id]).intersection(&pending).eq([&id]);
         let is_sibling = |&id: &ExprId| exprs.extent(axis(id)) == exprs.extent(axis(first)) && is_ready(id);
         let siblings: Vec<_> = pending.iter().copied().filter(is_sibling).collect();
-        crew.reduce(&siblings);
+        tile.reduce(&siblings);
         pending.retain(|id| !siblings.contains(id));
     }
     lowering.expect(bodies);
-    b.when(element.lt(elements) & crew.member.eq(0), || lowering.store_maps(values));
-    Some(b.finish(lowering.name(values), elements.div_ceil(crews), b.int(MAP_THREADS), b.int(0)))
+    b.when(element.lt(elements) & tile.rank.eq(0), || lowering.store_maps(values));
+    Some(b.finish(lowering.name(values), elements.div_ceil(tiles), b.int(MAP_THREADS), b.int(0)))
 }
 
 /// The outermost reductions under `roots` that may be long, and may take their terms in any order.
@@ -70,41 +71,42 @@ fn shareable(lowering: &Lowering, roots: &[ExprId], axes: &[ExprId]) -> BTreeSet
     found
 }
 
-struct Crew<'a, 'b> {
+/// The neighbouring threads that share one element, as in CUDA's `thread_block_tile`.
+struct ThreadTile<'a, 'b> {
     lowering: &'a Lowering<'b>,
     size: Val<'b>,
-    member: Val<'b>,
+    rank: Val<'b>,
     /// In shared memory, a word for each thread: for its best term, and for the position of that. Reductions take turns.
-    posts: [Val<'b>; 2],
+    partials: [Val<'b>; 2],
 }
 
-impl<'b> Crew<'_, 'b> {
-    /// Gives every member the results of some reductions over the same range.
+impl<'b> ThreadTile<'_, 'b> {
+    /// Gives every thread the results of some reductions over the same range.
     fn reduce(&self, ids: &[ExprId]) {
         let (lowering, b, exprs) = (self.lowering, self.lowering.b, &self.lowering.graph.exprs);
         let own: Vec<_> = ids.iter().map(|&id| Accumulator::new(lowering, id)).collect();
         let steps = lowering.extent(exprs[ids[0]].args[0]);
         lowering.scoped(|| {
-            b.for_step(wide(self.member)..steps, wide(self.size), |at| {
+            b.for_step(wide(self.rank)..steps, wide(self.size), |at| {
                 ids.iter().for_each(|&id| lowering.bind(exprs[id].args[0], at));
                 ids.iter().zip(&own).for_each(|(&id, own)| own.add(lowering.value(exprs[id].args[1]), at));
             })
         });
         for (&id, own) in ids.iter().zip(&own) {
             let (total, (best, at)) = (Accumulator::new(lowering, id), own.state());
-            let (best, at) = (self.post(self.posts[0], best), at.map(|at| self.post(self.posts[1], at)));
+            let (best, at) = (self.share(self.partials[0], best), at.map(|at| self.share(self.partials[1], at)));
             b.barrier();
-            b.repeat(self.size, |member| total.merge(best(member), at.as_ref().map(|at| at(member))));
+            b.repeat(self.size, |rank| total.merge(best(rank), at.as_ref().map(|at| at(rank))));
             b.barrier();
             lowering.provide(id, total.result());
         }
     }
 
-    /// Puts `value` in shared memory. After a barrier, the function gives that of any member.
-    fn post(&self, posts: Val<'b>, value: Val<'b>) -> impl Fn(Val<'b>) -> Val<'b> {
-        let (b, prim, member) = (self.lowering.b, value.ty().prim, self.member);
-        let own = posts + b.place(Place::Thread) * prim.bytes();
+    /// Puts `value` in shared memory. After a barrier, the function gives that of any rank.
+    fn share(&self, partials: Val<'b>, value: Val<'b>) -> impl Fn(Val<'b>) -> Val<'b> {
+        let (b, prim, rank) = (self.lowering.b, value.ty().prim, self.rank);
+        let own = partials + b.place(Place::Thread) * prim.bytes();
         b.store(prim.dtype(), own, 0, value);
-        move |other| b.load(prim.dtype(), own + (other - member) * prim.bytes(), 0)
+        move |other| b.load(prim.dtype(), own + (other - rank) * prim.bytes(), 0)
     }
 }

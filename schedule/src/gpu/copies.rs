@@ -15,8 +15,8 @@ const MAX_PLANE: i64 = 4096;
 const MAX_COPIES: i64 = 4096;
 /// A copy must be cleared, written and read again, which takes this many taps for each of its rows to repay.
 const TAPS_PER_ROW: i64 = 8;
-/// Up to one tap for so many bytes of room, a sort takes them all at once, and has more threads to do it with.
-const ROOM_PER_SORTED_TAP: i64 = 256;
+/// Up to one tap for so many bytes of the budget, a sort takes them all at once, and has more threads to do it with.
+const BUDGET_PER_SORTED_TAP: i64 = 256;
 
 pub(super) struct Copies<'a, 'b> {
     rows: &'a Rows<'a, 'b>,
@@ -33,10 +33,11 @@ impl<'a, 'b> Copies<'a, 'b> {
         let (b, outer) = (rows.lowering.b, rows.terms.iter().map(|term| rows.plain_dims(term)).min().unwrap_or(0));
         let [planes, plane] = [&rows.sizes[..outer], &rows.sizes[outer..]].map(|sizes| b.product(sizes.to_vec()));
         let taps = rows.terms.iter().fold(b.int(0), |taps, term| taps + rows.points(&rows.split_axes(term, outer).1));
-        let room = b.input(Input::WorkspaceBudget, Prim::I64);
-        let fitting = room / 8 / (rows.count() * rows.prim.bytes());
+        let budget = b.input(Input::WorkspaceBudget, Prim::I64);
+        let fitting = budget / 8 / (rows.count() * rows.prim.bytes());
         let count = (taps / (plane.max(WARP) * TAPS_PER_ROW)).min(fitting).min(MAX_COPIES);
-        let serves = b.boolean(!rows.has_lanes()) & plane.le(MAX_PLANE) & taps.gt(room / ROOM_PER_SORTED_TAP / planes);
+        let serves =
+            b.boolean(!rows.has_lanes()) & plane.le(MAX_PLANE) & taps.gt(budget / BUDGET_PER_SORTED_TAP / planes);
         Copies { rows, outer, planes, plane, count: serves.select(count, 0) }
     }
 

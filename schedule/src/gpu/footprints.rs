@@ -1,6 +1,6 @@
 //! The launch before a scatter: finds the bounding box of what each item touches, so that a tile can skip the rest.
 //!
-//! A warp surveys one *leaf*: one item, or several neighbours if there are very many. A box is kept as the least index
+//! A warp bounds one *leaf*: one item, or several neighbours if there are very many. A box is kept as the least index
 //! along each axis and the negated greatest, so that all its numbers are minima.
 
 use super::{WARP, digits, divide, least_in_warp, narrow, scatter, wide};
@@ -10,8 +10,8 @@ use crate::lower::Lowering;
 use gatherfuse_ir::passes::taps::TapForm;
 use gatherfuse_ir::{DType, Prim};
 
-/// A term has at most one leaf for so many bytes of room.
-const ROOM_PER_LEAF: i64 = 896;
+/// A term has at most one leaf for so many bytes of the budget.
+const BUDGET_PER_LEAF: i64 = 896;
 
 /// The boxes of one term, whose axes are its selectors and then its groups.
 pub(super) struct Footprints<'a, 'b> {
@@ -30,7 +30,7 @@ impl<'a, 'b> Footprints<'a, 'b> {
         let all = forms.iter().map(|form| {
             let items = scatter::items(lowering, form);
             let items_per_leaf =
-                items.count.div_ceil((b.input(Input::WorkspaceBudget, Prim::I64) / ROOM_PER_LEAF).max(1)).max(1);
+                items.count.div_ceil((b.input(Input::WorkspaceBudget, Prim::I64) / BUDGET_PER_LEAF).max(1)).max(1);
             let (leaves, address) =
                 (items.count.div_ceil(items_per_leaf), b.input(Input::InterLaunch, Prim::I64) + bytes);
             bytes = bytes + leaves * (4 * numbers(form));
@@ -53,15 +53,15 @@ impl<'a, 'b> Footprints<'a, 'b> {
     }
 
     /// `shared` has room for every number of every thread.
-    fn survey(&self, leaf: Val<'b>, shared: Val<'b>) {
+    fn find(&self, leaf: Val<'b>, shared: Val<'b>) {
         let (b, count) = (self.items.lowering.b, numbers(self.items.form));
         let minima: Vec<_> = (0..count).map(|_| b.cell(b.int32(i32::MAX))).collect();
         let first = leaf * self.items_per_leaf;
-        b.for_each(first..(first + self.items_per_leaf).min(self.items.count), |item| self.survey_item(item, &minima));
+        b.for_each(first..(first + self.items_per_leaf).min(self.items.count), |item| self.include_item(item, &minima));
         least_in_warp(b, &minima, shared, |number, least| b.store(DType::I32, self.place(leaf, number), 0, least));
     }
 
-    fn survey_item(&self, item: Val<'b>, minima: &[Cell<'b>]) {
+    fn include_item(&self, item: Val<'b>, minima: &[Cell<'b>]) {
         let Items { lowering, form, .. } = self.items;
         let b = lowering.b;
         let bins = self.items.enter_at(&digits(b, item, &self.items.grid));
@@ -92,7 +92,7 @@ pub(super) fn schedule(lowering: &Lowering, forms: &[TapForm]) -> Kernel {
     let b = lowering.b;
     let ((all, bytes), leaf) = (Footprints::of(lowering, forms), b.place(Place::Task));
     let shared = b.shared(b.int(4 * numbers(&forms[0]) * WARP));
-    all.iter().for_each(|footprints| b.when(leaf.lt(footprints.leaves), || footprints.survey(leaf, shared)));
+    all.iter().for_each(|footprints| b.when(leaf.lt(footprints.leaves), || footprints.find(leaf, shared)));
     let tasks = all.iter().fold(b.int(0), |tasks, footprints| tasks.max(footprints.leaves));
     b.finish(format!("{}_footprints", lowering.name(&[forms[0].tensor])), tasks, b.int(WARP), bytes)
 }

@@ -11,7 +11,7 @@ use gatherfuse_ir::{ExprId, Exprs, ValueId};
 pub(super) const MAP_THREADS: i64 = 256;
 const MAX_LANES: i64 = 8;
 
-/// Unless crews serve better, neighbouring threads take neighbouring elements.
+/// Unless a block reduction serves better, neighbouring threads take neighbouring elements.
 pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
     if let Some(kernel) = block_reduction::map(lowering, values) {
         return kernel;

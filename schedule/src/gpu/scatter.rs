@@ -105,7 +105,7 @@ struct Block<'b> {
 
 impl<'b> Block<'b> {
     /// Lists, in order, the threads whose `vote` holds, and gives their number.
-    fn poll(&self, vote: Val<'b>) -> Val<'b> {
+    fn compact(&self, vote: Val<'b>) -> Val<'b> {
         let b = self.b;
         let (thread, ballot) = (b.place(Place::Thread), b.mask(MaskOp::Ballot, &[vote]));
         let (warp, warp_lane) = divide(b, thread, WARP);
@@ -194,7 +194,7 @@ impl<'b> Term<'_, 'b> {
         b.for_step(b.int(0)..count, THREADS, |chunk| {
             let listed = b.without_hoisting(|| {
                 let item = chunk + wide(b.place(Place::Thread));
-                self.block.poll(item.lt(count) & footprints.may_touch(item.min(count - 1), &self.block.tile))
+                self.block.compact(item.lt(count) & footprints.may_touch(item.min(count - 1), &self.block.tile))
             });
             b.for_step(b.int32(0)..listed, self.layout.batch, |first| {
                 let slots = (listed - first).min(self.layout.batch);

@@ -5,7 +5,7 @@
 use crate::loops::{Builder, Input, Kernel, Place};
 use gatherfuse_ir::{DType, Prim};
 
-/// The words that one launch writes, to the exchange address.
+/// The words that one launch writes, to the inter-launch address.
 pub const UPLOAD_WORDS: usize = 64;
 
 pub(crate) fn kernel() -> Kernel {

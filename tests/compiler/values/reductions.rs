@@ -43,7 +43,7 @@ fn an_empty_range_gives_the_identity() {
     all_six(I64).list(I64, &[]).gives(&[&[0.0], &[-most], &[most], &[-1.0], &[-1.0], &[0.0]]);
 }
 
-/// Longer than a CPU counts in one stretch, and than the square of a GPU's largest crew.
+/// Longer than a CPU counts in one stretch, and than the square of the threads of a GPU's largest block reduction.
 #[test]
 fn a_long_search_finds_the_first_of_its_best() {
     let kernel = case(

@@ -27,9 +27,9 @@ const MAX_BINS: i64 = 256;
 const MAX_INNER_BINS: i64 = 32;
 /// The most values that one thread computes for the whole item.
 const MAX_COMMON: usize = 8;
-/// A block takes lanes until it has about this many bins times threads' worth of lanes, and at least `MIN_CREWS`...
+/// A block takes lanes until it has about this many bins times threads' worth of lanes, and at least `MIN_SLICES`...
 const WANTED_UNITS: i64 = 512;
-const MIN_CREWS: i64 = 8;
+const MIN_SLICES: i64 = 8;
 /// ...unless that leaves fewer blocks than this.
 const WANTED_BLOCKS: i64 = 512;
 
@@ -39,22 +39,22 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
         true => b.int(MAX_INNER_BINS),
         false => b.int(MAX_BINS) / later,
     });
-    // A crew is the threads that have the same lanes, one for each bin.
+    // A slice is the lanes that one thread takes. It has a thread for each bin.
     let (bins, channels) = (b.product(items.block.clone()), lowering.sizes(form.tensor)[form.lane_dim]);
-    let all_crews = channels.div_ceil(lanes);
-    let wanted = (b.int(WANTED_UNITS) / bins).max(MIN_CREWS).min(items.count * all_crews / WANTED_BLOCKS);
-    let crews = even_piece(all_crews, wanted.min(channels / lanes));
-    let lane_blocks = all_crews.div_ceil(crews);
+    let all_slices = channels.div_ceil(lanes);
+    let wanted = (b.int(WANTED_UNITS) / bins).max(MIN_SLICES).min(items.count * all_slices / WANTED_BLOCKS);
+    let slices = even_piece(all_slices, wanted.min(channels / lanes));
+    let lane_blocks = all_slices.div_ceil(slices);
 
     let (lane_block, item) = divide(b, b.place(Place::Task), items.count);
     // The last block of lanes moves back to end with the axis, and writes only those that are its own.
-    let own_lanes = lane_block * (crews * lanes);
-    let first_lane = own_lanes.min(channels - crews * lanes).named("lane");
+    let own_lanes = lane_block * (slices * lanes);
+    let first_lane = own_lanes.min(channels - slices * lanes).named("lane");
     let (ranges, source) = (items.enter_at(&digits(b, item.named("item"), &items.grid)), items.tensor());
     let (prim, table, input) = (lowering.prim(form.ty), Table::new(&items, &source), Along::tapped(&source, form));
     let run = run_length(prim, lanes);
-    let lanes = Lanes { b, prim, count: lanes, pitch: crews * run, size: channels };
-    let (plane, units, (axes, body)) = (source.address + items.plane().0, narrow(bins * crews), lowering.map(value));
+    let lanes = Lanes { b, prim, count: lanes, pitch: slices * run, size: channels };
+    let (plane, units, (axes, body)) = (source.address + items.plane().0, narrow(bins * slices), lowering.map(value));
 
     // The last warp has no group's taps to list. The table's barriers come before any thread reads these.
     let common = common(&lowering.graph.exprs, body, form).into_iter().map(|id| (id, lowering.prim_of(id).dtype()));
@@ -66,9 +66,9 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let totals = b.shared(b.int(THREADS * lanes.count * prim.bytes()));
     b.for_step(b.int32(0)..units, THREADS, |pass| {
         let unit = pass + b.place(Place::Thread);
-        let [lanes_first, bins_first] = [crews, bins].map(|size| divide(b, unit, narrow(size)));
+        let [lanes_first, bins_first] = [slices, bins].map(|size| divide(b, unit, narrow(size)));
         let by_lane = input.stride.eq(source.dtype.bytes() as i64);
-        let (bin, crew) = (by_lane.select(lanes_first.0, bins_first.1), by_lane.select(lanes_first.1, bins_first.0));
+        let (bin, slice) = (by_lane.select(lanes_first.0, bins_first.1), by_lane.select(lanes_first.1, bins_first.0));
         let bin = digits(b, bin, &Vec::from_iter(items.block.iter().copied().map(narrow)));
         let is_busy =
             unit.lt(units) & b.all(bin.iter().zip(&ranges).map(|(&bin, range)| bin.lt(narrow(length(range)))));
@@ -90,7 +90,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
         table.for_rounds(&ranges, pass.eq(0), || {
             b.when_unhoisted(is_busy, || {
                 b.note("sum the taps");
-                let origin = plane + (first_lane + wide(crew * run)) * input.stride;
+                let origin = plane + (first_lane + wide(slice * run)) * input.stride;
                 let add_taps = |read: &Reader<'_, 'b>, after_tap: &dyn Fn()| {
                     table.for_entries(&bin, (origin, None), &|pixel, weight| {
                         sums.iter().zip(read(pixel)).for_each(|(sum, tap)| sum.update(|sum| sum + weight * tap));
@@ -120,7 +120,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
             (0..).zip(&sums).for_each(|(lane, sum)| sum.update(|sum| total(lane) + sum));
         });
         b.when_unhoisted(is_busy, || {
-            let (output, lane) = (lowering.strided(value, axes), first_lane + wide(crew * run));
+            let (output, lane) = (lowering.strided(value, axes), first_lane + wide(slice * run));
             let bin: Vec<_> = bin.iter().zip(&ranges).map(|(&bin, range)| range.start + wide(bin)).collect();
             form.groups.iter().zip(&bin).for_each(|(group, &bin)| items.bind_bin(group, bin));
             common.iter().for_each(|&(id, dtype, at)| lowering.provide(id, b.load(dtype, at, 0)));
@@ -130,7 +130,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
                 lowering.value(body)
             });
             let (results, along) = (Vec::from_iter(results), Along::binned(&output, form));
-            let skipped = narrow(own_lanes - first_lane) - crew * run;
+            let skipped = narrow(own_lanes - first_lane) - slice * run;
             lanes.write(&along, items.locate(&output, bin) + lane * along.stride, &results, skipped);
         });
     });

@@ -1,7 +1,7 @@
 //! The bounding boxes of a ragged term's taps, by which a tile skips those that miss it.
 //!
 //! An *item* is one point of the term's outer axes, whose extents the host knows. A *leaf* is one item, or several
-//! neighbours if there are very many, and a *bunch* is 32 leaves. Each has a box: the least index along each axis and
+//! neighbours if there are very many, and a *node* is 32 leaves. Each has a box: the least index along each axis and
 //! the negated greatest, so that all its numbers are minima.
 
 use std::ops::Range;
@@ -20,8 +20,8 @@ pub(super) struct Boxes<'a, 'b> {
     items: Val<'b>,
     items_per_leaf: Val<'b>,
     leaves: Val<'b>,
-    bunches: Val<'b>,
-    /// For each number of a box, an array of all leaves and then all bunches.
+    nodes: Val<'b>,
+    /// For each number of a box, an array of all leaves and then all nodes.
     address: Val<'b>,
 }
 
@@ -35,17 +35,17 @@ fn saturated(index: Val) -> Val {
     narrow(index.min(i64::from(i32::MAX - 1)))
 }
 
-/// The launch that finds all boxes. A warp takes a bunch of each term, and a thread a leaf.
-pub(super) fn survey(rows: &Rows) -> Kernel {
+/// The launch that finds all boxes. A warp takes a node of each term, and a thread a leaf.
+pub(super) fn schedule(rows: &Rows) -> Kernel {
     let (b, (all, bytes)) = (rows.lowering.b, Boxes::of(rows));
-    let (bunch, shared) = (b.place(Place::Task), b.shared(b.int(4 * numbers(rows) * WARP)));
-    all.iter().for_each(|boxes| b.when_unhoisted(bunch.lt(boxes.bunches), || boxes.survey(bunch, shared)));
-    let tasks = all.iter().fold(b.int(0), |tasks, boxes| tasks.max(boxes.bunches));
+    let (node, shared) = (b.place(Place::Task), b.shared(b.int(4 * numbers(rows) * WARP)));
+    all.iter().for_each(|boxes| b.when_unhoisted(node.lt(boxes.nodes), || boxes.find(node, shared)));
+    let tasks = all.iter().fold(b.int(0), |tasks, boxes| tasks.max(boxes.nodes));
     b.finish(rows.name("boxes"), tasks, b.int(WARP), bytes)
 }
 
 impl<'a, 'b> Boxes<'a, 'b> {
-    /// Those of all terms, one after another in a quarter of the room, and their bytes.
+    /// Those of all terms, one after another in a quarter of the budget, and their bytes.
     pub fn of(rows: &'a Rows<'a, 'b>) -> (Vec<Self>, Val<'b>) {
         let (b, exprs) = (rows.lowering.b, &rows.lowering.graph.exprs);
         let box_bytes = 4 * numbers(rows);
@@ -61,9 +61,9 @@ impl<'a, 'b> Boxes<'a, 'b> {
             let items = rows.points(&outer) * rows.any();
             let items_per_leaf = items.div_ceil(most_leaves).max(1);
             let (leaves, address) = (items.div_ceil(items_per_leaf), b.input(Input::InterLaunch, Prim::I64) + bytes);
-            let bunches = leaves.div_ceil(WARP);
-            bytes = bytes + (leaves + bunches) * box_bytes;
-            Boxes { rows, term, outer, inner, items, items_per_leaf, leaves, bunches, address }
+            let nodes = leaves.div_ceil(WARP);
+            bytes = bytes + (leaves + nodes) * box_bytes;
+            Boxes { rows, term, outer, inner, items, items_per_leaf, leaves, nodes, address }
         });
         (all.collect(), bytes)
     }
@@ -89,15 +89,15 @@ impl<'a, 'b> Boxes<'a, 'b> {
     /// Gives `body`, in order, each leaf whose box meets `tile`. The whole warp must take part.
     pub fn for_leaves_that_meet(&self, tile: &[Range<Val<'b>>], body: &dyn Fn(Val<'b>)) {
         let b = self.rows.lowering.b;
-        b.for_step(b.int(0)..self.bunches, WARP, |first| {
-            self.poll(self.leaves, first..self.bunches, tile, &|bunch| {
-                self.poll(b.int(0), bunch * WARP..self.leaves, tile, body)
+        b.for_step(b.int(0)..self.nodes, WARP, |first| {
+            self.for_hits(self.leaves, first..self.nodes, tile, &|node| {
+                self.for_hits(b.int(0), node * WARP..self.leaves, tile, body)
             });
         });
     }
 
     /// Each thread tests one of the first of `candidates`, whose boxes are numbered from `base`.
-    fn poll(&self, base: Val<'b>, candidates: Range<Val<'b>>, tile: &[Range<Val<'b>>], body: &dyn Fn(Val<'b>)) {
+    fn for_hits(&self, base: Val<'b>, candidates: Range<Val<'b>>, tile: &[Range<Val<'b>>], body: &dyn Fn(Val<'b>)) {
         let b = self.rows.lowering.b;
         let own = candidates.start + wide(b.place(Place::Thread));
         let load = |number| b.load_i32(self.place(base + own.min(candidates.end - 1), b.int(number)));
@@ -109,14 +109,14 @@ impl<'a, 'b> Boxes<'a, 'b> {
     }
 
     fn place(&self, entry: Val<'b>, number: Val<'b>) -> Val<'b> {
-        self.address + (number * (self.leaves + self.bunches) + entry) * 4
+        self.address + (number * (self.leaves + self.nodes) + entry) * 4
     }
 
     /// `shared` has room for every number of every thread.
-    fn survey(&self, bunch: Val<'b>, shared: Val<'b>) {
+    fn find(&self, node: Val<'b>, shared: Val<'b>) {
         let (b, count) = (self.rows.lowering.b, numbers(self.rows));
         let (thread, minima) = (b.place(Place::Thread), Vec::from_iter((0..count).map(|_| b.cell(b.int32(i32::MAX)))));
-        let leaf = bunch * WARP + wide(thread);
+        let leaf = node * WARP + wide(thread);
         b.when(leaf.lt(self.leaves), || {
             self.for_taps(leaf, &|row| {
                 for (&index, pair) in row.iter().zip(minima.chunks(2)) {
@@ -126,7 +126,7 @@ impl<'a, 'b> Boxes<'a, 'b> {
             });
             (0..).zip(&minima).for_each(|(at, least)| b.store(DType::I32, self.place(leaf, b.int(at)), 0, least.get()));
         });
-        let whole = self.leaves + bunch;
+        let whole = self.leaves + node;
         least_in_warp(b, &minima, shared, |number, least| b.store(DType::I32, self.place(whole, number), 0, least));
     }
 }

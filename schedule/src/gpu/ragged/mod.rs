@@ -17,7 +17,7 @@ use gatherfuse_ir::{Term, ValueId};
 
 pub(super) fn schedule(unit: &Unit, value: ValueId, terms: &[Term]) -> Vec<Step> {
     let launch = |kernel: fn(&Rows) -> Kernel| unit.launch(|lowering| kernel(&Rows::new(lowering, value, terms)));
-    vec![launch(boxes::survey), launch(add)]
+    vec![launch(boxes::schedule), launch(add)]
 }
 
 /// A tile's sides. It extends along the last axes, at most three, that the taps of one item move along.

@@ -16,8 +16,8 @@ use gatherfuse_ir::{ExprId, Prim, Term};
 const THREADS: i64 = 128;
 /// A part's rows are numbered in 32 bits, and sorted in at most three passes.
 const MAX_ROWS: i64 = MAX_DIGITS.pow(3);
-/// A part has at most one lane for so many bytes of room, so that carries leave room for a long chunk.
-const ROOM_PER_LANE: i64 = 32 << 10;
+/// A part has at most one lane for so many bytes of the budget, so that carries leave room for a long chunk.
+const BUDGET_PER_LANE: i64 = 32 << 10;
 
 /// A record is two `i32`s: its *key*, which is its row in the part, and its tap's number in the chunk.
 pub(super) const RECORD_BYTES: i64 = 8;
@@ -82,10 +82,10 @@ pub(super) struct Memory<'b> {
 impl<'a, 'b> Layout<'a, 'b> {
     pub fn new(rows: Rows<'a, 'b>) -> Self {
         let (b, sum_bytes) = (rows.lowering.b, rows.prim.bytes());
-        let (room, round) =
+        let (budget, round) =
             (b.input(Input::WorkspaceBudget, Prim::I64), |depth| b.input(Input::Round(depth), Prim::I64));
-        let most_lanes = if rows.has_lanes() { even_piece(rows.lanes, room / ROOM_PER_LANE) } else { b.int(1) };
-        let fitting = if rows.is_narrow() { room / 2 / (most_lanes * sum_bytes) } else { b.int(MAX_ROWS) };
+        let most_lanes = if rows.has_lanes() { even_piece(rows.lanes, budget / BUDGET_PER_LANE) } else { b.int(1) };
+        let fitting = if rows.is_narrow() { budget / 2 / (most_lanes * sum_bytes) } else { b.int(MAX_ROWS) };
         let most_rows = even_piece(rows.count(), fitting.min(MAX_ROWS));
         let grid = [rows.count().div_ceil(most_rows), rows.lanes.div_ceil(most_lanes)];
         let piece = |at: Val<'b>, most: Val<'b>, size| at * most..(at * most + most).min(size);
@@ -102,8 +102,8 @@ impl<'a, 'b> Layout<'a, 'b> {
         let shared_bytes = taps.iter().map(|taps| taps.shared.bytes()).max().unwrap_or(0);
         let carry_bytes = (most_lanes * sum_bytes + 4).div_ceil(SEGMENT - 1);
         let tap_bytes = carry_bytes + (2 * RECORD_BYTES + shared_bytes + 4 * MAX_DIGITS / TILE);
-        // A record outweighs the data of a few lanes, so a chunk gets an eighth of the room for every four, up to half.
-        let chunk_bytes = room / 8 * most_lanes.div_ceil(4).min(4);
+        // A record outweighs the data of a few lanes, so a chunk gets an eighth of the budget for every four, up to half.
+        let chunk_bytes = budget / 8 * most_lanes.div_ceil(4).min(4);
         let capacity = (chunk_bytes / tap_bytes).min(all_taps).max(1);
         let first_tap = round(1) * capacity;
         let is_needed = Copies::new(&rows).count.eq(0);

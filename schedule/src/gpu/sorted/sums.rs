@@ -80,10 +80,10 @@ fn carries<'b>(layout: &Layout<'_, 'b>, level: Val<'b>) -> Val<'b> {
 /// A launch that visits each row and lane of the part.
 fn for_elements<'b>(layout: &Layout<'_, 'b>, name: &str, body: impl FnOnce(Val<'b>, Val<'b>)) -> Kernel {
     let (rows, lanes) = (layout.part_rows.end - layout.part_rows.start, lane_count(layout));
-    let crew = lanes.div_ceil(LANES);
-    layout.for_threads(name, rows * crew, |number| {
-        let (row, member) = layout.rows.row_and_lane(number, rows, crew);
-        layout.b.for_step(member..lanes, crew, |lane| body(row, lane));
+    let threads = lanes.div_ceil(LANES);
+    layout.for_threads(name, rows * threads, |number| {
+        let (row, rank) = layout.rows.row_and_lane(number, rows, threads);
+        layout.b.for_step(rank..lanes, threads, |lane| body(row, lane));
     })
 }
 
@@ -149,10 +149,10 @@ impl<'b> Level<'_, 'b> {
     fn launch(&self, name: &str, key_at: &dyn Fn(Val<'b>) -> Val<'b>, add: &Add<'_, 'b>) -> Kernel {
         let (layout, b) = (self.layout, self.layout.b);
         let (width, per_thread) = (lane_count(layout), self.lanes_per_thread());
-        let crew = width.div_ceil(per_thread);
-        layout.for_threads(name, self.most.div_ceil(SEGMENT) * crew, |number| {
-            let (segment, member) = divide(b, number, crew);
-            let lanes = (0..per_thread).map(|step| member + crew * step).map(|position| Lane {
+        let threads = width.div_ceil(per_thread);
+        layout.for_threads(name, self.most.div_ceil(SEGMENT) * threads, |number| {
+            let (segment, rank) = divide(b, number, threads);
+            let lanes = (0..per_thread).map(|step| rank + threads * step).map(|position| Lane {
                 position: position.min(width - 1),
                 is_own: position.lt(width),
                 sum: b.cell(b.zero(layout.rows.prim)),
@@ -168,7 +168,7 @@ impl<'b> Level<'_, 'b> {
                     carried.set(first.eq(key(start - 1)).select(first, NO_KEY));
                 });
                 let slot = layout.memory.carries(self.number).keys + (segment - 1) * 4;
-                b.when(member.eq(0), || b.store(DType::I32, slot, 0, carried.get()));
+                b.when(rank.eq(0), || b.store(DType::I32, slot, 0, carried.get()));
             });
             b.for_each(start..end, |at| {
                 let own = key(at);

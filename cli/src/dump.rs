@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches};
-use gatherfuse::{Emit, Kernel};
+use gatherfuse::Kernel;
+use gatherfuse_runtime::interop::EMIT_NAMES;
 
 use crate::kernels::KernelCommand;
 use crate::{gradients, options};
@@ -20,7 +21,7 @@ fn own_options(_: &Kernel) -> Vec<Arg> {
         Arg::new("emit")
             .long("emit")
             .value_name("STAGE")
-            .value_parser(options::choice(Emit::NAMED.to_vec()))
+            .value_parser(options::choice(EMIT_NAMES.to_vec()))
             .default_value("graph")
             .help("The stage; `fusion` gives the reason for each decision"),
         Arg::new("backward").long("backward").action(ArgAction::SetTrue).help("Show the kernel's backward"),

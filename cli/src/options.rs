@@ -5,7 +5,8 @@ use std::num::NonZero;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use gatherfuse::{DType, Kernel};
+use gatherfuse::DType;
+use gatherfuse_runtime::interop::MAX_THREADS;
 
 /// The value of an option that is required or has a default.
 pub fn get<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, id: &str) -> T {
@@ -55,8 +56,8 @@ pub fn threads() -> Arg {
     Arg::new("threads")
         .long("threads")
         .value_name("N")
-        .value_parser(value_parser!(u16).range(1..=Kernel::MAX_THREADS as i64))
-        .default_value(cores.min(Kernel::MAX_THREADS).to_string())
+        .value_parser(value_parser!(u16).range(1..=MAX_THREADS as i64))
+        .default_value(cores.min(MAX_THREADS).to_string())
         .help("The most threads to use; results do not depend on it")
 }
 

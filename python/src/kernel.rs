@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gatherfuse::{Call, DType, Emit, Error, ParamKind, Tensor, cuda};
+use gatherfuse::{Call, DType, Error, ParamKind, Tensor, cuda};
 use gatherfuse_runtime::interop;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
@@ -32,7 +32,7 @@ impl Kernel {
     unsafe fn call(&self, args: &[Bound<PyAny>], reader: Reader, threads: usize) -> PyResult<Call<'_, Vec<Tensor>>> {
         // SAFETY: the caller has vouched for the memory.
         let args = unsafe { reader.read_all(self.kernel, args) }?;
-        Ok(self.kernel.call(args).threads(threads.min(gatherfuse::Kernel::MAX_THREADS)))
+        Ok(self.kernel.call(args).threads(threads.min(interop::MAX_THREADS)))
     }
 }
 
@@ -102,8 +102,8 @@ impl Kernel {
 
     /// The text of one stage of compilation, which has the name that the command line gives it.
     fn dump(&self, py: Python, stage: &str, dtype: usize) -> PyResult<String> {
-        let Some(&(_, emit)) = Emit::NAMED.iter().find(|(name, _)| *name == stage) else {
-            let names = Vec::from_iter(Emit::NAMED.iter().map(|&(name, _)| name)).join(", ");
+        let Some(&(_, emit)) = interop::EMIT_NAMES.iter().find(|(name, _)| *name == stage) else {
+            let names = Vec::from_iter(interop::EMIT_NAMES.iter().map(|&(name, _)| name)).join(", ");
             return Err(PyValueError::new_err(format!("`emit` is {stage:?}, but must be one of {names}")));
         };
         let dtype = arguments::dtype(dtype)?;

@@ -36,11 +36,28 @@ impl Extent {
     }
 }
 
-/// What a host part may ask that is not about the arguments.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Context {
+/// The most threads that a call may be given.
+pub const MAX_THREADS: usize = 1024;
+
+/// What a call may spend.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Resources {
+    /// On a CPU.
     pub threads: usize,
-    pub exchange: usize,
+    /// The bytes that a GPU's schedule may fill with tables. They are the same on every GPU, as they place the cuts in a sum.
+    pub table_budget: usize,
+    /// The most bytes of workspace, past which running is an error.
+    pub workspace_limit: Option<usize>,
+}
+
+impl Resources {
+    pub const SERIAL: Resources = Resources { threads: 1, table_budget: 112 << 20, workspace_limit: None };
+}
+
+/// The addresses that a host part may ask for, besides those of tensors.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Addresses {
+    pub inter_launch: usize,
     pub status: usize,
     /// Where the words of [`Bound::tables`] are.
     pub tables: usize,
@@ -56,8 +73,7 @@ pub(crate) struct Bound {
     pub table_words: usize,
     /// Each tensor of each output.
     pub outputs: Vec<Extent>,
-    /// What a GPU's schedules may spend on tables.
-    pub room: usize,
+    pub resources: Resources,
     /// Options are rounded, constants folded and code run while this is held.
     _float_mode: DefaultFloatMode,
 }
@@ -77,7 +93,16 @@ impl Bound {
             table_words += bindings.shape(graph, id)[0] as usize * graph[id].shape.len();
         }
         let layouts = vec![vec![]; graph.value_count()];
-        Bound { bindings, layouts, numbers, starts, table_words, outputs: vec![], room: 0, _float_mode: float_mode }
+        Bound {
+            bindings,
+            layouts,
+            numbers,
+            starts,
+            table_words,
+            outputs: vec![],
+            resources: Resources::SERIAL,
+            _float_mode: float_mode,
+        }
     }
 
     pub fn layouts(&self, id: ValueId) -> &[Layout] {
@@ -132,17 +157,17 @@ impl Bound {
     }
 
     /// The answer to one question of a kernel's host part. A tensor that has no place yet is at 0.
-    pub fn answer(&self, input: Input, context: Context) -> Scalar {
+    pub fn answer(&self, input: Input, addresses: Addresses) -> Scalar {
         Scalar::I64(match input {
             Input::Symbol(symbol) => return self.bindings.symbols[symbol],
-            Input::Address(id) if let Some(start) = self.starts.get(&id) => (context.tables + 8 * start) as i64,
+            Input::Address(id) if let Some(start) = self.starts.get(&id) => (addresses.tables + 8 * start) as i64,
             Input::Stride(id, _) if self.numbers.contains_key(&id) => 8,
             Input::Address(id) => self.layouts(id).first().map_or(0, |layout| layout.address as i64),
             Input::Stride(id, dim) => self.layouts(id).first().map_or(0, |layout| layout.byte_stride(dim)),
-            Input::Threads => context.threads as i64,
-            Input::InterLaunch => context.exchange as i64,
-            Input::Status => context.status as i64,
-            Input::WorkspaceBudget => self.room as i64,
+            Input::Threads => self.resources.threads as i64,
+            Input::InterLaunch => addresses.inter_launch as i64,
+            Input::Status => addresses.status as i64,
+            Input::WorkspaceBudget => self.resources.table_budget as i64,
             // A program answers this itself when it runs, and no size of memory depends on it.
             Input::Round(_) => 0,
             Input::Word(_) => unreachable!("only an upload asks for a word"),

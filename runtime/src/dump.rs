@@ -2,8 +2,7 @@
 
 use gatherfuse_codegen::{cpu, ptx};
 use gatherfuse_ir::guards::Oracle;
-use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::{Bound, DType, Prim, Scalar, Type};
+use gatherfuse_ir::{Bound, DType, Prim};
 use gatherfuse_schedule::loops;
 use gatherfuse_schedule::{Target, compile};
 
@@ -34,21 +33,18 @@ pub enum Emit {
     Ptx,
 }
 
-impl Emit {
-    /// Every stage, with the name that the command line and Python give it.
-    #[doc(hidden)]
-    pub const NAMED: &[(&str, Emit)] = &[
-        ("graph", Emit::Graph),
-        ("fusion", Emit::Fusion),
-        ("plan", Emit::Plan),
-        ("loops", Emit::Loops),
-        ("clif", Emit::Clif),
-        ("asm", Emit::Asm),
-        ("gpu-loops", Emit::GpuLoops),
-        ("ptx", Emit::Ptx),
-        ("dot", Emit::Dot),
-    ];
-}
+/// Every stage, with the name that the command line and Python give it.
+pub const EMIT_NAMES: &[(&str, Emit)] = &[
+    ("graph", Emit::Graph),
+    ("fusion", Emit::Fusion),
+    ("plan", Emit::Plan),
+    ("loops", Emit::Loops),
+    ("clif", Emit::Clif),
+    ("asm", Emit::Asm),
+    ("gpu-loops", Emit::GpuLoops),
+    ("ptx", Emit::Ptx),
+    ("dot", Emit::Dot),
+];
 
 impl Kernel {
     /// The text of one stage, for large tensors of `dtype`.
@@ -86,39 +82,7 @@ impl Kernel {
         }
     }
 
-    /// The PTX of each fused variant, widest first, and then of the unfused one: for tests of the assembler.
-    #[doc(hidden)]
-    pub fn every_ptx(&self, floats: DType, others: DType) -> impl Iterator<Item = String> {
-        let dtypes = self.choose_dtypes(floats, others);
-        let forms = [false, true].map(|is_fused| compile(&self.graph, is_fused, Oracle::nominal(&self.graph, &dtypes)));
-        let variant = |(form, size): (usize, _)| (form, forms[form].typical_variant(Target::Cuda, size));
-        let mut variants = Vec::from([(1, i64::MAX), (1, 4), (1, 1), (0, i64::MAX)].map(variant));
-        variants.dedup();
-        variants
-            .into_iter()
-            .map(move |(form, variant)| ptx::module(self.name(), forms[form].lower(&variant).all_kernels()))
-    }
-
-    /// The PTX that `f32` calls get for each setting of the `bool` options: for tests of the assembler.
-    #[doc(hidden)]
-    pub fn ptx_of_each_setting(&self) -> impl Iterator<Item = String> {
-        let (symbols, dtypes) = (&self.graph.signature.symbols, self.choose_dtypes(DType::F32, DType::F32));
-        let prepared = compile(&self.graph, true, Oracle::nominal(&self.graph, &dtypes));
-        let flags: Vec<_> = (0..symbols.len()).filter(|&symbol| symbols[symbol].ty() == Type::Bool).collect();
-        (0..1u32 << flags.len()).map(move |setting| {
-            let large = symbols.iter().map(|symbol| Scalar::I64(1024).cast(symbol.ty().resolve(&dtypes)));
-            let mut bindings = Bindings { symbols: large.collect(), dtypes: dtypes.clone() };
-            for (bit, &flag) in flags.iter().enumerate() {
-                bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
-            }
-            ptx::module(
-                self.name(),
-                prepared.lower(&prepared.variant(Target::Cuda, &bindings, &|_, _| None)).all_kernels(),
-            )
-        })
-    }
-
-    fn choose_dtypes(&self, floats: DType, others: DType) -> Vec<DType> {
+    pub(crate) fn choose_dtypes(&self, floats: DType, others: DType) -> Vec<DType> {
         self.graph
             .signature
             .type_params

@@ -1,10 +1,12 @@
-//! For bindings to a framework that owns all memory. `gatherfuse` does not re-export this.
+//! For the command, and for bindings to a framework that owns all memory. `gatherfuse` does not re-export this.
 
 use std::ffi::c_void;
 
 use gatherfuse_ir::{DType, Graph};
 
 use crate::bound::Extent;
+pub use crate::bound::MAX_THREADS;
+pub use crate::dump::EMIT_NAMES;
 use crate::view::Layout;
 use crate::{Call, Error, Kernel, Tensor, cpu, cuda};
 
@@ -48,8 +50,8 @@ pub unsafe fn run(
     bound.place_outputs(outputs);
     let allocate = &mut |bytes| create(DType::U8, &[bytes], &[1]);
     match gpu {
-        Some((device, stream)) => cuda::launch_in(request, device, stream.cast(), &mut bound, allocate)?,
-        None => cpu::run_in(request, &mut bound, &cpu::Interrupt::new(is_interrupted), allocate)?,
+        Some((device, stream)) => request.launch_in(device, stream, &mut bound, allocate)?,
+        None => request.run_in(&mut bound, &cpu::Interrupt::new(is_interrupted), allocate)?,
     }
     Ok(bound.outputs.len())
 }

@@ -4,16 +4,18 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use gatherfuse_codegen::cpu;
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type, ValueKind};
-use gatherfuse_schedule::{Prepared, Program, Target, Variant, compile};
+use gatherfuse_schedule::{Prepared, Target, Variant, compile};
 
+#[cfg(doc)]
+use crate::Arg;
+use crate::Error;
 use crate::bound::Bound;
 use crate::cache::Cache;
-use crate::{Arg, Call, Error, Tensor, cuda};
+use crate::executable::Executable;
 
 /// A checked kernel. It compiles on first use, once for each variant, and may be called from any number of threads.
 ///
@@ -25,7 +27,7 @@ pub struct Kernel {
     forms: [OnceLock<Box<Form>>; 2],
     /// For each subset of the inputs in `#[grad(..)]`, by its bits.
     backwards: OnceLock<Vec<OnceLock<Option<Box<Kernel>>>>>,
-    compilations: AtomicUsize,
+    compilations: Arc<AtomicUsize>,
 }
 
 /// One parameter of a [`Kernel`].
@@ -70,25 +72,19 @@ pub enum ParamKind {
 
 /// The kernel with fusion on or off, for some element types and a class of sizes.
 pub(crate) struct Form {
-    pub prepared: Prepared,
-    variants: Cache<Variant, Lowered>,
+    pub prepared: Arc<Prepared>,
+    variants: Cache<Variant, Executable>,
+    /// The kernel's count.
+    compilations: Arc<AtomicUsize>,
     /// For the calls that this one does not serve.
     next: OnceLock<Box<Form>>,
 }
 
-/// One variant's loop nests, and their code once a call has needed it.
-pub(crate) struct Lowered {
-    pub program: Program,
-    pub cpu: Cache<(), cpu::Module>,
-    /// By device.
-    pub cuda: Cache<usize, cuda::Module>,
-}
-
 impl Form {
-    pub fn lowered(&self, target: Target, bound: &Bound) -> Result<Arc<Lowered>, Error> {
+    pub fn lowered(&self, target: Target, bound: &Bound) -> Result<Arc<Executable>, Error> {
         let variant = self.prepared.variant(target, &bound.bindings, &|value, dim| bound.adjoins(value, dim));
         let lower =
-            || Ok(Lowered { program: self.prepared.lower(&variant), cpu: Cache::default(), cuda: Cache::default() });
+            || Ok(Executable::new(self.prepared.clone(), self.prepared.lower(&variant), self.compilations.clone()));
         self.variants.get(variant.clone(), lower)
     }
 
@@ -136,14 +132,10 @@ pub fn from_graph(graph: Graph) -> Kernel {
         Param { name: param.name.clone(), doc: param.doc.clone(), declaration: graph.show_param(&param.kind), kind }
     };
     let params = graph.signature.params.iter().map(describe).collect();
-    Kernel { graph, params, forms: Default::default(), backwards: OnceLock::new(), compilations: AtomicUsize::new(0) }
+    Kernel { graph, params, forms: Default::default(), backwards: OnceLock::new(), compilations: Arc::default() }
 }
 
 impl Kernel {
-    /// The most threads that a call may be given.
-    #[doc(hidden)]
-    pub const MAX_THREADS: usize = 1024;
-
     /// Its name in the source; a backward's ends in `_backward`.
     pub fn name(&self) -> &str {
         &self.graph.signature.name
@@ -203,13 +195,6 @@ impl Kernel {
         })
     }
 
-    /// A call with one argument for each parameter. They are checked when it is planned or run.
-    ///
-    /// Among its results, the gradient of a list is that list's number of tensors in a row.
-    pub fn call<'a>(&'a self, args: impl IntoIterator<Item = Arg<'a>>) -> Call<'a, Vec<Tensor>> {
-        Call::new(self, args.into_iter().collect())
-    }
-
     /// How many variants of it have been compiled. Its backward keeps a count of its own.
     pub fn compilations(&self) -> usize {
         self.compilations.load(Ordering::Relaxed)
@@ -218,18 +203,14 @@ impl Kernel {
     pub(crate) fn form(&self, is_fused: bool, call: &Bindings) -> &Form {
         let prepare = || {
             let prepared = compile(&self.graph, is_fused, Oracle::of_call(call));
-            Box::new(Form { prepared, variants: Cache::default(), next: OnceLock::new() })
+            let (prepared, compilations) = (Arc::new(prepared), self.compilations.clone());
+            Box::new(Form { prepared, variants: Cache::default(), compilations, next: OnceLock::new() })
         };
         let mut form = self.forms[usize::from(is_fused)].get_or_init(prepare);
         while !form.prepared.serves(call) {
             form = form.next.get_or_init(prepare);
         }
         form
-    }
-
-    /// Counts a compilation, if it succeeded.
-    pub(crate) fn counted<T>(&self, compiled: Result<T, Error>) -> Result<T, Error> {
-        compiled.inspect(|_| _ = self.compilations.fetch_add(1, Ordering::Relaxed))
     }
 }
 

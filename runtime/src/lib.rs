@@ -1,5 +1,8 @@
 //! Runs kernels: binds arguments, plans memory, compiles once a variant, and launches.
 //!
+//! [`Kernel`] and [`Call`] check the arguments and choose a program. Below them, the executors in `cpu` and `cuda`
+//! take only that program and the bound arguments.
+//!
 //! Use it through `gatherfuse`, which re-exports what is stable.
 
 mod arg;
@@ -12,14 +15,15 @@ pub mod cuda;
 mod dump;
 mod element;
 mod error;
+mod executable;
 mod float_mode;
 pub mod interop;
 mod kernel;
 mod outputs;
 mod plan;
 mod reference;
-mod request;
 mod tensor;
+pub mod testing;
 mod view;
 
 pub use arg::Arg;

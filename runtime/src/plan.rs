@@ -1,18 +1,19 @@
 //! The memory of a call, from its shapes and options: what a plan reports is what a launch lays out.
 
-use gatherfuse_ir::Scalar;
+use std::cmp::Reverse;
+use std::ops::{Range, RangeInclusive};
+
+use gatherfuse_ir::{Graph, Scalar};
 use gatherfuse_schedule::loops::{Input, Measured};
-use gatherfuse_schedule::{Prepared, Program, Target, UPLOAD_WORDS};
+use gatherfuse_schedule::{Program, Target, UPLOAD_WORDS};
 
 use crate::Error;
-use crate::bound::{Bound, Context, Extent, MAX_ELEMENTS};
+use crate::bound::{Addresses, Bound, Extent, MAX_ELEMENTS};
+use crate::executable::Executable;
 use crate::view::Layout;
 
 /// Every part of the workspace starts on a boundary of this many bytes.
 const ALIGNMENT: usize = 128;
-
-/// The bytes that a GPU's schedule may fill with tables. They are the same on every GPU, as they place the cuts in a sum.
-pub(crate) const ROOM: usize = 112 << 20;
 
 /// Gives the address of this many new bytes.
 pub(crate) type Allocate<'a> = dyn FnMut(usize) -> Result<usize, Error> + 'a;
@@ -37,12 +38,13 @@ impl Plan {
 
 /// The parts of a workspace, as offsets from its start. On a GPU, the tables of lists come first.
 pub(crate) struct Workspace<'p> {
+    graph: &'p Graph,
     /// What sized it, for each kernel of the program.
     pub launches: Vec<Measured<'p>>,
     stored: Vec<(Extent, u128)>,
-    exchange: u128,
+    inter_launch: u128,
     scratch: u128,
-    /// With room to align the start.
+    /// With slack to align the start.
     pub bytes: u128,
 }
 
@@ -71,8 +73,33 @@ pub(crate) fn start(address: usize) -> usize {
     address.next_multiple_of(ALIGNMENT)
 }
 
+/// Places buffers, given their bytes and lifetimes, so that two overlap only if their lifetimes do not.
+///
+/// The largest goes first, and each takes the lowest gap that fits.
+fn pack(buffers: &[(u128, &RangeInclusive<usize>)]) -> Vec<Range<u128>> {
+    let mut order = Vec::from_iter(0..buffers.len());
+    order.sort_by_key(|&buffer| Reverse(buffers[buffer].0));
+    let mut places = vec![0..0; buffers.len()];
+    // `order[..count]` is those that have a place, lowest first.
+    for count in 0..order.len() {
+        let (buffer, mut start) = (order[count], 0u128);
+        let (bytes, lifetime) = buffers[buffer];
+        for &other in &order[..count] {
+            let coexists = buffers[other].1.start() <= lifetime.end() && lifetime.start() <= buffers[other].1.end();
+            if coexists && places[other].start < start.saturating_add(bytes) {
+                start = start.max(places[other].end);
+            }
+        }
+        places[buffer] = start..start.saturating_add(bytes);
+        let position = order[..count].partition_point(|&other| places[other].start <= start);
+        order[position..=count].rotate_right(1);
+    }
+    places
+}
+
 impl<'p> Workspace<'p> {
-    pub fn new(prepared: &Prepared, program: &'p Program, bound: &Bound, threads: usize) -> Self {
+    pub fn new(Executable { prepared, program, stages, .. }: &'p Executable, bound: &Bound) -> Self {
+        let graph = &prepared.graph;
         let mut end: u128 = 0;
         let mut reserve = |bytes: u128| {
             let start = end;
@@ -80,39 +107,39 @@ impl<'p> Workspace<'p> {
             start
         };
         reserve(table_bytes(program, bound) as u128);
-        let place = |id| {
-            let extent = Extent::of(&prepared.graph, &bound.bindings, id);
-            let offset = reserve(extent.bytes());
-            (extent, offset)
-        };
-        let stored: Vec<_> = prepared.stored().map(place).collect();
-        let (mut exchange, mut scratch) = (0, 0);
+        let extents = Vec::from_iter(stages.iter().map(|&(id, _)| Extent::of(graph, &bound.bindings, id)));
+        let buffers = extents.iter().zip(stages).map(|(extent, (_, lifetime))| (aligned(extent.bytes()), lifetime));
+        let places = pack(&Vec::from_iter(buffers));
+        let first = reserve(places.iter().map(|place| place.end).max().unwrap_or(0));
+        let stored: Vec<_> =
+            extents.into_iter().zip(places.iter().map(|place| first.saturating_add(place.start))).collect();
+        let (mut inter_launch, mut scratch) = (0, 0);
         let answer = |input| match input {
             Input::Stride(id, dim) if let Some((extent, _)) = stored.iter().find(|(extent, _)| extent.value == id) => {
                 Scalar::I64(Layout::row_major(extent.dtype, 0, &extent.shape).byte_stride(dim))
             }
-            _ => bound.answer(input, Context { threads, ..Context::default() }),
+            _ => bound.answer(input, Addresses::default()),
         };
         let launches: Vec<_> = program.kernels.iter().map(|kernel| kernel.measure(answer)).collect();
         for geometry in launches.iter().map(Measured::geometry) {
-            exchange = exchange.max(geometry.inter_launch_bytes as u128);
+            inter_launch = inter_launch.max(geometry.inter_launch_bytes as u128);
             // A GPU's scratch is its shared memory.
             let workers = if program.target == Target::Cpu { geometry.workers.min(geometry.tasks) } else { 0 };
             scratch = scratch.max(scratch_stride(geometry.scratch_bytes) as u128 * workers as u128);
         }
-        let (exchange, scratch) = (reserve(exchange), reserve(scratch));
+        let (inter_launch, scratch) = (reserve(inter_launch), reserve(scratch));
         let bytes = if end == 0 { 0 } else { end.saturating_add(ALIGNMENT as u128) };
-        Workspace { launches, stored, exchange, scratch, bytes }
+        Workspace { graph, launches, stored, inter_launch, scratch, bytes }
     }
 
     /// Its size, if it is within `budget` and could ever be allocated.
-    pub fn size_within(&self, budget: Option<usize>, prepared: &Prepared) -> Result<usize, Error> {
+    pub fn size_within(&self, budget: Option<usize>) -> Result<usize, Error> {
         let largest = self.stored.iter().rev().max_by_key(|(extent, _)| extent.bytes());
         match (budget, largest) {
             (Some(budget), Some((extent, _))) if self.bytes > budget as u128 => Err(Error::OverBudget {
                 needed: self.bytes,
                 budget,
-                value: prepared.graph[extent.value].name.clone(),
+                value: self.graph[extent.value].name.clone(),
                 value_bytes: extent.bytes(),
             }),
             _ if self.bytes > 8 * MAX_ELEMENTS => {
@@ -122,12 +149,47 @@ impl<'p> Workspace<'p> {
         }
     }
 
-    /// Places the intermediates in memory that starts at `address`. Gives the addresses of the exchange and the scratch.
+    /// Places the intermediates in memory that starts at `address`. Gives the addresses of the inter-launch
+    /// workspace and the scratch.
     pub fn lay_out(&self, address: usize, bound: &mut Bound) -> (usize, usize) {
         let at = |offset: u128| start(address) + offset as usize;
         for (extent, offset) in &self.stored {
             bound.place(extent.value, Layout::row_major(extent.dtype, at(*offset), &extent.shape));
         }
-        (at(self.exchange), at(self.scratch))
+        (at(self.inter_launch), at(self.scratch))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::pack;
+
+    #[test]
+    fn a_chain_takes_two_buffers() {
+        let lifetimes = Vec::from_iter((0..6).map(|step| step..=step + 1));
+        let places = pack(&Vec::from_iter(lifetimes.iter().map(|lifetime| (10, lifetime))));
+        assert_eq!(Vec::from_iter(places.iter().map(|place| place.start)), [0, 10, 0, 10, 0, 10]);
+    }
+
+    #[test]
+    fn buffers_that_live_together_never_overlap() {
+        let mut state = 1u64;
+        let mut below = |limit: u64| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            ((state >> 33) % limit) as usize
+        };
+        for _ in 0..500 {
+            let lifetimes =
+                Vec::from_iter((0..12).map(|_| (below(10), below(4))).map(|(first, more)| first..=first + more));
+            let buffers = Vec::from_iter(lifetimes.iter().map(|lifetime| (below(9) as u128, lifetime)));
+            let places = pack(&buffers);
+            assert!(places.iter().zip(&buffers).all(|(place, buffer)| place.end - place.start == buffer.0));
+            for step in 0..13 {
+                let live = places.iter().zip(&lifetimes).filter(|(_, lifetime)| lifetime.contains(&step));
+                let mut bytes = Vec::from_iter(live.flat_map(|(place, _)| place.clone()));
+                bytes.sort();
+                assert!(bytes.is_sorted_by(|a, b| a < b), "{buffers:?} at {places:?}");
+            }
+        }
     }
 }

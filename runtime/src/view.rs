@@ -197,12 +197,6 @@ impl<'a> ViewMut<'a> {
         Layout::of_raw(device, dtype, address, shape, strides)?.without_overlap().map(ViewMut::of)
     }
 
-    /// What [`from_raw`](Self::from_raw) takes, for tests that mirror a view on a device.
-    #[doc(hidden)]
-    pub fn raw_parts(&self) -> (DType, usize, &[usize], &[isize]) {
-        (self.layout.dtype, self.layout.address, &self.layout.shape, &self.layout.strides)
-    }
-
     pub(crate) fn of(layout: Layout) -> Self {
         ViewMut { layout, borrow: PhantomData }
     }

@@ -3,10 +3,13 @@
 //! Work that fits no bounded workspace at once is done in *rounds*. Their number comes from shapes alone, so the host
 //! queues them all without waiting. A launch in a group learns its round through [`Input::Round`].
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
 use super::lower::Lowering;
 use super::{Program, Target, Unit};
-use crate::loops::{Builder, HostValues, Input, Kernel, Val};
-use gatherfuse_ir::Scalar;
+use crate::loops::{Builder, HostValues, Input, Kernel, Operation, Val};
+use gatherfuse_ir::{Scalar, ValueId};
 
 /// A launch is a kernel, and in a [`Program`] its position among the kernels.
 #[derive(Debug)]
@@ -50,10 +53,35 @@ impl Step {
     }
 }
 
+impl Step<usize> {
+    fn launches(&self) -> Vec<usize> {
+        match self {
+            &Step::Launch(position) => vec![position],
+            Step::Rounds { steps, .. } => steps.iter().flat_map(Step::launches).collect(),
+        }
+    }
+}
+
 /// Takes a launch's position among a program's kernels, and what it is to be told.
 type Launcher<'a, E> = dyn FnMut(usize, HostValues) -> Result<(), E> + 'a;
 
 impl Program {
+    /// For each tensor that launches address, the first and the last step of the program that does.
+    ///
+    /// A repeated group is one step, since a round may read what the one before it wrote.
+    pub fn lifetimes(&self) -> BTreeMap<ValueId, RangeInclusive<usize>> {
+        let mut lifetimes = BTreeMap::new();
+        for (time, step) in self.order.iter().enumerate() {
+            for (_, operation) in step.launches().into_iter().flat_map(|position| &self.kernels[position].host) {
+                if let Operation::Input(Input::Address(value)) = *operation {
+                    let lifetime = lifetimes.entry(value).or_insert(time..=time);
+                    *lifetime = *lifetime.start()..=time;
+                }
+            }
+        }
+        lifetimes
+    }
+
     /// Hands over each launch after the preflight, in order, until one fails.
     pub fn for_launches<E>(&self, input: &dyn Fn(Input) -> Scalar, launch: &mut Launcher<E>) -> Result<(), E> {
         self.walk(&self.order, &[], input, launch)

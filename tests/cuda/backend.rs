@@ -4,6 +4,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use gatherfuse::cuda::{self, Device};
 use gatherfuse::{Arg, Call, Error, Kernel, Tensor, View, ViewMut};
+use gatherfuse_runtime::testing::raw_parts;
 
 pub use crate::suite::Mode;
 use crate::suite::support::{check_agrees, check_bits, values};
@@ -74,7 +75,7 @@ struct Mirror<'a> {
 
 impl<'a> Mirror<'a> {
     fn new(device: &Device, output: &'a ViewMut<'a>) -> Mirror<'a> {
-        let (dtype, address, shape, strides) = output.raw_parts();
+        let (dtype, address, shape, strides) = raw_parts(output);
         let reaches =
             || shape.iter().zip(strides).map(|(&size, stride)| (size as isize - 1) * stride * dtype.bytes() as isize);
         let before = reaches().map(|reach| reach.min(0).unsigned_abs()).sum::<usize>();
@@ -87,7 +88,7 @@ impl<'a> Mirror<'a> {
     }
 
     fn view(&mut self) -> ViewMut<'_> {
-        let (dtype, address, shape, strides) = self.output.raw_parts();
+        let (dtype, address, shape, strides) = raw_parts(self.output);
         let address = self.copy.address() + (address - self.span.as_ptr().addr());
         // SAFETY: the copy holds the same span.
         unsafe { ViewMut::from_raw(Some(0), dtype, address, shape, strides) }.unwrap()

@@ -2,13 +2,14 @@
 
 use gatherfuse::ndarray::array;
 use gatherfuse::{Arg, DType, Emit, Kernel, Tensor, ops};
+use gatherfuse_runtime::testing::with_table_budget;
 
 use crate::backend::on_device;
 use crate::suite::Mode;
 use crate::suite::support::*;
 
-/// The usual room; one with parts of 8 lanes and chunks of one or two tiles; and one in which nearly nothing fits.
-const ROOMS: [usize; 3] = [usize::MAX, 256 << 10, 8 << 10];
+/// The usual budget; one with parts of 8 lanes and chunks of one or two tiles; and one in which nearly nothing fits.
+const BUDGETS: [usize; 3] = [usize::MAX, 256 << 10, 8 << 10];
 
 const LOOKUP: &str = "#[grad(x)] fn f<T: Float>(x: T[V], ids: i64[B]) -> T[B] { out[b] = x[ids[b]]; }";
 
@@ -50,19 +51,19 @@ fn shape(dtype: DType, shape: &[usize]) -> Arg<'static> {
     Arg::Shape(dtype, shape.to_vec())
 }
 
-/// Launches twice in each of `rooms`, for equal bits, and compares with the CPU.
+/// Launches twice in each of `budgets`, for equal bits, and compares with the CPU.
 #[track_caller]
-fn check_with(kernel: &Kernel, args: Vec<Arg>, rooms: &[usize], compare: fn(&Tensor, &Tensor, &str)) {
+fn check_with(kernel: &Kernel, args: Vec<Arg>, budgets: &[usize], compare: fn(&Tensor, &Tensor, &str)) {
     let expected = kernel.call(args.clone()).run().unwrap();
-    for &room in rooms {
+    for &budget in budgets {
         let [first, second] = on_device(kernel, args.clone(), Mode::Fused, |device, call| {
-            let call = call.cramped(room);
+            let call = with_table_budget(call, budget);
             let launch = || call.launch(device)?.iter().map(|output| output.download()).collect::<Result<Vec<_>, _>>();
             let runs = [launch()?, launch()?];
             device.check().map(|()| runs)
         })
         .unwrap();
-        let label = format!("{kernel} with a room of {room}");
+        let label = format!("{kernel} with a budget of {budget}");
         for ((first, second), expected) in first.iter().zip(&second).zip(&expected) {
             check_bits(&values(second), &values(first), &label);
             compare(first, expected, &label);
@@ -71,8 +72,8 @@ fn check_with(kernel: &Kernel, args: Vec<Arg>, rooms: &[usize], compare: fn(&Ten
 }
 
 #[track_caller]
-fn check_exact(kernel: &Kernel, args: Vec<Arg>, rooms: &[usize]) {
-    check_with(kernel, args, rooms, |found, expected, label| check_bits(&values(found), &values(expected), label));
+fn check_exact(kernel: &Kernel, args: Vec<Arg>, budgets: &[usize]) {
+    check_with(kernel, args, budgets, |found, expected, label| check_bits(&values(found), &values(expected), label));
 }
 
 /// One, two and three passes; a lone tile and several; counts on both sides of a segment and of a tile.
@@ -88,11 +89,11 @@ fn every_number_of_passes_and_tiles() {
 #[test]
 fn every_dtype_in_parts_and_chunks() {
     let kernel = backward(BAG, "place");
-    for (dtype, [rows, lanes, bags], rooms) in FLOATS.into_iter().flat_map(|dtype| {
+    for (dtype, [rows, lanes, bags], budgets) in FLOATS.into_iter().flat_map(|dtype| {
         [
-            (dtype, [4200, 9, 1300], &ROOMS[1..2]),
-            (dtype, [1100, 2, 70], &ROOMS[2..]),
-            (dtype, [30, 37, 40], &ROOMS[..1]),
+            (dtype, [4200, 9, 1300], &BUDGETS[1..2]),
+            (dtype, [1100, 2, 70], &BUDGETS[2..]),
+            (dtype, [30, 37, 40], &BUDGETS[..1]),
         ]
     }) {
         let (grad, ids) = (small(dtype, &[bags, lanes]), hostile(&[bags, 3], rows));
@@ -100,7 +101,7 @@ fn every_dtype_in_parts_and_chunks() {
         check_exact(
             kernel,
             vec![(&grad).into(), shape(dtype, &[rows, lanes]), (&ids).into(), (&weights).into()],
-            rooms,
+            budgets,
         );
     }
 }
@@ -111,11 +112,11 @@ fn a_hot_row_is_summed_wide_and_rounded_once() {
     let kernel = backward(LOOKUP, "place");
     for dtype in [DType::F16, DType::BF16] {
         let (grad, ids) = (integers(dtype, &[34_000], 1, 2), integers(DType::I64, &[34_000], 2, 3));
-        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[4]), (&ids).into()], &ROOMS[..2]);
+        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[4]), (&ids).into()], &BUDGETS[..2]);
     }
 }
 
-/// Terms with unlike domains, of which only one indexes the second axis plainly. In these rooms there are 3 copies of
+/// Terms with unlike domains, of which only one indexes the second axis plainly. In these budgets there are 3 copies of
 /// each plane, then 1, then none, as the planes do not fit.
 #[test]
 fn small_planes_are_added_in_copies() {
@@ -126,13 +127,13 @@ fn small_planes_are_added_in_copies() {
     for dtype in FLOATS {
         let grad = small(dtype, &[3, 2, 210]);
         let args = vec![(&grad).into(), shape(dtype, &[3, 2, 17]), (&ids).into(), (&on).into()];
-        let (rooms, sums) = ([256 << 10, 6400, 3200], if dtype == DType::F64 { 8 } else { 4 });
-        let rooms = rooms.map(|room| room * sums / 4);
-        for (room, copies) in rooms.into_iter().zip([3, 1]) {
-            let bytes = kernel.call(args.clone()).cramped(room).plan_cuda().unwrap().workspace_bytes;
-            assert!((0..512).contains(&(bytes - copies * 3 * 2 * 17 * sums)), "{dtype} takes {bytes} of {room}");
+        let (budgets, sums) = ([256 << 10, 6400, 3200], if dtype == DType::F64 { 8 } else { 4 });
+        let budgets = budgets.map(|budget| budget * sums / 4);
+        for (budget, copies) in budgets.into_iter().zip([3, 1]) {
+            let bytes = with_table_budget(kernel.call(args.clone()), budget).plan_cuda().unwrap().workspace_bytes;
+            assert!((0..512).contains(&(bytes - copies * 3 * 2 * 17 * sums)), "{dtype} takes {bytes} of {budget}");
         }
-        check_exact(kernel, args, &rooms);
+        check_exact(kernel, args, &budgets);
     }
 }
 
@@ -142,7 +143,7 @@ fn pasted_masks_repeat_in_copies() {
     let [grad, boxes] = [Random(5).array(&[3, 1, 30, 45]), boxes.into_dyn()].map(|array| tensor(&array, DType::F32));
     let args =
         vec![(&grad).into(), shape(DType::F32, &[3, 1, 7, 7]), (&boxes).into(), Arg::Sizes(vec![30, 45]), Arg::Int(1)];
-    check_with(ops::paste_masks::kernel().backward().unwrap(), args, &ROOMS[..2], check_agrees);
+    check_with(ops::paste_masks::kernel().backward().unwrap(), args, &BUDGETS[..2], check_agrees);
 }
 
 /// A part takes only the taps of the planes that it spans, and may begin or end inside one.
@@ -154,7 +155,7 @@ fn several_terms_with_plain_axes_and_guards_on_the_lane() {
     let (kernel, ids, on) = (backward(source, "place"), hostile(&[5, 60], 500), integers(DType::Bool, &[3, 60], 0, 2));
     for dtype in [DType::F32, DType::BF16] {
         let grad = small(dtype, &[5, 3, 60]);
-        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[5, 3, 500]), (&ids).into(), (&on).into()], &ROOMS);
+        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[5, 3, 500]), (&ids).into(), (&on).into()], &BUDGETS);
     }
 }
 
@@ -169,7 +170,7 @@ fn values_of_any_form() {
     let [grad, w, u] = [[50, 3], [50, 12], [5, 3]].map(|shape| small(DType::F32, &shape));
     let ids = hostile(&[50], 9);
     let args = vec![(&grad).into(), shape(DType::F32, &[9, 3]), (&ids).into(), (&w).into(), (&u).into()];
-    check_exact(backward(source, "place"), args, &ROOMS);
+    check_exact(backward(source, "place"), args, &BUDGETS);
 }
 
 #[test]
@@ -186,7 +187,7 @@ fn lists_of_unequal_tensors() {
         for dtype in [DType::F32, DType::F16] {
             let list = [[3, 9, 30], [3, 0, 4], [3, 20, 2], [3, 1, 1]].map(|sizes| shape(dtype, &sizes));
             let grad = small(dtype, &[200, 3]);
-            check_exact(kernel, vec![(&grad).into(), Arg::List(list.into()), (&at).into()], &ROOMS);
+            check_exact(kernel, vec![(&grad).into(), Arg::List(list.into()), (&at).into()], &BUDGETS);
         }
     }
 }
@@ -200,23 +201,23 @@ fn empty_targets_and_no_taps() {
             let (weights, lengths) = (small(dtype, &[count, 2]), small(DType::I64, &[count]));
             let args = |target, last| vec![(&grad).into(), shape(dtype, target), (&ids).into(), last];
             let (table, planes) = ([rows, lanes], [lanes, rows, 2]);
-            check_exact(bag, args(&table, (&weights).into()), &ROOMS);
-            check_exact(diagonals, args(&planes, (&lengths).into()), &ROOMS);
+            check_exact(bag, args(&table, (&weights).into()), &BUDGETS);
+            check_exact(diagonals, args(&planes, (&lengths).into()), &BUDGETS);
         }
     }
 }
 
-/// Two blocks of lanes; then two polls of bunches, and in the least room several items to a leaf.
+/// Two blocks of lanes; then two ballots over nodes, and in the least budget several items to a leaf.
 #[test]
 fn ragged_terms_in_every_dtype() {
     let kernel = backward(DIAGONALS, "tiles");
     let sizes =
-        FLOATS.map(|dtype| (dtype, 35, 40, &ROOMS[..1])).into_iter().chain([(DType::F32, 2, 1100, &ROOMS[1..])]);
-    for (dtype, lanes, count, rooms) in sizes {
+        FLOATS.map(|dtype| (dtype, 35, 40, &BUDGETS[..1])).into_iter().chain([(DType::F32, 2, 1100, &BUDGETS[1..])]);
+    for (dtype, lanes, count, budgets) in sizes {
         let (grad, lines) = (small(dtype, &[count, lanes]), hostile(&[count, 2], 19));
         let lengths = integers(DType::I64, &[count], -1, 12);
         let args = vec![(&grad).into(), shape(dtype, &[lanes, 17, 19]), (&lines).into(), (&lengths).into()];
-        check_exact(kernel, args, rooms);
+        check_exact(kernel, args, budgets);
     }
 }
 
@@ -227,7 +228,7 @@ fn ragged_terms_with_no_lane() {
     }";
     let (grad, at, lengths) = (small(DType::F32, &[70]), hostile(&[70], 10), integers(DType::I64, &[70], -1, 7));
     let args = vec![(&grad).into(), shape(DType::F32, &[2, 10, 9, 11]), (&at).into(), (&lengths).into()];
-    check_exact(backward(source, "tiles"), args, &ROOMS);
+    check_exact(backward(source, "tiles"), args, &BUDGETS);
 }
 
 #[test]
@@ -237,7 +238,7 @@ fn a_warp_of_noise_repeats_in_parts_and_chunks() {
     for dtype in [DType::F32, DType::F16] {
         let [grad, input] = [[2, 9, 24, 24], [2, 9, 7, 9]].map(|shape| tensor(&random.array(&shape), dtype));
         let args = [&grad, &input, &grid].map(Arg::from).into_iter().chain([false; 3].map(Arg::Bool));
-        check_with(ops::grid_sample::kernel().backward().unwrap(), args.collect(), &ROOMS[..2], check_agrees);
+        check_with(ops::grid_sample::kernel().backward().unwrap(), args.collect(), &BUDGETS[..2], check_agrees);
     }
 }
 

@@ -3,6 +3,7 @@
 use gatherfuse::cuda::{self, Device};
 use gatherfuse::ndarray::{Array1, Axis};
 use gatherfuse::{Call, DType, Tensor, View, ViewMut};
+use gatherfuse_runtime::testing::with_table_budget;
 
 use crate::backend::{device, on_device, run};
 use crate::suite::Mode;
@@ -43,7 +44,7 @@ fn items_of_several_blocks_of_bins_have_the_cpu_s_bits() {
     }
 }
 
-/// Enough boxes for a block to take several crews of lanes, and for a tile to poll three times, in many batches.
+/// Enough boxes for a block to take several slices of lanes, and for a tile to vote three times, in many batches.
 #[test]
 fn crowds_of_boxes_have_the_cpu_s_bits() {
     check_cpu_bits(&Case::random([1, 37, 12, 14], 600, [2, 3]).sampled((1, true)), Mode::Fused);
@@ -67,16 +68,17 @@ fn a_bin_may_have_65536_samples_along_both_sides() {
     check_cpu_bits(&Case::new([1, 1, 4, 4], &[[0.0, 0.0, 0.0, 65536.0, 65536.0]], [1, 1]), Mode::Fused);
 }
 
-/// In these rooms a footprint stands for 3 boxes, and for all 301.
+/// In these budgets a footprint stands for 3 boxes, and for all 301.
 #[test]
 fn more_items_than_footprints_share_them() {
     let (case, direction) = (Case::random([2, 1, 20, 40], 301, [1, 2]).sampled((1, false)), Direction::Backward);
     let [grad, rois] = [&case.grad, &case.rois].map(|array| tensor(array, DType::F32));
-    for room in [128 << 10, 0] {
+    for budget in [128 << 10, 0] {
         let args = case.args(direction, (&grad).into(), (&rois).into());
-        let launch = |device: &Device, call: Call<Vec<Tensor>>| call.cramped(room).launch(device)?[0].download();
+        let launch =
+            |device: &Device, call: Call<Vec<Tensor>>| with_table_budget(call, budget).launch(device)?[0].download();
         let found = on_device(direction.kernel(), args, Mode::Fused, launch).unwrap();
-        check_bits(&values(&found), &on_cpu(&case, direction, Mode::Fused), &format!("a room of {room}"));
+        check_bits(&values(&found), &on_cpu(&case, direction, Mode::Fused), &format!("a budget of {budget}"));
     }
 }
 

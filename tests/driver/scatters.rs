@@ -4,6 +4,7 @@ use gatherfuse::cuda::{Device, Foreign};
 use gatherfuse::ndarray::{Array1, Array2, Array3, Array4, ArrayD, array};
 use gatherfuse::{Arg, DType, Kernel, View, ViewMut, ops};
 use gatherfuse_cuda_stand_in::{Counters, counters, longest_warps_since};
+use gatherfuse_runtime::testing::with_table_budget;
 
 use crate::device;
 
@@ -27,11 +28,11 @@ gatherfuse::kernel! {
 
 /// What the backward of `warp` takes for a grid of `side` x `side` points, and each launch's longest warp.
 /// Also checks that it only launches.
-fn cost(device: &Device, lanes: usize, side: usize, point: fn(usize) -> f32, room: usize) -> (Counters, Vec<u64>) {
+fn cost(device: &Device, lanes: usize, side: usize, point: fn(usize) -> f32, budget: usize) -> (Counters, Vec<u64>) {
     let grad = device.upload(&Array3::<f32>::ones((1, lanes, side * side))).unwrap();
     let grid = Array3::from_shape_fn((1, side * side, 2), |(_, p, axis)| point([p / side, p % side][axis]));
     let (grid, shape) = (device.upload(&grid).unwrap(), [1, lanes, side + 1, side + 1]);
-    let call = warp_backward(&grad, shape, &grid).cramped(room);
+    let call = with_table_budget(warp_backward(&grad, shape, &grid), budget);
     let mut gradient = call.launch(device).unwrap();
     let workspace_bytes = call.plan_cuda().unwrap().workspace_bytes;
     let workspace = device.upload(&Array1::<u8>::zeros(workspace_bytes)).unwrap();
@@ -56,12 +57,12 @@ fn hot(_: usize) -> f32 {
 #[test]
 fn a_hot_pixel_costs_at_most_three_times_a_spread_grid() {
     let (device, _turn) = device();
-    for (lanes, side, room) in [(1, 96, usize::MAX), (3, 48, usize::MAX), (64, 32, usize::MAX), (3, 48, 1 << 20)] {
+    for (lanes, side, budget) in [(1, 96, usize::MAX), (3, 48, usize::MAX), (64, 32, usize::MAX), (3, 48, 1 << 20)] {
         let [(hot, hot_warps), (spread, spread_warps)] =
-            [hot, spread].map(|point| cost(&device, lanes, side, point, room));
+            [hot, spread].map(|point| cost(&device, lanes, side, point, budget));
         let ratios = hot_warps.iter().zip(&spread_warps).map(|(&hot, &spread)| hot as f64 / spread as f64);
         let worst = ratios.fold(0.0, f64::max);
-        println!("{lanes} lanes, {side} x {side} points, room {room}:\n  hot {hot:?}\n  spread {spread:?}");
+        println!("{lanes} lanes, {side} x {side} points, budget {budget}:\n  hot {hot:?}\n  spread {spread:?}");
         println!("  longest warps: {hot_warps:?} and {spread_warps:?}, at worst {worst:.2} times");
         assert!(hot.instructions <= 3 * spread.instructions);
         assert!(hot.launches == spread.launches && worst <= 3.0);
@@ -78,7 +79,7 @@ fn sixteen_times_the_points_on_a_hot_pixel_do_not_double_the_longest_warps() {
 #[test]
 fn launches_follow_the_size() {
     let (device, _turn) = device();
-    let launches = |lanes, side, room| cost(&device, lanes, side, spread, room).0.launches;
+    let launches = |lanes, side, budget| cost(&device, lanes, side, spread, budget).0.launches;
     // Clear, record, place and sum.
     assert_eq!(launches(3, 2, usize::MAX), 4);
     // Two passes of three launches, and two levels of carries.
@@ -97,7 +98,9 @@ fn pasted_masks_take_two_launches_for_any_image() {
         let shape = Arg::Shape(DType::F32, vec![1, 1, 7, 7]);
         let args = [(&grad).into(), shape, (&boxes).into(), Arg::Sizes(vec![side; 2]), Arg::Int(1)];
         let before = counters();
-        ops::paste_masks::kernel().backward().unwrap().call(args).cramped(128 << 10).launch(&device).unwrap();
+        with_table_budget(ops::paste_masks::kernel().backward().unwrap().call(args), 128 << 10)
+            .launch(&device)
+            .unwrap();
         assert_eq!((counters() - before).launches, launches);
     }
 }

@@ -3,6 +3,7 @@
 mod counting;
 mod detection;
 mod problem;
+mod stages;
 
 use gatherfuse::{DType, Error};
 

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use entries::{Entries, assemble};
 use gatherfuse::{DType, Kernel};
+use gatherfuse_runtime::testing::{every_ptx, ptx_of_each_setting};
 
 const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 
@@ -22,7 +23,7 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let [mut widest, mut narrower, mut unfused] = <[Entries; 3]>::default();
     for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
         let other = if dtype != DType::F64 && kernel.to_string().contains(": Float") { DType::F32 } else { dtype };
-        let variants = Vec::from_iter(kernel.every_ptx(dtype, other));
+        let variants = Vec::from_iter(every_ptx(kernel, dtype, other));
         for (variant, ptx) in variants.iter().enumerate() {
             let entries = match variant {
                 0 => &mut widest,
@@ -75,7 +76,7 @@ fn unfused() {
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn every_element_type_of_the_other_inputs() {
     let widest = |(kernel, other): (&Kernel, _)| {
-        (kernel.every_ptx(DType::F16, other).next().unwrap(), format!("{} with {other}", kernel.name()))
+        (every_ptx(kernel, DType::F16, other).next().unwrap(), format!("{} with {other}", kernel.name()))
     };
     check_more(kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest));
 }
@@ -84,7 +85,7 @@ fn every_element_type_of_the_other_inputs() {
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn every_setting_of_the_bool_options() {
     check_more(kernels().flat_map(|kernel| {
-        kernel.ptx_of_each_setting().enumerate().map(|(bits, ptx)| (ptx, format!("{} with {bits:#b}", kernel.name())))
+        ptx_of_each_setting(kernel).enumerate().map(|(bits, ptx)| (ptx, format!("{} with {bits:#b}", kernel.name())))
     }));
 }
 
@@ -92,7 +93,7 @@ fn every_setting_of_the_bool_options() {
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn names_and_messages_in_any_script() {
     let source = "fn größe(länge: f32[N]) -> f32[N] { require[ñ](länge[ñ] > 0, \"très\\npetit\"); out[ñ] = länge[ñ]; }";
-    let ptx = gatherfuse::compile(source).unwrap()[0].every_ptx(DType::F32, DType::F32).next().unwrap();
+    let ptx = every_ptx(&gatherfuse::compile(source).unwrap()[0], DType::F32, DType::F32).next().unwrap();
     assert_eq!(assemble(&ptx, "sm_90", true).err(), None);
 }
 

@@ -8,11 +8,11 @@ use gatherfuse::{DType, Emit, Kernel};
 use crate::compare::{Likeness, Outcome, compare};
 use crate::data::{Argument, Data};
 use crate::program::Program;
-use crate::run::{Mode, is_cramped, run};
+use crate::run::{Mode, is_over_budget, run};
 use crate::slopes;
 
-/// The rooms in which a GPU's scatter is cut up, by the elements of its incoming gradients: a few dozen rounds at most.
-const ROOM_PER_ELEMENT: [usize; 3] = [16, 128, 1024];
+/// The table budgets in which a GPU's scatter is cut up, by the elements of its incoming gradients: a few dozen rounds at most.
+const TABLE_BYTES_PER_ELEMENT: [usize; 3] = [16, 128, 1024];
 
 /// A longer `f32` sum of one number, taken in order, drifts past the tolerance: its roundings all go the same way.
 const MAX_REPEATED: usize = 2000;
@@ -29,7 +29,7 @@ pub enum Fact {
     BackwardOnlyWhereFinite,
     SecondDerivative,
     ZeroStride,
-    CrampedScatter,
+    ScatterOverBudget,
     SlopeMeasured,
     SlopeNearKink,
 }
@@ -105,16 +105,16 @@ fn check_derivative(
     reference.as_ref().map_err(|error| format!("only `{}` refuses the data: {error}", kernel.name()))?;
 
     let elements: usize = arguments[0].tensors().iter().map(|data| data.bits.len()).sum();
-    let room = elements.max(128) * ROOM_PER_ELEMENT[rng.usize(..ROOM_PER_ELEMENT.len())];
-    let is_cramped = is_cramped(kernel, arguments, room);
-    if is_cramped {
-        like(kernel, arguments, (&reference, Mode::Cuda { room }, fused), rng).map(drop)?;
+    let table_budget = elements.max(128) * TABLE_BYTES_PER_ELEMENT[rng.usize(..TABLE_BYTES_PER_ELEMENT.len())];
+    let is_over_budget = is_over_budget(kernel, arguments, table_budget);
+    if is_over_budget {
+        like(kernel, arguments, (&reference, Mode::Cuda { table_budget }, fused), rng).map(drop)?;
     }
     let facts = [
         (is_exact, Fact::ExactBackward),
         (is_regrouped, Fact::BackwardWithTables),
         (is_regrouped && program.is_wild, Fact::BackwardOnlyWhereFinite),
-        (is_cramped, Fact::CrampedScatter),
+        (is_over_budget, Fact::ScatterOverBudget),
     ];
     Ok(facts.into_iter().filter_map(|(holds, fact)| holds.then_some(fact)).collect())
 }
@@ -148,7 +148,7 @@ fn agree(
         (&alone, Mode::Fused { threads: 2 }, Likeness::Exact),
         (&alone, Mode::Fused { threads: 5 }, Likeness::Exact),
         (&reference, Mode::Unfused, unfused),
-        (&reference, Mode::Cuda { room: usize::MAX }, fused),
+        (&reference, Mode::Cuda { table_budget: usize::MAX }, fused),
         (&reference, Mode::CudaUnfused, unfused),
     ];
     others.into_iter().try_for_each(|other| like(kernel, arguments, other, rng).map(drop))?;

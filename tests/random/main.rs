@@ -80,7 +80,7 @@ fn check_seeds() {
         (Fact::BackwardOnlyWhereFinite, 0..5),
         (Fact::SecondDerivative, 15..100),
         (Fact::ZeroStride, 25..100),
-        (Fact::CrampedScatter, 8..100),
+        (Fact::ScatterOverBudget, 8..100),
         (Fact::SlopeMeasured, 35..100),
         (Fact::SlopeNearKink, 0..3),
     ] {

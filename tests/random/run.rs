@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use gatherfuse::cuda::{self, Device};
 use gatherfuse::{Arg, Error, Kernel, View, ViewMut};
+use gatherfuse_runtime::testing::with_table_budget;
 
 use crate::data::{Argument, Data};
 use crate::placed::Placed;
@@ -27,7 +28,7 @@ pub enum Mode {
     Unfused,
     /// With so many bytes for its tables. In few, a scatter takes several rounds.
     Cuda {
-        room: usize,
+        table_budget: usize,
     },
     CudaUnfused,
 }
@@ -67,16 +68,17 @@ impl Resident {
     }
 }
 
-/// Whether a GPU takes less workspace in `room` than it otherwise would.
-pub fn is_cramped(kernel: &Kernel, arguments: &[Argument], room: usize) -> bool {
+/// Whether a GPU takes less workspace in `table_budget` than it otherwise would.
+pub fn is_over_budget(kernel: &Kernel, arguments: &[Argument], table_budget: usize) -> bool {
     let shape = |data: &Data| Arg::Shape(data.dtype, data.shape.clone());
     let args = Vec::from_iter(arguments.iter().map(|argument| match argument {
         Argument::Tensor(tensor) => shape(tensor),
         Argument::List(tensors) => Arg::List(tensors.iter().map(shape).collect()),
         Argument::Option(option) => option.clone(),
     }));
-    let bytes = |room| kernel.call(args.clone()).cramped(room).plan_cuda().unwrap().workspace_bytes;
-    bytes(room) < bytes(usize::MAX)
+    let bytes =
+        |table_budget| with_table_budget(kernel.call(args.clone()), table_budget).plan_cuda().unwrap().workspace_bytes;
+    bytes(table_budget) < bytes(usize::MAX)
 }
 
 pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -> Result<Vec<Data>, Error> {
@@ -95,7 +97,7 @@ pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -
         Mode::Interpreted => call.interpreted(),
         Mode::Fused { threads } => call.threads(threads),
         Mode::Unfused | Mode::CudaUnfused => call.threads(2).unfused(BUDGET),
-        Mode::Cuda { room } => call.cramped(room),
+        Mode::Cuda { table_budget } => with_table_budget(call, table_budget),
     };
     let views = outputs.iter_mut().map(Resident::view_mut);
     match device {

@@ -1,6 +1,7 @@
 //! Which type parameters a dump's element type goes to.
 
 use gatherfuse::{DType, Emit};
+use gatherfuse_runtime::testing::every_ptx;
 
 use crate::check_error;
 
@@ -27,7 +28,7 @@ fn a_float_goes_to_the_float_parameters_first_and_an_integer_to_the_others() {
         (both::kernel(), DType::F64, [DType::F64, DType::F64]),
         (both::kernel(), DType::Bool, [DType::F32, DType::Bool]),
     ] {
-        assert_eq!(kernel.dump(Emit::Ptx, dtype).ok(), kernel.every_ptx(floats, others).next(), "{kernel}, {dtype}");
+        assert_eq!(kernel.dump(Emit::Ptx, dtype).ok(), every_ptx(kernel, floats, others).next(), "{kernel}, {dtype}");
     }
     check_error(
         floats::kernel().dump(Emit::Ptx, DType::U8),

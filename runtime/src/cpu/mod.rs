@@ -1,4 +1,4 @@
-//! Runs a call on the CPU: the preflight, then each launch on a few threads.
+//! The executor for CPUs: runs a program's preflight, and then each launch on a few threads.
 
 mod interrupt;
 mod memory;
@@ -7,98 +7,74 @@ mod threads;
 use std::sync::Arc;
 
 use gatherfuse_codegen::cpu::Module;
-use gatherfuse_schedule::Target;
 use gatherfuse_schedule::loops::HostValues;
 pub(crate) use interrupt::Interrupt;
 pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
 
 use crate::Error;
-use crate::bound::{Bound, Context};
-use crate::kernel::{Form, Lowered};
+use crate::bound::{Addresses, Bound};
+use crate::executable::Executable;
 use crate::plan::{Allocate, Workspace, scratch_stride};
-use crate::request::Request;
 
 /// The plan's allowance for the small allocations of a call: shapes, argument words and jobs.
 const BOOKKEEPING_BYTES: usize = 32 << 10;
 const BOOKKEEPING_BYTES_PER_THREAD: usize = 512;
 const BOOKKEEPING_BYTES_PER_TABLE_WORD: usize = 256;
+/// Besides its words. Half of the first allowance is for the launches and stages, and a long program gets more.
+const BOOKKEEPING_BYTES_PER_LAUNCH_OR_STAGE: usize = 1024;
 
-pub(crate) fn workspace_bytes(request: &Request, bound: &mut Bound) -> Result<usize, Error> {
-    let form = request.compiled_form(bound)?;
-    let is_on_host = |id| {
-        let layouts = bound.layouts(id);
-        bound.numbers.contains_key(&id) || (!layouts.is_empty() && layouts.iter().all(|layout| layout.device.is_none()))
-    };
-    if form.prepared.paddings.is_empty() || !form.prepared.checked().all(is_on_host) {
-        form.bound_paddings(bound)?;
-    } else {
-        preflight(request, form, bound, &Interrupt::never())?;
+/// The most memory that [`run`] takes.
+pub(crate) fn workspace_bytes(executable: &Executable, bound: &Bound) -> Result<usize, Error> {
+    let Executable { program, stages, .. } = executable;
+    let words: usize = program.kernels.iter().map(|kernel| kernel.host.len() + kernel.arguments.len()).sum();
+    let launches = 8 * words + (program.kernels.len() + stages.len()) * BOOKKEEPING_BYTES_PER_LAUNCH_OR_STAGE;
+    let bookkeeping = BOOKKEEPING_BYTES.max(BOOKKEEPING_BYTES / 2 + launches)
+        + bound.resources.threads * BOOKKEEPING_BYTES_PER_THREAD
+        + bound.table_words * BOOKKEEPING_BYTES_PER_TABLE_WORD;
+    Ok(Workspace::new(executable, bound).size_within(None)? + bookkeeping)
+}
+
+/// Runs the checks, and gives `bound` the paddings that they measure.
+pub(crate) fn preflight(executable: &Executable, bound: &mut Bound, interrupt: &Interrupt) -> Result<(), Error> {
+    let Some(kernel) = &executable.program.preflight else { return Ok(()) };
+    let (report, module) = (&executable.program.report, code(executable)?);
+    let (mut words, tables) = (vec![0u64; report.words()], bound.tables());
+    let (status, tables) = (words.as_mut_ptr().expose_provenance(), tables.as_ptr().expose_provenance());
+    let values = kernel.evaluate(|input| bound.answer(input, Addresses { inter_launch: 0, status, tables }));
+    launch(&threads::Team::new(1)?, (&module, 0), &values, 0, interrupt)?;
+    if let Some(message) = report.failure(&words) {
+        return Err(Error::Data { kernel: executable.name().to_owned(), message });
     }
-    let lowered = form.lowered(Target::Cpu, bound)?;
-    let bytes =
-        Workspace::new(&form.prepared, &lowered.program, bound, request.threads).size_within(None, &form.prepared)?;
-    let lists = bound.table_words * BOOKKEEPING_BYTES_PER_TABLE_WORD;
-    Ok(bytes + BOOKKEEPING_BYTES + request.threads * BOOKKEEPING_BYTES_PER_THREAD + lists)
+    bound.set_paddings(report, &words);
+    Ok(())
 }
 
-pub(crate) fn run(request: &Request, bound: &mut Bound) -> Result<(), Error> {
-    let mut memory = vec![];
-    run_in(request, bound, &Interrupt::never(), &mut |bytes| {
-        memory = reserve::<u8>(bytes, "the workspace")?;
-        Ok(memory.as_mut_ptr().expose_provenance())
-    })
-}
-
-/// Asks `allocate` for the workspace, if the call needs one.
-pub(crate) fn run_in(
-    request: &Request,
+/// Runs the launches that follow the preflight. Asks `allocate` for the workspace, if they need one.
+pub(crate) fn run(
+    executable: &Executable,
     bound: &mut Bound,
     interrupt: &Interrupt,
     allocate: &mut Allocate,
 ) -> Result<(), Error> {
-    let form = request.compiled_form(bound)?;
-    let lowered = preflight(request, form, bound, interrupt)?;
-    let (program, module) = (&lowered.program, code(request, &lowered)?);
-    let workspace = Workspace::new(&form.prepared, program, bound, request.threads);
-    let bytes = workspace.size_within(request.budget(), &form.prepared)?;
-    let (exchange, scratch) = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, bound);
+    let (module, workspace) = (code(executable)?, Workspace::new(executable, bound));
+    let bytes = workspace.size_within(bound.resources.workspace_limit)?;
+    let (inter_launch, scratch) = workspace.lay_out(if bytes > 0 { allocate(bytes)? } else { 0 }, bound);
 
     let tables = bound.tables();
-    let context =
-        Context { threads: request.threads, exchange, status: 0, tables: tables.as_ptr().expose_provenance() };
+    let addresses = Addresses { inter_launch, status: 0, tables: tables.as_ptr().expose_provenance() };
     let launches: Vec<_> =
-        workspace.launches.into_iter().map(|launch| launch.complete(|input| bound.answer(input, context))).collect();
+        workspace.launches.into_iter().map(|launch| launch.complete(|input| bound.answer(input, addresses))).collect();
     let team = threads::Team::new(
         launches.iter().map(|launch| launch.geometry.workers.min(launch.geometry.tasks)).max().unwrap_or(1),
     )?;
-    let mut launches = (program.preflight.iter().len()..).zip(&launches);
+    let mut launches = (executable.program.preflight.iter().len()..).zip(&launches);
     launches.try_for_each(|(function, values)| launch(&team, (&module, function), values, scratch, interrupt))
 }
 
 /// The code of the preflight, if there is one, and then of each launch.
-fn code(request: &Request, lowered: &Lowered) -> Result<Arc<Module>, Error> {
-    lowered.cpu.get((), || request.kernel.counted(Module::compile(lowered.program.all_kernels()).map_err(Error::from)))
-}
-
-/// Runs the checks and measures the paddings. Gives the variant for the call as measured.
-fn preflight(request: &Request, form: &Form, bound: &mut Bound, interrupt: &Interrupt) -> Result<Arc<Lowered>, Error> {
-    form.clear_paddings(bound);
-    let lowered = form.lowered(Target::Cpu, bound)?;
-    let Some(kernel) = &lowered.program.preflight else { return Ok(lowered) };
-    let (report, module) = (&lowered.program.report, code(request, &lowered)?);
-    let (mut words, tables) = (vec![0u64; report.words()], bound.tables());
-    let (status, tables) = (words.as_mut_ptr().expose_provenance(), tables.as_ptr().expose_provenance());
-    let context = Context { threads: 1, exchange: 0, status, tables };
-    let values = kernel.evaluate(|input| bound.answer(input, context));
-    launch(&threads::Team::new(1)?, (&module, 0), &values, 0, interrupt)?;
-    if let Some(message) = report.failure(&words) {
-        return Err(request.bad_data(message));
-    }
-    if form.prepared.paddings.is_empty() {
-        return Ok(lowered);
-    }
-    bound.set_paddings(report, &words);
-    form.lowered(Target::Cpu, bound)
+fn code(executable: &Executable) -> Result<Arc<Module>, Error> {
+    let compile = || Module::compile(executable.program.all_kernels()).map_err(Error::from);
+    executable.cpu.get((), || executable.counted(compile()))
 }
 
 fn launch(

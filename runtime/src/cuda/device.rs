@@ -13,7 +13,7 @@ use super::status::Status;
 use crate::Error;
 use crate::cache::Cache;
 
-pub(super) const DEFAULT_STREAM: sys::CUstream = null_mut();
+pub(crate) const DEFAULT_STREAM: sys::CUstream = null_mut();
 
 /// Devices stay open, since their modules and other libraries live in the same primary context.
 static OPENED: LazyLock<Cache<usize, State>> = LazyLock::new(Cache::default);

@@ -47,7 +47,7 @@ impl Pool {
 }
 
 #[derive(Debug)]
-pub(super) struct Allocation {
+pub(crate) struct Allocation {
     pub device: Device,
     pub address: usize,
     is_pooled: bool,

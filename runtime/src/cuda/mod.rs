@@ -5,14 +5,17 @@
 
 mod device;
 mod driver;
+mod foreign;
 mod launch;
 mod memory;
 mod module;
 mod status;
 mod tensor;
 
+pub(crate) use device::DEFAULT_STREAM;
 pub use device::Device;
-pub use launch::Foreign;
-pub(crate) use launch::launch_in;
+pub use foreign::Foreign;
+pub(crate) use launch::Queue;
+pub(crate) use memory::Allocation;
 pub(crate) use module::Module;
 pub use tensor::Tensor;

@@ -164,7 +164,7 @@ impl Tensor {
     }
 
     /// A row-major output, for a launch to fill.
-    pub(super) fn uninitialised(device: &Device, extent: &Extent, name: &str) -> Result<Tensor, Error> {
+    pub(crate) fn uninitialised(device: &Device, extent: &Extent, name: &str) -> Result<Tensor, Error> {
         let memory = Allocation::new(device, extent.bytes() as usize, &format!("`{name}`"))?;
         let layout =
             Layout { device: Some(device.ordinal()), ..Layout::row_major(extent.dtype, memory.address, &extent.shape) };

@@ -1,14 +1,18 @@
 //! A call that has its arguments, and can be planned or run.
 
+mod cpu;
+mod cuda;
+mod request;
+
 use std::marker::PhantomData;
 use std::num::NonZero;
 use std::sync::LazyLock;
 
 use gatherfuse_ir::DType;
+use request::{Mode, Request};
 
-use crate::cpu::{self, Uninitialised};
-use crate::plan::ROOM;
-use crate::request::{Mode, Request};
+use crate::bound::{MAX_THREADS, Resources};
+use crate::cpu::Uninitialised;
 use crate::{Arg, Error, Kernel, Outputs, Plan, Tensor, ViewMut};
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -28,24 +32,28 @@ pub fn typed<Out: Outputs>(call: Call<'_, Vec<Tensor>>) -> Call<'_, Out> {
     Call { request: call.request, outputs: PhantomData }
 }
 
-impl<'a, Out: Outputs> Call<'a, Out> {
-    pub(crate) fn new(kernel: &'a Kernel, args: Vec<Arg<'a>>) -> Self {
-        Call {
-            request: Request { kernel, args, threads: Kernel::MAX_THREADS.min(*CORES), mode: Mode::Fused, room: ROOM },
-            outputs: PhantomData,
-        }
+impl Kernel {
+    /// A call with one argument for each parameter. They are checked when it is planned or run.
+    ///
+    /// Among its results, the gradient of a list is that list's number of tensors in a row.
+    pub fn call<'a>(&'a self, args: impl IntoIterator<Item = Arg<'a>>) -> Call<'a, Vec<Tensor>> {
+        let resources = Resources { threads: MAX_THREADS.min(*CORES), ..Resources::SERIAL };
+        let request = Request { kernel: self, args: args.into_iter().collect(), mode: Mode::Fused, resources };
+        Call { request, outputs: PhantomData }
     }
+}
 
+impl<Out: Outputs> Call<'_, Out> {
     /// Uses at most this many threads, from 1 to 1,024. The default is one for each core.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.request.threads = threads;
+        self.request.resources.threads = threads;
         self
     }
 
     /// Turns fusion off, as a baseline: every `let` is stored, padded to its longest row. If they need more than
     /// `budget` bytes, running gives [`Error::OverBudget`].
     pub fn unfused(mut self, budget: usize) -> Self {
-        self.request.mode = Mode::Unfused { budget };
+        (self.request.mode, self.request.resources.workspace_limit) = (Mode::Unfused, Some(budget));
         self
     }
 
@@ -61,7 +69,7 @@ impl<'a, Out: Outputs> Call<'a, Out> {
     /// an upper bound, or [`Error::DependsOnData`].
     pub fn plan(&self) -> Result<Plan, Error> {
         let mut bound = self.request.bind()?;
-        cpu::workspace_bytes(&self.request, &mut bound).map(|bytes| Plan::new(&bound, bytes))
+        self.request.cpu_workspace_bytes(&mut bound).map(|bytes| Plan::new(&bound, bytes))
     }
 
     /// The element type and the shape of each output. A list counts as its tensors.

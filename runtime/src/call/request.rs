@@ -3,24 +3,23 @@
 use gatherfuse_ir::ValueKind;
 
 use crate::bind::{at, bad_argument, bind};
-use crate::bound::Bound;
+use crate::bound::{Bound, MAX_THREADS, Resources};
 use crate::kernel::Form;
 use crate::view::Layout;
-use crate::{Arg, Error, Kernel, ParamKind, ViewMut, cpu, reference};
+use crate::{Arg, Error, Kernel, ParamKind, ViewMut};
 
 #[derive(Debug)]
 pub(crate) struct Request<'a> {
     pub kernel: &'a Kernel,
     pub args: Vec<Arg<'a>>,
-    pub threads: usize,
     pub mode: Mode,
-    pub room: usize,
+    pub resources: Resources,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
     Fused,
-    Unfused { budget: usize },
+    Unfused,
     Interpreted,
 }
 
@@ -30,12 +29,12 @@ impl Request<'_> {
     }
 
     pub fn bind(&self) -> Result<Bound, Error> {
-        if !(1..=Kernel::MAX_THREADS).contains(&self.threads) {
-            return self
-                .refuse("threads", format!("is {}, but must be from 1 to {}", self.threads, Kernel::MAX_THREADS));
+        let threads = self.resources.threads;
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return self.refuse("threads", format!("is {threads}, but must be from 1 to {MAX_THREADS}"));
         }
         let mut bound = bind(&self.kernel.graph, &self.args)?;
-        bound.room = self.room;
+        bound.resources = self.resources;
         Ok(bound)
     }
 
@@ -96,21 +95,6 @@ impl Request<'_> {
         match self.mode {
             Mode::Interpreted => self.refuse("interpreted", "calls run only on the CPU, and have no memory plan"),
             mode => Ok(self.kernel.form(mode == Mode::Fused, &bound.bindings)),
-        }
-    }
-
-    pub fn budget(&self) -> Option<usize> {
-        if let Mode::Unfused { budget } = self.mode { Some(budget) } else { None }
-    }
-
-    pub fn bad_data(&self, message: String) -> Error {
-        Error::Data { kernel: self.kernel.name().to_owned(), message }
-    }
-
-    pub fn run(&self, bound: &mut Bound) -> Result<(), Error> {
-        match self.mode {
-            Mode::Interpreted => reference::run(&self.kernel.graph, bound).map_err(|message| self.bad_data(message)),
-            _ => cpu::run(self, bound),
         }
     }
 }

@@ -1,0 +1,48 @@
+//! What tests need and users do not. `gatherfuse` does not re-export this.
+
+use gatherfuse_codegen::ptx;
+use gatherfuse_ir::guards::Oracle;
+use gatherfuse_ir::interpret::Bindings;
+use gatherfuse_ir::{DType, Scalar, Type};
+use gatherfuse_schedule::{Target, compile};
+
+use crate::bound::Resources;
+use crate::{Call, Kernel, ViewMut};
+
+/// Gives a GPU's tables at most `bytes`, so that a small call is cut into pieces as a large one is.
+pub fn with_table_budget<Out>(mut call: Call<Out>, bytes: usize) -> Call<Out> {
+    call.request.resources.table_budget = bytes.min(Resources::SERIAL.table_budget);
+    call
+}
+
+/// What [`ViewMut::from_raw`] takes.
+pub fn raw_parts<'v>(view: &'v ViewMut) -> (DType, usize, &'v [usize], &'v [isize]) {
+    (view.layout.dtype, view.layout.address, &view.layout.shape, &view.layout.strides)
+}
+
+/// The PTX of each fused variant, widest first, and then of the unfused one.
+pub fn every_ptx(kernel: &Kernel, floats: DType, others: DType) -> impl Iterator<Item = String> {
+    let dtypes = kernel.choose_dtypes(floats, others);
+    let forms = [false, true].map(|is_fused| compile(&kernel.graph, is_fused, Oracle::nominal(&kernel.graph, &dtypes)));
+    let variant = |(form, size): (usize, _)| (form, forms[form].typical_variant(Target::Cuda, size));
+    let mut variants = Vec::from([(1, i64::MAX), (1, 4), (1, 1), (0, i64::MAX)].map(variant));
+    variants.dedup();
+    variants
+        .into_iter()
+        .map(move |(form, variant)| ptx::module(kernel.name(), forms[form].lower(&variant).all_kernels()))
+}
+
+/// The PTX that `f32` calls get for each setting of the `bool` options.
+pub fn ptx_of_each_setting(kernel: &Kernel) -> impl Iterator<Item = String> {
+    let (symbols, dtypes) = (&kernel.graph.signature.symbols, kernel.choose_dtypes(DType::F32, DType::F32));
+    let prepared = compile(&kernel.graph, true, Oracle::nominal(&kernel.graph, &dtypes));
+    let flags: Vec<_> = (0..symbols.len()).filter(|&symbol| symbols[symbol].ty() == Type::Bool).collect();
+    (0..1u32 << flags.len()).map(move |setting| {
+        let large = symbols.iter().map(|symbol| Scalar::I64(1024).cast(symbol.ty().resolve(&dtypes)));
+        let mut bindings = Bindings { symbols: large.collect(), dtypes: dtypes.clone() };
+        for (bit, &flag) in flags.iter().enumerate() {
+            bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
+        }
+        ptx::module(kernel.name(), prepared.lower(&prepared.variant(Target::Cuda, &bindings, &|_, _| None)).all_kernels())
+    })
+}

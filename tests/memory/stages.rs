@@ -1,0 +1,56 @@
+//! Stored `let`s whose lifetimes do not overlap share their memory.
+
+use gatherfuse::ndarray::Array2;
+use gatherfuse::{Kernel, View};
+
+use crate::counting;
+
+const ROWS: usize = 1 << 14;
+const STAGE_BYTES: usize = 4 * ROWS;
+
+/// Each stage is a reduction that reads the one before backwards, so it cannot overwrite it.
+/// The output also reads the first.
+fn chain(length: usize) -> Kernel {
+    let stage = |i| format!("let s{i}[n] = sum(c => x[n, c] * s{}[N - 1 - n]) / 4;", i - 1);
+    let (stages, last) = (String::from_iter((1..length).map(stage)), length - 1);
+    let source = format!(
+        "fn chain(x: f32[N, C]) -> f32[N, C] {{
+            let s0[n] = sum(c => x[n, c]); {stages} out[n, c] = x[n, c] * s{last}[n] + s0[n];
+        }}"
+    );
+    gatherfuse::compile(&source).unwrap().remove(0)
+}
+
+#[test]
+fn a_chain_of_any_length_takes_the_memory_of_the_stages_that_live_at_once() {
+    let _turn = counting::turn();
+    let x = Array2::from_shape_fn((ROWS, 8), |(n, c)| ((n * 7 + c * 3) % 11) as f32 / 10.0);
+    for length in [3, 20] {
+        let kernel = chain(length);
+        let call = || kernel.call([View::from(&x).into()]).threads(1);
+        assert_eq!(call().plan_cuda().unwrap().workspace_bytes / STAGE_BYTES, 3);
+        assert_eq!(call().unfused(usize::MAX).plan_cuda().unwrap().workspace_bytes / STAGE_BYTES, length);
+
+        let [fused, unfused] = [call(), call().unfused(usize::MAX)].map(|call| call.run().unwrap().remove(0));
+        assert_eq!(fused.as_array::<f32>(), unfused.as_array::<f32>());
+        let (plan, peak) = (call().plan().unwrap(), counting::peak(|| drop(call().run().unwrap())));
+        assert!(peak <= plan.output_bytes + plan.workspace_bytes, "{peak} for {plan:?}");
+        assert!(plan.workspace_bytes < 5 * STAGE_BYTES, "{plan:?}");
+    }
+}
+
+#[test]
+fn a_plan_allows_for_the_arguments_of_many_launches() {
+    let _turn = counting::turn();
+    let (x, stages) =
+        (Array2::<f32>::zeros((4, 2)), (1..=60).map(|i| format!("let s{i}[n] = s{}[n] + x[n, 0];", i - 1)));
+    let source = format!(
+        "fn f(x: f32[N, C]) -> f32[N] {{ let s0[n] = x[n, 1]; {} out[n] = s60[n]; }}",
+        String::from_iter(stages)
+    );
+    let kernel = gatherfuse::compile(&source).unwrap().remove(0);
+    let call = kernel.call([View::from(&x).into()]).threads(1).unfused(usize::MAX);
+    call.run().unwrap();
+    let (plan, peak) = (call.plan().unwrap(), counting::peak(|| drop(call.run().unwrap())));
+    assert!(peak <= plan.output_bytes + plan.workspace_bytes, "{peak} for {plan:?}");
+}

@@ -49,7 +49,7 @@ fn graph_attention<T: Float>(
     let sent[v] = sum(d => features[v, d] * sending[d]);
     let received[v] = sum(d => features[v, d] * receiving[d]);
     let degree[v in 0..V] = starts[v + 1] - starts[v];
-    let source[v, k in 0..degree[v]] = sources[starts[v] + k];
+    let source[v in 0..V, k in 0..degree[v]] = sources[starts[v] + k];
     let raw[v, k] = sent[source[v, k]] + received[v];
     let logit[v, k] = if raw[v, k] > 0 { raw[v, k] } else { 0.2 * raw[v, k] };
     let peak[v] = max(k => logit[v, k]);
@@ -76,7 +76,7 @@ PAGERANK = """
 fn personalised_pagerank<T: Float>(scores: T[V, C], starts: i64[V + 1], sources: i64[E]) -> T[V, C] {
     let degree[v in 0..V] = starts[v + 1] - starts[v];
     let norm[v] = 1 / sqrt(degree[v] + 1);
-    let source[v, k in 0..degree[v]] = sources[starts[v] + k];
+    let source[v in 0..V, k in 0..degree[v]] = sources[starts[v] + k];
     let weight[v, k] = 0.9 * norm[v] * norm[source[v, k]];
     let one_hop[v, c] = 0.1 * scores[v, c] + sum(k => weight[v, k] * scores[source[v, k], c]);
     let two_hops[v, c] = 0.1 * scores[v, c] + sum(k => weight[v, k] * one_hop[source[v, k], c]);

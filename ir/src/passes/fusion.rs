@@ -1,5 +1,7 @@
 //! Puts the stored values in launches. Siblings over the same axes share one, and with it their common expressions.
 
+use std::collections::BTreeSet;
+
 use super::taps;
 use crate::{Definition, Graph, ValueId};
 
@@ -15,7 +17,23 @@ pub fn group(graph: &mut Graph, values: impl IntoIterator<Item = ValueId>) -> Ve
             None => launches.push(vec![id]),
         }
     }
-    launches
+    shortest_lives(graph, launches)
+}
+
+/// Orders launches so that stored values are few at a time: one waits until the next output needs it, and an output
+/// is written as soon as it can be.
+fn shortest_lives(graph: &Graph, mut pending: Vec<Vec<ValueId>>) -> Vec<Vec<ValueId>> {
+    let has_output = |launch: &Vec<ValueId>| launch.iter().any(|&value| graph.is_output(value));
+    let mut order = vec![];
+    while !pending.is_empty() {
+        let unwritten = BTreeSet::from_iter(pending.concat());
+        let is_ready = |launch: &Vec<_>| launch.iter().all(|&value| graph.operands(value).is_disjoint(&unwritten));
+        let wanted = graph.needed_by(pending.iter().find(|launch| has_output(launch)).into_iter().flatten().copied());
+        let first = |test: &dyn Fn(&Vec<ValueId>) -> bool| pending.iter().position(|it| test(it) && is_ready(it));
+        let next = first(&has_output).or_else(|| first(&|launch| launch.iter().any(|value| wanted.contains(value))));
+        order.push(pending.remove(next.unwrap_or(0)));
+    }
+    order
 }
 
 /// Puts `id` over the axes of `first`, if they can share a launch.

@@ -18,14 +18,15 @@ const MAX_SHARE: f64 = 0.5;
 
 /// Splits off the pass along the first group. Gives the value between the passes, if they repay.
 pub fn separate(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Option<ValueId> {
-    let forms = taps::analyse(graph, value).ok()?;
+    let forms = taps::forms(graph, value).ok()?;
     let [form] = forms.as_slice() else { return None };
     let (first, others) = form.groups.split_first()?;
-    let mut extents = form.groups.iter().flat_map(|group| &group.axes).map(|&axis| graph.exprs.extent(axis));
-    // Where data sets the number of taps, the sizes cannot tell which is less work.
+    let extents = form.groups.iter().flat_map(|group| &group.axes).map(|&axis| graph.exprs.extent(axis));
+    let mut places = extents.chain(form.groups.iter().map(|group| group.index));
+    // Where data counts or places the taps, the sizes cannot tell how much of the tensor they cover.
     if others.is_empty()
         || graph[form.tensor].kind != ValueKind::Tensor
-        || extents.any(|extent| cost::is_from_data(graph, extent))
+        || places.any(|id| cost::is_from_data(graph, id))
     {
         return None;
     }

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 
 use super::limits::upper_bound;
 use crate::cost::is_from_data;
+use crate::index::Polynomial;
 use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId, ValueKind};
 
 const MAX_GROUPS: usize = 3;
@@ -55,8 +56,28 @@ pub struct TapForm {
     pub is_sparse: bool,
 }
 
-/// The tap form of a map, or of each term of a scatter; or why there is none.
+/// The tap form of a map, or of each term of a scatter, if tables would repay; or why they would not.
 pub fn analyse(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
+    let forms = forms(graph, value)?;
+    let is_stencil = |form: &TapForm| form.tensor != value && form.groups.iter().all(|it| is_sliding(graph, form, it));
+    match forms.iter().all(is_stencil) {
+        true => Err("its taps slide with the output, and need no table"),
+        false => Ok(forms),
+    }
+}
+
+/// Whether a group's index is affine, and steps by one with its bin if that is along the tensor's last axis.
+fn is_sliding(graph: &Graph, form: &TapForm, group: &Group) -> bool {
+    let (exprs, index) = (&graph.exprs, Polynomial::of(&graph.exprs, group.index));
+    let is_last = group.dim + 1 == graph[form.tensor].shape.len();
+    exprs.free_axes(group.index).iter().all(|&axis| {
+        let is_unit = |step: &Polynomial| !is_last || Some(axis) != group.bin || step.as_const() == Some(1);
+        exprs.is_uniform(exprs.extent(axis)) && index.split(exprs, axis).is_some_and(|(step, _)| is_unit(&step))
+    })
+}
+
+/// The tap form of a map, or of each term of a scatter; or why there is none.
+pub(super) fn forms(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
     let forms = match graph[value].definition.clone() {
         Definition::Input => unreachable!("an input is not computed"),
         Definition::Map { axes, body } => vec![gather(graph, &axes, body)?],
@@ -151,7 +172,7 @@ impl Product {
             Op::Binary(BinaryOp::Mul) => args.iter().for_each(|&arg| self.split(exprs, arg, lane, enter_sums)),
             Op::Binary(BinaryOp::Div) if exprs.depends_on(args[0], lane) => {
                 self.split(exprs, args[0], lane, enter_sums);
-                self.push(exprs, args[1], lane, true);
+                self.divide(exprs, args[1], lane);
             }
             Op::Select if exprs.is_zero(args[2]) && !exprs.depends_on(args[0], lane) => {
                 self.guards.extend(exprs.conjuncts(args[0]));
@@ -162,6 +183,16 @@ impl Product {
                 self.split(exprs, args[1], lane, enter_sums);
             }
             _ => self.push(exprs, id, lane, false),
+        }
+    }
+
+    /// A product of two totals, one for each group, divides by each in turn.
+    fn divide(&mut self, exprs: &Exprs, divisor: ExprId, lane: ExprId) {
+        match (exprs[divisor].op, &exprs[divisor].args[..]) {
+            (Op::Binary(BinaryOp::Mul), &[a, b]) if exprs.free_axes(a) != exprs.free_axes(b) => {
+                [a, b].into_iter().for_each(|factor| self.push(exprs, factor, lane, true))
+            }
+            _ => self.push(exprs, divisor, lane, true),
         }
     }
 

@@ -85,6 +85,11 @@ impl Form {
         let variant = self.prepared.variant(target, &bound.bindings, &|value, dim| bound.adjoins(value, dim));
         let lower =
             || Ok(Executable::new(self.prepared.clone(), self.prepared.lower(&variant), self.compilations.clone()));
+        if std::env::var_os("GF_DEBUG").is_some() {
+            eprintln!("{}", self.prepared.show_plan(&variant, &variant));
+            if std::env::var_os("GF_GRAPH").is_some() {
+                eprintln!("{}", self.prepared.graph);
+            }
         self.variants.get(variant.clone(), lower)
     }
 

@@ -43,6 +43,9 @@ pub fn ptx_of_each_setting(kernel: &Kernel) -> impl Iterator<Item = String> {
         for (bit, &flag) in flags.iter().enumerate() {
             bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
         }
-        ptx::module(kernel.name(), prepared.lower(&prepared.variant(Target::Cuda, &bindings, &|_, _| None)).all_kernels())
+        ptx::module(
+            kernel.name(),
+            prepared.lower(&prepared.variant(Target::Cuda, &bindings, &|_, _| None)).all_kernels(),
+        )
     })
 }

@@ -3,7 +3,7 @@
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
-    autodiff, flags, fusion, invert, limits, padding, presum, separate, split_sums, taps, widen,
+    autodiff, flags, fusion, invert, layout, limits, padding, presum, separate, simplify, split_sums, taps, widen,
 };
 use gatherfuse_ir::{Definition, Graph, ValueId};
 
@@ -16,9 +16,13 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
     let mut program = Pipeline { graph, oracle, decisions: vec![] };
     program.pass(|graph, _| limits::limit_extents(graph));
     let launches = if is_fused {
+        program.simplify();
         program.pass(simplify_scatters);
+        program.simplify();
         program.decisions = program.pass(stages::choose);
+        program.simplify();
         program.separate_sums();
+        program.choose_layouts();
         program.pass(|graph, _| fusion::group(graph, computed(graph)))
     } else {
         let values = computed(&program.graph);
@@ -81,6 +85,22 @@ impl Pipeline {
 
     fn note(&mut self, value: ValueId, reason: String) {
         self.decisions.push(Decision { value, is_stored: true, reason });
+    }
+
+    fn simplify(&mut self) {
+        self.pass(|graph, oracle| simplify::simplify(graph, &computed(graph), oracle));
+    }
+
+    fn choose_layouts(&mut self) {
+        for value in computed(&self.graph) {
+            let reason = self.decisions.iter().find(|decision| decision.value == value).map(|it| it.reason.clone());
+            for field in self.pass(|graph, _| layout::split_fields(graph, value)) {
+                self.note(field, reason.clone().expect("each stored value has a reason"));
+            }
+        }
+        for copy in self.pass(|graph, oracle| layout::channels_last(graph, &computed(graph), oracle)) {
+            self.note(copy, "with their channels last, its many gathers read neighbours".into());
+        }
     }
 
     fn separate_sums(&mut self) {

@@ -6,6 +6,7 @@
 
 mod compile;
 mod cpu;
+mod demand;
 mod gpu;
 mod items;
 pub mod loops;

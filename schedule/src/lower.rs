@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::Unit;
+use super::demand::{Demand, demands};
 use super::reduce::Accumulator;
 use crate::loops::{Builder, Input, IntoVal, Val, Var};
 use gatherfuse_ir::passes::limits::SampleLimit;
@@ -26,6 +27,7 @@ pub(crate) struct Lowering<'b> {
     done: RefCell<HashMap<(ExprId, Vec<Var>), Val<'b>>>,
     /// The reductions that the schedule will ask for, of which siblings share a loop.
     reductions: RefCell<Vec<ExprId>>,
+    demands: RefCell<HashMap<ExprId, Demand>>,
     copies: std::cell::Cell<i64>,
 }
 
@@ -63,8 +65,8 @@ impl<'b> Strided<'b> {
 
 impl<'b> Lowering<'b> {
     pub fn new(b: &'b Builder, &Unit { ref graph, max_extent, ref dtypes, ref limits, .. }: &'b Unit) -> Self {
-        let (axes, done, reductions) = Default::default();
-        Lowering { b, graph, dtypes, max_extent, limits, axes, done, reductions, copies: 1.into() }
+        let (axes, done, reductions, demands) = Default::default();
+        Lowering { b, graph, dtypes, max_extent, limits, axes, done, reductions, demands, copies: 1.into() }
     }
 
     pub fn prim(&self, ty: Type) -> Prim {
@@ -168,11 +170,38 @@ impl<'b> Lowering<'b> {
         values.iter().map(|&value| self.graph[value].name.as_str()).collect::<Vec<_>>().join("_")
     }
 
-    /// Lets the sibling reductions under `roots` share their loops.
+    /// Declares all that the launch computes. Sibling reductions then share loops, and those not needed take no step.
     pub fn expect(&self, roots: impl IntoIterator<Item = ExprId>) {
-        let exprs = &self.graph.exprs;
+        let (exprs, roots) = (&self.graph.exprs, Vec::from_iter(roots));
+        self.demands.replace(demands(exprs, &roots));
         let all = exprs.reachable(roots).into_iter();
         self.reductions.replace(all.filter(|&id| matches!(exprs[id].op, Op::Reduce(_))).collect());
+    }
+
+    /// Whether two reductions lie in the two branches of one condition.
+    pub fn are_alternatives(&self, a: ExprId, b: ExprId) -> bool {
+        let demands = self.demands.borrow();
+        demands
+            .get(&a)
+            .zip(demands.get(&b))
+            .is_some_and(|(a, b)| a.iter().any(|&(condition, holds)| b.contains(&(condition, !holds))))
+    }
+
+    /// The steps of a loop that some reductions share: none, if no branch that is taken needs them. Conditions that
+    /// depend on `lane` are not asked.
+    pub fn steps(&self, reductions: &[ExprId], lane: Option<ExprId>) -> Val<'b> {
+        let exprs = &self.graph.exprs;
+        let steps = self.extent(exprs[reductions[0]].args[0]);
+        // A short loop is written out.
+        if steps.as_const().is_some_and(|steps| steps.to_i64() <= MAX_COPIES) {
+            return steps;
+        }
+        let demands = reductions.iter().map(|id| self.demands.borrow().get(id).cloned().unwrap_or_default());
+        let mut common = demands.reduce(|a, b| &a & &b).unwrap_or_default();
+        common.retain(|&(condition, _)| lane.is_none_or(|lane| !exprs.depends_on(condition, lane)));
+        let holds =
+            |(condition, holds): (ExprId, bool)| if holds { self.value(condition) } else { !self.value(condition) };
+        self.b.all(common.into_iter().map(holds)).select(steps, 0)
     }
 
     /// Puts `axis` at `position`, which must be in its range wherever the current block runs.
@@ -186,10 +215,11 @@ impl<'b> Lowering<'b> {
     }
 
     /// Runs `body`, then puts every axis back where it was.
-    pub fn scoped(&self, body: impl FnOnce()) {
+    pub fn scoped<R>(&self, body: impl FnOnce() -> R) -> R {
         let outer = self.axes.borrow().clone();
-        body();
+        let result = body();
         self.axes.replace(outer);
+        result
     }
 
     pub fn values(&self, ids: &[ExprId]) -> Vec<Val<'b>> {
@@ -226,18 +256,18 @@ impl<'b> Lowering<'b> {
     pub fn for_axes(&self, axes: &[ExprId], body: &dyn Fn()) {
         match axes {
             [] => body(),
-            [axis, inner @ ..] => self.for_together(&[*axis], &|| self.for_axes(inner, body), None),
+            [axis, inner @ ..] => self.for_together(&[*axis], self.extent(*axis), &|| self.for_axes(inner, body), None),
         }
     }
 
     /// One loop that moves several axes of the same extent. It may run `end_block` between [blocks](Reduction::BLOCK).
-    fn for_together(&self, axes: &[ExprId], body: &dyn Fn(), end_block: Option<&dyn Fn()>) {
+    fn for_together(&self, axes: &[ExprId], extent: Val<'b>, body: &dyn Fn(), end_block: Option<&dyn Fn()>) {
         let visit = |position: Val<'b>| {
             self.axes.borrow_mut().extend(axes.iter().map(|&axis| (axis, position)));
             body();
         };
         let step = |position: Val<'b>| visit(position.named(self.graph.exprs.axis_name(axes[0])));
-        let (extent, copies) = (self.extent(axes[0]), self.copies.get());
+        let copies = self.copies.get();
         self.scoped(|| match extent.as_const().map(Scalar::to_i64) {
             Some(steps) if steps <= MAX_UNROLLED && steps * copies <= MAX_COPIES => {
                 self.copies.set(copies * steps);
@@ -327,7 +357,9 @@ impl<'b> Lowering<'b> {
         let contains = |outer: ExprId, inner: ExprId| exprs.reachable([outer]).contains(&inner);
         let mut siblings = vec![id];
         for &other in self.reductions.borrow().iter().filter(|&&other| range(other) == range(id)) {
-            let is_apart = |&sibling: &ExprId| !contains(sibling, other) && !contains(other, sibling);
+            let is_apart = |&sibling: &ExprId| {
+                !contains(sibling, other) && !contains(other, sibling) && !self.are_alternatives(sibling, other)
+            };
             if self.known(other).is_none() && siblings.iter().all(is_apart) {
                 siblings.push(other);
             }
@@ -343,7 +375,8 @@ impl<'b> Lowering<'b> {
             }
         };
         let end_block = || accumulators.iter().for_each(Accumulator::end_block);
-        self.for_together(&axes, &add, accumulators.iter().any(Accumulator::has_blocks).then_some(&end_block));
+        let has_blocks = accumulators.iter().any(Accumulator::has_blocks);
+        self.for_together(&axes, self.steps(&siblings, None), &add, has_blocks.then_some(&end_block));
         self.reductions.replace(candidates);
         for (&id, accumulator) in siblings.iter().zip(&accumulators) {
             self.provide(id, accumulator.result());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::taps;
-use crate::{Definition, Graph, ValueId};
+use crate::{Definition, ExprId, Graph, Type, ValueId};
 
 /// The launches that compute `values`, in order. Those of one have the same axes, fields aside, and none reads another.
 pub fn group(graph: &mut Graph, values: impl IntoIterator<Item = ValueId>) -> Vec<Vec<ValueId>> {
@@ -12,7 +12,7 @@ pub fn group(graph: &mut Graph, values: impl IntoIterator<Item = ValueId>) -> Ve
         // A value may join any launch after the last one that it reads.
         let operands = graph.operands(id);
         let ready = launches.iter().rposition(|launch| launch.iter().any(|value| operands.contains(value)));
-        match launches[ready.map_or(0, |last| last + 1)..].iter_mut().rfind(|launch| join(graph, launch[0], id)) {
+        match launches[ready.map_or(0, |last| last + 1)..].iter_mut().rfind(|launch| join(graph, launch, id)) {
             Some(launch) => launch.push(id),
             None => launches.push(vec![id]),
         }
@@ -36,8 +36,9 @@ fn shortest_lives(graph: &Graph, mut pending: Vec<Vec<ValueId>>) -> Vec<Vec<Valu
     order
 }
 
-/// Puts `id` over the axes of `first`, if they can share a launch.
-fn join(graph: &mut Graph, first: ValueId, id: ValueId) -> bool {
+/// Puts `id` over the axes of a launch, if it can share that.
+fn join(graph: &mut Graph, launch: &[ValueId], id: ValueId) -> bool {
+    let first = launch[0];
     let (Definition::Map { axes: shared, .. }, Definition::Map { axes, body }, Some(common)) =
         (graph[first].definition.clone(), graph[id].definition.clone(), common_axes(graph, first, id))
     else {
@@ -49,6 +50,18 @@ fn join(graph: &mut Graph, first: ValueId, id: ValueId) -> bool {
     }
     let shared = [&shared[..common], &axes[common..]].concat();
     let body = graph.exprs.substitute(body, &axes, &shared);
+    // With nothing in common, each is better off with its own schedule and its own lifetime.
+    let (exprs, theirs) = (&graph.exprs, launch.iter().flat_map(|&value| graph[value].definition.roots()));
+    let both = &exprs.reachable(theirs) & &exprs.reachable([body]);
+    let has_loop = |id: ExprId| exprs.as_reduction(id).is_some_and(|(_, axis, _)| !exprs.is_short(axis));
+    let loops = exprs.reachable(launch.iter().chain([&id]).flat_map(|&value| graph[value].definition.roots()));
+    let tensors = BTreeSet::from_iter(launch.iter().flat_map(|&value| graph.operands(value)));
+    if loops.into_iter().any(has_loop)
+        && tensors.is_disjoint(&graph.operands(id))
+        && both.into_iter().all(|id| exprs.is_axis(id) || exprs[id].ty == Type::Int || exprs.is_uniform(id))
+    {
+        return false;
+    }
     graph.redefine(id, graph[id].shape.clone(), Definition::Map { axes: shared, body });
     true
 }

@@ -7,11 +7,12 @@
 
 use std::collections::HashMap;
 
+use super::factor::guarded_sum;
 use super::rewrite::rewritten;
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
 use crate::index::{Digits, Polynomial};
-use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, UnaryOp, ValueId, ValueKind};
+use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Term, Type, UnaryOp, ValueId, ValueKind};
 
 /// The gather may visit this many times the points and the elements of the scatter.
 const MAX_GROWTH: f64 = 2.0;
@@ -49,8 +50,7 @@ pub fn invert(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
         let after = cost::points(graph, domain.clone()) * &elements;
         let is_wasteful = after.exceeds(&(before * MAX_GROWTH), &mut graph.exprs);
         conditions.push(graph.exprs.unary(UnaryOp::Not, is_wasteful));
-        let addend = graph.exprs.guarded(guard, value);
-        addends.push(domain.iter().rfold(addend, |body, &axis| graph.exprs.reduce(Reduction::Sum, axis, body)));
+        addends.push(guarded_sum(&mut graph.exprs, &domain, guard, value));
     }
     let condition = graph.exprs.all(conditions);
     let body = addends.into_iter().reduce(|a, b| graph.exprs.binary(BinaryOp::Add, a, b)).expect("there is a term");
@@ -144,7 +144,17 @@ impl Solver<'_> {
                 (exprs.binary(BinaryOp::Div, offset, stride), vec![exprs.binary(BinaryOp::Eq, remainder, zero)])
             }
         };
-        let mut positions = vec![];
+        // Where all the digits stand together, their number is known without a division.
+        let whole = Polynomial::of(exprs, number);
+        self.update(|exprs, id| {
+            rewritten(exprs, id, (), &|rewriter, id, ()| {
+                let exprs = &mut *rewriter.exprs;
+                let form = (axes.len() > 1 && exprs[id].ty == Type::Int).then(|| Polynomial::of(exprs, id))?;
+                let digits = form.digits(exprs, *axes.last()?, &axes).filter(|digits| digits.axes == axes)?;
+                Some(digits.rest.add(&whole.times(&digits.stride), 1).expr(exprs))
+            })
+        });
+        let (exprs, mut positions) = (&mut *self.exprs, vec![]);
         for &extent in extents[1..].iter().rev() {
             let zero = exprs.int(0);
             guards.extend([exprs.binary(BinaryOp::Le, zero, number), exprs.binary(BinaryOp::Lt, zero, extent)]);

@@ -1,16 +1,19 @@
 //! Transformations and analyses of graphs, one a file.
 
 pub mod autodiff;
+mod factor;
 pub mod flags;
 pub mod fusion;
 pub mod inline;
 pub mod invert;
+pub mod layout;
 pub mod limits;
 pub mod outline;
 pub mod padding;
 pub mod presum;
 mod rewrite;
 pub mod separate;
+pub mod simplify;
 pub mod split_sums;
 pub mod stages;
 pub mod taps;

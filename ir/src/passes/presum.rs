@@ -6,9 +6,10 @@
 //! for c, i: grad_mean[c / D] += f(c, i)     =>     let part[c] = sum(i => f(c, i));  for c: grad_mean[c / D] += part[c]
 //! ```
 
+use super::factor::guarded_sum;
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
-use crate::{Definition, ExprId, Graph, Reduction, Storage, Term, ValueId};
+use crate::{Definition, ExprId, Graph, Storage, Term, ValueId};
 
 pub fn presum(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) {
     let Definition::Scatter(terms) = graph[value].definition.clone() else { return };
@@ -26,8 +27,7 @@ fn presummed(graph: &mut Graph, target: ValueId, term: Term, oracle: &mut Oracle
     let is_inner = |part: &ExprId| summed.iter().any(|&axis| exprs.depends_on(*part, axis));
     let (inner, outer): (Vec<_>, Vec<_>) = exprs.conjuncts(term.guard).into_iter().partition(is_inner);
     let (inner, guard) = (exprs.all(inner), exprs.all(outer));
-    let addend = exprs.guarded(inner, term.value);
-    let mut value = summed.iter().rfold(addend, |body, &axis| exprs.reduce(Reduction::Sum, axis, body));
+    let mut value = guarded_sum(exprs, &summed, inner, term.value);
 
     let axes = exprs.free_axes(value).to_vec();
     let shape = Vec::from_iter(axes.iter().map(|&axis| exprs.extent(axis)));

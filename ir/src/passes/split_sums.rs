@@ -20,11 +20,14 @@ const LONG: i64 = 1 << 13;
 const LANES: i64 = 32;
 /// A partial sum is stored only if it stands for this many terms.
 const MIN_STORED_TERMS: i64 = LANES;
+/// The fewest neighbouring partial sums that repay vectors.
+const MIN_COLUMNS: i64 = 8;
 /// What the sums of one launch may store, in equal shares.
 const MAX_STORED_BYTES: i64 = 8 << 20;
 
 /// Splits the long sums of the maps of one launch. Gives the new `let`s, each after those that it reads.
 pub fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
+    values.iter().for_each(|&value| interchange(graph, value, oracle));
     let mut plans = HashMap::new();
     let sums = float_sums(graph, values.iter().flat_map(|&value| graph[value].definition.roots()));
     for sum in sums {
@@ -53,6 +56,49 @@ pub fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<
     lets
 }
 
+/// In a long nest of sums, takes first the axis whose terms adjoin. Its partial sums are then neighbours.
+///
+/// ```text
+/// sum(h, w => x[c, h, w])     =>     sum(w, h => x[c, h, w])
+/// ```
+fn interchange(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) {
+    let (terms, visited, chosen) = Default::default();
+    let mut search = Search { graph, oracle, share: 0, terms, visited, chosen };
+    let mut pending = search.long_nests(&[value]);
+    let mut nests = HashMap::new();
+    while let Some(id) = pending.pop() {
+        let (graph, mut axes, mut last) = (&mut *search.graph, vec![], id);
+        let mut body = id;
+        while is_float_sum(&graph.exprs, body) {
+            axes.push(graph.exprs[body].args[0]);
+            (last, body) = (body, graph.exprs[body].args[1]);
+        }
+        if let [others @ .., inner] = &axes[..]
+            && !others.is_empty()
+            && fastest_axis(&graph.exprs, id) == Some(*inner)
+            && !axes.iter().any(|&axis| graph.is_capped(graph.exprs.extent(axis)))
+            && BTreeSet::from_iter(&axes).len() == axes.len()
+        {
+            let exprs = &mut graph.exprs;
+            let (rows, columns) = (Vec::from_iter(others.iter().map(|&axis| exprs.extent(axis))), exprs.extent(*inner));
+            let (rows, least) = (exprs.volume(rows), exprs.float(MIN_STORED_TERMS as f64, Type::F64));
+            let [narrow, long] = [MIN_COLUMNS, LONG].map(|count| exprs.int(count));
+            let conditions = [(least, rows), (narrow, columns), (columns, long)];
+            let conditions = conditions.map(|(a, b)| exprs.binary(BinaryOp::Le, a, b));
+            let repays = exprs.all(conditions);
+            if search.oracle.holds(graph, repays) {
+                nests.insert(id, ([&[*inner], others].concat(), body));
+            }
+        }
+        pending.extend(search.parts(last));
+    }
+    rewrite(graph, value, (), &|rewriter, id, ()| {
+        let (axes, body) = nests.get(&id)?;
+        let body = rewriter.rewritten(*body, ());
+        Some(axes.iter().rfold(body, |sum, &axis| rewriter.exprs.reduce(Reduction::Sum, axis, sum)))
+    });
+}
+
 fn is_float_sum(exprs: &Exprs, id: ExprId) -> bool {
     exprs[id].op == Op::Reduce(Reduction::Sum) && exprs[id].ty.is_float()
 }
@@ -76,7 +122,11 @@ fn is_long(graph: &mut Graph, terms: ExprId, oracle: &mut Oracle) -> bool {
 /// The axis along which the most reads under `id` take neighbouring elements, if their tensors are row-major.
 fn fastest_axis(exprs: &Exprs, id: ExprId) -> Option<ExprId> {
     let long_axis = |&index: &ExprId| exprs.free_axes(index).iter().copied().rfind(|&axis| !exprs.is_short(axis));
-    let reads = exprs.reachable([id]).into_iter().filter(|&id| matches!(exprs[id].op, Op::Read(_)));
+    let reads = Vec::from_iter(exprs.reachable([id]).into_iter().filter(|&id| matches!(exprs[id].op, Op::Read(_))));
+    // Only the reads that are made most often count.
+    let depth = |read: ExprId| exprs.free_axes(read).iter().filter(|&&axis| !exprs.is_short(axis)).count();
+    let deepest = reads.iter().copied().map(depth).max()?;
+    let reads = reads.iter().copied().filter(|&read| depth(read) == deepest);
     let votes: Vec<_> = reads.filter_map(|read| exprs[read].args.iter().rev().find_map(long_axis)).collect();
     votes.iter().copied().max_by_key(|&axis| (votes.iter().filter(|&&vote| vote == axis).count(), axis))
 }
@@ -144,18 +194,9 @@ impl Nest {
 
 /// Stores the innermost reductions that are worth it, of those within a long nest of sums. Gives the new `let`s.
 fn store_partial_sums(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
-    let roots: Vec<_> = values.iter().flat_map(|&value| graph[value].definition.roots()).collect();
     let (terms, visited, chosen) = Default::default();
     let mut search = Search { graph, oracle, share: 0, terms, visited, chosen };
-    let mut sums = search.graph.exprs.outermost_reductions(roots);
-    sums.retain(|&sum| {
-        is_float_sum(&search.graph.exprs, sum) && !search.parts(sum).is_empty() && {
-            // A sum that has just been split may count as a little less than it is.
-            let (terms, two) = (search.terms(sum), search.graph.exprs.int(2));
-            let terms = search.graph.exprs.volume([terms, two]);
-            is_long(search.graph, terms, search.oracle)
-        }
-    });
+    let sums = search.long_nests(values);
     for &sum in &sums {
         search.share = MAX_STORED_BYTES / sums.len() as i64;
         search.choose_within(sum);
@@ -184,6 +225,21 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The outermost sums of `values` that have sums within them, and many terms in all.
+    fn long_nests(&mut self, values: &[ValueId]) -> Vec<ExprId> {
+        let roots = values.iter().flat_map(|&value| self.graph[value].definition.roots());
+        let mut sums = Vec::from_iter(self.graph.exprs.outermost_reductions(roots));
+        sums.retain(|&sum| {
+            is_float_sum(&self.graph.exprs, sum) && !self.parts(sum).is_empty() && {
+                // A sum that has just been split may count as a little less than it is.
+                let (terms, two) = (self.terms(sum), self.graph.exprs.int(2));
+                let terms = self.graph.exprs.volume([terms, two]);
+                is_long(self.graph, terms, self.oracle)
+            }
+        });
+        sums
+    }
+
     /// The reductions that each step of the reduction `id` computes afresh.
     fn parts(&self, id: ExprId) -> Vec<ExprId> {
         let (exprs, args) = (&self.graph.exprs, &self.graph.exprs[id].args);

@@ -87,6 +87,8 @@ pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term]) -> Ke
     let workers = workers(b, count * slices.elements() * STEPS_PER_REDUCTION);
     let per_task = count.div_ceil(wanted_tasks(workers));
     let (first, buffer) = (b.place(Place::Task) * per_task, b.scratch(bytes));
-    b.for_each(first..(first + per_task).min(count), |slice| slices.compute(slice, buffer, bytes));
+    let arrays = vectorised::TileArrays::new(b);
+    b.for_each(first..(first + per_task).min(count), |slice| slices.compute(slice, [buffer, bytes], &arrays));
+    arrays.reserve();
     b.finish(lowering.name(&[value]), count.div_ceil(per_task), workers, b.int(0))
 }

@@ -21,7 +21,10 @@ pub(super) fn prefetch<'b>(
     let (b, exprs) = (lowering.b, &lowering.graph.exprs);
     let moving = Vec::from_iter(exprs.reachable(index.to_vec()).into_iter().filter(|&id| exprs.depends_on(id, axis)));
     let has = |test: fn(Op) -> bool| moving.iter().any(|&id| test(exprs[id].op));
-    if exprs.is_uniform(exprs.extent(axis)) || !has(|op| matches!(op, Op::Read(_))) || has(|op| matches!(op, Op::Reduce(_))) {
+    if exprs.is_uniform(exprs.extent(axis))
+        || !has(|op| matches!(op, Op::Read(_)))
+        || has(|op| matches!(op, Op::Reduce(_)))
+    {
         return;
     }
     lowering.scoped(|| {

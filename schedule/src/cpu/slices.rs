@@ -4,6 +4,7 @@
 //! in `group * D + d`. One thread owns a slice, and walks in order all the points that go with that position.
 //! Neighbouring terms over one domain share a walk.
 
+use super::vectorised::{TileArrays, for_points};
 use crate::loops::Val;
 use crate::lower::Lowering;
 use gatherfuse_ir::{DType, ExprId, Prim, Term, ValueId};
@@ -79,19 +80,19 @@ impl<'a, 'b> Slices<'a, 'b> {
     }
 
     /// Computes one slice. A narrow target is summed in `buffer`, a part at a time, and rounded once.
-    pub fn compute(&self, number: Val<'b>, buffer: Val<'b>, buffer_bytes: Val<'b>) {
+    pub fn compute(&self, number: Val<'b>, [buffer, buffer_bytes]: [Val<'b>; 2], arrays: &TileArrays<'b>) {
         let (b, wide, sizes) = (self.lowering.b, self.wide(), self.sizes(&self.spanned));
         let positions = number.digits(&self.sizes(&self.owned));
         if wide.dtype() == self.dtype {
             self.clear(&positions, vec![]);
-            return self.add_terms(&positions, &|index| self.element(&positions, index));
+            return self.add_terms(&positions, arrays, &|index| self.element(&positions, index));
         }
         let held = buffer_bytes / wide.bytes();
         b.for_step(b.int(0)..self.elements(), held, |start| {
             let end = (start + held).min(self.elements());
             let sum = |place: Val<'b>| buffer + (place - start) * wide.bytes();
             b.for_each(start..end, |place| b.store(wide.dtype(), sum(place), 0, b.zero(wide)));
-            self.add_terms(&positions, &|index| {
+            self.add_terms(&positions, arrays, &|index| {
                 let place = index.iter().zip(&sizes).fold(b.int(0), |place, (&index, &size)| place * size + index);
                 (sum(place), place.within(start, end))
             });
@@ -127,7 +128,7 @@ impl<'a, 'b> Slices<'a, 'b> {
         }
     }
 
-    fn add_terms(&self, positions: &[Val<'b>], locate: &Locate<'_, 'b>) {
+    fn add_terms(&self, positions: &[Val<'b>], arrays: &TileArrays<'b>, locate: &Locate<'_, 'b>) {
         let (lowering, b, dtype) = (self.lowering, self.lowering.b, self.wide().dtype());
         let index = |term: &Term, dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
         for terms in self.groups() {
@@ -144,7 +145,9 @@ impl<'a, 'b> Slices<'a, 'b> {
             };
             b.when(b.all(own.iter().map(|&(axis, at)| at.lt(lowering.extent(axis)))), || {
                 own.iter().for_each(|&(axis, at)| lowering.bind(axis, at));
-                lowering.for_axes(&walked, &add_point);
+                let roots = terms.iter().flat_map(|term| term.index.iter().copied().chain([term.guard, term.value]));
+                let bound = Vec::from_iter(own.iter().map(|&(axis, _)| axis));
+                for_points(lowering, (self.wide(), arrays), &Vec::from_iter(roots), [&bound, &walked], &add_point);
             });
         }
     }

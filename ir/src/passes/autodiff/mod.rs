@@ -17,6 +17,7 @@ mod stages;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::factor::{factored_sum, guarded_sum, has_steps, split_guard};
 use crate::guards::Oracle;
 use crate::{
     BinaryOp, Bound, Definition, Element, Expr, ExprId, Exprs, Graph, Op, Param, ParamKind, Reduction, Term, UnaryOp,
@@ -337,9 +338,8 @@ impl Autodiff<'_> {
                 return None;
             }
         }
-        let summed = term.domain.iter().rev().filter(|axis| !term.index.contains(axis));
-        let addend = exprs.guarded(term.guard, term.value);
-        let sum = summed.fold(addend, |body, &axis| exprs.reduce(Reduction::Sum, axis, body));
+        let summed = Vec::from_iter(term.domain.iter().copied().filter(|axis| !term.index.contains(axis)));
+        let sum = guarded_sum(exprs, &summed, term.guard, term.value);
         Some(exprs.substitute(sum, &term.index, axes))
     }
 
@@ -378,14 +378,9 @@ impl Autodiff<'_> {
         let is_read = matches!(exprs[id].op, Op::Read(_));
         let (kept, summed): (Vec<_>, Vec<_>) = domain.iter().partition(|&&axis| is_read || exprs.depends_on(id, axis));
         let sum = |Adjoint { guard, seed }, axis| {
-            let (inner, outer): (Vec<_>, Vec<_>) =
-                exprs.conjuncts(guard).into_iter().partition(|&part| exprs.depends_on(part, axis));
-            let inner = exprs.all(inner);
-            let (term, is_reached) = (exprs.guarded(inner, seed), holds_somewhere(exprs, axis, inner));
-            Adjoint {
-                guard: exprs.all(outer.into_iter().chain([is_reached])),
-                seed: exprs.reduce(Reduction::Sum, axis, term),
-            }
+            let (inner, outer) = split_guard(exprs, guard, axis);
+            let is_reached = holds_somewhere(exprs, axis, inner);
+            Adjoint { guard: exprs.all([outer, is_reached]), seed: factored_sum(exprs, axis, inner, seed) }
         };
         (kept, summed.into_iter().rfold(adjoint, sum))
     }
@@ -423,7 +418,6 @@ fn holds_somewhere(exprs: &mut Exprs, axis: ExprId, guard: ExprId) -> ExprId {
     if exprs.depends_on(guard, axis) {
         return exprs.reduce(Reduction::Any, axis, guard);
     }
-    let zero = exprs.int(0);
-    let has_steps = exprs.binary(BinaryOp::Lt, zero, exprs.extent(axis));
+    let has_steps = has_steps(exprs, axis);
     exprs.all([guard, has_steps])
 }

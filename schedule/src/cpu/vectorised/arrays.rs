@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 
+use super::blocked::BLOCK_VECTORS;
 use crate::cpu::clear;
-use crate::loops::{Builder, Ty, VECTOR_BYTES, Val};
+use crate::loops::{Builder, IntoVal, Ty, VECTOR_BYTES, Val};
 use gatherfuse_ir::Prim;
 
 /// A few arrays of this length stay in the first-level cache.
@@ -19,9 +20,9 @@ pub(super) struct TileArray {
     pub bytes: i64,
 }
 
-pub(super) struct TileArrays<'b> {
+pub struct TileArrays<'b> {
     b: &'b Builder,
-    /// It starts with a tile's worth of zeros.
+    /// It starts with a tile's worth of zeros, and then a block's worth of true masks.
     pub address: Val<'b>,
     bytes: Cell<i64>,
 }
@@ -31,11 +32,17 @@ impl<'b> TileArrays<'b> {
     pub fn new(b: &'b Builder) -> Self {
         let (address, bytes) = (b.scratch(b.int(0)).named("arrays"), MAX_TILE_VECTORS * VECTOR_BYTES);
         clear(b, address, b.int(bytes));
-        TileArrays { b, address, bytes: (bytes + GAP_BYTES).into() }
+        let ones = (-1).like(b.zero(Ty::vector(Prim::F32).condition()));
+        (0..BLOCK_VECTORS).for_each(|vector| b.store(Prim::I32.dtype(), address, bytes + vector * VECTOR_BYTES, ones));
+        TileArrays { b, address, bytes: (bytes + BLOCK_VECTORS * VECTOR_BYTES + GAP_BYTES).into() }
+    }
+
+    pub fn ones(&self) -> Val<'b> {
+        self.address + MAX_TILE_VECTORS * VECTOR_BYTES
     }
 
     /// An array of `prim`, in a sweep whose vectors hold `lanes`.
-    pub fn add(&self, prim: Prim, lanes: Prim) -> TileArray {
+    pub(super) fn add(&self, prim: Prim, lanes: Prim) -> TileArray {
         let bytes = if prim == Prim::Bool { lanes } else { prim }.bytes();
         let length = MAX_TILE_VECTORS * Ty::vector(lanes).width() * bytes + GAP_BYTES;
         TileArray { offset: self.bytes.replace(self.bytes.get() + length), prim, bytes }

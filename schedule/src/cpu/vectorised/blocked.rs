@@ -61,6 +61,7 @@ impl Nest {
         }
         match exprs[id].op {
             _ if self.operations.len() > MAX_OPERATIONS => false,
+            _ if vectoriser.interval(id).is_some() => true,
             Op::Read(value) => {
                 let is_loaded = Prim::loaded_from(lowering.dtype(value)) == vectoriser.registers.prim;
                 let dim = adjoining_dim(exprs, id, vectoriser.lane).filter(|_| is_loaded && !lowering.is_list(value));
@@ -137,7 +138,8 @@ impl<'b> Block<'_, 'b> {
         let (vectoriser, lowering, exprs) = (self.vectoriser, self.vectoriser.lowering, self.vectoriser.exprs);
         let (b, registers) = (lowering.b, vectoriser.registers);
         let (reduction, axis, body) = exprs.as_reduction(id).expect("a reduction");
-        let (start, steps) = (reduction.start(b, registers.prim).splat(registers.floats()), lowering.extent(axis));
+        let start = reduction.start(b, registers.prim).splat(registers.floats());
+        let steps = lowering.steps(&[id], Some(vectoriser.lane));
         // The registers go to the innermost loop.
         let is_innermost = vectoriser.find(&[body], |id| exprs.as_reduction(id).is_some()).is_empty();
         let so_far = if is_innermost { self.in_cells(start) } else { self.in_new_array() };
@@ -181,7 +183,11 @@ impl<'b> Block<'_, 'b> {
     /// Gives `visit` each vector of `body`, at the current positions of the nest's axes, of which `axis` is the last.
     fn for_vectors(&self, axis: ExprId, body: ExprId, visit: impl Fn(usize, Val<'b>)) {
         let (vectoriser, exprs, version) = (self.vectoriser, self.vectoriser.exprs, Version::Fast(vec![]));
-        let is_operand = |id| vectoriser.is_kept(id) || matches!(exprs[id].op, Op::Read(_) | Op::Reduce(_));
+        let is_operand = |id| {
+            vectoriser.is_kept(id)
+                || matches!(exprs[id].op, Op::Read(_) | Op::Reduce(_))
+                || vectoriser.interval(id).is_some()
+        };
         let mut operands = vectoriser.outermost(&[body], is_operand);
         // Inner loops come first, so that no address waits in a register through them.
         operands.sort_by_key(|&id| exprs.as_reduction(id).is_none());
@@ -203,6 +209,7 @@ impl<'b> Block<'_, 'b> {
                 let address = panel.address(vectoriser, self.first);
                 Source::Memory { ty: floats, dtype: floats.prim.dtype(), address, offset: 0 }
             }
+            _ if vectoriser.interval(id).is_some() => self.in_mask(id),
             _ if vectoriser.exprs.as_reduction(id).is_some() => self.reduce(id),
             _ => self.in_tensor(id, axis),
         }
@@ -232,30 +239,56 @@ impl<'b> Block<'_, 'b> {
         let row = current_row();
         let (dtype, length) = (row.tensor.dtype, self.vectors * width);
         let bytes = dtype.bytes() as i64;
-        prefetch(lowering, &vectoriser.exprs[id].args, axis, b.int(length * bytes), || current_row().address_from(self.first * bytes));
+        prefetch(lowering, &vectoriser.exprs[id].args, axis, b.int(length * bytes), || {
+            current_row().address_from(self.first * bytes)
+        });
         let whole = row.is_inside.select(row.address_from(self.first * bytes), vectoriser.arrays.address);
         if row.is_always_covered {
             return Source::Memory { ty, dtype, address: whole, offset: 0 };
         }
         let address = b.cell(whole);
-        b.when_unhoisted(!(self.first + row.shift).within(0, row.size - (length - 1)), || {
-            let copy = vectoriser.arrays.address + vectoriser.new_array(vectoriser.registers.prim).offset;
-            let copy_vector = |at: Val<'b>| {
-                let vector = VectorStep::new(vectoriser, self.first + at, &version).vector(id);
-                b.store(dtype, copy + at * bytes, 0, vector);
-            };
-            b.for_brief(b.int(width), copy_vector, || b.int(0)..b.int(length));
-            address.set(copy);
-        });
+        let is_covered = (self.first + row.shift).within(0, row.size - (length - 1));
+        b.when_unhoisted(!is_covered, || address.set(self.copy(id, dtype)));
         Source::Memory { ty, dtype, address: address.get(), offset: 0 }
+    }
+
+    /// A block that lies within the interval `id` takes the ones among the arrays.
+    fn in_mask(&self, id: ExprId) -> Source<'b> {
+        let (vectoriser, b) = (self.vectoriser, self.vectoriser.lowering.b);
+        let ty = vectoriser.registers.floats().condition();
+        let last = (self.first + self.vectors * ty.width()).min(vectoriser.tile.end) - 1;
+        let (address, dtype) = (b.cell(vectoriser.arrays.ones()), ty.prim.dtype());
+        b.when_unhoisted(!vectoriser.covers(id, self.first, last), || address.set(self.copy(id, dtype)));
+        Source::Memory { ty, dtype, address: address.get(), offset: 0 }
+    }
+
+    /// Computes `id` into an array, a vector at a time. Gives its address.
+    fn copy(&self, id: ExprId, dtype: DType) -> Val<'b> {
+        let (vectoriser, b, version) = (self.vectoriser, self.vectoriser.lowering.b, Version::Fast(vec![]));
+        let width = vectoriser.registers.width();
+        let copy = vectoriser.arrays.address + vectoriser.new_array(vectoriser.registers.prim).offset;
+        let copy_vector = |at: Val<'b>| {
+            let first = (self.first + at).min(vectoriser.tile.end - 1);
+            b.store(
+                dtype,
+                copy + at * dtype.bytes() as i64,
+                0,
+                VectorStep::new(vectoriser, first, &version).vector(id),
+            );
+        };
+        b.for_brief(b.int(width), copy_vector, || b.int(0)..b.int(self.vectors * width));
+        copy
     }
 
     fn get(&self, source: &Source<'b>, vector: usize) -> Val<'b> {
         match *source {
             Source::Registers(ref cells) => cells[vector].get(),
-            Source::Memory { ty, dtype, address, offset } => {
-                self.vectoriser.lowering.b.load_as(ty, dtype, address, offset + (vector * dtype.bytes()) as i64 * ty.width())
-            }
+            Source::Memory { ty, dtype, address, offset } => self.vectoriser.lowering.b.load_as(
+                ty,
+                dtype,
+                address,
+                offset + (vector * dtype.bytes()) as i64 * ty.width(),
+            ),
         }
     }
 

@@ -5,30 +5,26 @@
 //! for c { sweep { x[c, f(q)] } }     =>     sweep { O = f(q) * stride };  for c { sweep { *(&x[c, 0] + O) } }
 //! ```
 
+use super::floats::Floats;
 use super::offsets::{Offsets, Placement};
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::loops::Val;
 use crate::lower::{Lowering, Tensor};
-use gatherfuse_ir::{BinaryOp, ExprId, Exprs, Op, ValueId};
+use gatherfuse_ir::index::Polynomial;
+use gatherfuse_ir::{ExprId, Exprs, Op, Prim, ValueId};
 
 /// If `id` is a read whose lanes are neighbours along one axis, and alike along the others: that axis.
 pub(super) fn adjoining_dim(exprs: &Exprs, id: ExprId, lane: ExprId) -> Option<usize> {
     let index = if matches!(exprs[id].op, Op::Read(_)) { exprs[id].args.as_slice() } else { &[] };
     let mut varying = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
-    varying.next().filter(|&dim| is_shifted(exprs, index[dim], lane) && varying.next().is_none())
+    varying.next().filter(|&dim| varying.next().is_none() && step_along(exprs, index[dim], lane) == Some(1))
 }
 
-/// Whether `index` is `lane` plus something that all lanes share.
-fn is_shifted(exprs: &Exprs, index: ExprId, lane: ExprId) -> bool {
-    match (exprs[index].op, exprs[index].args.as_slice()) {
-        (Op::Binary(BinaryOp::Add | BinaryOp::Sub), &[a, b]) if !exprs.depends_on(b, lane) => {
-            is_shifted(exprs, a, lane)
-        }
-        (Op::Binary(BinaryOp::Add), &[a, b]) if !exprs.depends_on(a, lane) => is_shifted(exprs, b, lane),
-        _ => index == lane,
-    }
+/// The constant that `index` grows by from each position of `lane` to the next, if there is one.
+pub(super) fn step_along(exprs: &Exprs, index: ExprId, lane: ExprId) -> Option<i64> {
+    Polynomial::of(exprs, index).split(exprs, lane)?.0.as_const()
 }
 
 /// If `id` is a read whose lanes lie anywhere, its indices that vary with `lane` without being it.
@@ -95,6 +91,20 @@ impl<'a, 'b> Gather<'a, 'b> {
 }
 
 impl<'b> VectorStep<'_, 'b> {
+    /// The read `id`, whose offsets no loop repeats, if vectors can work them out.
+    pub fn gathered_now(&self, id: ExprId) -> Option<Val<'b>> {
+        let (b, registers) = (self.lowering.b, self.registers);
+        sources(self.lowering, id, self.vectoriser.lane)?;
+        let gather = Gather::new(self.vectoriser, id);
+        let (placement, (row, exists)) = (gather.placement(), gather.row());
+        let mut floats = Floats::of(self, &placement.roots())?;
+        let (is_inside, bytes) = floats.locate(&placement);
+        let load =
+            |lane| b.load(gather.tensor.dtype, row + bytes.extract(lane).cast(Prim::I64), 0).cast(registers.prim);
+        let is_usable = exists & placement.is_near(b);
+        Some(floats.or_exactly(id, is_usable, || registers.vector(&registers.each(load)).masked(is_inside)))
+    }
+
     pub fn gathered(&self, id: ExprId, offsets: Offsets) -> Widened<'b> {
         let (b, registers, prim) = (self.lowering.b, self.registers, self.lowering.prim_of(id));
         let gather = Gather::new(self.vectoriser, id);

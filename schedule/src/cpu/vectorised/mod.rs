@@ -10,10 +10,13 @@
 
 mod arrays;
 mod blocked;
+mod floats;
 mod gather;
+mod intervals;
 mod map;
 mod offsets;
 mod panels;
+mod points;
 mod reduce;
 mod runs;
 mod scatter;
@@ -23,7 +26,9 @@ mod vectoriser;
 mod walk;
 mod widened;
 
+pub(super) use arrays::TileArrays;
 pub(super) use map::map;
+pub(super) use points::for_points;
 pub(super) use scatter::scatter;
 
 use crate::plan::varying;

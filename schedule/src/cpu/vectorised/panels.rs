@@ -89,9 +89,15 @@ impl<'b> Contraction<'b> {
         let blocks = blocks.min(lowering.extent(lane).div_ceil(STEP_BYTES / prim.bytes())).max(1);
         let panel = |&operand: &ExprId| {
             let block_bytes = fits.select(steps(operand) * STEP_BYTES, 0);
-            Panel { operand, axes: own_axes(operand), start: b.scratch(blocks * block_bytes).named("panel"), block_bytes }
+            Panel {
+                operand,
+                axes: own_axes(operand),
+                start: b.scratch(blocks * block_bytes).named("panel"),
+                block_bytes,
+            }
         };
-        let (sharing, panels) = (rows.iter().copied().filter(is_sharing).collect(), operands.iter().map(panel).collect());
+        let (sharing, panels) =
+            (rows.iter().copied().filter(is_sharing).collect(), operands.iter().map(panel).collect());
         Some(Contraction { sharing, fits, blocks, panels, bytes: blocks * total * STEP_BYTES })
     }
 

@@ -34,7 +34,9 @@ impl<'b> Vectoriser<'_, 'b> {
         let exprs = self.exprs;
         let mut pending = self.find(roots, |id| exprs.as_reduction(id).is_some());
         let axis = |id: ExprId| exprs[id].args[0];
-        let is_apart = |a, b| !exprs.reachable([a]).contains(&b) && !exprs.depends_on(a, axis(b));
+        let is_apart = |a, b| {
+            !exprs.reachable([a]).contains(&b) && !exprs.depends_on(a, axis(b)) && !self.lowering.are_alternatives(a, b)
+        };
         while let Some(first) = pending.pop() {
             let mut siblings = vec![first];
             for &other in pending.iter().rev().filter(|&&other| exprs.extent(axis(other)) == exprs.extent(axis(first)))
@@ -71,7 +73,7 @@ impl<'b> Vectoriser<'_, 'b> {
     fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running]) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
-        let steps = lowering.extent(axes[0]);
+        let steps = lowering.steps(ids, Some(self.lane));
         let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
         self.for_vectors(|current| all.iter().for_each(|running| self.clear(current, running, steps)));
         let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();

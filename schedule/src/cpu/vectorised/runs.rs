@@ -56,7 +56,9 @@ impl<'b> Vectoriser<'_, 'b> {
                             current.provide(id, Widened::Varying(run[step as usize]));
                         }
                         match so_far {
-                            Some(cell) => cell.update(|sum| running.reduction.step(sum, current.vector(running.body)).0),
+                            Some(cell) => {
+                                cell.update(|sum| running.reduction.step(sum, current.vector(running.body)).0)
+                            }
                             None => self.add(current, running, first + step - range.start),
                         }
                     });
@@ -64,7 +66,9 @@ impl<'b> Vectoriser<'_, 'b> {
             });
             so_far.inspect(|cell| current.save_vector(running.so_far, cell.get()));
         };
-        b.when(range.start.lt(end), || self.for_vectors(|current| all.iter().for_each(|running| add(current, running))));
+        b.when(range.start.lt(end), || {
+            self.for_vectors(|current| all.iter().for_each(|running| add(current, running)))
+        });
         end
     }
 
@@ -107,7 +111,8 @@ impl<'b> VectorStep<'_, 'b> {
     fn run(&self, id: ExprId, rows: &Rows<'b>) -> Vec<Val<'b>> {
         let (registers, gather) = (self.registers, Gather::new(self.vectoriser, id));
         let (start, dtype) = (gather.adjoining_row(), gather.tensor.dtype);
-        let loads = rows.offsets.iter().map(|&offset| registers.b.load_as(registers.floats(), dtype, start + offset, 0));
+        let loads =
+            rows.offsets.iter().map(|&offset| registers.b.load_as(registers.floats(), dtype, start + offset, 0));
         let steps = Val::transposed(loads.collect()).into_iter();
         steps.map(|step| rows.is_inside.map_or(step, |is_inside| step.masked(is_inside))).collect()
     }

@@ -6,6 +6,7 @@
 
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::offsets::{Location, Placement};
+use super::points::POINT_VECTORS;
 use super::step::VectorStep;
 use super::sums::Sums;
 use super::varying;
@@ -20,8 +21,6 @@ use gatherfuse_ir::{ExprId, Exprs, Prim, Term, ValueId};
 
 /// Of a tile that is summed in a buffer. One that adds to whole rows of the target is as long as any.
 const BUFFERED_VECTORS: i64 = 8;
-/// The points whose coordinates are computed together.
-const POINT_VECTORS: i64 = 32;
 /// A tile narrows until its sums stay in the second-level cache.
 const CACHED_BYTES: i64 = 5 << 18;
 /// A guess at a range that depends on data, for choosing the number of threads.
@@ -141,7 +140,9 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
     let walked: Vec<_> = walked.collect();
     let add_point = || {
         let placements = placements();
-        walked.last().inspect(|&&axis| placements.iter().for_each(|placement| sums.prefetch(lowering, placement, axis)));
+        walked
+            .last()
+            .inspect(|&&axis| placements.iter().for_each(|placement| sums.prefetch(lowering, placement, axis)));
         add_located(&Vec::from_iter(placements.iter().map(|placement| placement.locate(lowering))))
     };
     let all: Vec<_> = placements().iter().flat_map(Placement::roots).chain(roots.clone()).collect();

@@ -23,6 +23,8 @@ pub(super) struct VectorStep<'a, 'b> {
     known: RefCell<HashMap<ExprId, Widened<'b>>>,
     /// Whether the current block is skipped where no lane needs it.
     is_skippable: Cell<bool>,
+    /// Whether the current block is the rare one where integers are too large for floats.
+    pub has_large_integers: Cell<bool>,
     version: &'a Version<'b>,
 }
 
@@ -37,7 +39,7 @@ pub(super) enum Version<'b> {
 /// Arrays.
 impl<'a, 'b> VectorStep<'a, 'b> {
     pub fn new(vectoriser: &'a Vectoriser<'a, 'b>, first: Val<'b>, version: &'a Version<'b>) -> Self {
-        let (known, is_skippable) = Default::default();
+        let (known, is_skippable, has_large_integers) = Default::default();
         VectorStep {
             vectoriser,
             lowering: vectoriser.lowering,
@@ -45,6 +47,7 @@ impl<'a, 'b> VectorStep<'a, 'b> {
             first,
             known,
             is_skippable,
+            has_large_integers,
             version,
         }
     }
@@ -144,7 +147,7 @@ impl<'b> VectorStep<'_, 'b> {
         widened
     }
 
-    fn lane_by_lane(&self, id: ExprId) -> Widened<'b> {
+    pub fn lane_by_lane(&self, id: ExprId) -> Widened<'b> {
         Widened::Scalarised(self.for_each_lane(&self.lowering.graph.exprs[id].args, || self.lowering.value(id)))
     }
 
@@ -166,7 +169,11 @@ impl<'b> VectorStep<'_, 'b> {
         let is_native = |id| lowering.prim_of(id) == self.registers.prim;
         let has_mask = || args.iter().any(|&arg| matches!(self.value(arg), Widened::Varying(_)));
         Some(match (*op, args.as_slice()) {
-            (Op::Read(_), index) if is_native(id) => return self.read_along_lane(id, index),
+            (Op::Read(_), index) if is_native(id) => {
+                return self.read_along_lane(id, index).or_else(|| self.gathered_now(id));
+            }
+            _ if self.vectoriser.interval(id).is_some() => self.interval_mask(id),
+            _ if let Some(vector) = self.through_floats(id) => vector,
             (Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or), _) if !has_mask() => return None,
             (Op::Unary(op), &[x]) if !op.is_series() || self.registers.prim == Prim::F32 => self.vector(x).unary(op),
             (Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), &[a, b]) => match (self.value(a), self.value(b)) {
@@ -188,6 +195,11 @@ impl<'b> VectorStep<'_, 'b> {
     /// A first branch that reads memory is skipped where no lane takes it.
     fn select(&self, condition: ExprId, taken: ExprId, otherwise: ExprId) -> Val<'b> {
         let (b, exprs) = (self.lowering.b, &self.lowering.graph.exprs);
+        if let Widened::Uniform(holds) = self.value(condition)
+            && let Some(holds) = holds.as_const()
+        {
+            return self.vector(if holds.is_true() { taken } else { otherwise });
+        }
         let (mask, is_zero, otherwise) = (self.vector(condition), exprs.is_zero(otherwise), self.vector(otherwise));
         let blend = |taken: Val<'b>| if is_zero { taken.masked(mask) } else { mask.select(taken, otherwise) };
         let is_new_read = |id| matches!(exprs[id].op, Op::Read(_)) && !self.known.borrow().contains_key(&id);
@@ -236,15 +248,7 @@ impl<'b> Row<'b> {
 impl<'b> VectorStep<'_, 'b> {
     /// The index of the elements, where the lane is 0. Each part is the lane plus an offset, or does not vary.
     fn row_index(&self, index: &[ExprId]) -> Vec<Val<'b>> {
-        let position = |&id: &ExprId| match self.vectoriser.exprs[id].op {
-            _ if !self.vectoriser.varies(id) => self.lowering.value(id),
-            Op::Binary(op) => {
-                let operands = self.row_index(&self.vectoriser.exprs[id].args);
-                operands[0].binary(op, operands[1])
-            }
-            _ => self.lowering.b.int(0),
-        };
-        index.iter().map(position).collect()
+        index.iter().map(|&id| self.vectoriser.value_at(id, self.lowering.b.int(0))).collect()
     }
 
     /// Whether the tile's elements `adjoin`, and a whole vector of them is left.

@@ -1,0 +1,146 @@
+//! Chooses how stored data lies in memory, so that vectors and warps read neighbours.
+//!
+//! ```text
+//! let v[y, x, i in 0..2] = f(y, x, i)     =>     let v_0[y, x] = f(y, x, 0);  let v_1[y, x] = f(y, x, 1)
+//!
+//! out[p, c] = planes[c, at[p]]            =>     let copy[r, c] = planes[c, r];  out[p, c] = copy[at[p], c]
+//! ```
+
+use std::collections::BTreeMap;
+
+use super::rewrite::{Rewriter, rewrite};
+use super::taps;
+use crate::cost::{self, Count};
+use crate::guards::Oracle;
+use crate::{BinaryOp, Definition, ExprId, Graph, Op, ValueId, ValueKind};
+
+/// The fewest channels that repay a transposed copy.
+const MIN_CHANNELS: i64 = 16;
+/// How often each element must be read: where the launch has its channels last elsewhere, and where it has not.
+const MIN_REUSE: f64 = 2.0;
+const MIN_REUSE_ALONE: f64 = 64.0;
+
+/// Splits a stored `let` whose last axis is short into a `let` for each position, unless data places a read of it.
+pub fn split_fields(graph: &mut Graph, value: ValueId) -> Vec<ValueId> {
+    let Definition::Map { axes, body } = graph[value].definition.clone() else { return vec![] };
+    let outer = graph.exprs.without_fields(&axes, body);
+    let readers = &graph.readers(value) & &graph.live();
+    let parts = graph.exprs.reachable(readers.iter().flat_map(|&reader| graph[reader].definition.roots()));
+    let is_read = |id: ExprId| graph.exprs[id].op == Op::Read(value);
+    let mut indices = parts.iter().filter(|&&id| is_read(id)).flat_map(|&id| &graph.exprs[id].args);
+    let in_extents = graph.exprs.reachable(parts.iter().copied().filter(|&id| graph.exprs.is_axis(id)));
+    if graph.is_output(value)
+        || outer.len() == axes.len()
+        || outer.iter().all(|&axis| graph.exprs.is_short(axis))
+        || indices.any(|&index| cost::is_from_data(graph, index))
+        || in_extents.into_iter().any(is_read)
+        || readers.iter().any(|&reader| taps::analyse(graph, reader).is_ok())
+    {
+        return vec![];
+    }
+    let field = axes[outer.len()];
+    let count = graph.exprs.as_const(graph.exprs.extent(field)).expect("a short axis").to_i64();
+    let fields = Vec::from_iter((0..count).map(|position| {
+        let at = graph.exprs.int(position);
+        let body = graph.exprs.substitute(body, &[field], &[at]);
+        graph.add_let(format!("{}_{position}", graph[value].name), outer.to_vec(), body)
+    }));
+    let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
+        let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(value))?;
+        let mut index = Vec::from_iter(read.args.iter().map(|&index| rewriter.rewritten(index, ())));
+        let (at, exprs) = (index.pop()?, &mut *rewriter.exprs);
+        let outside = exprs.zero(read.ty);
+        Some(fields.iter().enumerate().rfold(outside, |otherwise, (position, &field)| {
+            let (position, element) = (exprs.int(position as i64), exprs.make(Op::Read(field), index.clone(), read.ty));
+            let is_chosen = exprs.binary(BinaryOp::Eq, at, position);
+            exprs.select(is_chosen, element, otherwise)
+        }))
+    };
+    readers.into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
+    fields
+}
+
+/// Gives a copy with its channels last to each tensor that `values` gather from often enough. Gives those copies.
+///
+/// A *channel* is an axis that indexes the tensor plainly, and does not move its last index, which data places.
+pub fn channels_last(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
+    let mut gathers = BTreeMap::<(ValueId, usize), Gathers>::new();
+    for &value in values {
+        if taps::analyse(graph, value).is_err() {
+            find_gathers(graph, value, &mut gathers);
+        }
+    }
+    let (mut copies, mut copied) = (vec![], vec![]);
+    for ((tensor, dim), Gathers { reads, readers }) in gathers.into_iter().rev() {
+        let shape = graph[tensor].shape.clone();
+        let (elements, least) = (Count::elements(&graph.exprs, &shape), graph.exprs.int(MIN_CHANNELS));
+        let bytes = elements.clone() * oracle.prim(graph[tensor].element.computed()).bytes() as f64;
+        let conditions = [
+            graph.exprs.binary(BinaryOp::Le, least, shape[dim]),
+            reads.into_values().sum::<Count>().exceeds(&elements, &mut graph.exprs),
+            cost::fits(graph, &bytes, cost::FREE_BYTES, oracle),
+        ];
+        let repays = graph.exprs.all(conditions);
+        if copied.contains(&tensor) || !oracle.holds_rarely(graph, repays) {
+            continue;
+        }
+        let moved = |mut index: Vec<ExprId>| {
+            index[dim..].rotate_left(1);
+            index
+        };
+        let axes =
+            Vec::from_iter(shape.iter().enumerate().map(|(dim, &size)| graph.exprs.new_axis(format!("d{dim}"), size)));
+        let element = graph.read(tensor, axes.clone());
+        let copy = graph.add_let(format!("{}_transposed", graph[tensor].name), moved(axes), element);
+        let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
+            let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(tensor))?;
+            let index = read.args.iter().map(|&index| rewriter.rewritten(index, ())).collect();
+            Some(rewriter.exprs.make(Op::Read(copy), moved(index), read.ty))
+        };
+        readers.into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
+        copies.push(copy);
+        copied.push(tensor);
+    }
+    copies
+}
+
+/// The gathers from one tensor that have one channel.
+#[derive(Default)]
+struct Gathers {
+    /// How often each is made, over the reuse that it needs.
+    reads: BTreeMap<ExprId, Count>,
+    readers: Vec<ValueId>,
+}
+
+fn find_gathers(graph: &mut Graph, value: ValueId, gathers: &mut BTreeMap<(ValueId, usize), Gathers>) {
+    let exprs = &graph.exprs;
+    let parts = exprs.reachable(graph[value].definition.roots());
+    let reads = Vec::from_iter(parts.into_iter().filter(|&id| matches!(exprs[id].op, Op::Read(_))));
+    let mut last_axes = Vec::from_iter(reads.iter().filter_map(|&read| exprs[read].args.last().copied()));
+    if let Definition::Map { axes, .. } = &graph[value].definition {
+        last_axes.extend(axes.last());
+    }
+    for read in reads {
+        let exprs = &graph.exprs;
+        let (Op::Read(tensor), Some((&last, others))) = (exprs[read].op, exprs[read].args.split_last()) else {
+            continue;
+        };
+        let is_channel = |dim: usize| {
+            let (axis, mut index) = (others[dim], exprs[read].args.iter().enumerate());
+            exprs.is_axis(axis)
+                && exprs.extent(axis) == graph[tensor].shape[dim]
+                && index.all(|(other, &index)| other == dim || !exprs.depends_on(index, axis))
+        };
+        let is_float_tensor = graph[tensor].kind == ValueKind::Tensor && exprs[read].ty.is_float();
+        let Some(dim) = (0..others.len()).rfind(|&dim| is_channel(dim)) else { continue };
+        if is_float_tensor && cost::is_from_data(graph, last) {
+            let reuse = if last_axes.contains(&others[dim]) { MIN_REUSE } else { MIN_REUSE_ALONE };
+            let count = cost::points(graph, graph.exprs.free_axes(read).to_vec()) * (1.0 / reuse);
+            let entry = gathers.entry((tensor, dim)).or_default();
+            entry.reads.insert(read, count);
+            if !entry.readers.contains(&value) {
+                entry.readers.push(value);
+            }
+        }
+    }
+}

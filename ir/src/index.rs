@@ -70,6 +70,10 @@ impl Polynomial {
         })
     }
 
+    pub fn variables(&self) -> impl Iterator<Item = ExprId> {
+        self.0.keys().flatten().copied()
+    }
+
     pub fn as_const(&self) -> Option<i64> {
         self.0.keys().all(Vec::is_empty).then(|| self.0.values().sum())
     }

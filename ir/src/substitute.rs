@@ -1,6 +1,6 @@
 //! Replaces axes by expressions, renaming a reduction's axis where it would capture one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::{Expr, ExprId, Exprs, Op, Scalar};
 
@@ -31,9 +31,24 @@ impl Exprs {
         (inside, self.substitute(body, axes, &index))
     }
 
-    /// `id` and its free axes, with those numbered in order: equal for expressions that differ only in their names.
+    /// The free axes of `id`, in the order in which it first uses them. Each comes after those that its extent needs.
+    pub fn axes_by_use(&self, id: ExprId) -> Vec<ExprId> {
+        let (mut pending, mut seen, mut axes) = (vec![(id, false)], HashSet::new(), vec![]);
+        while let Some((part, is_done)) = pending.pop() {
+            if is_done {
+                axes.extend(self.depends_on(id, part).then_some(part));
+            } else if axes.len() < self.free_axes(id).len() && !self.is_uniform(part) && seen.insert(part) {
+                pending.extend(self.is_axis(part).then_some((part, true)));
+                pending.extend(self[part].args.iter().rev().map(|&arg| (arg, false)));
+            }
+        }
+        axes
+    }
+
+    /// `id` and its free axes, with those numbered [by use](Self::axes_by_use): equal for expressions that differ only
+    /// in the names of those.
     pub fn canonical(&mut self, id: ExprId) -> (ExprId, Vec<ExprId>) {
-        let (axes, mut numbered) = (self.free_axes(id).to_vec(), vec![]);
+        let (axes, mut numbered) = (self.axes_by_use(id), vec![]);
         for (position, &axis) in axes.iter().enumerate() {
             let size = self.substitute(self.extent(axis), &axes[..position], &numbered);
             // No real axis has such a number, so none of these is captured.

@@ -29,7 +29,11 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
         values.iter().for_each(|&value| program.note(value, "fusion is off".into()));
         values.into_iter().map(|value| vec![value]).collect()
     };
-    let launches = Vec::from_iter(launches.into_iter().flat_map(|values| program.split_long_sums(values)));
+    let mut launches = Vec::from_iter(launches.into_iter().flat_map(|values| program.split_long_sums(values)));
+    if is_fused {
+        // The partial sums of different launches may share one.
+        launches = program.pass(|graph, _| fusion::group(graph, computed(graph)));
+    }
     let limits =
         if is_fused { vec![] } else { program.pass(|graph, _| limits::limit_samples(graph, &computed(graph))) };
     let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };
@@ -91,12 +95,18 @@ impl Pipeline {
         self.pass(|graph, oracle| simplify::simplify(graph, &computed(graph), oracle));
     }
 
+    fn split_fields(&mut self, value: ValueId) -> Vec<ValueId> {
+        let fields = self.pass(|graph, _| layout::split_fields(graph, value));
+        let reason = self.decisions.iter().find(|decision| decision.value == value).map(|it| it.reason.clone());
+        for &field in fields.iter().filter(|&&field| field != value) {
+            self.note(field, reason.clone().expect("each stored value has a reason"));
+        }
+        fields
+    }
+
     fn choose_layouts(&mut self) {
         for value in computed(&self.graph) {
-            let reason = self.decisions.iter().find(|decision| decision.value == value).map(|it| it.reason.clone());
-            for field in self.pass(|graph, _| layout::split_fields(graph, value)) {
-                self.note(field, reason.clone().expect("each stored value has a reason"));
-            }
+            self.split_fields(value);
         }
         for copy in self.pass(|graph, oracle| layout::channels_last(graph, &computed(graph), oracle)) {
             self.note(copy, "with their channels last, its many gathers read neighbours".into());
@@ -123,6 +133,7 @@ impl Pipeline {
         for &part in &parts {
             self.note(part, format!("it is a step of a long sum in `{}`", self.graph[values[0]].name));
         }
+        let parts = Vec::from_iter(parts.into_iter().flat_map(|part| self.split_fields(part)));
         self.pass(|graph, _| fusion::group(graph, parts)).into_iter().chain([values]).collect()
     }
 }

@@ -65,7 +65,7 @@ struct Schedules {
     prepare_plain: fn(&mut Unit, &[ValueId]),
     /// Given the axis that vectors run along.
     plain_map: fn(&Lowering, &[ValueId], Option<usize>) -> Kernel,
-    plain_scatter: fn(&Unit, ValueId, &[Term]) -> Vec<Step>,
+    plain_scatter: fn(&Unit, ValueId, &[Term], Option<usize>) -> Vec<Step>,
     gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
     scatter: fn(&Unit, &[TapForm], i64) -> Vec<Step>,
     /// What writes the tables of lists, if the host cannot.
@@ -78,7 +78,9 @@ impl Schedules {
             (Kind::Map { vector_dim }, ..) => {
                 vec![unit.launch(|lowering| (self.plain_map)(lowering, values, vector_dim))]
             }
-            (Kind::Scatter, Definition::Scatter(terms), _) => (self.plain_scatter)(unit, values[0], terms),
+            (Kind::Scatter { vector_dim }, Definition::Scatter(terms), _) => {
+                (self.plain_scatter)(unit, values[0], terms, vector_dim)
+            }
             (Kind::Tables { lanes }, Definition::Map { .. }, Ok(forms)) => {
                 vec![unit.launch(|lowering| (self.gather)(lowering, values[0], &forms[0], lanes))]
             }

@@ -178,13 +178,16 @@ impl<'b> Lowering<'b> {
         self.reductions.replace(all.filter(|&id| matches!(exprs[id].op, Op::Reduce(_))).collect());
     }
 
-    /// Whether two reductions lie in the two branches of one condition.
+    /// Whether two reductions are seldom needed together: they lie in the two branches of one condition, or each
+    /// under a condition on positions alone that the other is not under.
     pub fn are_alternatives(&self, a: ExprId, b: ExprId) -> bool {
         let demands = self.demands.borrow();
-        demands
-            .get(&a)
-            .zip(demands.get(&b))
-            .is_some_and(|(a, b)| a.iter().any(|&(condition, holds)| b.contains(&(condition, !holds))))
+        let has_own = |own: &Demand, other: &Demand| {
+            own.difference(other).any(|&(condition, _)| self.graph.values_read([condition]).is_empty())
+        };
+        demands.get(&a).zip(demands.get(&b)).is_some_and(|(a, b)| {
+            a.iter().any(|&(condition, holds)| b.contains(&(condition, !holds))) || (has_own(a, b) && has_own(b, a))
+        })
     }
 
     /// The steps of a loop that some reductions share: none, if no branch that is taken needs them. Conditions that

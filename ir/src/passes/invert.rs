@@ -16,6 +16,9 @@ use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Term, Type, UnaryOp,
 
 /// The gather may visit this many times the points and the elements of the scatter.
 const MAX_GROWTH: f64 = 2.0;
+/// The most cases of one index, and of all indices of a term together.
+const MAX_CASES: usize = 4;
+const MAX_SUMS: usize = 64;
 /// Below this, a stride times a position cannot wrap.
 const MAX_SPAN: f64 = (1u64 << 62) as f64;
 
@@ -40,17 +43,18 @@ pub fn invert(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
     let axes: Vec<_> = axes.collect();
     let (elements, mut conditions, mut addends) = (Count::elements(&graph.exprs, &shape), vec![], vec![]);
     for term in terms {
-        let before = cost::points(graph, term.domain.clone()) + elements.clone();
+        let most = (cost::points(graph, term.domain.clone()) + elements.clone()) * MAX_GROWTH;
         let mut solver = Solver { exprs: &mut graph.exprs, term, conditions: &mut conditions };
         solver.split_divided_axes();
-        if !axes.iter().enumerate().all(|(dim, &axis)| solver.solve(dim, axis)) {
+        let (term, mut domains) = (solver.term, vec![]);
+        let Some(addend) = gathered(&mut graph.exprs, term, &axes, 0, (&mut conditions, &mut domains)) else {
             return false;
+        };
+        for domain in domains {
+            let is_wasteful = (cost::points(graph, domain) * &elements).exceeds(&most, &mut graph.exprs);
+            conditions.push(graph.exprs.unary(UnaryOp::Not, is_wasteful));
         }
-        let Term { domain, guard, value, .. } = solver.term;
-        let after = cost::points(graph, domain.clone()) * &elements;
-        let is_wasteful = after.exceeds(&(before * MAX_GROWTH), &mut graph.exprs);
-        conditions.push(graph.exprs.unary(UnaryOp::Not, is_wasteful));
-        addends.push(guarded_sum(&mut graph.exprs, &domain, guard, value));
+        addends.push(addend);
     }
     let condition = graph.exprs.all(conditions);
     let body = addends.into_iter().reduce(|a, b| graph.exprs.binary(BinaryOp::Add, a, b)).expect("there is a term");
@@ -59,6 +63,78 @@ pub fn invert(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
         graph.redefine(value, shape, Definition::Map { axes, body });
     }
     is_inverted
+}
+
+/// What `term` adds to the element at `axes`, given that its indices before `dim` are those axes. It notes what the
+/// sizes must be like, and the domain of each sum that it makes.
+fn gathered(
+    exprs: &mut Exprs,
+    term: Term,
+    axes: &[ExprId],
+    dim: usize,
+    (conditions, domains): (&mut Vec<ExprId>, &mut Vec<Vec<ExprId>>),
+) -> Option<ExprId> {
+    let Some(&target) = axes.get(dim) else {
+        domains.push(term.domain.clone());
+        return (domains.len() <= MAX_SUMS).then(|| guarded_sum(exprs, &term.domain, term.guard, term.value));
+    };
+    let (mut addends, cases) = (vec![], cases(exprs, term, dim)?);
+    let has_cases = cases.len() > 1;
+    for term in cases {
+        let mut solver = Solver { exprs, term, conditions };
+        solver.solve(dim, target).then_some(())?;
+        let term = solver.term;
+        // A case that an element's row is not in is passed over at once.
+        let is_known = |part: &ExprId| has_cases && !term.domain.iter().any(|&axis| exprs.depends_on(*part, axis));
+        let (outer, inner): (Vec<_>, Vec<_>) = exprs.conjuncts(term.guard).into_iter().partition(is_known);
+        let (outer, guard) = (exprs.all(outer), exprs.all(inner));
+        let addend = gathered(exprs, Term { guard, ..term }, axes, dim + 1, (conditions, domains))?;
+        addends.push((outer, exprs.guarded(outer, addend)));
+    }
+    // Most elements lie in the first case alone, as within a padded image. One test then passes over all others.
+    let (_, first) = addends.remove(0);
+    let others = addends
+        .into_iter()
+        .reduce(|(a, x), (b, y)| (exprs.binary(BinaryOp::Or, a, b), exprs.binary(BinaryOp::Add, x, y)));
+    Some(others.map_or(first, |(is_any, others)| {
+        let others = exprs.guarded(is_any, others);
+        exprs.binary(BinaryOp::Add, first, others)
+    }))
+}
+
+/// `term` as several, in each of which the index along `dim` takes one way through its `abs`, `min`, `max` and `if`.
+fn cases(exprs: &mut Exprs, term: Term, dim: usize) -> Option<Vec<Term>> {
+    let (mut pending, mut done) = (vec![term], vec![]);
+    while let Some(term) = pending.pop() {
+        let is_moved = |id: ExprId| term.domain.iter().any(|&axis| exprs.depends_on(id, axis) && !exprs.is_short(axis));
+        let is_choice = |&id: &ExprId| {
+            matches!(exprs[id].op, Op::Select | Op::Unary(UnaryOp::Abs) | Op::Binary(BinaryOp::Min | BinaryOp::Max))
+                && is_moved(id)
+        };
+        let Some(choice) = Polynomial::of(exprs, term.index[dim]).variables().find(is_choice) else {
+            done.push(term);
+            continue;
+        };
+        let (op, args) = (exprs[choice].op, exprs[choice].args.clone());
+        let (condition, ways) = match op {
+            Op::Select => (args[0], [args[1], args[2]]),
+            Op::Binary(BinaryOp::Min) => (exprs.binary(BinaryOp::Le, args[0], args[1]), [args[0], args[1]]),
+            Op::Binary(_) => (exprs.binary(BinaryOp::Le, args[1], args[0]), [args[0], args[1]]),
+            _ => {
+                let zero = exprs.int(0);
+                (exprs.binary(BinaryOp::Le, zero, args[0]), [args[0], exprs.unary(UnaryOp::Neg, args[0])])
+            }
+        };
+        for (condition, way) in
+            [exprs.unary(UnaryOp::Not, condition), condition].into_iter().zip(ways.into_iter().rev())
+        {
+            let mut index = term.index.clone();
+            index[dim] = rewritten(exprs, index[dim], (), &|_, id, ()| (id == choice).then_some(way));
+            pending.push(Term { index, guard: exprs.all([term.guard, condition]), ..term.clone() });
+        }
+        (pending.len() + done.len() <= MAX_CASES).then_some(())?;
+    }
+    Some(done)
 }
 
 /// Takes axes out of a term's domain, by expressing them in the axes of the target.

@@ -14,31 +14,39 @@ use crate::cost::{self, Count};
 use crate::guards::Oracle;
 use crate::{BinaryOp, Definition, ExprId, Graph, Op, ValueId, ValueKind};
 
+const MAX_FIELD_AXES: usize = 2;
 /// The fewest channels that repay a transposed copy.
 const MIN_CHANNELS: i64 = 16;
 /// How often each element must be read: where the launch has its channels last elsewhere, and where it has not.
 const MIN_REUSE: f64 = 2.0;
 const MIN_REUSE_ALONE: f64 = 64.0;
 
-/// Splits a stored `let` whose last axis is short into a `let` for each position, unless data places a read of it.
+/// Splits a stored `let` whose last axes are short into a `let` for each position, unless data places a read of it.
+/// Gives the values that it is now held in.
 pub fn split_fields(graph: &mut Graph, value: ValueId) -> Vec<ValueId> {
-    let Definition::Map { axes, body } = graph[value].definition.clone() else { return vec![] };
-    let outer = graph.exprs.without_fields(&axes, body);
+    let mut values = vec![value];
+    for _ in 0..MAX_FIELD_AXES {
+        values = values.into_iter().flat_map(|value| split_last(graph, value).unwrap_or(vec![value])).collect();
+    }
+    values
+}
+
+fn split_last(graph: &mut Graph, value: ValueId) -> Option<Vec<ValueId>> {
+    let Definition::Map { axes, body } = graph[value].definition.clone() else { return None };
+    let (&field, outer) = axes.split_last().filter(|&(&last, _)| graph.exprs.is_short(last))?;
     let readers = &graph.readers(value) & &graph.live();
     let parts = graph.exprs.reachable(readers.iter().flat_map(|&reader| graph[reader].definition.roots()));
     let is_read = |id: ExprId| graph.exprs[id].op == Op::Read(value);
     let mut indices = parts.iter().filter(|&&id| is_read(id)).flat_map(|&id| &graph.exprs[id].args);
     let in_extents = graph.exprs.reachable(parts.iter().copied().filter(|&id| graph.exprs.is_axis(id)));
     if graph.is_output(value)
-        || outer.len() == axes.len()
         || outer.iter().all(|&axis| graph.exprs.is_short(axis))
         || indices.any(|&index| cost::is_from_data(graph, index))
         || in_extents.into_iter().any(is_read)
-        || readers.iter().any(|&reader| taps::analyse(graph, reader).is_ok())
+        || readers.iter().chain([&value]).any(|&user| taps::analyse(graph, user).is_ok())
     {
-        return vec![];
+        return None;
     }
-    let field = axes[outer.len()];
     let count = graph.exprs.as_const(graph.exprs.extent(field)).expect("a short axis").to_i64();
     let fields = Vec::from_iter((0..count).map(|position| {
         let at = graph.exprs.int(position);
@@ -57,7 +65,7 @@ pub fn split_fields(graph: &mut Graph, value: ValueId) -> Vec<ValueId> {
         }))
     };
     readers.into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
-    fields
+    Some(fields)
 }
 
 /// Gives a copy with its channels last to each tensor that `values` gather from often enough. Gives those copies.

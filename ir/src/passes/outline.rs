@@ -35,8 +35,9 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
                     && !axes.iter().any(|&axis| graph.is_capped(exprs.extent(axis)))
                 {
                     let key = graph.exprs.canonical(id).0;
-                    if is_repeated || users.get(&key).is_some_and(|users| users.len() > 1) {
-                        let stage = *lets.entry(key).or_insert_with(|| {
+                    if is_repeated || lets.contains_key(&key) || users.get(&key).is_some_and(|users| users.len() > 1) {
+                        let used = graph.exprs.axes_by_use(id);
+                        let (stage, order) = lets.entry(key).or_insert_with(|| {
                             let stage = graph.add_let(name(graph, id), axes.clone(), id);
                             // What lies within it now has one user for all of those.
                             for inner in graph.exprs.reachable([id]) {
@@ -47,9 +48,12 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
                                 }
                             }
                             pending.push(stage);
-                            stage
+                            (
+                                stage,
+                                Vec::from_iter(axes.iter().filter_map(|axis| used.iter().position(|it| it == axis))),
+                            )
                         });
-                        reads.insert(id, graph.read(stage, axes));
+                        reads.insert(id, graph.read(*stage, order.iter().map(|&place| used[place]).collect()));
                         continue;
                     }
                 }
@@ -62,7 +66,7 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
             rewrite(graph, value, (), &|_, id, ()| reads.get(&id).copied());
         }
     }
-    lets.into_values().collect()
+    lets.into_values().map(|(stage, _)| stage).collect()
 }
 
 pub(super) fn is_costly(graph: &Graph, id: ExprId) -> bool {

@@ -204,7 +204,7 @@ fn store_partial_sums(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle
     let (mut lets, mut reads) = (vec![], HashMap::new());
     for part in search.chosen {
         let (mut axes, fastest) = (graph.exprs.free_axes(part).to_vec(), fastest_axis(&graph.exprs, part));
-        axes.sort_by_key(|&axis| Some(axis) == fastest);
+        axes.sort_by_key(|&axis| (graph.exprs.is_short(axis), Some(axis) == fastest));
         let value = graph.add_let(format!("part{}", graph.value_count()), axes.clone(), part);
         reads.insert(part, graph.read(value, axes));
         lets.push(value);

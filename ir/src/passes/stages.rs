@@ -46,6 +46,8 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
     for id in order {
         let definition = inliner.definition(graph, id);
         let (is_stored, reason) = chooser.decide(graph, id, &definition);
+        if std::env::var_os("GF_STAGES").is_some() {
+            eprintln!("STAGE {} {is_stored} {reason}", graph[id].name);
         if is_stored {
             inliner.keep(id);
             stored.push((id, definition));

@@ -6,7 +6,9 @@
 //! sum(a in 0..2 => w(a) * x[c, at + a])     =>     0 + w(0) * x[c, at] + w(1) * x[c, at + 1]
 //! ```
 
-use super::rewrite::{Rewriter, rewrite};
+use std::collections::HashMap;
+
+use super::rewrite::{Rewriter, rewrite, rewritten};
 use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Reduction, Scalar, Term, ValueId};
 
 /// Loops of at most this constant length are unrolled...
@@ -48,9 +50,16 @@ fn unrolled(rewriter: &mut Rewriter<i64>, id: ExprId, copies: i64) -> Option<Exp
     let (op, steps) = short(rewriter.exprs, id).filter(|(_, steps)| steps * copies <= MAX_COPIES)?;
     let Expr { args, ty, .. } = rewriter.exprs[id].clone();
     let start = (op == BinaryOp::Add).then(|| rewriter.exprs.zero(ty));
+    // What all steps share is not copied.
+    let exprs = &*rewriter.exprs;
+    let is_shared = |&part: &ExprId| exprs.free_axes(part).iter().all(|&axis| exprs.depends_on(id, axis));
+    let inner = exprs.reachable([args[1]]).into_iter().filter(|&part| short(exprs, part).is_some());
+    let shared = Vec::from_iter(inner.filter(is_shared));
+    let shared: HashMap<_, _> = shared.into_iter().map(|part| (part, rewriter.rewritten(part, copies))).collect();
+    let body = rewritten(rewriter.exprs, args[1], (), &|_, part, ()| shared.get(&part).copied());
     (0..steps).fold(start, |total, step| {
         let step = rewriter.exprs.int(step);
-        let term = rewriter.exprs.substitute(args[1], &args[..1], &[step]);
+        let term = rewriter.exprs.substitute(body, &args[..1], &[step]);
         let term = rewriter.rewritten(term, copies * steps);
         Some(total.map_or(term, |total| rewriter.exprs.binary(op, total, term)))
     })

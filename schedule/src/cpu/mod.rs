@@ -41,7 +41,7 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     has_sparse_tables: [false, false],
     prepare_plain: |unit, values| values.iter().for_each(|&value| unroll_terms(&mut unit.graph, value)),
     plain_map: plain::map,
-    plain_scatter: |unit, value, terms| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms))],
+    plain_scatter: |unit, value, terms, dim| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms, dim))],
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
         vec![

@@ -76,11 +76,11 @@ impl<'a, 'b> Run<'a, 'b> {
     }
 }
 
-/// Unless the scatter can be swept, a task takes a run of slices.
-pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term]) -> Kernel {
+/// Without a vector axis, a task takes a run of slices.
+pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term], vector_dim: Option<usize>) -> Kernel {
     let (b, mut slices) = (lowering.b, Slices::new(lowering, value, terms));
-    if let Some(kernel) = vectorised::scatter(lowering, value, &slices) {
-        return kernel;
+    if let Some(dim) = vector_dim {
+        return vectorised::scatter(lowering, value, &slices, dim);
     }
     slices.cut_by_digits();
     let (count, bytes) = (slices.count(), slices.buffer_bytes(b.int(SUM_BYTES)));

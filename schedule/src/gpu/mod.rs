@@ -45,7 +45,7 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     has_sparse_tables: [false, true],
     prepare_plain: |_, _| {},
     plain_map: |lowering, values, _| plain::map(lowering, values),
-    plain_scatter,
+    plain_scatter: |unit, value, terms, _| plain_scatter(unit, value, terms),
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
         vec![

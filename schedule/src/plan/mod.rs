@@ -9,7 +9,7 @@ use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
 use gatherfuse_ir::{Definition, Graph, SymbolId, ValueId};
 use vector_axis::Candidate;
-pub(crate) use vector_axis::varying;
+pub(crate) use vector_axis::{moved, varying};
 
 use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target};
 
@@ -24,6 +24,8 @@ pub(crate) struct Launch {
     pub taps: Result<Vec<TapForm>, &'static str>,
     /// The axes of a map that a CPU's vectors could run along.
     candidates: Vec<Candidate>,
+    /// The same for a scatter, as axes of its target. The best is first.
+    slice_dims: Vec<usize>,
 }
 
 /// The schedule of one launch.
@@ -33,8 +35,8 @@ pub(crate) enum Kind {
     Tables { lanes: i64 },
     /// A map, as it is written. On a CPU it has vectors along one of its axes, if any can have them.
     Map { vector_dim: Option<usize> },
-    /// A scatter, as it is written.
-    Scatter,
+    /// A scatter, as it is written. On a CPU its vectors may run along an axis of the target that chooses a slice.
+    Scatter { vector_dim: Option<usize> },
 }
 
 /// All that the code for one call depends on, besides the guards of its graph.
@@ -48,7 +50,9 @@ pub struct Variant {
 
 impl Launch {
     pub fn new(graph: &mut Graph, values: Vec<ValueId>) -> Launch {
-        Launch { taps: taps::analyse(graph, values[0]), candidates: vector_axis::candidates(graph, &values), values }
+        let (candidates, slice_dims) =
+            (vector_axis::candidates(graph, &values), vector_axis::slice_dims(graph, values[0]));
+        Launch { taps: taps::analyse(graph, values[0]), candidates, slice_dims, values }
     }
 
     fn is_scatter(&self, graph: &Graph) -> bool {
@@ -95,7 +99,11 @@ impl Prepared {
                     let prim = form.ty.resolve(&self.guards.dtypes);
                     Kind::Tables { lanes: (schedules.lane_count)(prim, size(graph[form.tensor].shape[form.lane_dim])) }
                 }
-                _ if launch.is_scatter(graph) => Kind::Scatter,
+                _ if launch.is_scatter(graph) => {
+                    let is_filled =
+                        |&dim: &usize| target == Target::Cpu && size(graph[launch.values[0]].shape[dim]) > 1;
+                    Kind::Scatter { vector_dim: launch.slice_dims.iter().copied().find(is_filled) }
+                }
                 _ if target == Target::Cuda => Kind::Map { vector_dim: None },
                 _ => Kind::Map { vector_dim: vector_axis::choose(graph, &launch.candidates, size, adjoins) },
             }

@@ -84,7 +84,10 @@ impl Prepared {
                 format!("a map, with vectors along {}", self.graph.show(axes[dim]))
             }
             (Kind::Map { .. }, _) => "a map, in scalar loops: each axis is short, or sets the length of a range".into(),
-            (Kind::Scatter, _) => "a scatter: a task owns one position of the axes that are indexed plainly".into(),
+            (Kind::Scatter { vector_dim: Some(dim) }, Definition::Scatter(terms)) => {
+                format!("a scatter, with vectors along {}", self.graph.show(terms[0].index[dim]))
+            }
+            (Kind::Scatter { .. }, _) => "a scatter, whose terms are added one by one".into(),
         }
     }
 

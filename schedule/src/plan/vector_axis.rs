@@ -4,7 +4,7 @@
 //! strides cost. The choice changes no bit.
 
 use gatherfuse_ir::index::Polynomial;
-use gatherfuse_ir::{Definition, ExprId, Exprs, Graph, Op, Type, ValueId, cost};
+use gatherfuse_ir::{Definition, ExprId, Exprs, Graph, Op, Term, Type, ValueId, ValueKind, cost};
 
 use super::Adjoins;
 
@@ -62,6 +62,33 @@ pub(super) fn candidates(graph: &Graph, values: &[ValueId]) -> Vec<Candidate> {
         moved.any(|&index| exprs.free_axes(index).iter().any(|axis| !axes.contains(axis) && !exprs.is_short(*axis)))
     });
     dims.into_iter().map(|(dim, _)| estimate(exprs, values, axes, &bodies, dim)).collect()
+}
+
+/// The axes of a scatter's target that vectors could run along: those that pass through, and then those along which
+/// vectors can share the searches that place the taps.
+pub(super) fn slice_dims(graph: &Graph, value: ValueId) -> Vec<usize> {
+    let (exprs, Definition::Scatter(terms)) = (&graph.exprs, &graph[value].definition) else { return vec![] };
+    let find = |suits: &dyn Fn(&Term, ExprId) -> bool| {
+        let has_vectors = |term: &Term, dim: usize| {
+            let roots = term.domain.iter().chain(&term.index).copied().chain([term.guard, term.value]);
+            let lane = term.index[dim];
+            term.is_plain(graph, value, dim) && suits(term, lane) && varying(exprs, roots, lane).is_some()
+        };
+        let dims = (0..graph[value].shape.len()).rev().filter(|_| graph[value].kind == ValueKind::Tensor);
+        Vec::from_iter(dims.filter(|&dim| terms.iter().all(|term| has_vectors(term, dim))))
+    };
+    let is_searched = |term: &Term, lane| {
+        let mut parts = exprs.reachable(moved(exprs, term, lane)).into_iter();
+        parts.any(|id| exprs.as_reduction(id).is_some() && exprs.depends_on(id, lane))
+    };
+    [find(&|term, lane| moved(exprs, term, lane).is_empty()), find(&is_searched)].concat()
+}
+
+/// The indices of a term that vary with `lane`, besides the first that is it.
+pub(crate) fn moved(exprs: &Exprs, term: &Term, lane: ExprId) -> Vec<ExprId> {
+    let own = term.index.iter().position(|&index| index == lane);
+    let others = term.index.iter().enumerate().filter(|&(dim, _)| Some(dim) != own).map(|(_, &index)| index);
+    others.filter(|&index| exprs.depends_on(index, lane)).collect()
 }
 
 /// The axis of a read along which its lanes are neighbours, if they are alike along the others.

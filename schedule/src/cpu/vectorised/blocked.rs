@@ -81,6 +81,10 @@ impl Nest {
         }
     }
 
+    pub fn shares_a_read(&self, other: &Nest) -> bool {
+        self.reads.iter().any(|read| other.reads.contains(read))
+    }
+
     /// Whether the tile fills a block, and the lanes of each read adjoin in memory.
     pub fn applies<'b>(&self, vectoriser: &Vectoriser<'_, 'b>) -> Val<'b> {
         let (lowering, tile) = (vectoriser.lowering, &vectoriser.tile);

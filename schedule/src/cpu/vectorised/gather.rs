@@ -67,7 +67,11 @@ impl<'a, 'b> Gather<'a, 'b> {
     pub fn placement(&self) -> Placement<'b> {
         let Gather { index, tensor, .. } = self;
         let axes = self.varying.iter().map(|&dim| (index[dim], tensor.sizes[dim], tensor.strides[dim])).collect();
-        Placement { axes, guards: vec![], origin: self.lowering.b.int(0) }
+        let (graph, moved) = (self.lowering.graph, self.varying.iter().map(|&dim| index[dim]));
+        let is_fixed = |id| !graph.exprs[id].ty.is_float() && !matches!(graph.exprs[id].op, Op::Read(_));
+        let may_adjoin = self.varying == [index.len() - 1] && graph.exprs.reachable(moved).into_iter().all(is_fixed);
+        let run_bytes = may_adjoin.then_some(tensor.dtype.bytes() as i64);
+        Placement { axes, guards: vec![], origin: self.lowering.b.int(0), run_bytes }
     }
 
     /// The address that the offsets start from, and whether there is an element at it.
@@ -118,10 +122,16 @@ impl<'b> VectorStep<'_, 'b> {
             });
         }
         let result = b.cell(b.zero(registers.floats()));
-        b.when(self.assuming(exists, exists), || {
+        let apart = || {
             let bytes = self.load(offsets.bytes);
             let lanes = registers.each(|lane| b.load(dtype, row + registers.lane(&bytes, lane), 0).cast(prim));
             result.set(registers.vector(&lanes).masked(registers.vector(&self.load(offsets.is_inside))));
+        };
+        let first = |array| self.vectoriser.element(array, self.first_here(), 0);
+        let together = || result.set(b.load_as(registers.floats(), dtype, row + first(offsets.bytes), 0));
+        b.when(self.assuming(exists, exists), || {
+            let adjoin = offsets.adjoin.filter(|_| Prim::loaded_from(dtype) == prim);
+            b.branch(adjoin.map_or(b.boolean(false), first), together, apart)
         });
         Widened::Varying(result.get())
     }

@@ -16,6 +16,8 @@ pub(super) struct Placement<'b> {
     pub guards: Vec<ExprId>,
     /// The offset of the first element.
     pub origin: Val<'b>,
+    /// The bytes of an element, if it is worth noting which vectors have neighbouring ones.
+    pub run_bytes: Option<i64>,
 }
 
 /// Whether there is an element, and its offset or else 0.
@@ -27,6 +29,8 @@ pub(super) struct Offsets {
     /// 0 for a lane that is out of range.
     pub bytes: TileArray,
     pub is_inside: TileArray,
+    /// Where positions alone place a read: for each vector, whether its lanes are neighbours, as within a padded row.
+    pub adjoin: Option<TileArray>,
 }
 
 impl<'b> Placement<'b> {
@@ -52,6 +56,18 @@ impl<'b> Placement<'b> {
 
 impl<'b> VectorStep<'_, 'b> {
     pub fn save_offsets(&self, all: &[(Placement<'b>, Offsets)]) {
+        self.save_locations(all);
+        for (placement, offsets) in all {
+            if let Some((step, adjoin)) = placement.run_bytes.zip(offsets.adjoin) {
+                let (bytes, is_inside) = (self.load_each(offsets.bytes), self.load_each(offsets.is_inside));
+                let at = |widened, lane| self.registers.lane(widened, lane);
+                let follows = |lane| at(&is_inside, lane) & at(&bytes, lane).eq(at(&bytes, 0) + lane * step);
+                self.save(adjoin, &Widened::Uniform(self.lowering.b.all((0..self.registers.width()).map(follows))));
+            }
+        }
+    }
+
+    fn save_locations(&self, all: &[(Placement<'b>, Offsets)]) {
         let b = self.lowering.b;
         let lane_by_lane = || {
             for (placement, offsets) in all {

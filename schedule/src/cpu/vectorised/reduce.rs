@@ -54,7 +54,9 @@ impl<'b> Vectoriser<'_, 'b> {
     fn reduce(&self, ids: &[ExprId]) {
         let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
         let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
-        match nests.filter(|_| !self.is_one_vector) {
+        // In registers each reduction runs alone, and would load again what it shares with the others.
+        let is_shared = |nests: &[Nest]| nests.iter().filter(|nest| nest.shares_a_read(&nests[0])).count() > 2;
+        match nests.filter(|nests| !self.is_one_vector && !is_shared(nests)) {
             None => self.reduce_in_arrays(ids, &all),
             Some(nests) => {
                 let in_registers = || {

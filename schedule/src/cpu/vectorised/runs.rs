@@ -12,9 +12,15 @@ use super::reduce::Running;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
-use crate::loops::Val;
+use crate::loops::{LINE_BYTES, Val};
 use crate::reduce::Fold;
 use gatherfuse_ir::{ExprId, Op, Prim};
+
+/// Further along a row, the processor's own prefetcher has taken over.
+const MAX_PREFETCHED_BYTES: i64 = 512;
+
+/// The rows of a smaller tensor arrive soon enough.
+const CACHED_BYTES: i64 = 4 << 20;
 
 /// Where a vector's lanes find their rows.
 struct Rows<'b> {
@@ -44,6 +50,8 @@ impl<'b> Vectoriser<'_, 'b> {
         let add = |current: &VectorStep<'_, 'b>, running: &Running| {
             let runs = self.find(&[running.body], is_run);
             let rows = Vec::from_iter(runs.iter().map(|&id| current.rows(id)));
+            bind(range.start);
+            runs.iter().for_each(|&id| current.prefetch_rows(id, end - range.start));
             let is_in_register = running.search.is_none() && running.so_far.prim == self.registers.prim;
             let so_far = is_in_register.then(|| b.cell(current.load_vector(running.so_far, self.registers.floats())));
             b.for_step(range.start..end, width, |first| {
@@ -105,6 +113,23 @@ impl<'b> VectorStep<'_, 'b> {
             })
             .unzip();
         Rows { offsets, is_inside: (!row.is_always_covered).then(|| registers.vector(&Widened::Scalarised(is_inside))) }
+    }
+
+    /// Asks for so many `steps` of the next vector's rows, if data places those.
+    fn prefetch_rows(&self, id: ExprId, steps: Val<'b>) {
+        let (vectoriser, b, width) = (self.vectoriser, self.lowering.b, self.registers.width());
+        let is_placed = || !self.lowering.graph.values_read(vectoriser.exprs[id].args.clone()).is_empty();
+        let Some(offsets) = vectoriser.offsets_of(id).filter(|_| is_placed()) else { return };
+        let gather = Gather::new(vectoriser, id);
+        let bytes = (steps * gather.tensor.dtype.bytes() as i64).min(MAX_PREFETCHED_BYTES);
+        let is_large = b.product(gather.tensor.sizes.clone()).gt(CACHED_BYTES / gather.tensor.dtype.bytes() as i64);
+        b.when((self.first + width).lt(is_large.select(vectoriser.tile.end, 0)), || {
+            let offsets =
+                Vec::from_iter((0..width).map(|lane| vectoriser.element(offsets.bytes, self.first, width + lane)));
+            let start = gather.adjoining_row();
+            let ask = |line: Val<'b>| offsets.iter().for_each(|&offset| b.prefetch(line + offset));
+            b.for_brief(b.int(LINE_BYTES), ask, || start..start + bytes);
+        });
     }
 
     /// The read `id` at the steps of the run that starts at the current position.

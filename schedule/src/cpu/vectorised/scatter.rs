@@ -17,7 +17,8 @@ use crate::cpu::{share_of, workers};
 use crate::items::even_piece;
 use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
 use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Exprs, Prim, Term, ValueId};
+use crate::plan::moved;
+use gatherfuse_ir::{ExprId, Prim, Term, ValueId};
 
 /// Of a tile that is summed in a buffer. One that adds to whole rows of the target is as long as any.
 const BUFFERED_VECTORS: i64 = 8;
@@ -26,36 +27,9 @@ const CACHED_BYTES: i64 = 5 << 18;
 /// A guess at a range that depends on data, for choosing the number of threads.
 const RAGGED_STEPS: i64 = 4;
 
-/// The axis of the target to sweep along: one that passes through, or else one along which vectors can share the
-/// searches that place the taps.
-fn choose_lane(exprs: &Exprs, slices: &Slices) -> Option<usize> {
-    let find = |suits: &dyn Fn(&Term, ExprId) -> bool| {
-        let has_vectors = |term: &Term, lane| {
-            let roots = term.domain.iter().chain(&term.index).copied().chain([term.guard, term.value]);
-            suits(term, lane) && varying(exprs, roots, lane).is_some()
-        };
-        slices.owned.iter().copied().rfind(|&dim| slices.terms.iter().all(|term| has_vectors(term, term.index[dim])))
-    };
-    let is_searched = |term: &Term, lane| {
-        exprs
-            .reachable(moved(exprs, term, lane))
-            .into_iter()
-            .any(|id| exprs.as_reduction(id).is_some() && exprs.depends_on(id, lane))
-    };
-    find(&|term, lane| moved(exprs, term, lane).is_empty()).or_else(|| find(&is_searched))
-}
-
-/// The indices of a term that vary with `lane`, besides the first that is it.
-fn moved(exprs: &Exprs, term: &Term, lane: ExprId) -> Vec<ExprId> {
-    let own = term.index.iter().position(|&index| index == lane);
-    let others = term.index.iter().enumerate().filter(|&(dim, _)| Some(dim) != own).map(|(_, &index)| index);
-    others.filter(|&index| exprs.depends_on(index, lane)).collect()
-}
-
-/// Nothing, if the target is a list or if none of the axes that choose a slice can be the lane.
-pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices) -> Option<Kernel> {
+/// The target's axis `lane_dim` is the lane.
+pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices, lane_dim: usize) -> Kernel {
     let (b, exprs, terms, owned) = (lowering.b, &lowering.graph.exprs, slices.terms, &slices.owned);
-    let lane_dim = choose_lane(exprs, slices).filter(|_| !lowering.is_list(value))?;
     let (target, chosen) =
         (lowering.tensor(value), Vec::from_iter(owned.iter().copied().filter(|&dim| dim != lane_dim)));
     let spanned: Vec<_> = (0..target.sizes.len()).filter(|dim| !owned.contains(dim)).collect();
@@ -114,7 +88,7 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices) -> 
         });
     }
     arrays.reserve();
-    Some(b.finish(lowering.name(&[value]), count * tiles, workers, b.int(0)))
+    b.finish(lowering.name(&[value]), count * tiles, workers, b.int(0))
 }
 
 /// Adds some terms over one domain, of which the axes `bound` have their positions. Along its last long axis, what the

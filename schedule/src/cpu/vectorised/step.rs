@@ -14,6 +14,9 @@ use crate::loops::{Ty, Val};
 use crate::lower::{Lowering, Tensor};
 use gatherfuse_ir::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
+/// A row that is shifted by less than this has bounds that do not wrap.
+const MAX_SHIFT: i64 = 1 << 60;
+
 pub(super) struct VectorStep<'a, 'b> {
     pub vectoriser: &'a Vectoriser<'a, 'b>,
     pub lowering: &'a Lowering<'b>,
@@ -23,6 +26,8 @@ pub(super) struct VectorStep<'a, 'b> {
     known: RefCell<HashMap<ExprId, Widened<'b>>>,
     /// Whether the current block is skipped where no lane needs it.
     is_skippable: Cell<bool>,
+    /// The conditions, alike for all lanes, of the branches that the current block lies in.
+    branches: RefCell<Vec<Val<'b>>>,
     /// Whether the current block is the rare one where integers are too large for floats.
     pub has_large_integers: Cell<bool>,
     version: &'a Version<'b>,
@@ -39,7 +44,7 @@ pub(super) enum Version<'b> {
 /// Arrays.
 impl<'a, 'b> VectorStep<'a, 'b> {
     pub fn new(vectoriser: &'a Vectoriser<'a, 'b>, first: Val<'b>, version: &'a Version<'b>) -> Self {
-        let (known, is_skippable, has_large_integers) = Default::default();
+        let (known, is_skippable, branches, has_large_integers) = Default::default();
         VectorStep {
             vectoriser,
             lowering: vectoriser.lowering,
@@ -47,13 +52,15 @@ impl<'a, 'b> VectorStep<'a, 'b> {
             first,
             known,
             is_skippable,
+            branches,
             has_large_integers,
             version,
         }
     }
 
-    /// `test`, or true in a loop that runs only where `hope` holds.
+    /// `test`, or true in a loop that runs only where `predicate` holds or the current branch is not taken.
     pub fn assuming(&self, predicate: Val<'b>, test: Val<'b>) -> Val<'b> {
+        let predicate = self.branches.borrow().iter().fold(predicate, |predicate, &is_taken| predicate | !is_taken);
         match self.version {
             Version::Fast(assumed) if assumed.iter().any(|other| other.var == predicate.var) => {
                 return self.lowering.b.boolean(true);
@@ -207,12 +214,18 @@ impl<'b> VectorStep<'_, 'b> {
             return blend(self.vector(taken));
         }
         let result = b.cell(otherwise);
-        self.is_skippable.set(true);
         self.apart(|| match self.value(condition) {
-            Widened::Uniform(holds) => b.when(holds, || result.set(self.vector(taken))),
-            _ => b.when(mask.any(), || result.set(blend(self.vector(taken)))),
+            Widened::Uniform(holds) => {
+                self.branches.borrow_mut().push(holds);
+                b.when(holds, || result.set(self.vector(taken)));
+                self.branches.borrow_mut().pop();
+            }
+            _ => {
+                self.is_skippable.set(true);
+                b.when(mask.any(), || result.set(blend(self.vector(taken))));
+                self.is_skippable.set(false);
+            }
         });
-        self.is_skippable.set(false);
         result.get()
     }
 }
@@ -257,7 +270,7 @@ impl<'b> VectorStep<'_, 'b> {
     }
 
     fn has_vector(&self, holds: Val<'b>) -> Val<'b> {
-        self.first.le(holds.select(self.vectoriser.tile.end - self.registers.width(), -1))
+        self.first_here().le(holds.select(self.vectoriser.tile.end - self.registers.width(), -1))
     }
 
     /// The row of the read `id`, if just one index varies, and steps with the lane.
@@ -284,29 +297,33 @@ impl<'b> VectorStep<'_, 'b> {
         let (bytes, stride) = (tensor.dtype.bytes() as i64, row.stride());
         let start = is_inside.select(row.address_from(b.int(0)), self.vectoriser.arrays.address - tile.start * bytes);
         let step = is_inside.select(stride, bytes);
-        let covers = |first: Val<'b>, length: Val<'b>| match index[dim] == lane {
-            true => tile.end.le(size),
-            false => (first + shift).within(0, size - length + 1),
+        // A shifted row seldom covers the whole tile, so each step asks.
+        let (is_covered, fits) = match index[dim] == lane {
+            true => (tile.end.le(size), b.boolean(true)),
+            false => (
+                b.boolean(true),
+                self.first_here().within(b.int(0) - shift, size - shift - (self.registers.width() - 1)),
+            ),
         };
-        let is_covered = covers(tile.start, tile.end - tile.start);
-        let has_vector = |holds: Val<'b>| self.has_vector(holds & covers(self.first, b.int(self.registers.width())));
+        let is_near = shift.within(-MAX_SHIFT, MAX_SHIFT);
+        let has_vector = |holds: Val<'b>| self.has_vector(holds & is_covered & is_near) & fits;
         let apart = |offset: &dyn Fn(i64) -> Val<'b>, from: Val<'b>| {
             self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0)))
         };
         if self.vectoriser.is_one_vector && row.is_always_covered {
             return Some(apart(&|lane| self.position(lane) * step, start));
         }
-        let result = b.cell(b.zero(self.registers.floats()));
-        let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + self.first * bytes, 0));
+        let (result, first) = (b.cell(b.zero(self.registers.floats())), self.first_here());
+        let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + first * bytes, 0));
         let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
         let otherwise = || self.apart(|| result.set(self.registers.vector(&self.lane_by_lane(id))));
         // Before a later axis, the lane's elements seldom adjoin.
         if dim + 1 < index.len() && !self.vectoriser.is_one_vector {
-            let is_whole = self.assuming(is_covered, has_vector(b.boolean(true)));
+            let is_whole = self.is_whole(is_covered & is_near) & fits;
             b.branch(is_whole, || b.branch(stride.eq(bytes), whole, strided), otherwise);
         } else {
             let rest = || b.branch(has_vector(b.boolean(true)), strided, otherwise);
-            b.branch(self.assuming(stride.eq(bytes) & is_covered, has_vector(stride.eq(bytes))), whole, rest);
+            b.branch(self.is_whole(stride.eq(bytes) & is_covered & is_near) & fits, whole, rest);
         }
         Some(result.get())
     }

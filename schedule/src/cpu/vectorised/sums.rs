@@ -55,7 +55,7 @@ impl<'b> Sums<'b> {
             in_buffer = in_buffer * size;
         }
         let origin = if self.is_direct { self.registers.b.int(0) } else { self.tile_bytes };
-        Placement { axes, guards: guards.to_vec(), origin }
+        Placement { axes, guards: guards.to_vec(), origin, run_bytes: None }
     }
 
     /// Asks for the row of the target that a later step along `axis` will add to. A buffer is cached already.

@@ -187,8 +187,11 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
     fn prepare(&self, values: &[ExprId], placements: impl Iterator<Item = Placement<'b>>) -> Vec<Offsets> {
         let rest = values.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
         let arrays: Vec<_> = rest.map(|&id| (id, self.new_array(self.lowering.prim_of(id)))).collect();
-        let offsets = || Offsets { bytes: self.new_array(Prim::I64), is_inside: self.new_array(Prim::Bool) };
-        let placed: Vec<_> = placements.map(|placement| (placement, offsets())).collect();
+        let place = |placement: Placement<'b>| {
+            let adjoin = placement.run_bytes.map(|_| self.new_array(Prim::Bool));
+            (placement, Offsets { bytes: self.new_array(Prim::I64), is_inside: self.new_array(Prim::Bool), adjoin })
+        };
+        let placed: Vec<_> = placements.map(place).collect();
         let indices = placed.iter().flat_map(|(placement, _)| placement.roots());
         self.reduce_all(&Vec::from_iter(indices.chain(values.iter().copied())));
         if !(arrays.is_empty() && placed.is_empty()) {

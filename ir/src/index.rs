@@ -121,14 +121,18 @@ impl Polynomial {
         terms.sort_by_key(|(product, _)| product.iter().flat_map(|&factor| exprs.free_axes(factor)).max().copied());
         let mut sum = None;
         for (product, &coefficient) in terms {
-            let is_subtracted = sum.is_some() && coefficient < 0;
+            let is_subtracted = coefficient < 0 && (sum.is_some() || !product.is_empty());
             let magnitude = if is_subtracted { coefficient.wrapping_neg() } else { coefficient };
             let number = (magnitude != 1 || product.is_empty()).then(|| exprs.int(magnitude));
             let term =
                 number.into_iter().chain(product.iter().copied()).reduce(|a, b| exprs.binary(BinaryOp::Mul, a, b));
             let (op, term) =
                 (if is_subtracted { BinaryOp::Sub } else { BinaryOp::Add }, term.expect("it has a factor"));
-            sum = Some(sum.map_or(term, |sum| exprs.binary(op, sum, term)));
+            sum = Some(match sum {
+                Some(sum) => exprs.binary(op, sum, term),
+                None if is_subtracted => exprs.unary(UnaryOp::Neg, term),
+                None => term,
+            });
         }
         sum.unwrap_or_else(|| exprs.int(0))
     }

@@ -45,7 +45,8 @@ class Kernel:
         """One stage of the kernel's compilation, as text for people to read. It changes between versions.
 
         Args:
-            emit: "graph", "fusion" (decisions and reasons), "loops", "clif", "asm", "gpu-loops", "ptx" or "dot".
+            emit: "graph", "plan" (launches, costs and reasons), "fusion", "loops", "clif", "asm", "gpu-loops", "ptx"
+                or "dot".
             backward: Whether to show the backward for all the gradients instead.
             dtype: The type of the tensors whose type is a parameter.
         """

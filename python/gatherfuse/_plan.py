@@ -1,7 +1,7 @@
 """The memory of a call, found without running its kernel."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -29,6 +29,8 @@ class Plan:
     unfused_bytes: int | None
     #: The plan of its backward, or None if it has no gradient.
     backward: "Plan | None" = None
+    #: Each launch with its schedules and costs, and what is stored or recomputed, and why. It is for people to read.
+    explanation: str = field(default="", repr=False, compare=False)
 
 
 def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None = None, **kwargs: Any) -> Plan:
@@ -96,8 +98,9 @@ class _Planner(TorchDispatchMode):
                 args = aligned(op, args)
             else:
                 args = [shaped(arg) if position in op.read else arg for position, arg in enumerate(args)]
-            output, workspace, unfused = _fork.call(op.kernel.plan, args, DTYPES, torch.get_num_threads(), is_for_gpu)
-            return Plan(output, workspace + copies, None if unfused is None else unfused + copies)
+            threads = torch.get_num_threads()
+            output, workspace, unfused, page = _fork.call(op.kernel.plan, args, DTYPES, threads, is_for_gpu)
+            return Plan(output, workspace + copies, None if unfused is None else unfused + copies, explanation=page)
 
         forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):

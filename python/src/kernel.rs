@@ -14,7 +14,7 @@ use crate::arguments::{self, Reader, dtype_code};
 use crate::error::raise;
 use crate::signature::{self, Output, Param};
 
-type Planned = (usize, usize, Option<u128>);
+type Planned = (usize, usize, Option<u128>, String);
 
 #[pyclass(frozen, module = "gatherfuse._native")]
 pub struct Kernel {
@@ -151,7 +151,7 @@ impl Kernel {
     }
 
     /// The bytes of the outputs, of the workspace, and of the unfused workspace unless that depends on missing data
-    /// or the unfused mode refuses the data.
+    /// or the unfused mode refuses the data. Then the page that explains the launches.
     ///
     /// A tensor that comes with its elements is on the host.
     fn plan(
@@ -165,14 +165,14 @@ impl Kernel {
         let call = unsafe { self.call(&args, Reader { dtypes, device: None }, threads) }?;
         let planned = dtypes.py().detach(|| {
             let plan = |call: &Call<_>| if is_for_gpu { call.plan_cuda() } else { call.plan() };
-            let fused = plan(&call)?;
+            let (fused, explanation) = (plan(&call)?, call.explain()?);
             let unfused = match plan(&call.unfused(usize::MAX)) {
                 Ok(unfused) => Some(unfused.workspace_bytes as u128),
                 Err(Error::Allocation { bytes, .. }) => Some(bytes),
                 Err(Error::DependsOnData { .. } | Error::Data { .. }) => None,
                 Err(error) => return Err(error),
             };
-            Ok((fused.output_bytes, fused.workspace_bytes, unfused))
+            Ok((fused.output_bytes, fused.workspace_bytes, unfused, explanation))
         });
         planned.map_err(raise)
     }

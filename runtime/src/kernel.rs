@@ -81,15 +81,17 @@ pub(crate) struct Form {
 }
 
 impl Form {
+    pub fn variant(&self, target: Target, bound: &Bound) -> Variant {
+        self.prepared.variant(target, &bound.bindings, &|value, dim| bound.adjoins(value, dim))
+    }
+
     pub fn lowered(&self, target: Target, bound: &Bound) -> Result<Arc<Executable>, Error> {
-        let variant = self.prepared.variant(target, &bound.bindings, &|value, dim| bound.adjoins(value, dim));
+        self.executable(self.variant(target, bound))
+    }
+
+    pub fn executable(&self, variant: Variant) -> Result<Arc<Executable>, Error> {
         let lower =
             || Ok(Executable::new(self.prepared.clone(), self.prepared.lower(&variant), self.compilations.clone()));
-        if std::env::var_os("GF_DEBUG").is_some() {
-            eprintln!("{}", self.prepared.show_plan(&variant, &variant));
-            if std::env::var_os("GF_GRAPH").is_some() {
-                eprintln!("{}", self.prepared.graph);
-            }
         self.variants.get(variant.clone(), lower)
     }
 

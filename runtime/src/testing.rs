@@ -1,5 +1,7 @@
 //! What tests need and users do not. `gatherfuse` does not re-export this.
 
+use std::sync::atomic::AtomicU64;
+
 use gatherfuse_codegen::ptx;
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
@@ -7,12 +9,33 @@ use gatherfuse_ir::{DType, Scalar, Type};
 use gatherfuse_schedule::{Target, compile};
 
 use crate::bound::Resources;
-use crate::{Call, Kernel, ViewMut};
+use crate::cpu::{self, Interrupt, Uninitialised};
+use crate::executable::Executable;
+use crate::{Call, Error, Kernel, ViewMut};
 
 /// Gives a GPU's tables at most `bytes`, so that a small call is cut into pieces as a large one is.
 pub fn with_table_budget<Out>(mut call: Call<Out>, bytes: usize) -> Call<Out> {
     call.request.resources.table_budget = bytes.min(Resources::SERIAL.table_budget);
     call
+}
+
+/// Runs a fused call on one thread, and gives the statements that its launches ran. One on vectors counts once.
+pub fn cpu_operations<Out>(call: &Call<Out>) -> Result<u64, Error> {
+    let (mut bound, graph) = (call.request.bind_data(None)?, &call.request.kernel.graph);
+    bound.resources.threads = 1;
+    let outputs = bound.outputs.iter().map(|extent| Uninitialised::new(extent, &graph[extent.value].name));
+    let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
+    bound.place_outputs(outputs.iter().map(|output| output.layout.clone()));
+    let (form, count, mut memory) = (call.request.compiled_form(&bound)?, AtomicU64::new(0), vec![]);
+    let mut program = form.prepared.lower(&form.variant(Target::Cpu, &bound));
+    program.kernels.iter_mut().for_each(|kernel| kernel.count_into(count.as_ptr().expose_provenance()));
+    let executable = Executable::new(form.prepared.clone(), program, Default::default());
+    cpu::preflight(&executable, &mut bound, &Interrupt::never())?;
+    cpu::run(&executable, &mut bound, &Interrupt::never(), &mut |bytes| {
+        memory = cpu::reserve::<u8>(bytes, "the workspace")?;
+        Ok(memory.as_mut_ptr().expose_provenance())
+    })?;
+    Ok(count.into_inner())
 }
 
 /// What [`ViewMut::from_raw`] takes.

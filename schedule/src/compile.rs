@@ -29,11 +29,7 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
         values.iter().for_each(|&value| program.note(value, "fusion is off".into()));
         values.into_iter().map(|value| vec![value]).collect()
     };
-    let mut launches = Vec::from_iter(launches.into_iter().flat_map(|values| program.split_long_sums(values)));
-    if is_fused {
-        // The partial sums of different launches may share one.
-        launches = program.pass(|graph, _| fusion::group(graph, computed(graph)));
-    }
+    let launches = Vec::from_iter(launches.into_iter().flat_map(|values| program.split_long_sums(values)));
     let limits =
         if is_fused { vec![] } else { program.pass(|graph, _| limits::limit_samples(graph, &computed(graph))) };
     let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };

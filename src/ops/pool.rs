@@ -30,6 +30,7 @@ crate::kernel! {
         let rows[k] = samples(height[k] / PH, PH, sampling_ratio, usable[k]);
         let cols[k] = samples(width[k] / PW, PW, sampling_ratio, usable[k]);
         let angle[k] = roi[k, 5] as f64 * 3.141592653589793 / 180;
+        #[inline]
         let (cosine[k], sine[k]) = (cos(angle[k]) as Wide<T>, sin(angle[k]) as Wide<T>);
         let v[k, p in 0..PH, i in 0..rows[k]] = position(-height[k] / 2, height[k] / PH, rows[k], p, i);
         let u[k, q in 0..PW, j in 0..cols[k]] = position(-width[k] / 2, width[k] / PW, cols[k], q, j);

@@ -1,6 +1,6 @@
 //! The CPU's schedules come from a kernel's structure, so kernels that the compiler has never heard of get them.
 
-use gatherfuse::ndarray::{Array1, Array2};
+use gatherfuse::ndarray::{Array1, Array2, Array3};
 use gatherfuse::{Arg, DType, Emit, Kernel, View, bf16};
 
 use crate::values::kernels::{BICUBIC, POOL_1D, TRILINEAR};
@@ -39,10 +39,101 @@ fn trilinear_gets_tables() {
 #[test]
 fn a_branch_on_the_channel_after_the_sum_keeps_the_tables() {
     let source = "#[grad(x)] fn f(x: f32[C, L], on: bool[C, P]) -> f32[C, P] {
-        let s[c, p in 0..P] = sum(i in 0..3 => x[c, 2 * p + i]);
+        let s[c, p in 0..P] = sum(i in 0..3 => x[c, ((p + i / 3.0) * L / P) as i64]);
         out[c, p] = if on[c, p] { s[c, p] } else { 0 };
     }";
     check_tables(source, "axis 1 over (i) for each p");
+}
+
+#[test]
+fn the_backward_of_an_index_that_can_be_solved_for_is_a_gather() {
+    for (shape, index) in [
+        ("H - 2, W - 2", "i + 1, j + 1"),
+        ("H + 4, W + 4", "i - 2, j - 2"),
+        ("H, W", "H - 1 - i, (j - 1) + 1"),
+        ("H / 2, W / 2", "2 * i + 1, j + j"),
+        ("2 * H, 3 * W", "i / 2, j / 3"),
+        ("H * W, 1", "i / W, i % W"),
+        ("H + 4, W + 4", "H - 1 - abs(H - 1 - abs(i - 2)), W - 1 - abs(W - 1 - abs(j - 2))"),
+    ] {
+        let source = format!("#[grad(x)] fn f(x: f32[H, W]) -> f32[{shape}] {{ out[i, j] = x[{index}]; }}");
+        let kernel = &gatherfuse::compile(&source).unwrap()[0];
+        let plan = kernel.backward().unwrap().dump(Emit::Plan, DType::F32).unwrap();
+        assert!(plan.contains("a map") && !plan.contains("a scatter"), "{index}: {plan}");
+
+        let x = Array2::<f32>::zeros((7, 10));
+        let (_, shape) = kernel.call([View::from(&x).into()]).output_shapes().unwrap().remove(0);
+        let grad = Array2::from_shape_fn((shape[0], shape[1]), |(i, j)| (i * 31 + j) as f32);
+        let call = || kernel.backward().unwrap().call([View::from(&grad).into(), View::from(&x).into()]);
+        let [fused, interpreted] = [call(), call().interpreted()].map(|call| call.run().unwrap().remove(0));
+        assert_eq!(fused.as_array::<f32>().unwrap(), interpreted.as_array::<f32>().unwrap(), "{index}");
+    }
+}
+
+/// The numbers are whole, so every order of the sums gives the same result.
+#[test]
+fn each_separable_sum_takes_two_passes() {
+    let source = "#[grad(x)] fn f(x: f32[H, W], g: f32[K]) -> f32[H, W] {
+        out[y, c] = sum(i, j => g[i] * g[j] * x[y + i - 3, c - j]) - sum(i in 0..9, j in 0..9 => x[y - i, c + j]);
+    }";
+    let forward = &gatherfuse::compile(source).unwrap()[0];
+    let (x, g) = (Array2::from_shape_fn((20, 37), |(y, c)| (y * c % 7) as f32), Array1::range(-4f32, 5.0, 1.0));
+    let args = [Arg::from(View::from(&x)), View::from(&x).into(), View::from(&g).into()];
+    for (kernel, args) in [(forward, &args[1..]), (forward.backward().unwrap(), &args)] {
+        let call = || kernel.call(args.to_vec());
+        assert_eq!(call().explain().unwrap().matches("between two passes").count(), 2);
+        let [fused, interpreted] = [call(), call().interpreted()].map(|call| call.run().unwrap().remove(0));
+        assert_eq!(fused.as_array::<f32>().unwrap(), interpreted.as_array::<f32>().unwrap());
+    }
+}
+
+#[test]
+fn attributes_overrule_the_choice_of_what_is_stored() {
+    let stages = "A let cheap[r, c] = 2 * x[r, c]; B let total[r] = sum(c => cheap[r, c]);";
+    let source = format!("fn f(x: f32[R, C]) -> f32[R, C] {{ {stages} out[r, c] = x[r, c] / total[r]; }}");
+    for ([a, b], expected) in
+        [(["", ""], ["inline cheap", "store  total"]), (["#[store]", "#[inline]"], ["store  cheap", "inline total"])]
+    {
+        let kernel = &gatherfuse::compile(&source.replace("A ", a).replace("B ", b)).unwrap()[0];
+        check_dump(kernel, Emit::Fusion, &expected);
+    }
+}
+
+#[test]
+fn sizes_and_strides_choose_the_vector_axis() {
+    let kernel = &gatherfuse::compile("fn f(x: f32[R, C]) -> f32[R, C] { out[r, c] = exp(x[r, c]); }").unwrap()[0];
+    let axis = |kernel: &Kernel, x: View<f32>| {
+        let page = kernel.call([x.into()]).explain().unwrap();
+        page.split_once("with vectors along ").unwrap().1.chars().next().unwrap()
+    };
+    let [wide, narrow] = [(4, 256), (256, 1)].map(Array2::<f32>::zeros);
+    assert_eq!([&wide, &narrow].map(|x| axis(kernel, x.into())), ['c', 'r']);
+
+    let source = "fn f(x: f32[K, R, C]) -> f32[R, C] { out[r, c] = sum(k => x[k, r, c]); }";
+    let (kernel, x) = (&gatherfuse::compile(source).unwrap()[0], Array3::<f32>::zeros((64, 64, 64)));
+    assert_eq!([x.view(), x.view().permuted_axes([0, 2, 1])].map(|x| axis(kernel, x.into())), ['c', 'r']);
+}
+
+#[test]
+fn two_hundred_shapes_take_few_compilations() {
+    let source = "#[grad(x)] fn f(x: f32[N, C, L], w: f32[K]) -> f32[N, C, L] {
+        let smooth[n, c, l in 0..L] = sum(k => w[k] * x[n, c, l + k]);
+        let mean[n, c] = sum(l => smooth[n, c, l]) / L;
+        out[n, c, l] = exp(smooth[n, c, l] - mean[n, c]);
+    }";
+    let kernel = &gatherfuse::compile(source).unwrap()[0];
+    let run = |shapes: std::ops::Range<usize>| {
+        for shape in shapes {
+            let x = Array3::<f32>::zeros((1 + shape % 3, 8 + shape * 7 % 57, 20 + shape * 13 % 400));
+            let w = Array1::<f32>::zeros(3 + shape % 7);
+            let args = [Arg::from(View::from(&x)), View::from(&x).into(), View::from(&w).into()];
+            kernel.call(args[1..].to_vec()).run().unwrap();
+            kernel.backward().unwrap().call(args).run().unwrap();
+        }
+        kernel.compilations() + kernel.backward().unwrap().compilations()
+    };
+    let compilations = run(0..200);
+    assert!(compilations <= 10, "{compilations}");
 }
 
 #[test]
@@ -57,7 +148,9 @@ fn sibling_reductions_share_a_launch_and_a_loop() {
         "fn f(x: f32[R, C]) -> (a: f32[R], b: i64[R]) { a[r] = max(c => x[r, c]); b[r] = argmax(c => x[r, c]); }";
     let kernel = &gatherfuse::compile(source).unwrap()[0];
     check_dump(kernel, Emit::Fusion, &["launch a, b:"]);
-    assert_eq!(kernel.dump(Emit::Loops, DType::F32).unwrap().matches("for c.").count(), 1);
+    let alone = &gatherfuse::compile("fn f(x: f32[R, C]) -> i64[R] { out[r] = argmax(c => x[r, c]); }").unwrap()[0];
+    let loops = |kernel: &Kernel| kernel.dump(Emit::GpuLoops, DType::F32).unwrap().matches("for c.").count();
+    assert_eq!((loops(kernel), loops(alone) > 0), (loops(alone), true));
 }
 
 #[test]

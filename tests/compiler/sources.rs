@@ -87,7 +87,9 @@ fn text_that_doubles_at_each_step_is_refused() {
     let helpers = chain(60, |n, next| format!("fn h{n}(x) {{ h{next}(x) + h{next}(x) }}")) + "fn h60(x) { x }";
     check_error(with_body(&helpers, "out[i] = h0(x[i]);"), "over 100000 operations");
     let lets = chain(40, |n, next| format!("let v{next}[i in 0..N] = v{n}[i - 1] + v{n}[i + 1];"));
-    check_error(with_body("", &format!("let v0[i] = x[i]; {lets} out[i] = v40[i];")), "over 100000 operations");
+    let body = format!("let v0[i] = x[i]; {lets} out[i] = v40[i] + x[i];");
+    check_runs(&body, 1.0);
+    check_error(with_body("", &body.replace("let ", "#[inline] let ")), "over 100000 operations");
     let steps = "let a = a + sum(j => a * x[j]);".repeat(40);
     check_error(with_body("", &format!("out[i] = {{ let a = x[i]; {steps} a }};")), "the backward is too large");
 }

@@ -4,6 +4,7 @@
 
 mod failures;
 mod foreign;
+mod growth;
 mod launches;
 mod lists;
 mod memory;

@@ -11,11 +11,11 @@ const STAGE_BYTES: usize = 4 * ROWS;
 /// Each stage is a reduction that reads the one before backwards, so it cannot overwrite it.
 /// The output also reads the first.
 fn chain(length: usize) -> Kernel {
-    let stage = |i| format!("let s{i}[n] = sum(c => x[n, c] * s{}[N - 1 - n]) / 4;", i - 1);
+    let stage = |i| format!("#[store] let s{i}[n] = sum(c => x[n, c] * s{}[N - 1 - n]) / 4;", i - 1);
     let (stages, last) = (String::from_iter((1..length).map(stage)), length - 1);
     let source = format!(
         "fn chain(x: f32[N, C]) -> f32[N, C] {{
-            let s0[n] = sum(c => x[n, c]); {stages} out[n, c] = x[n, c] * s{last}[n] + s0[n];
+            #[store] let s0[n] = sum(c => x[n, c]); {stages} out[n, c] = x[n, c] * s{last}[n] + s0[n];
         }}"
     );
     gatherfuse::compile(&source).unwrap().remove(0)

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use gatherfuse::{DType, Emit, Kernel};
+use gatherfuse::{DType, Emit, Kernel, Param};
 
 use crate::compare::{Likeness, Outcome, compare};
 use crate::data::{Argument, Data};
@@ -164,5 +164,11 @@ fn like(
 ) -> Result<Outcome, String> {
     let found = run(kernel, arguments, mode, rng);
     let failure = |failure| format!("`{}` in {mode:?}: {failure}", kernel.name());
-    compare(expected, &found, likeness).map_err(failure).map(|()| found)
+    // Only `far`, which is cast to an index, is `f32` beside a `T` of `f64`.
+    let is_f64 = |(param, argument): (&Param, &Argument)| {
+        param.name == "far" || argument.tensors().iter().all(|data| data.dtype == DType::F64 || !data.dtype.is_float())
+    };
+    compare(expected, &found, likeness, kernel.params().iter().zip(arguments).all(is_f64))
+        .map_err(failure)
+        .map(|()| found)
 }

@@ -16,7 +16,7 @@ pub enum Likeness {
     CloseIfFinite,
 }
 
-pub fn compare(expected: &Outcome, found: &Outcome, likeness: Likeness) -> Result<(), String> {
+pub fn compare(expected: &Outcome, found: &Outcome, likeness: Likeness, is_all_f64: bool) -> Result<(), String> {
     let (Ok(expected), Ok(found)) = (expected, found) else {
         let (expected, found) = (expected.as_ref().err(), found.as_ref().err());
         return if expected == found { Ok(()) } else { Err(format!("the error is {found:?}, not {expected:?}")) };
@@ -25,7 +25,7 @@ pub fn compare(expected: &Outcome, found: &Outcome, likeness: Likeness) -> Resul
     assert_eq!(shapes(found), shapes(expected));
     for (output, (expected, found)) in expected.iter().zip(found).enumerate() {
         let scale = expected.floats().filter(|x| x.is_finite()).fold(1.0, |scale, x| x.abs().max(scale));
-        let (is_float, tolerance) = (expected.dtype.is_float(), tolerance(expected.dtype) * scale);
+        let (is_float, tolerance) = (expected.dtype.is_float(), tolerance(expected.dtype, is_all_f64) * scale);
         for (at, (a, b)) in expected.floats().zip(found.floats()).enumerate() {
             let is_alike = match likeness {
                 _ if expected.bits[at] == found.bits[at] || (a.is_nan() && b.is_nan()) => true,
@@ -41,9 +41,10 @@ pub fn compare(expected: &Outcome, found: &Outcome, likeness: Likeness) -> Resul
     Ok(())
 }
 
-/// Relative to a tensor's largest element. An `f64` tensor may hold what was computed in `f32`.
-fn tolerance(dtype: DType) -> f64 {
+/// Relative to a tensor's largest element. Unless `T` is `f64` too, an `f64` tensor holds what was computed in `f32`.
+fn tolerance(dtype: DType, is_all_f64: bool) -> f64 {
     match dtype {
+        DType::F64 if is_all_f64 => 1e-11,
         DType::F16 => 1e-3,
         DType::BF16 => 8e-3,
         _ => 1e-4,

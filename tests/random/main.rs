@@ -96,7 +96,7 @@ fn a_planted_fault_shrinks_to_one_use_of_it() {
                 let kernels = gatherfuse::compile(&program.text.replace("abs(", abs)).unwrap();
                 run(&kernels[0], &program.arguments(program.dtype), mode, &mut fastrand::Rng::with_seed(0))
             });
-        compare(&right, &wrong, Likeness::Close).is_err()
+        compare(&right, &wrong, Likeness::Close, false).is_err()
     };
     let programs = (0..1000).map(|seed| Program::new(Choices::random(seed)));
     let large = programs.filter(|program| program.text.len() > 1000).find(fails).expect("the fault is found");

@@ -49,7 +49,7 @@ impl Program {
             ("P", choices.pick(&[1, 0, 2, 2, 2, 2, 3, 3, 3, 5])),
             ("L", choices.pick(&[1, 2, 3])),
         ]);
-        // Several tiles of a sweep, or a block reduction.
+        // Several tiles of a vector axis, or a block reduction.
         if let Some((long, size, short)) = choices.one_in(6).then(|| choices.pick(&LONG)) {
             sizes.extend([(long, size), (short, sizes[short].min(5))]);
         }

@@ -11,6 +11,7 @@ pub mod limits;
 pub mod outline;
 pub mod padding;
 pub mod presum;
+mod product;
 mod rewrite;
 pub mod separate;
 pub mod simplify;

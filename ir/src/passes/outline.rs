@@ -8,11 +8,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::rewrite::rewrite;
-use crate::{Definition, ExprId, Graph, Op, ValueId, cost};
+use crate::{Definition, ExprId, Graph, Op, Storage, ValueId, cost};
 
 /// Gives the new `let`s.
 pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
     let mut pending = Vec::from_iter(graph.live());
+    pending.retain(|value| graph.storage.get(value) != Some(&Storage::Inline));
     let mut users = HashMap::<ExprId, BTreeSet<ValueId>>::new();
     for &value in &pending {
         for id in graph.exprs.reachable(graph[value].definition.roots()) {

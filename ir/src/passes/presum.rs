@@ -33,8 +33,8 @@ fn presummed(graph: &mut Graph, target: ValueId, term: Term, oracle: &mut Oracle
     let shape = Vec::from_iter(axes.iter().map(|&axis| exprs.extent(axis)));
     if !shape.iter().any(|&size| graph.is_capped(size)) {
         let bytes = Count::elements(&graph.exprs, &shape) * oracle.prim(graph.exprs[value].ty).bytes() as f64;
-        let fits = cost::fits(graph, &bytes, cost::FREE_BYTES, oracle);
-        if oracle.holds(graph, fits) {
+        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
+        if !oracle.holds_rarely(graph, is_large) {
             let part = graph.add_let(format!("{}_sum{}", graph[target].name, graph.value_count()), axes.clone(), value);
             graph.storage.insert(part, Storage::Store);
             value = graph.read(part, axes);

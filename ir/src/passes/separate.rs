@@ -8,7 +8,7 @@
 //! A scatter takes the same two passes in the other order.
 
 use super::rewrite::rewrite;
-use super::taps::{self, Group, TapForm};
+use super::taps::{self, Group, Taps};
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
 use crate::{BinaryOp, Definition, Element, ExprId, Graph, Reduction, Term, Value, ValueId, ValueKind};
@@ -16,10 +16,12 @@ use crate::{BinaryOp, Definition, Element, ExprId, Graph, Reduction, Term, Value
 /// Two passes must take at most this share of the taps of one.
 const MAX_SHARE: f64 = 0.5;
 
-/// Splits off the pass along the first group. Gives the value between the passes, if they repay.
+/// Splits off the pass along the first group of one sum. Gives the value between the passes, if they repay.
 pub fn separate(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Option<ValueId> {
-    let forms = taps::forms(graph, value).ok()?;
-    let [form] = forms.as_slice() else { return None };
+    taps::each_sum(graph, value).iter().find_map(|form| separate_sum(graph, value, form, oracle))
+}
+
+fn separate_sum(graph: &mut Graph, value: ValueId, form: &Taps, oracle: &mut Oracle) -> Option<ValueId> {
     let (first, others) = form.groups.split_first()?;
     let extents = form.groups.iter().flat_map(|group| &group.axes).map(|&axis| graph.exprs.extent(axis));
     let mut places = extents.chain(form.groups.iter().map(|group| group.index));
@@ -30,8 +32,8 @@ pub fn separate(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Optio
     {
         return None;
     }
-    // The value between has the rows, the lane and the first group's bin, and then the other groups' axes of the tensor.
-    let mut outer = Vec::from_iter(form.rows.iter().copied().chain([form.lane]).chain(first.bin));
+    // The value between has the rows and the first group's bin, and then the other groups' axes of the tensor.
+    let mut outer = Vec::from_iter(form.rows.iter().copied().chain(first.bin));
     outer.sort();
     let sizes = Vec::from_iter(others.iter().map(|group| graph[form.tensor].shape[group.dim]));
     let elements = cost::points(graph, outer.clone()) * &Count::elements(&graph.exprs, &sizes);
@@ -58,7 +60,7 @@ fn axes_of(group: &Group) -> Vec<ExprId> {
 }
 
 struct Passes<'a> {
-    form: &'a TapForm,
+    form: &'a Taps,
     first: &'a Group,
     others: &'a [Group],
     /// The axes of the value between the passes.
@@ -69,9 +71,9 @@ struct Passes<'a> {
 impl Passes<'_> {
     /// The index of the first group's taps in the tapped tensor.
     fn tensor_index(&self, graph: &Graph) -> Vec<ExprId> {
-        let mut index = vec![self.form.lane; graph[self.form.tensor].shape.len()];
+        let mut index = vec![self.first.index; graph[self.form.tensor].shape.len()];
         let columns = self.others.iter().map(|group| group.dim).zip(self.columns.iter().copied());
-        let parts = self.form.selectors.iter().copied().chain([(self.first.dim, self.first.index)]).chain(columns);
+        let parts = self.form.selectors.iter().copied().chain(columns);
         parts.for_each(|(dim, position)| index[dim] = position);
         index
     }

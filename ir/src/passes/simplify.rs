@@ -4,7 +4,7 @@
 //! if 0 < C && 0 <= i { x[(i - 1) + 1] } else { 0 }     =>     x[i]
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::factor::has_steps;
 use super::rewrite::{Rewriter, rewrite};
@@ -12,7 +12,7 @@ use crate::guards::Oracle;
 use crate::index::Polynomial;
 use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Type, UnaryOp, ValueId, ValueKind};
 
-/// Integer arithmetic is measured to this depth.
+/// Sums and products are opened to this depth, as their operands may be shared.
 const MAX_DEPTH: usize = 8;
 
 pub fn simplify(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) {
@@ -30,7 +30,7 @@ pub fn simplify(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) {
             && (graph.is_input(value) || graph[value].shape.iter().all(|&size| graph.exprs.is_uniform(size)))
     };
     let shapes = graph.live().into_iter().filter(|&id| is_rectangular(id)).map(|id| (id, graph[id].shape.clone()));
-    let shapes = Vec::from_iter(shapes);
+    let shapes = BTreeMap::from_iter(shapes);
     let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
         if known.contains(&id) {
             return Some(rewriter.exprs.always());
@@ -52,7 +52,7 @@ pub fn simplify(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) {
 }
 
 /// What `id` equals, given that its operands are simple.
-fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &[(ValueId, Vec<ExprId>)]) -> Option<ExprId> {
+fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &BTreeMap<ValueId, Vec<ExprId>>) -> Option<ExprId> {
     let Expr { op, args, ty } = exprs[id].clone();
     match (op, &args[..]) {
         (Op::Binary(BinaryOp::Le), &[low, axis]) if exprs.is_zero(low) && exprs.is_axis(axis) => Some(exprs.always()),
@@ -60,16 +60,17 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &[(ValueId, Vec<ExprId>)]) -> 
         (Op::Binary(BinaryOp::And | BinaryOp::Or), &[a, b]) if a == b => Some(a),
         (Op::Select, &[condition, a, b]) if exprs.is_zero(b) && ty == Type::Bool => Some(exprs.all([condition, a])),
         (Op::Select, &[condition, a, b]) if exprs.is_zero(b) => {
-            // The conditions outside which `a` is zero already.
-            let own = match exprs[a].clone() {
-                Expr { op: Op::Select, args, .. } if exprs.is_zero(args[2]) => args[0],
-                Expr { op: Op::Read(value), args, .. } => {
-                    exprs.in_range(&args, &shapes.iter().find(|(other, _)| *other == value)?.1)
+            let known = exprs.conjuncts(condition);
+            let a = given(exprs, a, &known, MAX_DEPTH);
+            let is_own_test = match exprs[a].clone() {
+                Expr { op: Op::Read(value), args, .. } if let Some(shape) = shapes.get(&value) => {
+                    let inside = exprs.in_range(&args, shape);
+                    known.iter().all(|part| exprs.conjuncts(inside).contains(part))
                 }
-                _ => return None,
+                _ => false,
             };
-            let own = exprs.conjuncts(own);
-            exprs.conjuncts(condition).iter().all(|part| own.contains(part)).then_some(a)
+            let condition = exprs.all(known);
+            Some(if is_own_test { a } else { exprs.guarded(condition, a) })
         }
         (Op::Reduce(Reduction::Any), &[axis, body]) if !exprs.depends_on(body, axis) => {
             let has_steps = has_steps(exprs, axis);
@@ -89,6 +90,22 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &[(ValueId, Vec<ExprId>)]) -> 
             (length(exprs, normal, MAX_DEPTH) + 1 < length(exprs, id, MAX_DEPTH)).then_some(normal)
         }
         _ => None,
+    }
+}
+
+/// The product `id` without the guards of its factors that are `known` to hold.
+fn given(exprs: &mut Exprs, id: ExprId, known: &[ExprId], depth: usize) -> ExprId {
+    let Expr { op, args, ty } = exprs[id].clone();
+    match op {
+        _ if depth == 0 => id,
+        Op::Binary(BinaryOp::Mul) if ty.is_float() => {
+            let factors = args.into_iter().map(|factor| given(exprs, factor, known, depth - 1)).collect();
+            exprs.make(op, factors, ty)
+        }
+        Op::Select if exprs.is_zero(args[2]) && exprs.conjuncts(args[0]).iter().all(|part| known.contains(part)) => {
+            given(exprs, args[1], known, depth - 1)
+        }
+        _ => id,
     }
 }
 

@@ -23,6 +23,8 @@ const MIN_SHARE: f64 = 0.02;
 const HOISTED_STEPS: f64 = 8.0;
 /// A stage of fewer operations, with no reduction or series, is recomputed twice rather than stored.
 const CHEAP: f64 = 64.0;
+/// A stage of over 16 MiB must save so many operations for each of its elements.
+const LARGE_SAVING: f64 = 256.0;
 /// Whatever its size, a stage is stored if inlining would give one reader more expressions, or a longer chain of them.
 const MAX_INLINED: usize = 20_000;
 const MAX_DEPTH: usize = 500;
@@ -46,8 +48,6 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
     for id in order {
         let definition = inliner.definition(graph, id);
         let (is_stored, reason) = chooser.decide(graph, id, &definition);
-        if std::env::var_os("GF_STAGES").is_some() {
-            eprintln!("STAGE {} {is_stored} {reason}", graph[id].name);
         if is_stored {
             inliner.keep(id);
             stored.push((id, definition));
@@ -108,13 +108,19 @@ impl Chooser<'_> {
         let saving = (reads.clone() - elements.clone()) * &each - elements.clone() * STORE - reads.clone() * LOAD;
         let mut conditions = vec![saving.exceeds(&self.least_saving, &mut graph.exprs)];
         if !is_costly && each.as_const().is_some_and(|each| each < CHEAP) {
-            conditions.push(reads.exceeds(&(elements * 2.0), &mut graph.exprs));
+            conditions.push(reads.exceeds(&(elements.clone() * 2.0), &mut graph.exprs));
         }
         let (repays, each) = (graph.exprs.all(conditions), each.show(graph));
         if !self.oracle.holds(graph, repays) {
             return (false, format!("at {each} operations an element, {readers} would gain little from storing it"));
         }
         let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
+        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
+        let is_modest = (elements * LARGE_SAVING).exceeds(&saving, &mut graph.exprs);
+        let is_not_worth_it = graph.exprs.all([is_large, is_modest]);
+        if self.oracle.holds_rarely(graph, is_not_worth_it) {
+            return (false, format!("at {each} operations an element, it would not repay over 16 MiB"));
+        }
         let fits = cost::fits(graph, &bytes, cost::FREE_BYTES, self.oracle);
         match self.oracle.holds(graph, fits) {
             true => (true, format!("{readers} would repeat its {each} operations an element")),

@@ -13,9 +13,10 @@
 use std::collections::BTreeSet;
 
 use super::limits::upper_bound;
+use super::product::{Factor, Product, multiply};
 use crate::cost::is_from_data;
 use crate::index::Polynomial;
-use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, ValueId, ValueKind};
+use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Reduction, Term, Type, UnaryOp, ValueId, ValueKind};
 
 const MAX_GROUPS: usize = 3;
 
@@ -56,6 +57,43 @@ pub struct TapForm {
     pub is_sparse: bool,
 }
 
+/// A [`TapForm`] that needs no lane. One that it has is among its rows and its selectors.
+pub(super) struct Taps {
+    pub tensor: ValueId,
+    pub ty: Type,
+    pub rows: Vec<ExprId>,
+    pub selectors: Vec<(usize, ExprId)>,
+    pub groups: Vec<Group>,
+    pub dense: ExprId,
+    pub is_sparse: bool,
+}
+
+/// The taps of each sum of a map that is a sum of weighted reads, or of a scatter's only term.
+pub(super) fn each_sum(graph: &mut Graph, value: ValueId) -> Vec<Taps> {
+    let Definition::Map { axes, body } = graph[value].definition.clone() else {
+        let Ok(Ok([form])) = forms(graph, value).map(<[TapForm; 1]>::try_from) else { return vec![] };
+        let TapForm { tensor, ty, lane, lane_dim, mut rows, mut selectors, groups, dense, is_sparse } = form;
+        rows.push(lane);
+        selectors.push((lane_dim, lane));
+        return vec![Taps { tensor, ty, rows, selectors, groups, dense, is_sparse }];
+    };
+    let taps_of = |graph: &mut Graph, sum: ExprId| {
+        // The tap is the read that is made most often.
+        let exprs = &graph.exprs;
+        let reads = exprs.reachable([sum]).into_iter().filter(|&id| matches!(exprs[id].op, Op::Read(_)));
+        let read = reads.max_by_key(|&id| exprs.free_axes(id).len())?;
+        let mut product = Product::default();
+        product.split(exprs, sum, &|id| id >= read && exprs.reachable([id]).contains(&read), true);
+        let (&[Factor { expr, divides: false }], Op::Read(tensor)) = (&product.dense[..], exprs[read].op) else {
+            return None;
+        };
+        let is_plain = expr == read || (exprs[expr].op == Op::Cast && exprs[expr].args == [read]);
+        let tapped = Tapped { tensor, index: exprs[read].args.clone(), outer: axes.clone(), dense: sum };
+        is_plain.then(|| factorise(graph, tapped, product).ok()).flatten()
+    };
+    outermost_sums(&graph.exprs, body).into_iter().filter_map(|sum| taps_of(graph, sum)).collect()
+}
+
 /// The tap form of a map, or of each term of a scatter, if tables would repay; or why they would not.
 pub fn analyse(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
     let forms = forms(graph, value)?;
@@ -77,7 +115,7 @@ fn is_sliding(graph: &Graph, form: &TapForm, group: &Group) -> bool {
 }
 
 /// The tap form of a map, or of each term of a scatter; or why there is none.
-pub(super) fn forms(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
+fn forms(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
     let forms = match graph[value].definition.clone() {
         Definition::Input => unreachable!("an input is not computed"),
         Definition::Map { axes, body } => vec![gather(graph, &axes, body)?],
@@ -104,12 +142,12 @@ fn gather(graph: &mut Graph, axes: &[ExprId], body: ExprId) -> Result<TapForm, &
     for sum in outermost_sums(&graph.exprs, body) {
         for &lane in axes.iter().rev() {
             let mut product = Product::default();
-            product.split(&graph.exprs, sum, lane, true);
+            product.split(&graph.exprs, sum, &|id| graph.exprs.depends_on(id, lane), true);
             let &[Factor { expr, divides: false }] = product.dense.as_slice() else { continue };
             let read = &graph.exprs[if graph.exprs[expr].op == Op::Cast { graph.exprs[expr].args[0] } else { expr }];
             let Op::Read(tensor) = read.op else { continue };
             let index = read.args.clone();
-            match factorise(graph, Tapped { tensor, index, lane, outer: axes.to_vec(), dense: sum }, product) {
+            match with_lane(graph, Tapped { tensor, index, outer: axes.to_vec(), dense: sum }, lane, product) {
                 Err(NO_LANE) => {}
                 Err(reason) => outcome = Err(reason),
                 form => return form,
@@ -129,7 +167,7 @@ fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &
     let mut outcome = Err(NO_LANE);
     for &lane in term.index.iter().rev().filter(|index| term.domain.contains(index)) {
         let mut product = Product { guards: graph.exprs.conjuncts(term.guard), ..Product::default() };
-        product.split(&graph.exprs, term.value, lane, false);
+        product.split(&graph.exprs, term.value, &|id| graph.exprs.depends_on(id, lane), false);
         let ty = graph.exprs[term.value].ty;
         let on_lane: Vec<_> = product.guards.extract_if(.., |guard| graph.exprs.depends_on(*guard, lane)).collect();
         let (wanted, factor) = (graph.exprs.all(on_lane), multiply(&mut graph.exprs, &product.dense, ty));
@@ -137,7 +175,7 @@ fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &
         let is_outer = |&axis: &ExprId| axis == lane || graph.exprs.depends_on(dense, axis);
         let outer;
         (outer, product.axes) = term.domain.iter().copied().partition(is_outer);
-        match factorise(graph, Tapped { tensor, index: term.index.clone(), lane, outer, dense }, product) {
+        match with_lane(graph, Tapped { tensor, index: term.index.clone(), outer, dense }, lane, product) {
             Err(NO_LANE) => {}
             Err(reason) => outcome = Err(reason),
             form => return form,
@@ -146,96 +184,45 @@ fn scatter(graph: &mut Graph, tensor: ValueId, term: &Term) -> Result<TapForm, &
     outcome
 }
 
-#[derive(Clone, Copy)]
-struct Factor {
-    expr: ExprId,
-    divides: bool,
-}
-
-/// A summand, flattened.
-#[derive(Default)]
-struct Product {
-    /// The summed axes, outermost first.
-    axes: Vec<ExprId>,
-    guards: Vec<ExprId>,
-    /// The factors that do not depend on the lane, and those that do.
-    weights: Vec<Factor>,
-    dense: Vec<Factor>,
-}
-
-impl Product {
-    fn split(&mut self, exprs: &Exprs, id: ExprId, lane: ExprId, enter_sums: bool) {
-        const MAX_FACTORS: usize = 64;
-        let args = &exprs[id].args;
-        match exprs[id].op {
-            _ if self.weights.len() + self.dense.len() > MAX_FACTORS => self.push(exprs, id, lane, false),
-            Op::Binary(BinaryOp::Mul) => args.iter().for_each(|&arg| self.split(exprs, arg, lane, enter_sums)),
-            Op::Binary(BinaryOp::Div) if exprs.depends_on(args[0], lane) => {
-                self.split(exprs, args[0], lane, enter_sums);
-                self.divide(exprs, args[1], lane);
-            }
-            Op::Select if exprs.is_zero(args[2]) && !exprs.depends_on(args[0], lane) => {
-                self.guards.extend(exprs.conjuncts(args[0]));
-                self.split(exprs, args[1], lane, enter_sums);
-            }
-            Op::Reduce(Reduction::Sum) if enter_sums && exprs.depends_on(id, lane) && !self.axes.contains(&args[0]) => {
-                self.axes.push(args[0]);
-                self.split(exprs, args[1], lane, enter_sums);
-            }
-            _ => self.push(exprs, id, lane, false),
-        }
-    }
-
-    /// A product of two totals, one for each group, divides by each in turn.
-    fn divide(&mut self, exprs: &Exprs, divisor: ExprId, lane: ExprId) {
-        match (exprs[divisor].op, &exprs[divisor].args[..]) {
-            (Op::Binary(BinaryOp::Mul), &[a, b]) if exprs.free_axes(a) != exprs.free_axes(b) => {
-                [a, b].into_iter().for_each(|factor| self.push(exprs, factor, lane, true))
-            }
-            _ => self.push(exprs, divisor, lane, true),
-        }
-    }
-
-    fn push(&mut self, exprs: &Exprs, expr: ExprId, lane: ExprId, divides: bool) {
-        let factors = if exprs.depends_on(expr, lane) { &mut self.dense } else { &mut self.weights };
-        factors.push(Factor { expr, divides });
-    }
-}
-
-fn multiply(exprs: &mut Exprs, factors: &[Factor], ty: Type) -> ExprId {
-    let with = |divides| factors.iter().filter(move |factor| factor.divides == divides).map(|factor| factor.expr);
-    let numerator = with(false).reduce(|a, b| exprs.binary(BinaryOp::Mul, a, b));
-    let numerator = numerator.unwrap_or_else(|| exprs.float(1.0, ty));
-    with(true).fold(numerator, |a, b| exprs.binary(BinaryOp::Div, a, b))
-}
-
 /// The access to the tapped tensor, and the axes that are not summed.
 struct Tapped {
     tensor: ValueId,
     index: Vec<ExprId>,
-    lane: ExprId,
     outer: Vec<ExprId>,
     dense: ExprId,
 }
 
-fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapForm, &'static str> {
-    let Tapped { tensor, index, lane, outer, dense } = tapped;
-    let (exprs, shape) = (&graph.exprs, graph[tensor].shape.clone());
+/// The expressions that place, weigh and enumerate the taps.
+fn pieces(index: impl Iterator<Item = ExprId>, product: &Product) -> Vec<ExprId> {
+    let weights = product.weights.iter().map(|factor| factor.expr);
+    index.chain(weights).chain(product.guards.clone()).chain(product.axes.clone()).collect()
+}
+
+fn with_lane(graph: &mut Graph, tapped: Tapped, lane: ExprId, product: Product) -> Result<TapForm, &'static str> {
+    let (exprs, index) = (&graph.exprs, &tapped.index);
     let lane_dim = index.iter().position(|&index| index == lane).ok_or(NO_LANE)?;
-    let other_dims = || (0..index.len()).filter(|&dim| dim != lane_dim);
-    let mut pieces: Vec<ExprId> = other_dims().map(|dim| index[dim]).collect();
-    pieces.extend(
-        product.weights.iter().map(|factor| factor.expr).chain(product.guards.clone()).chain(product.axes.clone()),
-    );
-    if exprs.extent(lane) != shape[lane_dim] || pieces.iter().any(|&piece| exprs.depends_on(piece, lane)) {
+    let others = (0..index.len()).filter(|&dim| dim != lane_dim).map(|dim| index[dim]);
+    if exprs.extent(lane) != graph[tapped.tensor].shape[lane_dim]
+        || pieces(others, &product).into_iter().any(|piece| exprs.depends_on(piece, lane))
+    {
         return Err(NO_LANE);
     }
+    let Taps { tensor, ty, mut rows, mut selectors, groups, dense, is_sparse } = factorise(graph, tapped, product)?;
+    rows.retain(|&axis| axis != lane);
+    selectors.retain(|&(dim, _)| dim != lane_dim);
+    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense, is_sparse })
+}
+
+fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<Taps, &'static str> {
+    let Tapped { tensor, index, outer, dense } = tapped;
+    let (exprs, shape) = (&graph.exprs, graph[tensor].shape.clone());
+    let pieces = pieces(index.iter().copied(), &product);
     if outer.iter().any(|&axis| graph.is_capped(exprs.extent(axis))) || product.axes.iter().any(|a| outer.contains(a)) {
         return Err("an axis that is not summed is ragged");
     }
 
     let touches = |piece: ExprId, axes: &[ExprId]| axes.iter().any(|&axis| exprs.depends_on(piece, axis));
-    let (dims, selectors): (Vec<_>, Vec<_>) = other_dims().partition(|&dim| touches(index[dim], &product.axes));
+    let (dims, selectors): (Vec<_>, Vec<_>) = (0..index.len()).partition(|&dim| touches(index[dim], &product.axes));
     if !(1..=MAX_GROUPS).contains(&dims.len()) {
         return Err("its taps move along none, or more than three, of the tensor's axes");
     }
@@ -293,14 +280,18 @@ fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<TapF
         .collect();
 
     let ty = exprs[dense].ty;
-    let rows = outer.into_iter().filter(|&axis| axis != lane && !bins.contains(&Some(axis))).collect();
+    let rows = outer.into_iter().filter(|&axis| !bins.contains(&Some(axis))).collect();
     let groups = members.into_iter().zip(dims).zip(bins).zip(summed).map(|((((weights, guards), dim), bin), axes)| {
         let capacity = capacity(graph, &axes, shape[dim]);
         let (weight, guard) = (multiply(&mut graph.exprs, &weights, ty), graph.exprs.all(guards));
         Group { dim, bin, axes, index: index[dim], weight, guard, capacity }
     });
-    let (groups, selectors) = (groups.collect(), selectors.into_iter().map(|dim| (dim, index[dim])).collect());
-    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense, is_sparse })
+    let (mut groups, selectors) =
+        (Vec::from_iter(groups), selectors.into_iter().map(|dim| (dim, index[dim])).collect());
+    if product.is_negated {
+        groups[0].weight = graph.exprs.unary(UnaryOp::Neg, groups[0].weight);
+    }
+    Ok(Taps { tensor, ty, rows, selectors, groups, dense, is_sparse })
 }
 
 /// Those of `axes` that `start` depends on, or that a chain of `pieces` ties to them.

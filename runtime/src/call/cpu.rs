@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gatherfuse_ir::ValueKind;
 use gatherfuse_schedule::Target;
 
 use super::request::{Mode, Request};
@@ -26,7 +27,15 @@ impl Request<'_> {
         } else {
             checked(form, bound, &Interrupt::never())?
         };
-        cpu::workspace_bytes(&executable, bound)
+        let bytes = cpu::workspace_bytes(&executable, bound)?;
+        // Strides choose the vector axes. A plan from shapes must hold whatever they are.
+        let graph = &form.prepared.graph;
+        let is_known = |id| graph[id].kind == ValueKind::Numbers || !bound.layouts(id).is_empty();
+        if graph.live().into_iter().filter(|&id| graph.is_input(id)).all(is_known) {
+            return Ok(bytes);
+        }
+        let mut others = form.prepared.with_each_vector_axis(&form.variant(Target::Cpu, bound)).into_iter();
+        others.try_fold(bytes, |most, other| Ok(most.max(cpu::workspace_bytes(&*form.executable(other)?, bound)?)))
     }
 
     pub fn run(&self, bound: &mut Bound) -> Result<(), Error> {

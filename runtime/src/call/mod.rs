@@ -9,6 +9,7 @@ use std::num::NonZero;
 use std::sync::LazyLock;
 
 use gatherfuse_ir::DType;
+use gatherfuse_schedule::Target;
 use request::{Mode, Request};
 
 use crate::bound::{MAX_THREADS, Resources};
@@ -70,6 +71,14 @@ impl<Out: Outputs> Call<'_, Out> {
     pub fn plan(&self) -> Result<Plan, Error> {
         let mut bound = self.request.bind()?;
         self.request.cpu_workspace_bytes(&mut bound).map(|bytes| Plan::new(&bound, bytes))
+    }
+
+    /// The page that [`Emit::Plan`](crate::Emit::Plan) gives, for this call's own sizes and strides. It compiles nothing.
+    pub fn explain(&self) -> Result<String, Error> {
+        let mut bound = self.request.bind()?;
+        let form = self.request.compiled_form(&bound)?;
+        form.clear_paddings(&mut bound);
+        Ok(form.prepared.show_plan(&form.variant(Target::Cpu, &bound), &form.variant(Target::Cuda, &bound)))
     }
 
     /// The element type and the shape of each output. A list counts as its tensors.

@@ -68,20 +68,6 @@ pub(crate) fn run(
         launches.iter().map(|launch| launch.geometry.workers.min(launch.geometry.tasks)).max().unwrap_or(1),
     )?;
     let mut launches = (executable.program.preflight.iter().len()..).zip(&launches);
-    if std::env::var_os("GF_DEBUG").is_some() {
-        let first = executable.program.preflight.iter().len();
-        for (function, values) in launches.clone() {
-            let t = std::time::Instant::now();
-            launch(&team, (&module, function), values, scratch, interrupt)?;
-            eprintln!(
-                "  TIME {:8.2} ms {}",
-                t.elapsed().as_secs_f64() * 1e3,
-                executable.program.kernels[function - first].name
-            );
-        }
-        if std::env::var_os("GF_LOOPS").is_some() {
-            executable.program.kernels.iter().for_each(|k| eprintln!("{k}"));
-        }
     launches.try_for_each(|(function, values)| launch(&team, (&module, function), values, scratch, interrupt))
 }
 

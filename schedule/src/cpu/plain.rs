@@ -26,7 +26,7 @@ pub(super) fn map_workers<'b>(lowering: &Lowering<'b>, values: &[ValueId]) -> Va
     workers(b, b.product(lowering.sizes(values[0])) * steps.fold(b.int(1), Val::max))
 }
 
-/// Maps over the same axes. Unless they can be swept, a task takes a run of elements in row-major order.
+/// Maps over the same axes. Without a vector axis, a task takes a run of elements in row-major order.
 pub(super) fn map(lowering: &Lowering, values: &[ValueId], vector_dim: Option<usize>) -> Kernel {
     if let Some(dim) = vector_dim {
         return vectorised::map(lowering, values, dim);

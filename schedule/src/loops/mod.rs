@@ -6,6 +6,7 @@
 //! uses the memory come from the same expressions.
 
 mod builder;
+mod count;
 mod elementary;
 mod extremes;
 mod host;

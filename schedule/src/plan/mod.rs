@@ -75,6 +75,21 @@ impl Prepared {
         Variant { flags, ..self.choose(target, &evaluate, &has_tables, adjoins) }
     }
 
+    /// Variants like `variant`, among which each map has every vector axis that other strides could give it.
+    pub fn with_each_vector_axis(&self, variant: &Variant) -> Vec<Variant> {
+        let with_candidate = |rank: usize| {
+            let kinds =
+                self.launches.iter().zip(&variant.kinds).map(|(launch, &kind)| match launch.candidates.get(rank) {
+                    Some(candidate) if matches!(kind, Kind::Map { .. }) => {
+                        Kind::Map { vector_dim: Some(candidate.dim) }
+                    }
+                    _ => kind,
+                });
+            Variant { kinds: kinds.collect(), ..variant.clone() }
+        };
+        (0..self.launches.iter().map(|launch| launch.candidates.len()).max().unwrap_or(0)).map(with_candidate).collect()
+    }
+
     /// The variant of row-major tensors whose axes have `size`, unless they have a constant one, with no option fixed.
     pub fn typical_variant(&self, target: Target, size: i64) -> Variant {
         let evaluate = |id| self.graph.exprs.as_const(id).map_or(size, |size| size.to_i64());

@@ -24,7 +24,7 @@ const MARGIN: f64 = 1.5;
 
 #[derive(Debug)]
 pub(super) struct Candidate {
-    dim: usize,
+    pub dim: usize,
     size: ExprId,
     /// The operations for each vector, and for each tile.
     varying: f64,

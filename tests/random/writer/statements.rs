@@ -28,6 +28,9 @@ impl Writer<'_> {
         {
             statements.push(statement);
         }
+        if !is_large && !self.is_wild && self.choices.one_in(3) {
+            statements.extend(self.part(Self::chain));
+        }
         let mut shape = if is_large { self.choices.pick(&SHAPES[4..7]) } else { self.shape() };
         let mut next = Some(self.part(|this| this.output(Kind::Float, shape, is_large)));
         while let Some((declaration, statement)) = next {
@@ -69,7 +72,8 @@ impl Writer<'_> {
         let (name, kind, mut shape) = (self.fresh("shared"), self.kind(), self.shape().to_vec());
         let range = |&size| format!("{} in 0..{}", self.bind(size, true).name, self.named(size));
         let mut ranges: Vec<_> = shape.iter().map(range).collect();
-        if self.choices.one_in(4) {
+        let is_ragged = self.choices.one_in(4);
+        if is_ragged {
             let (size, end) = self.extent(&[]);
             ranges.push(format!("{} in 0..{end}", self.bind(size, true).name));
             shape.push(size);
@@ -77,7 +81,37 @@ impl Writer<'_> {
         self.peak = self.repeats;
         let value = self.definition(kind, 2);
         self.readable.push(Readable { name: name.clone(), kind, shape, cost: self.peak / self.repeats });
-        format!("let {name}{} = {value};", subscript(&ranges))
+        let storage = if is_ragged || ranges.is_empty() { "" } else { self.storage() };
+        format!("{storage}let {name}{} = {value};", subscript(&ranges))
+    }
+
+    fn storage(&mut self) -> &'static str {
+        self.choices.pick(&["", "", "#[store] ", "#[inline] "])
+    }
+
+    /// Stages over `R` and `C`, each of which reads the one before at other places, or reduces it.
+    fn chain(&mut self) -> Vec<String> {
+        let (mut statements, mut last, mut cost) = (vec![], self.named("x"), 1);
+        let elements = self.steps("R") * self.steps("C");
+        for _ in 0..self.choices.pick(&[1, 2, 3, 5]) {
+            let moved =
+                ["c - 1", "c + 1", "C - 1 - c", "c / 2", "2 * c", "abs(c - 2)", "min(c + 1, C - 1)", "(c + r) % 3"];
+            let (place, row) = (self.choices.pick(&moved), self.choices.pick(&["r", "r", "r - 1", "R - 1 - r"]));
+            let (reads, value) = match self.choices.below(4) {
+                0 => (2, format!("0.5 * {last}[r, c] + 0.25 * {last}[{row}, {place}]")),
+                1 => (2, format!("{last}[r, c] * sin({last}[{row}, {place}])")),
+                2 => (3, format!("sum(j in 0..3 => y[j] * {last}[{row}, c + j - 1]) / 2")),
+                _ => (self.steps("C") + 1, format!("{last}[r, {place}] - sum(d in 0..C => {last}[r, d]) / (C + 1)")),
+            };
+            if !self.affords(elements * cost * reads) {
+                break;
+            }
+            self.may_regroup |= value.contains("sum(");
+            (last, cost) = (self.fresh("shared"), cost * reads);
+            statements.push(format!("{}let {last}[r in 0..R, c in 0..C] = {value};", self.storage()));
+            self.readable.push(Readable { name: last.clone(), kind: Kind::Float, shape: vec!["R", "C"], cost });
+        }
+        statements
     }
 
     fn output(&mut self, kind: Kind, shape: &[Size], is_large: bool) -> (String, String) {

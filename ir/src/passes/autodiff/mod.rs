@@ -237,8 +237,12 @@ impl Autodiff<'_> {
         let Some(sum) = self.sum(dense) else { return };
         let name = self.gradient_name(id);
         let define = |graph: &mut Graph, name, body| {
+            // Without the axes that it ignores, it is a stage that its readers share.
+            let is_ragged = axes.iter().any(|&axis| graph.is_capped(graph.exprs.extent(axis)));
+            let axes =
+                Vec::from_iter(axes.iter().copied().filter(|&axis| is_ragged || graph.exprs.depends_on(body, axis)));
             let value = graph.add_let(name, axes.clone(), body);
-            graph.read(value, axes.clone())
+            graph.read(value, axes)
         };
         let mut guard = self.graph.exprs.always();
         if !reached.contains(&guard) {

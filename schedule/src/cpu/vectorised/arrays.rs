@@ -1,4 +1,4 @@
-//! The scratch memory of a task's sweeps: arrays, each with a value for every element of a tile.
+//! The scratch memory of a task's vector loops: arrays, each with a value for every element of a tile.
 
 use std::cell::Cell;
 
@@ -41,7 +41,7 @@ impl<'b> TileArrays<'b> {
         self.address + MAX_TILE_VECTORS * VECTOR_BYTES
     }
 
-    /// An array of `prim`, in a sweep whose vectors hold `lanes`.
+    /// An array of `prim`, in a loop whose vectors hold `lanes`.
     pub(super) fn add(&self, prim: Prim, lanes: Prim) -> TileArray {
         let bytes = if prim == Prim::Bool { lanes } else { prim }.bytes();
         let length = MAX_TILE_VECTORS * Ty::vector(lanes).width() * bytes + GAP_BYTES;

@@ -2,7 +2,7 @@
 //! tested and put in an array.
 //!
 //! ```text
-//! for c { sweep { x[c, f(q)] } }     =>     sweep { O = f(q) * stride };  for c { sweep { *(&x[c, 0] + O) } }
+//! for c { for tile { x[c, f(q)] } }     =>     for tile { O = f(q) * stride };  for c { for tile { *(&x[c, 0] + O) } }
 //! ```
 
 use super::floats::Floats;

@@ -1,4 +1,4 @@
-//! Sweeps maps: chooses the lane, orders the rows, and cuts both into tasks.
+//! Vectorises maps: orders the rows, and cuts them and the lane into tasks.
 
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::blocked::BLOCK_VECTORS;

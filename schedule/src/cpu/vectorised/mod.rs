@@ -1,11 +1,11 @@
 //! The schedules of a value with no tap form: vectors along one of its axes, the *lane*.
 //!
 //! A task takes a *tile* of the lane and a run of the other axes, the *rows*. Every other loop, reductions included, runs
-//! outside a *sweep* over the tile. What a loop would repeat for each element is first computed into a *array* of
+//! outside a vector loop over the tile. What a loop would repeat for each element is first computed into an *array* of
 //! scratch memory, and a reduction accumulates in one. So each element's arithmetic and its order are as written.
 //!
 //! ```text
-//! out[n] = max(m => f(a[m], g(b[n])))     =>     sweep { G = g(b[n]) };  for m { sweep { S = max(S, f(a[m], G)) } }
+//! out[n] = max(m => f(a[m], g(b[n])))     =>     for tile { G = g(b[n]) };  for m { for tile { S = max(S, f(a[m], G)) } }
 //! ```
 
 mod arrays;

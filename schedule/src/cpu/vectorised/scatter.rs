@@ -1,4 +1,4 @@
-//! Sweeps a scatter along an axis that chooses a slice. If it passes through, a tile's lanes share each tap's place.
+//! Vectorises a scatter along an axis that chooses a slice. If it passes through, a tile's lanes share each tap's place.
 //!
 //! A task owns a tile of one slice, and walks the terms in the order of the plain scatter, whose bits it has. It sums
 //! in a buffer where the lanes adjoin. Where the slice is too large for that, it sums in the target itself, or, if the

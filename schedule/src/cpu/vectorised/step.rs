@@ -1,4 +1,4 @@
-//! One step of a sweep: evaluates expressions for a vector's worth of elements, and moves them to and from memory.
+//! One step of a vector loop: evaluates expressions for a vector's worth of elements, and moves them to and from memory.
 //!
 //! Whatever has no vector form goes lane by lane through the scalar lowering. Past the end of the lane axis, a lane
 //! repeats the last element.
@@ -33,7 +33,7 @@ pub(super) struct VectorStep<'a, 'b> {
     version: &'a Version<'b>,
 }
 
-/// The conditions, the same for a whole sweep, under which its accesses are plain vector ones.
+/// The conditions, the same for a whole vector loop, under which its accesses are plain vector ones.
 pub(super) enum Version<'b> {
     /// The general loop tests them at each step, and notes them.
     General(RefCell<Vec<Val<'b>>>),

@@ -1,4 +1,4 @@
-//! Where a task of a swept scatter keeps its sums: in a buffer in which the lanes adjoin, or in the target itself.
+//! Where a task of a vectorised scatter keeps its sums: in a buffer in which the lanes adjoin, or in the target itself.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Decides what a tile keeps in arrays, and sweeps over it.
+//! Decides what a tile keeps in arrays, and makes the vector loops over it.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -30,7 +30,7 @@ pub(super) struct Vectoriser<'a, 'b> {
     pub registers: Registers<'b>,
     pub lane: ExprId,
     pub tile: Range<Val<'b>>,
-    /// Whether the tile is known to fit one vector, so that a sweep needs no loop.
+    /// Whether the tile is known to fit one vector, and so needs no loop.
     pub is_one_vector: bool,
     scope: RefCell<Scope<'b>>,
     pub arrays: &'a TileArrays<'b>,
@@ -129,7 +129,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.borrow_mut().arrays.extend(arrays);
     }
 
-    /// Runs `body` on each vector of the tile, in any order: in a fast loop, as far as its hopes hold.
+    /// Runs `body` on each vector of the tile, in any order: in a fast loop, as far as its predicates hold.
     pub fn for_vectors(&self, body: impl Fn(&VectorStep<'_, 'b>)) {
         let (b, width, Range { start, end }) = (self.lowering.b, self.registers.width(), self.tile.clone());
         let step = |first: Val<'b>, version: &Version<'b>| {
@@ -156,7 +156,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         }
     }
 
-    /// A sweep that evaluates `roots`, after the reductions that they need.
+    /// A vector loop that evaluates `roots`, after the reductions that they need.
     pub fn for_vectors_of(&self, roots: &[ExprId], body: impl Fn(&VectorStep<'_, 'b>)) {
         self.reduce_all(roots);
         self.for_vectors(body);

@@ -37,7 +37,7 @@ pub enum Definition {
         axes: Vec<ExprId>,
         body: ExprId,
     },
-    /// Zeros plus the terms: the transpose of a gather. Only a backward has these.
+    /// Zeros plus the terms: the transpose of a gather. A `for` makes one too.
     Scatter(Vec<Term>),
 }
 

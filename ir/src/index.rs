@@ -94,6 +94,12 @@ impl Polynomial {
         (!coefficient.0.is_empty()).then_some((coefficient, rest))
     }
 
+    /// This as `factor * variable + rest`, if the factor is a positive constant and the rest is free of `variable`.
+    pub fn linear_in(mut self, exprs: &Exprs, variable: ExprId) -> Option<(i64, Polynomial)> {
+        let factor = self.0.remove(&vec![variable]).filter(|&factor| factor > 0)?;
+        (!exprs.reachable(self.variables()).contains(&variable)).then_some((factor, self))
+    }
+
     /// The longest run of digits among `axes` whose least significant is `lowest`. None of them is ragged.
     pub fn digits(&self, exprs: &Exprs, lowest: ExprId, axes: &[ExprId]) -> Option<Digits> {
         let is_even = |axis: &ExprId| exprs.is_uniform(exprs.extent(*axis));

@@ -196,6 +196,11 @@ impl<'g> Printer<'g> {
                         BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem => 5,
                         _ => 3,
                     };
+                    // Few readers know where the operators on bits stand among the others.
+                    if op.is_on_integers() && op != BinaryOp::Rem {
+                        let text = format!("{} {symbol} {}", self.expr(args[0], 7), self.expr(args[1], 7));
+                        return if context > 0 { format!("({text})") } else { text };
+                    }
                     (
                         format!("{} {symbol} {}", self.expr(args[0], strength), self.expr(args[1], strength + 1)),
                         strength,

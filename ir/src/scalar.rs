@@ -47,6 +47,12 @@ pub enum BinaryOp {
     /// Logical on booleans, bitwise on integers.
     And,
     Or,
+    /// The language's operators on `i64`s. A shift's count is taken modulo 64, and one to the right keeps the sign.
+    BitAnd,
+    BitOr,
+    BitXor,
+    ShiftLeft,
+    ShiftRight,
     Eq,
     Ne,
     Lt,
@@ -56,6 +62,11 @@ pub enum BinaryOp {
 impl BinaryOp {
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
+    }
+
+    /// Whether it takes only integers, and has no form for vectors.
+    pub fn is_on_integers(self) -> bool {
+        matches!(self, Self::Rem | Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight)
     }
 
     /// A comparison gives 0 or 1.
@@ -70,8 +81,11 @@ impl BinaryOp {
             Self::Rem => a.wrapping_rem(b),
             Self::Min => a.min(b),
             Self::Max => a.max(b),
-            Self::And => a & b,
-            Self::Or => a | b,
+            Self::And | Self::BitAnd => a & b,
+            Self::Or | Self::BitOr => a | b,
+            Self::BitXor => a ^ b,
+            Self::ShiftLeft => a.wrapping_shl(b as u32),
+            Self::ShiftRight => a.wrapping_shr(b as u32),
             Self::Eq | Self::Ne | Self::Lt | Self::Le => compare(self, a, b).to_i64(),
         }
     }
@@ -86,6 +100,11 @@ impl BinaryOp {
             Self::Rem => "%",
             Self::And => "&&",
             Self::Or => "||",
+            Self::BitAnd => "&",
+            Self::BitOr => "|",
+            Self::BitXor => "^",
+            Self::ShiftLeft => "<<",
+            Self::ShiftRight => ">>",
             Self::Eq => "==",
             Self::Ne => "!=",
             Self::Lt => "<",

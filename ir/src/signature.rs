@@ -80,12 +80,24 @@ pub struct Param {
     pub gradient_of: Option<usize>,
 }
 
+/// A size that stands alone in no shape. One axis of an input has `factor` times that size, plus `rest`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Solved {
+    pub symbol: SymbolId,
+    pub input: ValueId,
+    pub dim: usize,
+    pub factor: i64,
+    pub rest: crate::ExprId,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Signature {
     pub name: String,
     pub doc: String,
     pub type_params: Vec<TypeParam>,
     pub symbols: Vec<Symbol>,
+    /// Each needs only the earlier ones.
+    pub solved: Vec<Solved>,
     pub params: Vec<Param>,
     pub outputs: Vec<ValueId>,
     /// The inputs named by `#[grad(..)]`.

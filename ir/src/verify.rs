@@ -77,7 +77,7 @@ impl Graph {
             (Op::Binary(op), &[a, b]) if op.is_comparison() => a == b && a != Type::Bool && ty == Type::Bool,
             (Op::Binary(BinaryOp::And | BinaryOp::Or), &[Type::Bool, Type::Bool]) => ty == Type::Bool,
             (Op::Binary(BinaryOp::And | BinaryOp::Or), _) => false,
-            (Op::Binary(BinaryOp::Rem), &[a, b]) => [a, b, ty] == [Type::Int; 3],
+            (Op::Binary(op), &[a, b]) if op.is_on_integers() => [a, b, ty] == [Type::Int; 3],
             (Op::Binary(_), &[a, b]) => a == b && a == ty && ty != Type::Bool,
             (Op::Select, &[Type::Bool, a, b]) => a == b && a == ty,
             (Op::Read(value), index) => {

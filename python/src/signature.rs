@@ -127,6 +127,10 @@ fn formula(py: Python, graph: &Graph, id: ExprId) -> PyResult<Py<PyAny>> {
 /// or `("Ragged", parameter, axis)` where each has its own.
 fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
     let params = || graph.signature.params.iter().enumerate();
+    if let Some(solved) = graph.signature.solved.iter().find(|solved| solved.symbol == symbol) {
+        let size = ("Axis", position(graph, |id| id == solved.input), solved.dim);
+        return ("Div", ("Sub", size, formula(py, graph, solved.rest)?), solved.factor).into_py_any(py);
+    }
     let option = params().find_map(|(position, param)| match &param.kind {
         ParamKind::Scalar { symbol: id, .. } if *id == symbol => Some(("Option", position).into_py_any(py)),
         ParamKind::Size(id) if *id == symbol => Some(("Item", position, 0).into_py_any(py)),

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::{DType, Element, ExprId, Graph, Op, ParamKind, Scalar, SymbolKind, Type, ValueId, ValueKind};
+use gatherfuse_ir::{
+    DType, Element, ExprId, Graph, Op, ParamKind, Scalar, Solved, SymbolKind, Type, ValueId, ValueKind,
+};
 
-use crate::bound::{Bound, Extent, is_too_large};
+use crate::bound::{Bound, Extent, MAX_ELEMENTS, is_too_large};
 use crate::float_mode::DefaultFloatMode;
 use crate::{Arg, Error};
 
@@ -40,12 +42,20 @@ pub(crate) fn bind(graph: &Graph, args: &[Arg]) -> Result<Bound, Error> {
     for (param, arg) in &pairs {
         binder.param(&param.kind, arg).map_err(|problem| bad_argument(graph, &param.name, problem))?;
     }
-    let bindings = binder.resolve();
+    let mut bindings = binder.resolve();
     let inputs = || {
         pairs
             .iter()
             .filter_map(|&(param, arg)| if let ParamKind::Tensor(id) = param.kind { Some((id, arg)) } else { None })
     };
+    for &Solved { symbol, input, dim, factor, rest } in &signature.solved {
+        let (_, shape) =
+            inputs().find(|&(id, _)| id == input).and_then(|(_, arg)| dtype_and_shape(arg)).expect("a tensor");
+        // A size that has no solution fails to be confirmed.
+        let size = (shape[dim] as i64).saturating_sub(bindings.evaluate(graph, rest).to_i64()) / factor;
+        (bindings.symbols[symbol], binder.origins[symbol]) =
+            (Scalar::I64(size.clamp(0, MAX_ELEMENTS as i64)), Some(input));
+    }
     for (id, arg) in inputs() {
         binder.confirm(&bindings, id, arg).map_err(|problem| bad_argument(graph, &graph[id].name, problem))?;
     }

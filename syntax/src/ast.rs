@@ -13,9 +13,10 @@ pub struct Source {
     pub kernels: Vec<Kernel>,
 }
 
-/// A `fn` with no result type. It is expanded, and checked, at each call.
+/// A `fn` with no result type, or a `const`. It is expanded, and checked, at each use.
 pub struct Helper {
     pub name: Ident,
+    pub is_constant: bool,
     /// Each name, and for a tensor the names of its sizes.
     pub params: Vec<(Ident, Option<Vec<Ident>>)>,
     pub body: Expr,
@@ -90,6 +91,18 @@ pub enum Statement {
         message: LitStr,
         details: Vec<Expr>,
     },
+    /// `let name: [sizes];`, perhaps with a type, which `for` statements fill.
+    Accumulator(Ident, Option<TypeName>, Vec<Expr>),
+    For(Step),
+}
+
+/// A `for` statement, or a part of one.
+pub enum Step {
+    For(Vec<Binder>, Vec<Step>),
+    If(Expr, [Vec<Step>; 2]),
+    Let(Vec<Ident>, Expr),
+    /// `target[index] += value;`
+    Add(Expr, Expr),
 }
 
 pub struct Expr {

@@ -37,6 +37,7 @@ impl Helpers {
     }
 
     pub fn names(&self, from: Layer) -> impl Iterator<Item = &str> {
-        self.0.keys().filter(move |(layer, _)| *layer <= from).map(|(_, name)| name.as_str())
+        let functions = self.0.iter().filter(move |((layer, _), helper)| *layer <= from && !helper.is_constant);
+        functions.map(|((_, name), _)| name.as_str())
     }
 }

@@ -143,3 +143,43 @@ fn a_backward_may_give_only_some_gradients() {
     assert!(std::ptr::eq(kernel.backward_for(&[0, 2, 0]).unwrap(), kernel.backward().unwrap()));
     assert_eq!((signature(&[]), signature(&[0, 1]), signature(&[9])), (None, None, None));
 }
+
+#[test]
+fn what_the_language_lacks_is_answered_with_what_to_write() {
+    for (body, remedy) in [
+        ("out[i] = x[i].exp();", "write `exp(x)`"),
+        ("out[i] = x[i].powi(2);", "write `pow(x, y)`"),
+        ("out[i] = x[i] ** 2;", "write `pow(x, y)`"),
+        ("out[i] = x[i] ^ 2;", "for a power, write `pow(x, y)`"),
+        ("out[i] = ((i > 0) & (i < 3)) as f32;", "join conditions with `&&`"),
+        ("let mut total = 0; out[i] = x[i];", "nothing is mutable"),
+        ("out[i] = { let mut total = 0; total };", "nothing is mutable"),
+        ("out[i] = { for j in 0..3 { x[j] } };", "a loop in one is a reduction"),
+        ("while true { }", "the only loops are reductions"),
+        ("let h[i in 0..N] = h[i - 1] + x[i]; out[i] = h[i];", "write a recurrence as a reduction"),
+        ("const A = 1; out[i] = x[i];", "a `const` stands outside the kernel"),
+        ("let a: f32 = 1; out[i] = x[i];", "a `let` has a value and no type"),
+    ] {
+        check_error(with_body("", body), remedy);
+    }
+}
+
+#[test]
+fn a_mistake_in_a_scatter_is_named() {
+    for (body, message) in [
+        ("out[i] += x[i];", "`+=` belongs in a `for`"),
+        ("for i { out[i] = x[i]; }", "expected `+=`"),
+        ("for i { x[i] += 1; }", "`+=` needs an output, or a `let` with only a shape"),
+        ("for i { out[i, 0] += x[i]; }", "`out` has 1 axis"),
+        ("out[i] = x[i]; for i { out[i] += 1; }", "`out` is already defined"),
+        ("for i { out[i] += x[i]; } out[i] = 1;", "`out` is already defined"),
+        ("let t: [N]; out[i] = t[i];", "nothing is added to `t`"),
+        ("let t: i64[N]; for i { t[i] += 1; } out[i] = t[i];", "`+=` adds floats"),
+        ("let t: [N]; for i { t[i] += x[i] + t[i - 1]; } out[i] = t[i];", "`t` has been read"),
+        ("let t: [N]; for i { t[i] += x[i]; } out[i] = sum(j in 0..t[i] as i64 => x[j]);", "a range or a `require`"),
+        ("let t: [N]; for i { t[i] += x[i]; } require[i](t[i] > 0, \"no\"); out[i] = 0;", "a range or a `require`"),
+    ] {
+        check_error(with_body("", body), message);
+    }
+    check_error(gatherfuse::compile("fn f(x: f32[K * K]) -> f32[K] { out[k] = 0; }"), "cannot be solved for `K`");
+}

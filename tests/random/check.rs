@@ -47,7 +47,7 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     let rng = &mut Rng::with_seed(program.data_seed);
     let arguments = broadcast(&program.arguments(program.dtype), rng);
     let likeness = |may_regroup| if may_regroup { Likeness::Close } else { Likeness::Exact };
-    let is_regrouped = program.may_regroup && has_tables(kernel);
+    let is_regrouped = program.may_regroup && (has_tables(kernel) || program.text.contains("+="));
     let Ok(outputs) = agree(kernel, &arguments, likeness(is_regrouped), likeness(program.may_regroup), rng)? else {
         return Ok(vec![Fact::DataRefused]);
     };

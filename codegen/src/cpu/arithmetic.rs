@@ -76,8 +76,11 @@ impl Translator<'_> {
             (BinaryOp::Ne, false) => ins.icmp(IntCC::NotEqual, a, b),
             (BinaryOp::Lt, false) => ins.icmp(IntCC::SignedLessThan, a, b),
             (BinaryOp::Le, false) => ins.icmp(IntCC::SignedLessThanOrEqual, a, b),
-            (BinaryOp::And, _) => ins.band(a, b),
-            (BinaryOp::Or, _) => ins.bor(a, b),
+            (BinaryOp::And | BinaryOp::BitAnd, _) => ins.band(a, b),
+            (BinaryOp::Or | BinaryOp::BitOr, _) => ins.bor(a, b),
+            (BinaryOp::BitXor, _) => ins.bxor(a, b),
+            (BinaryOp::ShiftLeft, _) => ins.ishl(a, b),
+            (BinaryOp::ShiftRight, _) => ins.sshr(a, b),
             (BinaryOp::Div, _) => ins.fdiv(a, b),
             (BinaryOp::Rem, _) => unreachable!("floats have no remainder"),
         }

@@ -71,6 +71,17 @@ impl Writer<'_> {
                 };
                 if op == BinaryOp::And { "and" } else { "or" }
             }
+            (BinaryOp::BitAnd, _) => return self.instruction("and.b64", result, &[a, b]),
+            (BinaryOp::BitOr, _) => return self.instruction("or.b64", result, &[a, b]),
+            (BinaryOp::BitXor, _) => return self.instruction("xor.b64", result, &[a, b]),
+            // A count has 32 bits here, and one past the width would be clamped.
+            (BinaryOp::ShiftLeft | BinaryOp::ShiftRight, _) => {
+                let (a, b, count) = (self.operand(a), self.register(b), self.fresh(Prim::I32));
+                let shift = if op == BinaryOp::ShiftLeft { "shl.b64" } else { "shr.s64" };
+                return self.write(format!(
+                    "cvt.s32.s64 {count}, {b};\nand.b32 {count}, {count}, 63;\n{shift} {result}, {a}, {count};"
+                ));
+            }
             (BinaryOp::Add, true) => "add.rn",
             (BinaryOp::Sub, true) => "sub.rn",
             (BinaryOp::Mul, true) => "mul.rn",

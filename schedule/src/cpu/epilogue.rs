@@ -6,7 +6,7 @@ use super::lanes::Lanes;
 use crate::loops::Val;
 use crate::lower::Lowering;
 use gatherfuse_ir::passes::taps::TapForm;
-use gatherfuse_ir::{BinaryOp, ExprId, Op, UnaryOp};
+use gatherfuse_ir::{ExprId, Op, UnaryOp};
 
 pub(super) struct Epilogue<'a, 'b> {
     pub lowering: &'a Lowering<'b>,
@@ -43,7 +43,7 @@ impl<'b> Epilogue<'_, 'b> {
         let value = match (exprs[id].op, exprs[id].args.as_slice()) {
             _ if !varies(id) => self.lowering.value(id).splat(self.lanes.ty()),
             (Op::Unary(op @ (UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sqrt)), &[x]) => self.lanewise(x, known)?.unary(op),
-            (Op::Binary(op), &[a, b]) if op != BinaryOp::Rem => {
+            (Op::Binary(op), &[a, b]) if !op.is_on_integers() => {
                 self.lanewise(a, known)?.binary(op, self.lanewise(b, known)?)
             }
             (Op::Select, &[condition, a, b]) if !varies(condition) => {

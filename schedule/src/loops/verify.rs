@@ -261,6 +261,7 @@ fn has_binary(op: BinaryOp, ty: Ty) -> bool {
         BinaryOp::Eq | BinaryOp::Ne => true,
         BinaryOp::Div if ty.prim.is_float() => true,
         BinaryOp::Div | BinaryOp::Rem => is_integer(ty) && !ty.is_vector,
+        _ if op.is_on_integers() => ty == Prim::I64.into(),
         _ => ty.prim != Prim::Bool,
     }
 }

@@ -1,6 +1,7 @@
 //! Gives each index its range: the one written, the output's size, or the size of the first axis that it indexes.
 
-use gatherfuse_ir::{BinaryOp, Definition, ExprId, Type, ValueId};
+use gatherfuse_ir::index::Polynomial;
+use gatherfuse_ir::{BinaryOp, Definition, ExprId, Exprs, Type, ValueId};
 use syn::{Ident, Result};
 
 use super::size::limit_rank;
@@ -65,6 +66,11 @@ impl Checker<'_> {
         let mut sites = vec![];
         uses.iter().for_each(|expr| find_sites(expr, name, &mut sites));
         for (tensor, earlier) in sites {
+            if let Some(output) = self.outputs.iter().find(|output| output.name == *tensor && self.calls.is_empty())
+                && let Some(&size) = output.shape.get(earlier.len()).filter(|_| self.find(tensor).is_none())
+            {
+                return Ok(size);
+            }
             let Some(Operand::Tensor(value, given)) = self.find(tensor).cloned() else { continue };
             let dim = given.len() + earlier.len();
             let Some(&size) = self.graph[value].shape.get(dim) else {
@@ -107,16 +113,29 @@ impl Checker<'_> {
     }
 
     pub(super) fn index(&mut self, name: &Ident, indices: &[Expr]) -> Result<Operand> {
-        let (value, mut index) = match self.lookup(name)? {
+        let (value, given) = match self.lookup(name)? {
             Operand::Tensor(value, given) => (value, given),
             scalar if indices.is_empty() => return Ok(scalar),
             _ => return fail(name.span(), format!("`{name}` is not a tensor; remove the indices")),
         };
-        if index.len() + indices.len() > self.graph[value].shape.len() {
-            return self.too_many_indices(name, value, index.len());
+        if given.len() + indices.len() > self.graph[value].shape.len() {
+            return self.too_many_indices(name, value, given.len());
         }
+        let index = self.positions(name, value, given, indices)?;
+        Ok(self.tensor_or_element(value, index))
+    }
+
+    /// `index`, a start of an index into `value`, followed by `indices`.
+    pub(super) fn positions(
+        &mut self,
+        name: &Ident,
+        value: ValueId,
+        mut index: Vec<ExprId>,
+        indices: &[Expr],
+    ) -> Result<Vec<ExprId>> {
         for (dim, expr) in indices.iter().enumerate() {
-            if let Some(unbound) = expr.as_name().filter(|&name| self.find(name).is_none()) {
+            let is_unknown = |&name: &&Ident| self.find(name).is_none() && self.constant(name).is_none();
+            if let Some(unbound) = expr.as_name().filter(is_unknown) {
                 let remedy = format!("put it on the left of `=`, or reduce over it with `sum({unbound} => ..)`");
                 return fail(expr.span, format!("index `{unbound}` is not bound; {remedy}"));
             }
@@ -125,6 +144,7 @@ impl Checker<'_> {
             let exprs = &self.graph.exprs;
             if let Some(axis) = expr.as_name().filter(|_| self.inferred.contains(&position))
                 && exprs.extent(position) != size
+                && !is_one_more(exprs, size, exprs.extent(position))
                 && self.calls.is_empty()
             {
                 let (extent, size) = (self.graph.show(exprs.extent(position)), self.graph.show(size));
@@ -136,7 +156,7 @@ impl Checker<'_> {
             }
             index.push(position);
         }
-        Ok(self.tensor_or_element(value, index))
+        Ok(index)
     }
 
     pub(super) fn tensor_or_element(&mut self, value: ValueId, index: Vec<ExprId>) -> Operand {
@@ -145,6 +165,12 @@ impl Checker<'_> {
             false => Operand::Tensor(value, index),
         }
     }
+}
+
+/// Whether `size` is `K + 1` for an `extent` of `K`, as the bounds of some rows are.
+fn is_one_more(exprs: &Exprs, size: ExprId, extent: ExprId) -> bool {
+    let difference = Polynomial::of(exprs, size).add(&Polynomial::of(exprs, extent), -1);
+    difference.as_const() == Some(1) && exprs.as_const(size).is_none()
 }
 
 /// Each place where `name` alone is an index, in reading order: the tensor, and the indices before it.

@@ -45,8 +45,8 @@ fn wrong_count(name: &Ident, expected: usize, args: &[Expr]) -> Error {
 
 impl Checker<'_> {
     pub(super) fn call(&mut self, name: &Ident, args: &[Expr]) -> Result<Operand> {
-        let here = self.calls.last().map_or(Layer::Source, |&(layer, _)| layer);
-        if let Some((layer, helper)) = self.helpers.find(name, here) {
+        let here = self.layer();
+        if let Some((layer, helper)) = self.helpers.find(name, here).filter(|(_, helper)| !helper.is_constant) {
             return self.expand(name, layer, helper, args);
         }
         Ok(Operand::Scalar(if let Some(op) = find(FUNCTIONS, name) {
@@ -117,7 +117,7 @@ impl Checker<'_> {
         })
     }
 
-    fn expand(&mut self, name: &Ident, layer: Layer, helper: &Helper, args: &[Expr]) -> Result<Operand> {
+    pub(super) fn expand(&mut self, name: &Ident, layer: Layer, helper: &Helper, args: &[Expr]) -> Result<Operand> {
         if args.len() != helper.params.len() {
             return Err(wrong_count(name, helper.params.len(), args));
         }

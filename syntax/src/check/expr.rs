@@ -173,6 +173,21 @@ impl Checker<'_> {
             }
             ("&&", [a, b]) => (BinaryOp::And, [self.typed(a, Type::Bool)?, self.typed(b, Type::Bool)?]),
             ("||", [a, b]) => (BinaryOp::Or, [self.typed(a, Type::Bool)?, self.typed(b, Type::Bool)?]),
+            ("&" | "|" | "^" | "<<" | ">>", [a, b]) => {
+                use BinaryOp::*;
+                let op =
+                    [BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight].into_iter().find(|op| op.symbol() == Some(operator));
+                let [a, b] = [self.scalar(a)?, self.scalar(b)?];
+                if let Some(other) = [a, b].map(|id| self.graph.exprs[id].ty).into_iter().find(|&ty| ty != Type::Int) {
+                    let remedy = match other {
+                        Type::Bool => "join conditions with `&&` or `||`",
+                        _ if operator == "^" => "for a power, write `pow(x, y)`",
+                        _ => "convert a float with `as i64`",
+                    };
+                    return fail(span, format!("`{operator}` takes integers; {remedy}"));
+                }
+                (op.expect("it is one of those"), [a, b])
+            }
             (">" | ">=", [a, b]) => {
                 let [a, b] = self.numbers(a, b)?;
                 (if operator == ">" { BinaryOp::Lt } else { BinaryOp::Le }, [b, a])

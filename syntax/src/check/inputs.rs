@@ -1,6 +1,7 @@
 //! Checks the parameters that are tensors or lists, and the sizes that they bring in.
 
-use gatherfuse_ir::{Definition, Element, ExprId, SymbolKind, Type, Value, ValueId, ValueKind};
+use gatherfuse_ir::index::Polynomial;
+use gatherfuse_ir::{Definition, Element, ExprId, Solved, SymbolId, SymbolKind, Type, Value, ValueId, ValueKind};
 use syn::{Ident, Result};
 
 use super::size::limit_rank;
@@ -27,19 +28,54 @@ impl Checker<'_> {
             ParamKind::List { .. } => (ValueKind::List, self.element(element)?),
             _ => (ValueKind::Tensor, self.element(element)?),
         };
-        let mut shape = vec![];
+        let (mut shape, mut solved) = (vec![], vec![]);
         for size in sizes {
             shape.push(match (&size.kind, shape.first()) {
                 (ExprKind::Index(name, indices), Some(&length)) if kind == ValueKind::List => {
                     self.varying_size(name, indices, length)?
+                }
+                _ if kind == ValueKind::Tensor
+                    && let Some(unknown) = self.only_unknown(size) =>
+                {
+                    let (size, solution) = self.solve(size, unknown)?;
+                    solved.push((shape.len(), solution));
+                    size
                 }
                 _ => self.fixed_size(size)?,
             });
         }
         let name = param.name.to_string();
         let id = self.graph.add(Value { name, kind, element, shape, definition: Definition::Input });
+        let solved =
+            solved.into_iter().map(|(dim, (symbol, factor, rest))| Solved { symbol, input: id, dim, factor, rest });
+        self.graph.signature.solved.extend(solved);
         let operand = self.tensor_or_element(id, vec![]);
         self.declare(&param.name, operand).map(|()| id)
+    }
+
+    /// The new name in the arithmetic of `size`, if it has just one.
+    fn only_unknown<'e>(&self, size: &'e Expr) -> Option<&'e Ident> {
+        let (mut pending, mut names) = (vec![size], vec![]);
+        while let Some(part) = pending.pop() {
+            match &part.kind {
+                ExprKind::Operator(_, operands) => pending.extend(operands),
+                ExprKind::Name(name) if self.is_new_size(name) => names.push(name),
+                _ => {}
+            }
+        }
+        names.first().copied().filter(|first| names.iter().all(|name| name == first))
+    }
+
+    /// Declares `unknown`. Gives `size`, and that as a symbol times a factor, plus a rest.
+    fn solve(&mut self, size: &Expr, unknown: &Ident) -> Result<(ExprId, (SymbolId, i64, ExprId))> {
+        let symbol = self.symbol(unknown, SymbolKind::Dimension)?;
+        let (whole, variable) = (self.fixed_size(size)?, self.graph.symbol(symbol));
+        let Some((factor, rest)) = Polynomial::of(&self.graph.exprs, whole).linear_in(&self.graph.exprs, variable)
+        else {
+            let remedy = format!("write it as `2 * {unknown} + 1` is written, or make `{unknown}` a `Size` option");
+            return fail(unknown.span(), format!("this size cannot be solved for `{unknown}`; {remedy}"));
+        };
+        Ok((whole, (symbol, factor, rest.expr(&mut self.graph.exprs))))
     }
 
     pub(super) fn fixed_size(&mut self, size: &Expr) -> Result<ExprId> {

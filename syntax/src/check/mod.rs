@@ -5,6 +5,7 @@ mod axes;
 mod call;
 mod expr;
 mod inputs;
+mod scatter;
 mod signature;
 mod size;
 
@@ -15,7 +16,7 @@ use gatherfuse_ir::{Check, Definition, Element, ExprId, Graph, Storage, Type, Va
 use proc_macro2::Span;
 use syn::{Error, Ident, LitStr, Result};
 
-use crate::ast::{Binder, Expr, Kernel, Source, Statement, Target};
+use crate::ast::{Binder, Expr, Helper, Kernel, Source, Statement, Target};
 use crate::helpers::{Helpers, Layer};
 
 /// The most outputs of a kernel, or of its backward: the longest tuple that a typed call returns.
@@ -75,6 +76,9 @@ struct Checker<'a> {
     /// Later entries hide earlier ones.
     scope: Vec<(String, Operand)>,
     outputs: Vec<Pending>,
+    accumulators: Vec<scatter::Accumulator>,
+    /// The `let`s whose value is being checked.
+    defining: Vec<Ident>,
     /// The type of a float that meets no other.
     float: Type,
     /// The indices whose range was not written out. Each may index only axes of that size.
@@ -85,8 +89,9 @@ struct Checker<'a> {
 }
 
 pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
-    let (graph, scope, outputs, inferred, calls, size) = Default::default();
-    let mut checker = Checker { graph, helpers, scope, outputs, float: Type::F32, inferred, calls, size };
+    let (graph, scope, outputs, accumulators, defining, inferred, calls, size) = Default::default();
+    let float = Type::F32;
+    let mut checker = Checker { graph, helpers, scope, outputs, accumulators, defining, float, inferred, calls, size };
     checker.signature(kernel)?;
     for statement in &kernel.body {
         match statement {
@@ -96,6 +101,11 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
             Statement::Require { axes, condition, message, details } => {
                 checker.require(axes, condition, message, details)?
             }
+            Statement::Accumulator(name, ty, sizes) => checker.accumulator(name, ty.as_ref(), sizes)?,
+            Statement::For(step) => {
+                let always = checker.graph.exprs.always();
+                checker.steps(std::slice::from_ref(step), &[], always)?
+            }
         }
     }
     for Pending { name, defined, .. } in &checker.outputs {
@@ -103,6 +113,7 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
             || Error::new(name.span(), format!("`{name}` is never defined; add `{name}[..] = ..;` to the body"));
         checker.graph.signature.outputs.push(defined.ok_or_else(missing)?);
     }
+    checker.finish_accumulators()?;
     if !size::fits(checker.graph.clone()) {
         return size::too_large(kernel.name.span());
     }
@@ -111,14 +122,30 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
     Ok(checker.graph)
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    /// The layer of the code that is being checked.
+    fn layer(&self) -> Layer {
+        self.calls.last().map_or(Layer::Source, |&(layer, _)| layer)
+    }
+
+    fn constant(&self, name: &Ident) -> Option<(Layer, &'a Helper)> {
+        self.helpers.find(name, self.layer()).filter(|(_, helper)| helper.is_constant)
+    }
+
     fn find(&self, name: &Ident) -> Option<&Operand> {
         self.scope.iter().rfind(|(other, _)| name == other).map(|(_, operand)| operand)
     }
 
-    fn lookup(&self, name: &Ident) -> Result<Operand> {
+    fn lookup(&mut self, name: &Ident) -> Result<Operand> {
+        if let Some((layer, constant)) = self.constant(name).filter(|_| self.find(name).is_none()) {
+            return self.expand(name, layer, constant, &[]);
+        }
+        let is_named = |accumulator: &&scatter::Accumulator| self.calls.is_empty() && accumulator.name == *name;
+        self.accumulators.iter().filter(is_named).for_each(|accumulator| accumulator.is_read.set(true));
         self.find(name).cloned().ok_or_else(|| {
-            let remedy = if self.outputs.iter().any(|output| output.name == *name) {
+            let remedy = if self.calls.is_empty() && self.defining.contains(name) {
+                "a `let` cannot read itself; write a recurrence as a reduction, such as `sum(j in 0..i => x[j])`"
+            } else if self.outputs.iter().any(|output| output.name == *name) {
                 "an output cannot be read; compute the value in a `let`, and use that twice"
             } else if self.calls.is_empty() {
                 "declare it as a parameter or in an earlier `let`"
@@ -167,6 +194,7 @@ impl Checker<'_> {
             }
         }
         let shape = if is_let { None } else { Some(self.output_shape(targets)?) };
+        self.defining = targets.iter().filter(|_| is_let).map(|target| target.name.clone()).collect();
         let (axes, parts) = self.scoped(|checker| {
             let axes = checker.bind_target_axes(&first.axes, &[value], shape.as_deref())?;
             let whole = checker.operand(value)?;

@@ -10,6 +10,7 @@ use super::inputs::declared;
 use super::size::limit_rank;
 use super::{Checker, MAX_OUTPUTS, Operand, Pending, distinct, fail};
 use crate::ast::{self, Expr, Kernel, TypeName};
+use crate::helpers::Layer;
 
 impl Checker<'_> {
     pub(super) fn signature(&mut self, kernel: &Kernel) -> Result<()> {
@@ -35,7 +36,7 @@ impl Checker<'_> {
         // A shape may use any option and any tensor's sizes, whatever their order.
         let options: Vec<_> = kernel.params.iter().map(|param| self.option(param)).collect::<Result<_>>()?;
         for name in tensors().flat_map(|(_, shape)| shape).filter_map(Expr::as_name) {
-            if self.find(name).is_none() {
+            if self.is_new_size(name) {
                 self.symbol(name, SymbolKind::Dimension)?;
             }
         }
@@ -99,7 +100,12 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn symbol(&mut self, name: &Ident, kind: SymbolKind) -> Result<SymbolId> {
+    /// A size may have the name of one of the prelude's constants.
+    pub(super) fn is_new_size(&self, name: &Ident) -> bool {
+        self.find(name).is_none() && self.constant(name).is_none_or(|(layer, _)| layer < Layer::Modules)
+    }
+
+    pub(super) fn symbol(&mut self, name: &Ident, kind: SymbolKind) -> Result<SymbolId> {
         let symbol = self.graph.signature.add_symbol(name.to_string(), kind);
         let expr = self.graph.symbol(symbol);
         self.declare(name, Operand::Scalar(expr))?;
@@ -140,7 +146,7 @@ impl Checker<'_> {
         Ok(exprs.as_const(value).unwrap_or_else(|| widest.evaluate(&self.graph, value)))
     }
 
-    fn shape(&mut self, sizes: &[Expr]) -> Result<Vec<ExprId>> {
+    pub(super) fn shape(&mut self, sizes: &[Expr]) -> Result<Vec<ExprId>> {
         limit_rank(sizes.iter().map(|size| size.span))?;
         sizes.iter().map(|size| self.fixed_size(size)).collect()
     }

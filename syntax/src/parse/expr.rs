@@ -20,13 +20,18 @@ fn peek_operator(input: ParseStream) -> Option<(&'static str, u8)> {
             $(if input.peek(Token![$operator]) { return Some((stringify!($operator), $strength)); })*
         };
     }
-    first_of!(|| 1, && 2, == COMPARISON, != COMPARISON, <= COMPARISON, >= COMPARISON, < COMPARISON, > COMPARISON);
-    first_of!(+ 4, - 4, * 5, / 5, % 5);
+    first_of!(|| 1, && 2, | 4, ^ 5, & 6, << 7, >> 7, + 8, - 8, * 9, / 9, % 9);
+    first_of!(== COMPARISON, != COMPARISON, <= COMPARISON, >= COMPARISON, < COMPARISON, > COMPARISON);
     None
 }
 
 fn binary(input: ParseStream, weakest: u8) -> Result<Expr> {
     let mut left = unary(input)?;
+    if input.peek(Token![.]) && !input.peek(Token![..]) && input.peek2(Ident) {
+        let (_, method): (Token![.], _) = (input.parse()?, name(input)?);
+        let call = if method == "powi" || method == "powf" { "pow(x, y)".into() } else { format!("{method}(x)") };
+        return Err(Error::new(method.span(), format!("there are no methods; write `{call}`, not `x.{method}()`")));
+    }
     while let Some(keyword) = input.parse::<Option<Token![as]>>()? {
         left = Expr { span: keyword.span, kind: ExprKind::Cast(Box::new(left), input.parse()?) };
     }
@@ -34,6 +39,9 @@ fn binary(input: ParseStream, weakest: u8) -> Result<Expr> {
     while let Some((operator, strength)) = peek_operator(input).filter(|&(_, strength)| strength > weakest) {
         if strength == COMPARISON && previous == COMPARISON {
             return Err(input.error("comparisons do not chain; join them with `&&`"));
+        }
+        if operator == "*" && input.peek2(Token![*]) {
+            return Err(input.error("there is no `**`; write `pow(x, y)`, or `x * x`"));
         }
         let span = input.span();
         for _ in 0..operator.len() {
@@ -81,7 +89,9 @@ fn unary(input: ParseStream) -> Result<Expr> {
     } else if input.peek(Ident) {
         named(input)?
     } else {
-        return Err(input.error("expected an expression"));
+        let is_loop = input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]);
+        let remedy = if is_loop { "; a loop in one is a reduction, such as `sum(i => ..)`" } else { "" };
+        return Err(input.error(format!("expected an expression{remedy}")));
     };
     Ok(Expr { span, kind })
 }

@@ -2,6 +2,7 @@
 
 mod expr;
 mod nesting;
+mod scatter;
 
 use gatherfuse_ir::Storage;
 use proc_macro2::{TokenStream, TokenTree};
@@ -9,7 +10,9 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Ident, LitStr, Result, Token, braced, bracketed, parenthesized, token};
 
-use crate::ast::{Binder, Helper, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName};
+use crate::ast::{
+    Binder, Expr, ExprKind, Helper, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName,
+};
 
 pub fn source(tokens: TokenStream) -> Result<Source> {
     nesting::check(tokens.clone())?;
@@ -18,6 +21,12 @@ pub fn source(tokens: TokenStream) -> Result<Source> {
 
 /// A name. `r#type` is the name `type`.
 fn name(input: ParseStream) -> Result<Ident> {
+    if input.peek(Token![mut]) {
+        return Err(input.error("nothing is mutable; write a running total as `sum(i => ..)`, or scatter with `for`"));
+    }
+    if input.peek(Token![while]) || input.peek(Token![loop]) {
+        return Err(input.error("the only loops are reductions, such as `sum(i => ..)`, and `for`, which scatters"));
+    }
     Ok(input.parse::<Ident>()?.unraw())
 }
 
@@ -105,12 +114,17 @@ impl Parse for Source {
                 continue;
             }
             let (attributes, visibility) = (attributes(input)?, input.parse()?);
+            if input.peek(Token![const]) {
+                doc_only(attributes)?;
+                source.helpers.push(constant(input)?);
+                continue;
+            }
             input.parse::<Token![fn]>()?;
             let name = name(input)?;
             if is_helper(input) {
                 doc_only(attributes)?;
                 let params = in_parentheses(input, helper_param)?;
-                source.helpers.push(Helper { name, params, body: expr::block(input)? });
+                source.helpers.push(Helper { name, is_constant: false, params, body: expr::block(input)? });
             } else {
                 let (doc, gradients) = attributes;
                 let (type_params, params) = (type_params(input)?, in_parentheses(input, Param::parse)?);
@@ -120,6 +134,18 @@ impl Parse for Source {
         }
         Ok(source)
     }
+}
+
+/// `const NAME = value;`, perhaps with a type.
+fn constant(input: ParseStream) -> Result<Helper> {
+    let (_, name): (Token![const], _) = (input.parse()?, name(input)?);
+    let ty = input.parse::<Option<Token![:]>>()?.map(|_| input.parse()).transpose()?;
+    let (_, value, _): (Token![=], _, Token![;]) = (input.parse()?, expr::expression(input)?, input.parse()?);
+    let body = match ty {
+        Some(ty) => Expr { span: value.span, kind: ExprKind::Cast(Box::new(value), ty) },
+        None => value,
+    };
+    Ok(Helper { name, is_constant: true, params: vec![], body })
 }
 
 /// Whether the body follows the parameters at once.
@@ -217,7 +243,14 @@ impl Parse for Binder {
         if input.parse::<Option<Token![in]>>()?.is_none() {
             return Ok(Binder { name, range: None });
         }
-        let (start, _, end): (_, Token![..], _) = (expr::expression(input)?, input.parse()?, expr::expression(input)?);
+        let start = expr::expression(input)?;
+        let end = if input.parse::<Option<Token![..=]>>()?.is_some() {
+            let (span, last) = (input.span(), expr::expression(input)?);
+            Expr { span, kind: ExprKind::Operator("+", vec![last, Expr { span, kind: ExprKind::Int(1) }]) }
+        } else {
+            input.parse::<Token![..]>()?;
+            expr::expression(input)?
+        };
         Ok(Binder { name, range: Some((start, end)) })
     }
 }
@@ -233,6 +266,10 @@ fn statements(input: ParseStream) -> Result<Vec<Statement>> {
     braced!(content in input);
     let mut statements = vec![];
     while !content.is_empty() {
+        if content.peek(Token![for]) {
+            statements.push(Statement::For(scatter::for_loop(&content)?));
+            continue;
+        }
         statements.push(statement(&content)?);
         content.parse::<Token![;]>()?;
     }
@@ -256,10 +293,29 @@ fn storage(input: ParseStream) -> Result<Option<(Storage, Ident)>> {
     Err(Error::new(attribute.span(), problem))
 }
 
+/// What follows `let` in `let total: [N, C];`.
+fn accumulator(input: ParseStream) -> Result<Statement> {
+    let (name, _): (_, Token![:]) = (name(input)?, input.parse()?);
+    let ty = (!input.peek(token::Bracket)).then(|| input.parse()).transpose()?;
+    match maybe_in_brackets(input, expr::expression)? {
+        Some(sizes) if !input.peek(Token![=]) => Ok(Statement::Accumulator(name, ty, sizes)),
+        _ => Err(input.error("a `let` has a value and no type, or else only a shape: `let total: [N];`")),
+    }
+}
+
 fn statement(input: ParseStream) -> Result<Statement> {
     let storage = storage(input)?;
     let is_let = input.parse::<Option<Token![let]>>()?.is_some();
+    if input.peek(Token![const]) {
+        return Err(input.error("a `const` stands outside the kernel; move it there, or write `let`"));
+    }
+    if is_let && storage.is_none() && input.peek2(Token![:]) {
+        return accumulator(input);
+    }
     let mut targets = one_or_tuple(input, Target::parse)?;
+    if input.peek(Token![+=]) {
+        return Err(input.error("`+=` belongs in a `for`, as in `for k { out[cell[k]] += x[k]; }`"));
+    }
     if !is_let && targets[0].name == "require" {
         let content;
         parenthesized!(content in input);

@@ -68,3 +68,61 @@ fn round_like_rounds_as_storing_would() {
     check(F32, f64::from);
     check(U8, f64::from);
 }
+
+/// These are written in the language, from several series.
+#[test]
+fn the_functions_of_the_prelude_agree_with_the_standard_library() {
+    let spread = noise(1).zip([1.0, -1.0].into_iter().cycle()).map(|(x, sign)| sign * 10f64.powf(5.0 * x - 4.0));
+    let values: Vec<_> = spread.take(300).chain([0.0, -0.0, 1.0, -1.0, 2.0, -3.0, INF, -INF, f64::NAN]).collect();
+    let functions: [(&str, fn(f64) -> f64); 13] = [
+        ("ln(v)", f64::ln),
+        ("tanh(v)", f64::tanh),
+        ("sigmoid(v)", |x| 1.0 / (1.0 + (-x).exp())),
+        ("acos(v)", f64::acos),
+        ("atan2(v, -0.5)", |x| x.atan2(-0.5)),
+        ("atan2(2, v)", |x| 2f64.atan2(x)),
+        ("atan2(v, -v)", |x| x.atan2(-x)),
+        ("pow(v, 3)", |x| x.powi(3)),
+        ("pow(v, -2)", |x| x.powi(-2)),
+        ("pow(abs(v), 0.5)", |x| x.abs().sqrt()),
+        ("pow(v, 0)", |_| 1.0),
+        ("pow(-1, v)", |x| (-1f64).powf(x)),
+        ("pow(1.5, v)", |x| 1.5f64.powf(x)),
+    ];
+    for (text, reference) in functions {
+        for (ty, step) in [(F64, 64.0 * f64::EPSILON), (F32, 64.0 * f64::from(f32::EPSILON))] {
+            let kernel = case(&format!("fn f(x: {ty}[N]) -> {ty}[N] {{ out[i] = {{ let v = x[i]; {text} }}; }}"));
+            let (call, inputs) = (kernel.list(ty, &values), floats(&tensor(ty, &[values.len()], &values)));
+            call.agrees_exactly();
+            for (&x, found) in inputs.iter().zip(floats(&call.interpret().unwrap()[0])) {
+                let is_close = are_same(found, reference(x)) || (found / reference(x) - 1.0).abs() <= step;
+                assert!(is_close, "{text} at {x:e} in {ty} is {found:e}, not {:e}", reference(x));
+            }
+        }
+    }
+    for function in ["tanh", "sigmoid", "acos", "erf"] {
+        applied(function, F64, &[0.0, 0.3, -0.7, 0.9]).differentiates();
+    }
+    let kernel = case(
+        "#[grad(x, y)] fn f(x: f64[N], y: f64[N]) -> f64[N] { out[i] = pow(abs(x[i]), y[i]) + atan2(y[i], x[i]); }",
+    );
+    kernel.list(F64, &[1.0, -2.0, 0.3, -0.5]).list(F64, &[0.0, 1.0, 2.5, -3.0]).differentiates();
+}
+
+/// The values are mpmath's.
+#[test]
+fn erf_agrees_with_a_table() {
+    let table = [
+        (1e-9, 1.128_379_167_095_512_6e-9),
+        (0.5, 0.520_499_877_813_046_5),
+        (1.0, 0.842_700_792_949_714_9),
+        (-2.0, -0.995_322_265_018_952_7),
+        (4.0, 0.999_999_984_582_742_1),
+        (INF, 1.0),
+    ];
+    let call = applied("erf", F64, &table.map(|(x, _)| x));
+    call.agrees_exactly();
+    for ((x, expected), found) in table.into_iter().zip(floats(&call.interpret().unwrap()[0])) {
+        assert!((found / expected - 1.0).abs() < 4.0 * f64::EPSILON, "erf({x}) is {found}");
+    }
+}

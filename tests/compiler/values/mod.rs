@@ -11,5 +11,6 @@ mod long_sums;
 mod operators;
 mod points;
 mod reductions;
+mod scatters;
 mod statements;
 mod taps;

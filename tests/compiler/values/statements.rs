@@ -133,3 +133,53 @@ fn an_extent_may_be_a_sum_over_the_range_around_it() {
     let kernel = case("fn f(n: i64[K]) -> i64[K] { out[k] = sum(i in 0..n[k], j in 0..sum(l in 0..n[k] => 2) => i); }");
     kernel.list(I64, &[3.0]).gives(&[&[18.0]]);
 }
+
+#[test]
+fn constants_take_the_type_that_they_meet_and_may_be_sizes() {
+    let kernel = case(
+        "const TAPS = 2; const HALF = 0.5; const LAST: i64 = TAPS - 1;
+        fn halved(v) { v * HALF }
+        fn f(x: f64[TAPS], PI: f32[INFINITY]) -> f32[3] {
+            out[i] = if i == 0 { halved(x[LAST]) as f32 } else if i == 1 { PI[0] * HALF } else { INFINITY };
+        }",
+    );
+    kernel.list(F64, &[1.0, 3.0]).list(F32, &[5.0]).gives(&[&[1.5, 2.5, 1.0]]);
+    let kernel = case("fn f(x: f64[1]) -> f64[2] { out[i] = x[0] * if i == 0 { PI } else { -INFINITY }; }");
+    kernel.list(F64, &[1.0]).gives(&[&[std::f64::consts::PI, f64::NEG_INFINITY]]);
+}
+
+#[test]
+fn a_size_is_solved_from_a_shape() {
+    let kernel = case(
+        "#[grad(x)] fn f(x: f64[N], ptr: i64[K + 1], w: f64[2 * M + K]) -> f64[K] {
+            out[k] = M * sum(i in ptr[k]..ptr[k + 1] => x[i]);
+        }",
+    );
+    let call = kernel.list(F64, &[1.0, 2.0, 4.0]).list(I64, &[0.0, 2.0, 3.0]);
+    call.list(F64, &[0.0; 8]).gives(&[&[9.0, 12.0]]);
+    call.list(F64, &[0.0; 8]).differentiates();
+    let error = call.list(F64, &[0.0; 7]).interpret().unwrap_err().to_string();
+    assert!(error.contains("`w` has shape [7], but must be [2 * M + K]"), "{error}");
+    let error = kernel.list(F64, &[]).list(I64, &[]).list(F64, &[]).interpret().unwrap_err().to_string();
+    assert!(error.contains("`ptr` has shape [0], but must be [K + 1]"), "{error}");
+}
+
+#[test]
+fn operators_on_bits_are_rusts() {
+    let (a, b) = ([6i64, -7, 1 << 40, -1, 5], [3i64, 1, 12, 63, 65]);
+    let operators: [(&str, fn(i64, i64) -> i64); 6] = [
+        ("a[i] & b[i]", |a, b| a & b),
+        ("a[i] | b[i]", |a, b| a | b),
+        ("a[i] ^ b[i]", |a, b| a ^ b),
+        ("a[i] << b[i]", |a, b| a.wrapping_shl(b as u32)),
+        ("a[i] >> b[i]", |a, b| a.wrapping_shr(b as u32)),
+        ("(a[i] | 1 ^ b[i] & 3 << 1 + 1 == 7) as i64 + (a[i] >> 2)", |a, b| {
+            i64::from((a | (1 ^ (b & 12))) == 7) + (a >> 2)
+        }),
+    ];
+    for (text, reference) in operators {
+        let kernel = case(&format!("fn f(a: i64[N], b: i64[N]) -> i64[N] {{ out[i] = {text}; }}"));
+        let expected = [0, 1, 2, 3, 4].map(|at| reference(a[at], b[at]) as f64);
+        kernel.list(I64, &a.map(|x| x as f64)).list(I64, &b.map(|x| x as f64)).gives(&[&expected]);
+    }
+}

@@ -76,7 +76,7 @@ impl Writer<'_> {
             }
             5 => this.read(Kind::Integer, depth),
             6 => {
-                let operator = this.choices.pick(&["+", "+", "-", "*", "/", "%"]);
+                let operator = this.choices.pick(&["+", "+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"]);
                 format!("({} {operator} {})", this.integer(less), this.integer(less))
             }
             7 => format!("{}({}, {})", this.choices.pick(&["min", "max"]), this.integer(less), this.integer(less)),

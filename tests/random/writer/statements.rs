@@ -125,8 +125,32 @@ impl Writer<'_> {
             Kind::Condition => "bool",
         };
         let depth = if is_large { 1 } else { self.choices.pick(&[2, 3, 3, 4]) };
+        if kind == Kind::Float && !self.is_wild && !index.is_empty() && self.choices.one_in(6) {
+            let name = self.fresh("result");
+            return (format!("{name}: T[{}]", sizes.join(", ")), self.scatter(&name, &shape, &index));
+        }
         let (name, value) = (self.fresh("result"), self.definition(kind, depth));
         (format!("{name}: {element}[{}]", sizes.join(", ")), format!("{name}{} = {value};", subscript(&index)))
+    }
+
+    /// Fills the output `name` from a loop over its own `axes`, at once or through a `let`.
+    fn scatter(&mut self, name: &str, shape: &[Size], axes: &[String]) -> String {
+        self.axes.iter_mut().for_each(|axis| axis.has_written_range = true);
+        let ranges = Vec::from_iter(axes.iter().zip(shape).map(|(axis, size)| format!("{axis} in 0..{size}")));
+        let target = if self.choices.one_in(3) { self.fresh("total") } else { name.into() };
+        let index = Vec::from_iter(shape.iter().map(|size| self.index(size, 2)));
+        let mut step = format!("{target}{} += {};", subscript(&index), self.float(2));
+        if self.choices.one_in(3) {
+            step = format!("if {} {{ {step} }}", self.condition(1));
+        }
+        let (scatter, axes) = (format!("for {} {{ {step} }}", ranges.join(", ")), subscript(axes));
+        self.may_regroup = true;
+        match target == name {
+            true => scatter,
+            false => {
+                format!("let {target}: Wide<T>[{}]; {scatter} {name}{axes} = sin({target}{axes});", shape.join(", "))
+            }
+        }
     }
 
     fn definition(&mut self, kind: Kind, depth: u32) -> String {

@@ -68,7 +68,7 @@ impl<'s, 'a, 'b> Floats<'s, 'a, 'b> {
     pub fn of(current: &'s VectorStep<'a, 'b>, integers: &[ExprId]) -> Option<Self> {
         let (vectoriser, exprs) = (current.vectoriser, current.vectoriser.exprs);
         let is_arithmetic = |id: ExprId| match exprs[id].op {
-            Op::Binary(op) => !matches!(op, BinaryOp::Div | BinaryOp::Rem),
+            Op::Binary(op) => op != BinaryOp::Div && !op.is_on_integers(),
             op => matches!(op, Op::Unary(_) | Op::Select),
         };
         let is_leaf = |id: ExprId| exprs[id].ty != Type::Int || vectoriser.is_kept(id) || !is_arithmetic(id);
@@ -148,7 +148,7 @@ impl<'s, 'a, 'b> Floats<'s, 'a, 'b> {
             }
             (Op::Binary(BinaryOp::Add), &[a, b]) if is_open && exprs.is_zero(b) => self.value(a),
             (Op::Binary(op), &[a, b])
-                if is_open && !exprs[a].ty.is_float() && !matches!(op, BinaryOp::Div | BinaryOp::Rem) =>
+                if is_open && !exprs[a].ty.is_float() && op != BinaryOp::Div && !op.is_on_integers() =>
             {
                 let result = self.value(a).binary(op, self.value(b));
                 if matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul) { self.watched(result) } else { result }

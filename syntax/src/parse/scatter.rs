@@ -1,0 +1,58 @@
+//! Parses `for` statements, which scatter.
+
+use syn::parse::ParseStream;
+use syn::{Result, Token, braced, token};
+
+use super::expr::expression;
+use super::{expect, maybe_in_brackets, name, one_or_tuple};
+use crate::ast::{Expr, ExprKind, Step};
+
+/// `for k, c { .. }`
+pub(super) fn for_loop(input: ParseStream) -> Result<Step> {
+    input.parse::<Token![for]>()?;
+    let mut binders = vec![input.parse()?];
+    while input.parse::<Option<Token![,]>>()?.is_some() {
+        binders.push(input.parse()?);
+    }
+    Ok(Step::For(binders, block(input)?))
+}
+
+fn block(input: ParseStream) -> Result<Vec<Step>> {
+    let (content, mut steps);
+    braced!(content in input);
+    steps = vec![];
+    while !content.is_empty() {
+        steps.push(step(&content)?);
+    }
+    Ok(steps)
+}
+
+fn step(input: ParseStream) -> Result<Step> {
+    if input.peek(Token![for]) {
+        return for_loop(input);
+    }
+    if input.parse::<Option<Token![if]>>()?.is_some() {
+        let (condition, then) = (expression(input)?, block(input)?);
+        let otherwise = match input.parse::<Option<Token![else]>>()? {
+            None => vec![],
+            Some(_) if input.peek(Token![if]) => vec![step(input)?],
+            Some(_) => block(input)?,
+        };
+        return Ok(Step::If(condition, [then, otherwise]));
+    }
+    let step = if input.parse::<Option<Token![let]>>()?.is_some() {
+        let names = one_or_tuple(input, name)?;
+        if input.peek(token::Bracket) {
+            return Err(input.error("a `let` in a `for` has no indices; move it before the `for`"));
+        }
+        input.parse::<Token![=]>()?;
+        Step::Let(names, expression(input)?)
+    } else {
+        let (span, target) = (input.span(), name(input)?);
+        let index = maybe_in_brackets(input, expression)?.unwrap_or_default();
+        expect::<Token![+=]>(input, "expected `+=`; a `for` adds to its target, and `out[i] = ..;` needs no `for`")?;
+        Step::Add(Expr { span, kind: ExprKind::Index(target, index) }, expression(input)?)
+    };
+    input.parse::<Token![;]>()?;
+    Ok(step)
+}

@@ -88,6 +88,26 @@ fn each_separable_sum_takes_two_passes() {
 }
 
 #[test]
+fn a_hidden_layer_is_stored_though_it_is_larger_than_the_call() {
+    let source = "fn f(x: f32[N, D], a: f32[D, H], b: f32[H, D]) -> f32[N, D] {
+        let hidden[n, h] = max(sum(d => x[n, d] * a[d, h]), 0);
+        out[n, o] = sum(h => hidden[n, h] * b[h, o]);
+    }";
+    let args = [[100_000, 128], [128, 512], [512, 128]].map(|shape| Arg::Shape(DType::F32, shape.into()));
+    let page = gatherfuse::compile(source).unwrap()[0].call(args).explain().unwrap();
+    assert!(page.contains("launch 1: hidden[N, H]"), "{page}");
+}
+
+#[test]
+fn a_chain_at_tiny_sizes_is_not_written_out() {
+    let step = |n| format!("let a{}[i, j] = sin(sum(l => a{n}[i, l] * a{n}[l, j]));", n + 1);
+    let steps = String::from_iter((0..8).map(step));
+    let source = format!("fn f(a0: f32[N, N]) -> f32[N, N] {{ {steps} out[i, j] = a8[i, j]; }}");
+    let page = gatherfuse::compile(&source).unwrap()[0].call([Arg::Shape(DType::F32, vec![1, 1])]).explain().unwrap();
+    assert!(page.matches("launch ").count() >= 3, "{page}");
+}
+
+#[test]
 fn attributes_overrule_the_choice_of_what_is_stored() {
     let stages = "A let cheap[r, c] = 2 * x[r, c]; B let total[r] = sum(c => cheap[r, c]);";
     let source = format!("fn f(x: f32[R, C]) -> f32[R, C] {{ {stages} out[r, c] = x[r, c] / total[r]; }}");

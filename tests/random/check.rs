@@ -97,7 +97,11 @@ fn check_derivative(
     rng: &mut Rng,
 ) -> Result<Vec<Fact>, String> {
     let is_regrouped = has_tables(kernel);
-    let likeness = |may_regroup| if may_regroup && program.is_wild { Likeness::CloseIfFinite } else { Likeness::Close };
+    let likeness = |may_regroup| match (program.is_wild, may_regroup) {
+        (true, true) => Likeness::CloseIfFinite,
+        (true, false) => Likeness::CloseOrNotFinite,
+        (false, _) => Likeness::Close,
+    };
     // Each schedule adds the terms of a scatter in an order of its own.
     let is_exact = !is_regrouped && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
     let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };

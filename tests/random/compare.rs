@@ -12,6 +12,8 @@ pub enum Likeness {
     Exact,
     /// As far apart as another order of sums explains.
     Close,
+    /// The same, or neither is finite: a backward may take an infinite factor out of a sum.
+    CloseOrNotFinite,
     /// Close where both are finite: the language lets a sum of taps differ elsewhere.
     CloseIfFinite,
 }
@@ -30,6 +32,7 @@ pub fn compare(expected: &Outcome, found: &Outcome, likeness: Likeness, is_all_f
             let is_alike = match likeness {
                 _ if expected.bits[at] == found.bits[at] || (a.is_nan() && b.is_nan()) => true,
                 Likeness::Exact => false,
+                Likeness::CloseOrNotFinite if !a.is_finite() && !b.is_finite() => true,
                 Likeness::CloseIfFinite if !a.is_finite() || !b.is_finite() => true,
                 _ => is_float && (a - b).abs() <= tolerance,
             };

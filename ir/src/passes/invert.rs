@@ -18,7 +18,7 @@ use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Term, Type, UnaryOp,
 const MAX_GROWTH: f64 = 2.0;
 /// The most cases of one index, and of all indices of a term together.
 const MAX_CASES: usize = 4;
-const MAX_SUMS: usize = 64;
+const MAX_SUMS: usize = 16;
 /// Below this, a stride times a position cannot wrap.
 const MAX_SPAN: f64 = (1u64 << 62) as f64;
 
@@ -50,6 +50,10 @@ pub fn invert(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
         let Some(addend) = gathered(&mut graph.exprs, term, &axes, 0, (&mut conditions, &mut domains)) else {
             return false;
         };
+        // A case within a sum cannot be passed over, so each would be tried at every step.
+        if domains.len() > 1 && domains.iter().any(|domain| !domain.is_empty()) {
+            return false;
+        }
         for domain in domains {
             let is_wasteful = (cost::points(graph, domain) * &elements).exceeds(&most, &mut graph.exprs);
             conditions.push(graph.exprs.unary(UnaryOp::Not, is_wasteful));
@@ -129,12 +133,26 @@ fn cases(exprs: &mut Exprs, term: Term, dim: usize) -> Option<Vec<Term>> {
             [exprs.unary(UnaryOp::Not, condition), condition].into_iter().zip(ways.into_iter().rev())
         {
             let mut index = term.index.clone();
-            index[dim] = rewritten(exprs, index[dim], (), &|_, id, ()| (id == choice).then_some(way));
+            index[dim] = replaced(exprs, index[dim], &term.domain, &|_, id| (id == choice).then_some(way));
             pending.push(Term { index, guard: exprs.all([term.guard, condition]), ..term.clone() });
         }
         (pending.len() + done.len() <= MAX_CASES).then_some(())?;
     }
     Some(done)
+}
+
+/// `id` with `rule` applied, which holds at one point of `domain`. A reduction that binds an axis of that again, as a
+/// forward's sum does in its own gradient, is left as it is.
+fn replaced(
+    exprs: &mut Exprs,
+    id: ExprId,
+    domain: &[ExprId],
+    rule: &dyn Fn(&mut Exprs, ExprId) -> Option<ExprId>,
+) -> ExprId {
+    rewritten(exprs, id, (), &|rewriter, id, ()| match rewriter.exprs.as_reduction(id) {
+        Some((_, axis, _)) if domain.contains(&axis) => Some(id),
+        _ => rule(rewriter.exprs, id),
+    })
 }
 
 /// Takes axes out of a term's domain, by expressing them in the axes of the target.
@@ -181,7 +199,7 @@ impl Solver<'_> {
             let start = exprs.binary(BinaryOp::Mul, high, divisor);
             let (whole, parts) = (exprs.binary(BinaryOp::Add, start, low), HashMap::from(parts));
             self.update(|exprs, id| {
-                let id = rewritten(exprs, id, (), &|_, id, ()| parts.get(&id).copied());
+                let id = replaced(exprs, id, &[axis], &|_, id| parts.get(&id).copied());
                 exprs.substitute(id, &[axis], &[whole])
             });
             let exists = self.exprs.binary(BinaryOp::Lt, whole, extent);
@@ -223,8 +241,7 @@ impl Solver<'_> {
         // Where all the digits stand together, their number is known without a division.
         let whole = Polynomial::of(exprs, number);
         self.update(|exprs, id| {
-            rewritten(exprs, id, (), &|rewriter, id, ()| {
-                let exprs = &mut *rewriter.exprs;
+            replaced(exprs, id, &domain, &|exprs, id| {
                 let form = (axes.len() > 1 && exprs[id].ty == Type::Int).then(|| Polynomial::of(exprs, id))?;
                 let digits = form.digits(exprs, *axes.last()?, &axes).filter(|digits| digits.axes == axes)?;
                 Some(digits.rest.add(&whole.times(&digits.stride), 1).expr(exprs))

@@ -1,7 +1,7 @@
 //! Decides, by cost, which `let`s are stored and which are recomputed by their readers.
 //!
 //! A stage is stored if that saves a share of the whole kernel's operations, and if it is no larger than the call's
-//! tensors together, or than 16 MiB. So no tensor of samples exists, and no reduction is needlessly repeated. Stages
+//! tensors together, or than 16 MiB (a costly reduction may be larger). So no tensor of samples exists, and no reduction is needlessly repeated. Stages
 //! are taken in order, so the cost of one includes all that was inlined into it.
 //!
 //! ```text
@@ -25,6 +25,12 @@ const HOISTED_STEPS: f64 = 8.0;
 const CHEAP: f64 = 64.0;
 /// A stage of over 16 MiB must save so many operations for each of its elements.
 const LARGE_SAVING: f64 = 256.0;
+/// A reduction that saves so many, such as a hidden layer, may be this many times as large as other stages.
+const VITAL_SAVING: f64 = 1024.0;
+const VITAL_ROOM: f64 = 16.0;
+/// A small stage is stored if inlining would add more expressions than this to one reader. A loop counts as many.
+const MAX_COPIED: usize = 1000;
+const LOOP_EXPRESSIONS: usize = 300;
 /// Whatever its size, a stage is stored if inlining would give one reader more expressions, or a longer chain of them.
 const MAX_INLINED: usize = 20_000;
 const MAX_DEPTH: usize = 500;
@@ -60,6 +66,10 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
     decisions
 }
 
+fn is_loop(graph: &Graph, id: ExprId) -> bool {
+    graph.exprs.as_reduction(id).is_some_and(|(_, axis, _)| !graph.exprs.is_short(axis))
+}
+
 /// The values that the length of some range is computed from.
 fn range_sources(graph: &Graph) -> BTreeSet<ValueId> {
     let all = graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots()));
@@ -87,9 +97,7 @@ impl Chooser<'_> {
             return (storage == Storage::Store, "it is marked so".into());
         }
         let parts = graph.exprs.reachable([body]);
-        let has_loop = parts
-            .iter()
-            .any(|&id| graph.exprs.as_reduction(id).is_some_and(|(_, axis, _)| !graph.exprs.is_short(axis)));
+        let has_loop = parts.iter().any(|&id| is_loop(graph, id));
         let is_costly = parts.iter().any(|&id| is_costly(graph, id));
         let Reads { count: reads, copies, readers } = Reads::of(graph, id, is_costly);
         if readers.is_empty() {
@@ -103,6 +111,15 @@ impl Chooser<'_> {
             return (false, "it sets the length of a range".into());
         }
 
+        let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
+        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
+        // At tiny sizes nothing repays its operations, but compiling the copies would take longer than any call.
+        let loops = parts.iter().filter(|&&id| is_loop(graph, id)).count();
+        let copied = (parts.len() + loops * LOOP_EXPRESSIONS) * (copies - 1);
+        if copied > MAX_COPIED && !self.oracle.holds_rarely(graph, is_large) {
+            return (true, format!("written out in {readers}, it would be too much code"));
+        }
+
         let (each, elements) =
             (cost::operations(graph, &[body], axes), Count::elements(&graph.exprs, &graph[id].shape));
         let saving = (reads.clone() - elements.clone()) * &each - elements.clone() * STORE - reads.clone() * LOAD;
@@ -114,15 +131,16 @@ impl Chooser<'_> {
         if !self.oracle.holds(graph, repays) {
             return (false, format!("at {each} operations an element, {readers} would gain little from storing it"));
         }
-        let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
-        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
-        let is_modest = (elements * LARGE_SAVING).exceeds(&saving, &mut graph.exprs);
+        let is_modest = (elements.clone() * LARGE_SAVING).exceeds(&saving, &mut graph.exprs);
         let is_not_worth_it = graph.exprs.all([is_large, is_modest]);
         if self.oracle.holds_rarely(graph, is_not_worth_it) {
             return (false, format!("at {each} operations an element, it would not repay over 16 MiB"));
         }
         let fits = cost::fits(graph, &bytes, cost::FREE_BYTES, self.oracle);
-        match self.oracle.holds(graph, fits) {
+        let is_vital = saving.exceeds(&(elements * VITAL_SAVING), &mut graph.exprs);
+        let nearly_fits = cost::fits(graph, &(bytes.clone() * (1.0 / VITAL_ROOM)), cost::FREE_BYTES, self.oracle);
+        let is_excused = graph.exprs.all([is_vital, nearly_fits]);
+        match self.oracle.holds(graph, fits) || (has_loop && self.oracle.holds_rarely(graph, is_excused)) {
             true => (true, format!("{readers} would repeat its {each} operations an element")),
             false => {
                 (false, format!("its {} bytes are more than the call's tensors, and than 16 MiB", bytes.show(graph)))

@@ -159,3 +159,17 @@ fn a_half_precision_scatter_rounds_once() {
         rows.noise(ty, &[MANY_ROWS, 3], -1.0..1.0).noise(I64, &[MANY_ROWS, 4], -2.0..4.0).backward().agrees();
     }
 }
+
+/// The gradient holds the forward's sum, whose index is also the one that is solved for.
+#[test]
+fn a_function_of_a_sum_over_a_reshaped_index() {
+    for (shape, body) in [
+        ("N / 3", "out[g] = sqrt(sum(c in 0..3 => x[g * 3 + c] * x[g * 3 + c]));"),
+        ("N / D", "out[g] = log2(sum(c in 0..D => exp(x[g * D + c])));"),
+        ("", "out = sqrt(sum(i in 0..2 * N => x[i / 2] * x[i / 2]));"),
+        ("", "out = sin(sum(i in 0..2 * N => x[i % D] * i) / 100);"),
+    ] {
+        let kernel = case(&format!("#[grad(x)] fn f(x: f64[N], D: Size) -> f64[{shape}] {{ {body} }}"));
+        kernel.noise(F64, &[30], 0.5..1.5).option(gatherfuse::Arg::Sizes(vec![5])).differentiates();
+    }
+}

@@ -139,3 +139,11 @@ fn a_matcher_finds_its_exact_ties_again() {
         random(F32, m, n).agrees_exactly();
     }
 }
+
+#[test]
+fn a_sum_under_conditions_on_its_own_position() {
+    let kernel =
+        case("fn f(s: f32[B]) -> f32[40] { out[c] = sum(i => if 3 * c < 100 && i + c < B { s[i] } else { 0 }); }");
+    let expected = Vec::from_iter((0..40).map(|c| if c < 34 { f64::from(50 - c) } else { 0.0 }));
+    kernel.list(F32, &[1.0; 50]).gives(&[&expected]);
+}

@@ -28,7 +28,7 @@ impl Writer<'_> {
         {
             statements.push(statement);
         }
-        if !is_large && !self.is_wild && self.choices.one_in(3) {
+        if !is_large && !self.is_wild {
             statements.extend(self.part(Self::chain));
         }
         let mut shape = if is_large { self.choices.pick(&SHAPES[4..7]) } else { self.shape() };
@@ -91,21 +91,27 @@ impl Writer<'_> {
 
     /// Stages over `R` and `C`, each of which reads the one before at other places, or reduces it.
     fn chain(&mut self) -> Vec<String> {
-        let (mut statements, mut last, mut cost) = (vec![], self.named("x"), 1);
+        let (mut statements, mut last, mut cost) = (vec![], "x".to_owned(), 1);
         let elements = self.steps("R") * self.steps("C");
-        for _ in 0..self.choices.pick(&[1, 2, 3, 5]) {
+        for _ in 0..self.choices.pick(&[0, 0, 0, 0, 0, 0, 1, 2, 3, 5]) {
             let moved =
                 ["c - 1", "c + 1", "C - 1 - c", "c / 2", "2 * c", "abs(c - 2)", "min(c + 1, C - 1)", "(c + r) % 3"];
             let (place, row) = (self.choices.pick(&moved), self.choices.pick(&["r", "r", "r - 1", "R - 1 - r"]));
-            let (reads, value) = match self.choices.below(4) {
+            let (reads, value) = match self.choices.below(6) {
                 0 => (2, format!("0.5 * {last}[r, c] + 0.25 * {last}[{row}, {place}]")),
                 1 => (2, format!("{last}[r, c] * sin({last}[{row}, {place}])")),
                 2 => (3, format!("sum(j in 0..3 => y[j] * {last}[{row}, c + j - 1]) / 2")),
+                3 => (3, format!("atan(sum(j in 0..2 => sin({last}[r, 2 * c + j])))")),
+                4 => (
+                    self.steps("C"),
+                    format!("sin(sum(d in 0..C => if 3 * c < C && d + c < C {{ {last}[r, d / 2] }} else {{ 0 }}))"),
+                ),
                 _ => (self.steps("C") + 1, format!("{last}[r, {place}] - sum(d in 0..C => {last}[r, d]) / (C + 1)")),
             };
             if !self.affords(elements * cost * reads) {
                 break;
             }
+            self.named("x");
             self.may_regroup |= value.contains("sum(");
             (last, cost) = (self.fresh("shared"), cost * reads);
             statements.push(format!("{}let {last}[r in 0..R, c in 0..C] = {value};", self.storage()));

@@ -197,7 +197,8 @@ impl<'b> Block<'_, 'b> {
         operands.sort_by_key(|&id| exprs.as_reduction(id).is_none());
         let sources = Vec::from_iter(operands.iter().map(|&id| self.source(id, axis)));
         for vector in 0..self.vectors as usize {
-            let current = VectorStep::new(vectoriser, self.first, &version);
+            let first = self.first + vector as i64 * vectoriser.registers.width();
+            let current = VectorStep::new(vectoriser, first, &version);
             for (&id, source) in operands.iter().zip(&sources) {
                 current.provide(id, Widened::Varying(self.get(source, vector)));
             }

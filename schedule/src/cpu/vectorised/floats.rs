@@ -30,6 +30,7 @@ impl<'b> VectorStep<'_, 'b> {
             Op::Binary(_) if exprs[id].ty == Type::Bool => {
                 let mut parts = exprs.conjuncts(id);
                 parts.retain(|&part| self.vectoriser.varies(part));
+                (!parts.iter().any(|&part| self.vectoriser.is_kept(part) || self.knows(part))).then_some(())?;
                 parts
                     .iter()
                     .all(|&part| matches!(exprs[part].op, Op::Binary(_)) && is_on_integers(part))

@@ -76,6 +76,10 @@ impl<'a, 'b> VectorStep<'a, 'b> {
         self.known.borrow_mut().insert(id, widened);
     }
 
+    pub fn knows(&self, id: ExprId) -> bool {
+        self.known.borrow().contains_key(&id)
+    }
+
     fn address(&self, array: TileArray) -> Val<'b> {
         self.vectoriser.address(array, self.first_here())
     }

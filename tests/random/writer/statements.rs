@@ -29,7 +29,12 @@ impl Writer<'_> {
             statements.push(statement);
         }
         if !is_large && !self.is_wild {
-            statements.extend(self.part(Self::chain));
+            let mut last = ("x".to_owned(), 1);
+            while statements.len() < 8
+                && let Some(statement) = self.part(|this| this.stage(&mut last, !statements.is_empty()))
+            {
+                statements.push(statement);
+            }
         }
         let mut shape = if is_large { self.choices.pick(&SHAPES[4..7]) } else { self.shape() };
         let mut next = Some(self.part(|this| this.output(Kind::Float, shape, is_large)));
@@ -89,35 +94,31 @@ impl Writer<'_> {
         self.choices.pick(&["", "", "#[store] ", "#[inline] "])
     }
 
-    /// Stages over `R` and `C`, each of which reads the one before at other places, or reduces it.
-    fn chain(&mut self) -> Vec<String> {
-        let (mut statements, mut last, mut cost) = (vec![], "x".to_owned(), 1);
-        let elements = self.steps("R") * self.steps("C");
-        for _ in 0..self.choices.pick(&[0, 0, 0, 0, 0, 0, 1, 2, 3, 5]) {
-            let moved =
-                ["c - 1", "c + 1", "C - 1 - c", "c / 2", "2 * c", "abs(c - 2)", "min(c + 1, C - 1)", "(c + r) % 3"];
-            let (place, row) = (self.choices.pick(&moved), self.choices.pick(&["r", "r", "r - 1", "R - 1 - r"]));
-            let (reads, value) = match self.choices.below(6) {
-                0 => (2, format!("0.5 * {last}[r, c] + 0.25 * {last}[{row}, {place}]")),
-                1 => (2, format!("{last}[r, c] * sin({last}[{row}, {place}])")),
-                2 => (3, format!("sum(j in 0..3 => y[j] * {last}[{row}, c + j - 1]) / 2")),
-                3 => (3, format!("atan(sum(j in 0..2 => sin({last}[r, 2 * c + j])))")),
-                4 => (
-                    self.steps("C"),
-                    format!("sin(sum(d in 0..C => if 3 * c < C && d + c < C {{ {last}[r, d / 2] }} else {{ 0 }}))"),
-                ),
-                _ => (self.steps("C") + 1, format!("{last}[r, {place}] - sum(d in 0..C => {last}[r, d]) / (C + 1)")),
-            };
-            if !self.affords(elements * cost * reads) {
-                break;
-            }
-            self.named("x");
-            self.may_regroup |= value.contains("sum(");
-            (last, cost) = (self.fresh("shared"), cost * reads);
-            statements.push(format!("{}let {last}[r in 0..R, c in 0..C] = {value};", self.storage()));
-            self.readable.push(Readable { name: last.clone(), kind: Kind::Float, shape: vec!["R", "C"], cost });
-        }
-        statements
+    /// Perhaps one more stage over `R` and `C`, which reads the one before at other places, or reduces it. `previous` is
+    /// that one's name and cost.
+    fn stage(&mut self, previous: &mut (String, usize), is_begun: bool) -> Option<String> {
+        (self.choices.weighted(&[3, if is_begun { 5 } else { 1 }]) == 1).then_some(())?;
+        let ((last, cost), elements) = (previous.clone(), self.steps("R") * self.steps("C"));
+        let moved = ["c - 1", "c + 1", "C - 1 - c", "c / 2", "2 * c", "abs(c - 2)", "min(c + 1, C - 1)", "(c + r) % 3"];
+        let (place, row) = (self.choices.pick(&moved), self.choices.pick(&["r", "r", "r - 1", "R - 1 - r"]));
+        let (reads, value) = match self.choices.below(6) {
+            0 => (2, format!("0.5 * {last}[r, c] + 0.25 * {last}[{row}, {place}]")),
+            1 => (2, format!("{last}[r, c] * sin({last}[{row}, {place}])")),
+            2 => (3, format!("sum(j in 0..3 => y[j] * {last}[{row}, c + j - 1]) / 2")),
+            3 => (3, format!("atan(sum(j in 0..2 => sin({last}[r, 2 * c + j])))")),
+            4 => (
+                self.steps("C"),
+                format!("sin(sum(d in 0..C => if 3 * c < C && d + c < C {{ {last}[r, d / 2] }} else {{ 0 }}))"),
+            ),
+            _ => (self.steps("C") + 1, format!("{last}[r, {place}] - sum(d in 0..C => {last}[r, d]) / (C + 1)")),
+        };
+        self.affords(elements * cost * reads).then_some(())?;
+        self.named("x");
+        self.may_regroup |= value.contains("sum(");
+        let (name, cost) = (self.fresh("shared"), cost * reads);
+        *previous = (name.clone(), cost);
+        self.readable.push(Readable { name: name.clone(), kind: Kind::Float, shape: vec!["R", "C"], cost });
+        Some(format!("{}let {name}[r in 0..R, c in 0..C] = {value};", self.storage()))
     }
 
     fn output(&mut self, kind: Kind, shape: &[Size], is_large: bool) -> (String, String) {

@@ -117,7 +117,7 @@ fn estimate(exprs: &Exprs, values: &[ValueId], axes: &[ExprId], bodies: &[ExprId
         } else {
             0
         };
-        let (count, weight) = (inner / WIDTH.powi(hoisted as i32), cost::weight(exprs, id));
+        let (count, weight) = (inner / STEPS.powi(hoisted as i32), cost::weight(exprs, id));
         match exprs[id].op {
             _ if !free.contains(&lane) => candidate.uniform += count * weight,
             Op::Read(value) if let Some(dim) = stepped_dim(exprs, id, lane) => {

@@ -23,7 +23,9 @@ pub(super) const BLOCK_VECTORS: i64 = 8;
 /// The block that takes a short tile, or the rest of a long one.
 const SMALL_BLOCK_VECTORS: i64 = 2;
 /// A longer body gains little, and would be copied for each vector.
-const MAX_OPERATIONS: usize = 32;
+const MAX_OPERATIONS: usize = 16;
+/// Each block repeats the scalar work of a step, such as placing taps, and that needs registers too.
+const MAX_SCALAR_OPERATIONS: usize = 24;
 
 /// An innermost loop of constant length is unrolled, up to so many operations. Its indices then fold.
 const MAX_COPIES: i64 = 48;
@@ -39,8 +41,11 @@ pub(super) struct Nest {
 
 impl Nest {
     pub fn of(vectoriser: &Vectoriser, reduction: ExprId) -> Option<Nest> {
-        let mut nest = Nest::default();
-        nest.include(vectoriser, reduction, &[]).then_some(nest)
+        let (mut nest, exprs) = (Nest::default(), vectoriser.exprs);
+        nest.include(vectoriser, reduction, &[]).then_some(())?;
+        let is_stepped = |id| nest.axes.iter().any(|&axis| exprs.depends_on(id, axis));
+        let scalars = exprs.reachable([reduction]).into_iter().filter(|&id| !vectoriser.varies(id) && is_stepped(id));
+        (scalars.count() <= MAX_SCALAR_OPERATIONS).then_some(nest)
     }
 
     /// Whether `id`, which lies in loops over `around`, is cheap and stays in vectors.

@@ -22,6 +22,9 @@ impl<'b> Vectoriser<'_, 'b> {
             _ => None,
         };
         let parts = Some(id).filter(|&id| exprs[id].ty == Type::Bool).map(|id| exprs.conjuncts(id))?;
+        // A mask that is in an array costs less.
+        let is_settled = |part| exprs[part].ty != Type::Bool || self.is_kept(part);
+        self.outermost(&[id], is_settled).into_iter().all(|part| exprs[part].ty != Type::Bool).then_some(())?;
         parts.into_iter().filter(|&part| self.varies(part)).map(moving_side).collect()
     }
 
@@ -35,11 +38,15 @@ impl<'b> Vectoriser<'_, 'b> {
 
     /// Whether the [interval](Self::interval) `id` has all positions from `first` to `last`, and no integer wraps there.
     pub fn covers(&self, id: ExprId, first: Val<'b>, last: Val<'b>) -> Val<'b> {
-        let is_monotone = self.interval(id).expect("an interval").into_iter().map(|(side, step)| {
+        let (exprs, mut tests) = (self.exprs, vec![]);
+        let (bounds, others): (Vec<_>, Vec<_>) = exprs.conjuncts(id).into_iter().partition(|&part| self.varies(part));
+        for (bound, (side, step)) in bounds.into_iter().zip(self.interval(id).expect("an interval")) {
             let (low, high) = if step > 0 { (first, last) } else { (last, first) };
-            self.value_at(side, low).le(self.value_at(side, high))
-        });
-        self.lowering.b.all(is_monotone) & self.value_at(id, first) & self.value_at(id, last)
+            let is_monotone = self.value_at(side, low).le(self.value_at(side, high));
+            tests.retain(|test: &Val| test.var != is_monotone.var);
+            tests.extend([is_monotone, self.value_at(bound, if exprs[bound].args[0] == side { high } else { low })]);
+        }
+        self.lowering.b.all(self.lowering.values(&others).into_iter().chain(tests))
     }
 }
 
@@ -50,9 +57,9 @@ impl<'b> VectorStep<'_, 'b> {
         let last = vectoriser.tile.end - 1;
         let is_covered = vectoriser.covers(id, self.first, (self.first + (registers.width() - 1)).min(last));
         let mask = b.cell((-1).like(b.zero(registers.floats().condition())));
-        b.when_unhoisted(!is_covered, || {
-            mask.set(registers.vector(&Widened::Scalarised(self.for_each_lane(&[], || self.lowering.value(id)))))
-        });
+        let lane_by_lane =
+            || registers.vector(&Widened::Scalarised(self.for_each_lane(&[], || self.lowering.value(id))));
+        b.when_unhoisted(!is_covered, || self.apart(|| mask.set(self.through_floats(id).unwrap_or_else(lane_by_lane))));
         mask.get()
     }
 }

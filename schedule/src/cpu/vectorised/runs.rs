@@ -16,6 +16,8 @@ use crate::loops::{LINE_BYTES, Val};
 use crate::reduce::Fold;
 use gatherfuse_ir::{ExprId, Op, Prim};
 
+/// Each reduction takes its runs alone, and has a copy of its body for each step. Beside a longer one, loads cost little.
+const MAX_OPERATIONS: usize = 24;
 /// Further along a row, the processor's own prefetcher has taken over.
 const MAX_PREFETCHED_BYTES: i64 = 512;
 
@@ -37,7 +39,8 @@ impl<'b> Vectoriser<'_, 'b> {
         let is_run = |id| self.is_run(id, axes);
         let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
         let (runs, inner) = (self.find(&bodies, is_run), self.find(&bodies, |id| exprs.as_reduction(id).is_some()));
-        if runs.is_empty() || !inner.is_empty() {
+        let is_long = |&body: &ExprId| self.pending(body).len() > MAX_OPERATIONS;
+        if runs.is_empty() || !inner.is_empty() || bodies.iter().any(is_long) {
             return range.start;
         }
         let bind = |at| axes.iter().for_each(|&axis| lowering.bind_as_defined(axis, at));

@@ -113,6 +113,17 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         found
     }
 
+    /// All that each vector of `root` has still to compute.
+    pub fn pending(&self, root: ExprId) -> BTreeSet<ExprId> {
+        let (mut open, mut all) = (vec![root], BTreeSet::new());
+        while let Some(id) = open.pop() {
+            if self.varies(id) && !self.is_kept(id) && all.insert(id) && self.offsets_of(id).is_none() {
+                open.extend(&self.exprs[id].args);
+            }
+        }
+        all
+    }
+
     /// Runs `body`, and forgets what it kept.
     pub fn scoped(&self, body: impl FnOnce()) {
         let outer = self.scope.borrow().clone();

@@ -69,7 +69,6 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &BTreeMap<ValueId, Vec<ExprId>
                 }
                 _ => false,
             };
-            let condition = exprs.all(known);
             Some(if is_own_test { a } else { exprs.guarded(condition, a) })
         }
         (Op::Reduce(Reduction::Any), &[axis, body]) if !exprs.depends_on(body, axis) => {

@@ -27,7 +27,10 @@ fn vector_axis(lowering: &Lowering, roots: &[ExprId], walked: &[ExprId]) -> Opti
         .find_map(|(position, &axis)| Some((position, varying(exprs, [roots, walked].concat(), axis)?)))?;
     let floats = varying.iter().filter(|&&id| exprs[id].ty.is_float());
     let has_loop = floats.clone().any(|&id| matches!(exprs[id].op, Op::Reduce(_)));
-    (has_loop || floats.map(|&id| cost::weight(exprs, id)).sum::<f64>() >= MIN_OPERATIONS).then_some(position)
+    // A range that data sets is often of one or two steps.
+    let is_even = exprs.is_uniform(exprs.extent(walked[position]));
+    (has_loop || (is_even && floats.map(|&id| cost::weight(exprs, id)).sum::<f64>() >= MIN_OPERATIONS))
+        .then_some(position)
 }
 
 /// Runs `visit` at each point of `walked` in order, with `roots` computed. The axes `bound` have their positions.

@@ -152,3 +152,23 @@ def test_pickles_and_copies():
     lookup, args = gatherfuse.compile(SOURCE), (*arguments(), 0)
     for twin in (pickle.loads(pickle.dumps(lookup)), copy.deepcopy(lookup)):
         assert torch.equal(twin(*args), lookup(*args))
+
+
+def test_a_solved_size_gives_the_shape_of_real_and_meta_results():
+    kernel = gatherfuse.compile(
+        "#[grad(x)] fn f(x: f32[N], ptr: i64[K + 1]) -> f32[K] { out[k] = sum(i in ptr[k]..ptr[k + 1] => x[i]); }"
+    )
+    x, ptr = torch.tensor([1.0, 2, 4], requires_grad=True), torch.tensor([0, 2, 3])
+    sums = kernel(x, ptr)
+    assert sums.tolist() == [3, 4]
+    assert torch.autograd.grad(sums, x, torch.tensor([1.0, 5]))[0].tolist() == [1, 1, 5]
+    assert kernel(x.to("meta"), ptr.to("meta")).shape == (2,)
+
+
+def test_a_plan_explains_the_launches_of_its_own_sizes():
+    kernel = gatherfuse.compile("#[grad(x)] fn f(x: f32[R, C]) -> f32[R, C] { out[r, c] = exp(x[r, c]); }")
+    wide, narrow = (gatherfuse.plan(kernel, torch.empty(shape, device="meta")) for shape in [(9, 500), (500, 1)])
+    assert "vectors along c" in wide.explanation
+    assert "vectors along r" in narrow.explanation
+    assert "launch 1: grad_x[R, C]" in wide.backward.explanation
+    assert "launch 1: out[R, C]" in kernel.dump("plan")

@@ -1,4 +1,4 @@
-//! Sums an `f32` scatter in `f64` where its terms far outnumber its elements, as for the gradient of a few shared weights.
+//! Sums an `f32` scatter in `f64` where many terms may hit one element, as in a histogram or a shared weight's gradient.
 //!
 //! A scatter adds each element's terms one after another, so it has no blocks to compensate.
 //!
@@ -29,11 +29,14 @@ pub fn widen(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Option<V
         return None;
     }
     let counts = Vec::from_iter(terms.iter().map(|term| points(graph, term)));
+    let has_channels = (0..shape.len())
+        .any(|dim| terms.iter().all(|term| term.is_plain(graph, value, dim) && !graph.exprs.is_short(term.index[dim])));
     let exprs = &mut graph.exprs;
     let count = counts.into_iter().reduce(|a, b| exprs.binary(BinaryOp::Add, a, b))?;
     let [each, largest] = [MAX_TERMS_PER_ELEMENT, MAX_ELEMENTS].map(|most| exprs.float(most, Type::F64));
     let elements = exprs.volume(shape.clone());
-    let most = exprs.binary(BinaryOp::Mul, elements, each);
+    // Terms that are added one by one cost no more in `f64`, so there all may be taken to hit one element.
+    let most = if has_channels { exprs.binary(BinaryOp::Mul, elements, each) } else { each };
     let conditions = [exprs.binary(BinaryOp::Lt, most, count), exprs.binary(BinaryOp::Le, elements, largest)];
     let is_crowded = exprs.all(conditions);
     if !oracle.holds_rarely(graph, is_crowded) {

@@ -163,7 +163,10 @@ impl<'b> Tapped<'b> {
             return;
         }
         let below = self.origin + length(&bin[0]) / entry * self.strides[0];
-        Blocks::Never.for_steps(b, bin[last].clone(), LINE_BYTES / prim.bytes() * entry, |first| {
+        // A taller bin would have left the cache by then, and its rows would run long with no poll.
+        let is_low = b.all(bin[..last].iter().map(|entries| length(entries).le(Reduction::BLOCK * entry)));
+        let columns = bin[last].start..is_low.select(bin[last].end, bin[last].start);
+        Blocks::Never.for_steps(b, columns, LINE_BYTES / prim.bytes() * entry, |first| {
             self.for_rows(&bin[..last], 0, Tap(below + self.tap(last, first, 0).0, None), Blocks::Never, &|row| {
                 b.prefetch(row.0)
             })

@@ -147,7 +147,7 @@ impl<'a, 'b> Slices<'a, 'b> {
                 own.iter().for_each(|&(axis, at)| lowering.bind(axis, at));
                 let roots = terms.iter().flat_map(|term| term.index.iter().copied().chain([term.guard, term.value]));
                 let bound = Vec::from_iter(own.iter().map(|&(axis, _)| axis));
-                for_points(lowering, (self.wide(), arrays), &Vec::from_iter(roots), [&bound, &walked], &add_point);
+                for_points(lowering, arrays, &Vec::from_iter(roots), [&bound, &walked], &add_point);
             });
         }
     }

@@ -68,6 +68,8 @@ fn gradients_reach_the_values_the_weights_and_the_coordinates() {
 
 #[test]
 fn many_terms_on_one_cell_stay_accurate() {
-    let kernel = case("fn f(x: f32[K], cell: i64[1]) -> f32[1] { for k { out[cell[0] * k] += x[k]; } }");
+    let kernel = case(
+        "fn f(x: f32[K], cell: i64[1]) -> f32[1] { let t: [5000]; for k { t[cell[0] * k] += x[k]; } out[i] = t[i + 0]; }",
+    );
     kernel.noise(F32, &[30_000], 0.1..0.1).list(I64, &[0.0]).is_near_when_fused(3000.0);
 }

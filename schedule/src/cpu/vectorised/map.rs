@@ -12,7 +12,7 @@ use crate::cpu::wanted_tasks;
 use crate::items::even_piece;
 use crate::loops::{Kernel, Place};
 use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Exprs, Op, Prim, ValueId};
+use gatherfuse_ir::{ExprId, Exprs, Op, ValueId};
 
 /// The tile where each lane reads a row of its own, as caches follow only a few rows at once.
 const ACROSS_ROWS_VECTORS: i64 = 4;
@@ -25,8 +25,7 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
     let bodies: Vec<_> = values.iter().map(|&value| lowering.map(value).1).collect();
     let varying = varying(exprs, bodies.clone(), axes[dim]).expect("the plan chose an axis that can have vectors");
     let lane = axes[dim];
-    let uses = |prim| varying.iter().filter(|&&id| lowering.prim_of(id) == prim).count();
-    let registers = Registers { b, prim: if uses(Prim::F64) > uses(Prim::F32) { Prim::F64 } else { Prim::F32 } };
+    let registers = Registers::for_most(lowering, &varying);
     let is_across_rows = varying.iter().any(|&id| reads_across_rows(exprs, id, lane, axes));
     let most_vectors = if is_across_rows { ACROSS_ROWS_VECTORS } else { MAX_TILE_VECTORS };
     // Rows that move no gather go innermost, where they share its offsets.

@@ -10,7 +10,7 @@ use super::varying;
 use super::vectoriser::Vectoriser;
 use super::widened::Registers;
 use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Op, Prim, cost};
+use gatherfuse_ir::{ExprId, Op, cost};
 
 /// The points that are computed together.
 pub(super) const POINT_VECTORS: i64 = 32;
@@ -36,14 +36,17 @@ fn vector_axis(lowering: &Lowering, roots: &[ExprId], walked: &[ExprId]) -> Opti
 /// Runs `visit` at each point of `walked` in order, with `roots` computed. The axes `bound` have their positions.
 pub fn for_points<'b>(
     lowering: &Lowering<'b>,
-    (prim, arrays): (Prim, &TileArrays<'b>),
+    arrays: &TileArrays<'b>,
     roots: &[ExprId],
     [bound, walked]: [&[ExprId]; 2],
     visit: &dyn Fn(),
 ) {
     let Some(position) = vector_axis(lowering, roots, walked) else { return lowering.for_axes(walked, visit) };
     let (outer, axis, inner) = (&walked[..position], walked[position], &walked[position + 1..]);
-    let (b, registers) = (lowering.b, Registers { b: lowering.b, prim });
+    let (b, registers) = (
+        lowering.b,
+        Registers::for_most(lowering, &varying(&lowering.graph.exprs, roots.to_vec(), axis).unwrap_or_default()),
+    );
     lowering.for_axes(outer, &|| {
         let (steps, length) = (lowering.extent(axis), POINT_VECTORS * registers.width());
         b.for_step(b.int(0)..steps, length, |start| {

@@ -1,7 +1,8 @@
 //! The values of one expression for a vector's worth of neighbouring elements.
 
 use crate::loops::{Builder, IntoVal, Ty, Val};
-use gatherfuse_ir::Prim;
+use crate::lower::Lowering;
+use gatherfuse_ir::{ExprId, Prim};
 
 #[derive(Clone)]
 pub(super) enum Widened<'b> {
@@ -21,6 +22,12 @@ pub(super) struct Registers<'b> {
 }
 
 impl<'b> Registers<'b> {
+    /// Those of the float type that more of the expressions `varying` have.
+    pub fn for_most(lowering: &Lowering<'b>, varying: &[ExprId]) -> Self {
+        let uses = |prim| varying.iter().filter(|&&id| lowering.prim_of(id) == prim).count();
+        Registers { b: lowering.b, prim: if uses(Prim::F64) > uses(Prim::F32) { Prim::F64 } else { Prim::F32 } }
+    }
+
     pub fn width(self) -> i64 {
         self.floats().width()
     }

@@ -36,7 +36,7 @@ def sparse_inputs(nodes: int, degree: int, width: int) -> Arguments:
 
 
 def sparse_product(dense: Tensor, columns: Tensor, starts: Tensor, entries: Tensor) -> Tensor:
-    with torch.sparse.check_sparse_tensor_invariants(enable=False):  # type: ignore[no-untyped-call]
+    with torch.sparse.check_sparse_tensor_invariants(enable=False):
         matrix = torch.sparse_csr_tensor(starts, columns, entries, (len(dense), len(dense)))
     product: Tensor = torch.sparse.mm(matrix, dense, reduce="sum")
     return product

@@ -33,18 +33,30 @@ fn ln(x) {
     log2(x) * 0.6931471805599453
 }
 
-/// `x` to the power `y`. Of a negative `x`, only whole powers are numbers.
+/// `x` to the power `y`. Small whole powers are products. Of a negative `x`, only whole powers are numbers.
 fn pow(x, y) {
     // An `if` gives its branches one type.
     let (base, power) = if true { (x, y) } else { (y, x) };
+    let (n, is_whole) = (abs(power) as i64, power == floor(power));
+    let x2 = 1.0 * base * base;
+    let x4 = x2 * x2;
+    let x8 = x4 * x4;
+    let x16 = x8 * x8;
+    let product = (if n & 1 != 0 { base } else { 1.0 }) * (if n & 2 != 0 { x2 } else { 1 }) * (if n & 4 != 0 { x4 } else { 1 })
+        * (if n & 8 != 0 { x8 } else { 1 }) * (if n & 16 != 0 { x16 } else { 1 }) * (if n & 32 != 0 { x16 * x16 } else { 1 });
+    // This is 1, and carries the slope in `y`.
+    let growth = if base > 0 && is_finite(base) { exp((power - detach(power)) * ln(base)) } else { 1 };
     let size = exp(power * ln(abs(base)));
-    let signed = if base < 0 && power / 2.0 != floor(power / 2.0) { -size } else { size };
-    if base == 0 || !is_finite(base) {
-        if power == 0 { 1 } else if power == 1 { base } else { detach(signed) }
-    } else if base < 0 && power != floor(power) {
-        detach(sqrt(base))
-    } else if abs(base) == 1 && abs(power) == INFINITY {
+    let is_negative = (base < 0 || 1.0 / base < 0) && is_whole && power / 2.0 != floor(power / 2.0);
+    let signed = if is_negative { -size } else { size };
+    if is_whole && n < 64 {
+        (if power < 0 { 1 / product } else { product }) * growth
+    } else if base == 0 || !is_finite(base) {
+        detach(signed)
+    } else if (base == 1 && !is_finite(power)) || (base == -1 && abs(power) == INFINITY) {
         1
+    } else if base < 0 && !is_whole {
+        detach(sqrt(base))
     } else {
         signed
     }
@@ -67,10 +79,11 @@ fn tanh(x) {
 
 /// The angle of the point (`x`, `y`), from -PI to PI. The sign of a zero counts.
 fn atan2(y, x) {
+    let (y, x) = if true { (y, x) } else { (x, y) };
     let (y, x) = if abs(x) == INFINITY && abs(y) == INFINITY { (clamp(y, -1.0, 1.0), clamp(x, -1.0, 1.0)) } else { (y, x) };
     let (is_left, is_below) = (x < 0 || 1.0 / x < 0, y < 0 || 1.0 / y < 0);
     let is_steep = abs(y) > abs(x);
-    let slope = if is_steep { 1.0 * x / y } else if x == 0 { 1.0 * y } else { 1.0 * y / x };
+    let slope = if is_steep { 1.0 * x / y } else if x == 0 { detach(1.0 * y) } else { 1.0 * y / x };
     let angle = atan(slope);
     if is_steep {
         if is_below { -1.5707963267948966 - angle } else { 1.5707963267948966 - angle }

@@ -176,10 +176,13 @@ fn a_mistake_in_a_scatter_is_named() {
         ("let t: [N]; out[i] = t[i];", "nothing is added to `t`"),
         ("let t: i64[N]; for i { t[i] += 1; } out[i] = t[i];", "`+=` adds floats"),
         ("let t: [N]; for i { t[i] += x[i] + t[i - 1]; } out[i] = t[i];", "`t` has been read"),
+        ("let t: []; for i { t += x[i]; out[i] += t; }", "`t` has been read"),
+        ("let t: [N]; for i { let t = x[i]; t[i] += 1; } out[i] = t[i];", "`+=` needs an output"),
         ("let t: [N]; for i { t[i] += x[i]; } out[i] = sum(j in 0..t[i] as i64 => x[j]);", "a range or a `require`"),
         ("let t: [N]; for i { t[i] += x[i]; } require[i](t[i] > 0, \"no\"); out[i] = 0;", "a range or a `require`"),
     ] {
         check_error(with_body("", body), message);
     }
     check_error(gatherfuse::compile("fn f(x: f32[K * K]) -> f32[K] { out[k] = 0; }"), "cannot be solved for `K`");
+    check_error(gatherfuse::compile("fn f(x: f32[K + M]) -> f32[K] { out[k] = 0; }"), "and for one name");
 }

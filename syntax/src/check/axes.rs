@@ -1,7 +1,7 @@
 //! Gives each index its range: the one written, the output's size, or the size of the first axis that it indexes.
 
 use gatherfuse_ir::index::Polynomial;
-use gatherfuse_ir::{BinaryOp, Definition, ExprId, Exprs, Type, ValueId};
+use gatherfuse_ir::{BinaryOp, Definition, ExprId, Exprs, Scalar, Solved, Type, ValueId};
 use syn::{Ident, Result};
 
 use super::size::limit_rank;
@@ -63,10 +63,18 @@ impl Checker<'_> {
     }
 
     fn infer_extent(&mut self, name: &Ident, uses: &[&Expr]) -> Result<ExprId> {
-        let mut sites = vec![];
-        uses.iter().for_each(|expr| find_sites(expr, name, &mut sites));
+        let is_alone = |index: &Expr| index.as_name() == Some(name);
+        let is_next = |index: &Expr| {
+            let ExprKind::Operator("+", operands) = &index.kind else { return false };
+            operands.iter().any(is_alone) && operands.iter().any(|operand| matches!(operand.kind, ExprKind::Int(1)))
+        };
+        let [sites, next_sites] = [&is_alone as &Pattern, &is_next].map(|pattern| {
+            let mut sites = vec![];
+            uses.iter().for_each(|expr| find_sites(expr, (name, pattern), &mut sites));
+            sites
+        });
         for (tensor, earlier) in sites {
-            if let Some(output) = self.outputs.iter().find(|output| output.name == *tensor && self.calls.is_empty())
+            if let Some(output) = self.outputs.iter().find(|output| output.name == *tensor && self.is_binding_for)
                 && let Some(&size) = output.shape.get(earlier.len()).filter(|_| self.find(tensor).is_none())
             {
                 return Ok(size);
@@ -76,6 +84,14 @@ impl Checker<'_> {
             let Some(&size) = self.graph[value].shape.get(dim) else {
                 return self.too_many_indices(tensor, value, given.len());
             };
+            // The bounds of `K` rows, read as `ptr[k]` and `ptr[k + 1]`.
+            if let Some(&Solved { symbol, factor: 1, rest, .. }) =
+                self.graph.signature.solved.iter().find(|solved| (solved.input, solved.dim) == (value, dim))
+                && self.graph.exprs.as_const(rest) == Some(Scalar::I64(1))
+                && next_sites.iter().any(|&(other, before)| other == tensor && before.len() == earlier.len())
+            {
+                return Ok(self.graph.symbol(symbol));
+            }
             let index_at = |checker: &mut Self, position: usize| match given.get(position) {
                 Some(&given) => Ok(given),
                 None => checker.typed(&earlier[position - given.len()], Type::Int),
@@ -173,12 +189,14 @@ fn is_one_more(exprs: &Exprs, size: ExprId, extent: ExprId) -> bool {
     difference.as_const() == Some(1) && exprs.as_const(size).is_none()
 }
 
-/// Each place where `name` alone is an index, in reading order: the tensor, and the indices before it.
-fn find_sites<'e>(expr: &'e Expr, name: &Ident, sites: &mut Vec<(&'e Ident, &'e [Expr])>) {
+type Pattern<'a> = dyn Fn(&Expr) -> bool + 'a;
+
+/// Each place where an index of `name` fits `pattern`, in reading order: the tensor, and the indices before it.
+fn find_sites<'e>(expr: &'e Expr, (name, pattern): (&Ident, &Pattern), sites: &mut Vec<(&'e Ident, &'e [Expr])>) {
     let parts: Vec<&Expr> = match &expr.kind {
         ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) | ExprKind::Name(_) => vec![],
         ExprKind::Index(tensor, indices) => {
-            let position = indices.iter().position(|index| index.as_name() == Some(name));
+            let position = indices.iter().position(pattern);
             sites.extend(position.map(|position| (tensor, &indices[..position])));
             indices.iter().collect()
         }
@@ -192,5 +210,5 @@ fn find_sites<'e>(expr: &'e Expr, name: &Ident, sites: &mut Vec<(&'e Ident, &'e 
         ExprKind::If(parts) => parts.iter().collect(),
         ExprKind::Let(names, parts) => parts[..if names.contains(name) { 1 } else { 2 }].iter().collect(),
     };
-    parts.into_iter().for_each(|part| find_sites(part, name, sites));
+    parts.into_iter().for_each(|part| find_sites(part, (name, pattern), sites));
 }

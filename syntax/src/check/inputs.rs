@@ -35,11 +35,16 @@ impl Checker<'_> {
                     self.varying_size(name, indices, length)?
                 }
                 _ if kind == ValueKind::Tensor
-                    && let Some(unknown) = self.only_unknown(size) =>
+                    && let Some(unknown) = self.unknowns(size).first().copied()
+                    && self.unknowns(size).iter().all(|&name| name == unknown) =>
                 {
                     let (size, solution) = self.solve(size, unknown)?;
                     solved.push((shape.len(), solution));
                     size
+                }
+                _ if let Some(unknown) = self.unknowns(size).first() => {
+                    let rule = "only a tensor's size is solved, and for one name that no earlier parameter gives";
+                    return fail(unknown.span(), format!("this size cannot be solved for `{unknown}`; {rule}"));
                 }
                 _ => self.fixed_size(size)?,
             });
@@ -53,8 +58,8 @@ impl Checker<'_> {
         self.declare(&param.name, operand).map(|()| id)
     }
 
-    /// The new name in the arithmetic of `size`, if it has just one.
-    fn only_unknown<'e>(&self, size: &'e Expr) -> Option<&'e Ident> {
+    /// The new names in the arithmetic of `size`.
+    fn unknowns<'e>(&self, size: &'e Expr) -> Vec<&'e Ident> {
         let (mut pending, mut names) = (vec![size], vec![]);
         while let Some(part) = pending.pop() {
             match &part.kind {
@@ -63,7 +68,7 @@ impl Checker<'_> {
                 _ => {}
             }
         }
-        names.first().copied().filter(|first| names.iter().all(|name| name == first))
+        names
     }
 
     /// Declares `unknown`. Gives `size`, and that as a symbol times a factor, plus a rest.

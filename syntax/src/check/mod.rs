@@ -77,6 +77,8 @@ struct Checker<'a> {
     scope: Vec<(String, Operand)>,
     outputs: Vec<Pending>,
     accumulators: Vec<scatter::Accumulator>,
+    /// Whether the indices being bound are a `for`'s, which may take their ranges from its targets.
+    is_binding_for: bool,
     /// The `let`s whose value is being checked.
     defining: Vec<Ident>,
     /// The type of a float that meets no other.
@@ -89,9 +91,21 @@ struct Checker<'a> {
 }
 
 pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
-    let (graph, scope, outputs, accumulators, defining, inferred, calls, size) = Default::default();
+    let (graph, scope, outputs, accumulators, is_binding_for, defining, inferred, calls, size) = Default::default();
     let float = Type::F32;
-    let mut checker = Checker { graph, helpers, scope, outputs, accumulators, defining, float, inferred, calls, size };
+    let mut checker = Checker {
+        graph,
+        helpers,
+        scope,
+        outputs,
+        accumulators,
+        is_binding_for,
+        defining,
+        float,
+        inferred,
+        calls,
+        size,
+    };
     checker.signature(kernel)?;
     for statement in &kernel.body {
         match statement {
@@ -102,10 +116,7 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
                 checker.require(axes, condition, message, details)?
             }
             Statement::Accumulator(name, ty, sizes) => checker.accumulator(name, ty.as_ref(), sizes)?,
-            Statement::For(step) => {
-                let always = checker.graph.exprs.always();
-                checker.steps(std::slice::from_ref(step), &[], always)?
-            }
+            Statement::For(step) => checker.scatter(step)?,
         }
     }
     for Pending { name, defined, .. } in &checker.outputs {
@@ -140,8 +151,7 @@ impl<'a> Checker<'a> {
         if let Some((layer, constant)) = self.constant(name).filter(|_| self.find(name).is_none()) {
             return self.expand(name, layer, constant, &[]);
         }
-        let is_named = |accumulator: &&scatter::Accumulator| self.calls.is_empty() && accumulator.name == *name;
-        self.accumulators.iter().filter(is_named).for_each(|accumulator| accumulator.is_read.set(true));
+        self.accumulator_named(name).inspect(|accumulator| accumulator.is_read.set(true));
         self.find(name).cloned().ok_or_else(|| {
             let remedy = if self.calls.is_empty() && self.defining.contains(name) {
                 "a `let` cannot read itself; write a recurrence as a reduction, such as `sum(j in 0..i => x[j])`"

@@ -1,9 +1,9 @@
 //! `for` statements, and the outputs and `let`s that they fill: each is zeros, plus a term for each `+=`.
 
-use gatherfuse_ir::{Check, Definition, Element, ExprId, Term, Type, UnaryOp, Value, ValueId, ValueKind};
+use gatherfuse_ir::{Check, Definition, Element, ExprId, Op, Term, Type, UnaryOp, Value, ValueId, ValueKind};
 use syn::{Ident, Result};
 
-use super::{Checker, count, distinct, fail};
+use super::{Checker, Operand, count, distinct, fail};
 use crate::ast::{Expr, ExprKind, Step, TypeName};
 
 /// A `let` that `for` statements fill.
@@ -51,8 +51,34 @@ impl Checker<'_> {
         self.graph.add(Value { name, kind: ValueKind::Tensor, element, shape, definition })
     }
 
+    /// The accumulator that `name` stands for, unless a later name hides it.
+    pub(super) fn accumulator_named(&self, name: &Ident) -> Option<&Accumulator> {
+        let value = match *self.find(name)? {
+            Operand::Tensor(value, _) => value,
+            Operand::Scalar(id) if let Op::Read(value) = self.graph.exprs[id].op => value,
+            _ => return None,
+        };
+        self.accumulators.iter().find(|accumulator| accumulator.value == value && accumulator.name == *name)
+    }
+
+    /// A whole `for` statement.
+    pub(super) fn scatter(&mut self, step: &Step) -> Result<()> {
+        let (always, mut found) = (self.graph.exprs.always(), Default::default());
+        self.step(step, &[], always)?;
+        uses(std::slice::from_ref(step), &mut found);
+        for target in &found[1] {
+            if let ExprKind::Index(name, _) = &target.kind
+                && self.accumulator_named(name).is_some_and(|accumulator| accumulator.is_read.get())
+            {
+                let remedy = "read it only after the last `for` that adds to it";
+                return fail(name.span(), format!("`{name}` has been read, so it is complete; {remedy}"));
+            }
+        }
+        Ok(())
+    }
+
     /// Checks `steps`, which are taken at each point of `domain` where `guard` holds.
-    pub(super) fn steps(&mut self, steps: &[Step], domain: &[ExprId], guard: ExprId) -> Result<()> {
+    fn steps(&mut self, steps: &[Step], domain: &[ExprId], guard: ExprId) -> Result<()> {
         self.scoped(|checker| steps.iter().try_for_each(|step| checker.step(step, domain, guard)))
     }
 
@@ -76,8 +102,10 @@ impl Checker<'_> {
             }
             Step::For(binders, steps) => self.scoped(|checker| {
                 let mut found = Default::default();
-                uses(steps, &mut found);
+                uses(std::slice::from_ref(step), &mut found);
+                checker.is_binding_for = true;
                 let domain = [domain, &checker.bind_axes(binders, &found.concat(), None)?].concat();
+                checker.is_binding_for = false;
                 super::size::limit_rank(domain.iter().map(|_| binders[0].name.span()))?;
                 checker.steps(steps, &domain, guard)
             }),
@@ -100,9 +128,6 @@ impl Checker<'_> {
         }
         let index = self.positions(name, id, vec![], indices)?;
         let term = Term { domain: domain.to_vec(), index, guard, value: self.typed(value, ty)? };
-        if self.accumulators.iter().any(|other| other.value == id && other.is_read.get()) {
-            return fail(name.span(), format!("`{name}` has been read, so it is complete; add to it before any read"));
-        }
         let Definition::Scatter(terms) = self.graph[id].definition.clone() else { unreachable!("a target is one") };
         self.graph.redefine(id, shape, Definition::Scatter([terms, vec![term]].concat()));
         Ok(())
@@ -110,10 +135,11 @@ impl Checker<'_> {
 
     /// The scatter that `name` stands for. An output becomes one when it is first added to.
     fn target(&mut self, name: &Ident) -> Result<ValueId> {
-        if let Some(accumulator) = self.accumulators.iter().find(|accumulator| accumulator.name == *name) {
+        if let Some(accumulator) = self.accumulator_named(name) {
             return Ok(accumulator.value);
         }
-        let Some(position) = self.outputs.iter().position(|output| output.name == *name) else {
+        let Some(position) = self.outputs.iter().position(|output| output.name == *name && self.find(name).is_none())
+        else {
             return fail(
                 name.span(),
                 format!("`+=` needs an output, or a `let` with only a shape: `let {name}: [N];`"),

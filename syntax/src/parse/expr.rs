@@ -29,7 +29,11 @@ fn binary(input: ParseStream, weakest: u8) -> Result<Expr> {
     let mut left = unary(input)?;
     if input.peek(Token![.]) && !input.peek(Token![..]) && input.peek2(Ident) {
         let (_, method): (Token![.], _) = (input.parse()?, name(input)?);
-        let call = if method == "powi" || method == "powf" { "pow(x, y)".into() } else { format!("{method}(x)") };
+        let call = match method.to_string().as_str() {
+            "powi" | "powf" => "pow(x, y)".into(),
+            "min" | "max" | "atan2" | "clamp" => format!("{method}(x, ..)"),
+            _ => format!("{method}(x)"),
+        };
         return Err(Error::new(method.span(), format!("there are no methods; write `{call}`, not `x.{method}()`")));
     }
     while let Some(keyword) = input.parse::<Option<Token![as]>>()? {

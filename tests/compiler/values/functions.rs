@@ -74,7 +74,7 @@ fn round_like_rounds_as_storing_would() {
 fn the_functions_of_the_prelude_agree_with_the_standard_library() {
     let spread = noise(1).zip([1.0, -1.0].into_iter().cycle()).map(|(x, sign)| sign * 10f64.powf(5.0 * x - 4.0));
     let values: Vec<_> = spread.take(300).chain([0.0, -0.0, 1.0, -1.0, 2.0, -3.0, INF, -INF, f64::NAN]).collect();
-    let functions: [(&str, fn(f64) -> f64); 13] = [
+    let functions: [(&str, fn(f64) -> f64); 15] = [
         ("ln(v)", f64::ln),
         ("tanh(v)", f64::tanh),
         ("sigmoid(v)", |x| 1.0 / (1.0 + (-x).exp())),
@@ -88,6 +88,8 @@ fn the_functions_of_the_prelude_agree_with_the_standard_library() {
         ("pow(v, 0)", |_| 1.0),
         ("pow(-1, v)", |x| (-1f64).powf(x)),
         ("pow(1.5, v)", |x| 1.5f64.powf(x)),
+        ("pow(1, v)", |_| 1.0),
+        ("pow(v, 1.5)", |x| x.powf(1.5)),
     ];
     for (text, reference) in functions {
         for (ty, step) in [(F64, 64.0 * f64::EPSILON), (F32, 64.0 * f64::from(f32::EPSILON))] {
@@ -107,6 +109,16 @@ fn the_functions_of_the_prelude_agree_with_the_standard_library() {
         "#[grad(x, y)] fn f(x: f64[N], y: f64[N]) -> f64[N] { out[i] = pow(abs(x[i]), y[i]) + atan2(y[i], x[i]); }",
     );
     kernel.list(F64, &[1.0, -2.0, 0.3, -0.5]).list(F64, &[0.0, 1.0, 2.5, -3.0]).differentiates();
+}
+
+#[test]
+fn small_whole_powers_are_exact() {
+    let kernel = case("fn f(x: f32[2]) -> i64[2, 7] { out[b, i] = pow(x[b], i) as i64; }");
+    let expected = [10f64, -2.0].map(|base| [0, 1, 2, 3, 4, 5, 6].map(|power| base.powi(power)));
+    kernel.list(F32, &[10.0, -2.0]).gives(&[expected.as_flattened()]);
+    case("fn f(x: f64[1]) -> f32[1] { out[i] = (atan2(x[i], 1) + pow(2, x[i])) as f32; }")
+        .list(F64, &[0.0])
+        .gives(&[&[1.0]]);
 }
 
 /// The values are mpmath's.

@@ -165,6 +165,32 @@ fn a_size_is_solved_from_a_shape() {
 }
 
 #[test]
+fn an_index_that_reads_both_bounds_of_a_row_runs_over_the_rows() {
+    let kernel = case(
+        r#"fn f(x: f32[N], p: i64[K + 1]) -> (shortest: i64[], row: f32[N]) {
+            require[k](p[k] <= p[k + 1], "row {} ends before it starts", k);
+            shortest = min(k => p[k + 1] - p[k]);
+            for k, i in p[k]..p[k + 1] { row[i] += k + x[i]; }
+        }"#,
+    );
+    kernel.list(F32, &[0.0; 4]).list(I64, &[0.0, 1.0, 4.0]).gives(&[&[1.0], &[0.0, 1.0, 1.0, 1.0]]);
+}
+
+#[test]
+fn a_name_in_a_block_hides_an_output_and_a_let_that_is_filled() {
+    let kernel = case(
+        "fn f(x: f32[N]) -> (a: f32[2], b: f32[]) {
+            let t: [2];
+            let y[i] = { let t = x[i]; t * t };
+            for i { t[i % 2] += y[i]; }
+            b = sum(i => { let a = x; a[i] * x[i] });
+            a[i] = t[i];
+        }",
+    );
+    kernel.list(F32, &[1.0, 2.0, 3.0]).gives(&[&[10.0, 4.0], &[14.0]]);
+}
+
+#[test]
 fn operators_on_bits_are_rusts() {
     let (a, b) = ([6i64, -7, 1 << 40, -1, 5], [3i64, 1, 12, 63, 65]);
     let operators: [(&str, fn(i64, i64) -> i64); 6] = [

@@ -3,12 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use gatherfuse::{DType, Emit, Kernel, Param};
+use gatherfuse::{DType, Emit, Kernel, Param, ParamKind};
 
 use crate::compare::{Likeness, Outcome, compare};
 use crate::data::{Argument, Data};
 use crate::program::Program;
-use crate::run::{Mode, is_over_budget, run};
+use crate::run::{Mode, explanation, is_over_budget, run};
 use crate::slopes;
 
 /// The table budgets in which a GPU's scatter is cut up, by the elements of its incoming gradients: a few dozen rounds at most.
@@ -47,7 +47,7 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     let rng = &mut Rng::with_seed(program.data_seed);
     let arguments = broadcast(&program.arguments(program.dtype), rng);
     let likeness = |may_regroup| if may_regroup { Likeness::Close } else { Likeness::Exact };
-    let is_regrouped = program.may_regroup && (has_tables(kernel) || program.text.contains("+="));
+    let is_regrouped = program.may_regroup && (has_tables(kernel, &arguments) || program.text.contains("+="));
     let Ok(outputs) = agree(kernel, &arguments, likeness(is_regrouped), likeness(program.may_regroup), rng)? else {
         return Ok(vec![Fact::DataRefused]);
     };
@@ -71,7 +71,9 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     facts.push(Fact::Backward);
     facts.extend(check_derivative(program, backward, &arguments, rng)?);
 
-    if rng.usize(..3) == 0 && backward.differentiable().len() > 0 {
+    // A constant index that is out of range can leave an incoming gradient with no use.
+    let is_read = |at: usize| matches!(backward.params()[at].kind, ParamKind::Tensor { is_read: true, .. });
+    if rng.usize(..3) == 0 && backward.differentiable().len() > 0 && backward.differentiable().all(is_read) {
         let second = backward.backward().ok_or("no second derivative: for incoming gradients that have one")?;
         check_derivative(program, second, &slopes::backward_arguments(second, &gradients, &arguments, rng), rng)?;
         if !program.is_wild {
@@ -96,14 +98,15 @@ fn check_derivative(
     arguments: &[Argument],
     rng: &mut Rng,
 ) -> Result<Vec<Fact>, String> {
-    let is_regrouped = has_tables(kernel);
+    let is_regrouped = has_tables(kernel, arguments);
     let likeness = |may_regroup| match (program.is_wild, may_regroup) {
         (true, true) => Likeness::CloseIfFinite,
         (true, false) => Likeness::CloseOrNotFinite,
         (false, _) => Likeness::Close,
     };
     // Each schedule adds the terms of a scatter in an order of its own.
-    let is_exact = !is_regrouped && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
+    let is_split = explanation(kernel, arguments).contains("a step of a long sum");
+    let is_exact = !is_regrouped && !is_split && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
     let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
     let reference = agree(kernel, arguments, fused, likeness(true), rng)?;
     reference.as_ref().map_err(|error| format!("only `{}` refuses the data: {error}", kernel.name()))?;
@@ -134,8 +137,9 @@ fn broadcast(arguments: &[Argument], rng: &mut Rng) -> Vec<Argument> {
     arguments.iter().map(|argument| argument.map(&mut repeat)).collect()
 }
 
-fn has_tables(kernel: &Kernel) -> bool {
+fn has_tables(kernel: &Kernel, arguments: &[Argument]) -> bool {
     kernel.dump(Emit::Fusion, DType::F32).unwrap().contains(": taps `")
+        || explanation(kernel, arguments).contains(" taps `")
 }
 
 /// The interpreter's outcome, if every mode has it too, and neither threads nor strides change a bit.

@@ -70,15 +70,24 @@ impl Resident {
 
 /// Whether a GPU takes less workspace in `table_budget` than it otherwise would.
 pub fn is_over_budget(kernel: &Kernel, arguments: &[Argument], table_budget: usize) -> bool {
-    let shape = |data: &Data| Arg::Shape(data.dtype, data.shape.clone());
-    let args = Vec::from_iter(arguments.iter().map(|argument| match argument {
-        Argument::Tensor(tensor) => shape(tensor),
-        Argument::List(tensors) => Arg::List(tensors.iter().map(shape).collect()),
-        Argument::Option(option) => option.clone(),
-    }));
+    let args = shapes(arguments);
     let bytes =
         |table_budget| with_table_budget(kernel.call(args.clone()), table_budget).plan_cuda().unwrap().workspace_bytes;
     bytes(table_budget) < bytes(usize::MAX)
+}
+
+/// The plan for the arguments' own sizes.
+pub fn explanation(kernel: &Kernel, arguments: &[Argument]) -> String {
+    kernel.call(shapes(arguments)).explain().unwrap()
+}
+
+fn shapes(arguments: &[Argument]) -> Vec<Arg<'static>> {
+    let shape = |data: &Data| Arg::Shape(data.dtype, data.shape.clone());
+    Vec::from_iter(arguments.iter().map(|argument| match argument {
+        Argument::Tensor(tensor) => shape(tensor),
+        Argument::List(tensors) => Arg::List(tensors.iter().map(shape).collect()),
+        Argument::Option(option) => option.clone(),
+    }))
 }
 
 pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -> Result<Vec<Data>, Error> {

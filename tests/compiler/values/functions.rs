@@ -74,7 +74,8 @@ fn round_like_rounds_as_storing_would() {
 fn the_functions_of_the_prelude_agree_with_the_standard_library() {
     let spread = noise(1).zip([1.0, -1.0].into_iter().cycle()).map(|(x, sign)| sign * 10f64.powf(5.0 * x - 4.0));
     let values: Vec<_> = spread.take(300).chain([0.0, -0.0, 1.0, -1.0, 2.0, -3.0, INF, -INF, f64::NAN]).collect();
-    let functions: [(&str, fn(f64) -> f64); 15] = [
+    type Reference = fn(f64) -> f64;
+    let functions: [(&str, Reference); 15] = [
         ("ln(v)", f64::ln),
         ("tanh(v)", f64::tanh),
         ("sigmoid(v)", |x| 1.0 / (1.0 + (-x).exp())),

@@ -193,7 +193,8 @@ fn a_name_in_a_block_hides_an_output_and_a_let_that_is_filled() {
 #[test]
 fn operators_on_bits_are_rusts() {
     let (a, b) = ([6i64, -7, 1 << 40, -1, 5], [3i64, 1, 12, 63, 65]);
-    let operators: [(&str, fn(i64, i64) -> i64); 6] = [
+    type Reference = fn(i64, i64) -> i64;
+    let operators: [(&str, Reference); 6] = [
         ("a[i] & b[i]", |a, b| a & b),
         ("a[i] | b[i]", |a, b| a | b),
         ("a[i] ^ b[i]", |a, b| a ^ b),

@@ -155,7 +155,7 @@ impl Writer<'_> {
         match target == name {
             true => scatter,
             false => {
-                format!("let {target}: Wide<T>[{}]; {scatter} {name}{axes} = sin({target}{axes});", shape.join(", "))
+                format!("let {target}: Wide<T>[{}]; {scatter} {name}{axes} = atan({target}{axes});", shape.join(", "))
             }
         }
     }

@@ -5,7 +5,7 @@
 //!                                       out[c] = sum(block => part[block, c])
 //! ```
 //!
-//! Where the terms adjoin in memory, a block has [`LANES`] partial sums that take them in turn, so that vectors and
+//! Where the terms adjoin in memory, a block has 32 partial sums that take them in turn, so that vectors and
 //! warps read neighbours. The order of a sum depends on its text and its length alone: whether the partial sums are
 //! stored changes no bit.
 

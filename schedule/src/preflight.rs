@@ -96,7 +96,9 @@ impl Report {
             let longest = lowering.value(padding.measure).max(0);
             b.when(thread.eq(0), || b.store(DType::I64, status, 8 * word, longest));
         }
-        Some(b.finish("preflight".into(), b.int(1), b.int(threads), b.int(0)))
+        // It is the only block, so the assembler need not spill to make room for others.
+        let registers = (target == Target::Cuda).then_some(255);
+        Some(Kernel { registers, ..b.finish("preflight".into(), b.int(1), b.int(threads), b.int(0)) })
     }
 }
 

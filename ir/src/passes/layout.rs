@@ -12,7 +12,7 @@ use super::rewrite::{Rewriter, rewrite};
 use super::taps;
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
-use crate::{BinaryOp, Definition, ExprId, Graph, Op, ValueId, ValueKind};
+use crate::{BinaryOp, Definition, ExprId, Graph, Op, UnaryOp, ValueId, ValueKind};
 
 const MAX_FIELD_AXES: usize = 2;
 /// The fewest channels that repay a transposed copy.
@@ -79,14 +79,19 @@ pub fn channels_last(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle)
         }
     }
     let (mut copies, mut copied) = (vec![], vec![]);
-    for ((tensor, dim), Gathers { reads, readers }) in gathers.into_iter().rev() {
+    for ((tensor, dim), Gathers { reads, readers, has_channels_last }) in gathers.into_iter().rev() {
         let shape = graph[tensor].shape.clone();
         let (elements, least) = (Count::elements(&graph.exprs, &shape), graph.exprs.int(MIN_CHANNELS));
         let bytes = elements.clone() * oracle.prim(graph[tensor].element.computed()).bytes() as f64;
+        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
+        let has_room = match has_channels_last {
+            true => cost::fits(graph, &bytes, cost::FREE_BYTES, oracle),
+            false => graph.exprs.unary(UnaryOp::Not, is_large),
+        };
         let conditions = [
             graph.exprs.binary(BinaryOp::Le, least, shape[dim]),
             reads.into_values().sum::<Count>().exceeds(&elements, &mut graph.exprs),
-            cost::fits(graph, &bytes, cost::FREE_BYTES, oracle),
+            has_room,
         ];
         let repays = graph.exprs.all(conditions);
         if copied.contains(&tensor) || !oracle.holds_rarely(graph, repays) {
@@ -118,6 +123,8 @@ struct Gathers {
     /// How often each is made, over the reuse that it needs.
     reads: BTreeMap<ExprId, Count>,
     readers: Vec<ValueId>,
+    /// Whether a reader has that channel last elsewhere. If none has, only a small copy repays.
+    has_channels_last: bool,
 }
 
 fn find_gathers(graph: &mut Graph, value: ValueId, gathers: &mut BTreeMap<(ValueId, usize), Gathers>) {
@@ -142,10 +149,12 @@ fn find_gathers(graph: &mut Graph, value: ValueId, gathers: &mut BTreeMap<(Value
         let is_float_tensor = graph[tensor].kind == ValueKind::Tensor && exprs[read].ty.is_float();
         let Some(dim) = (0..others.len()).rfind(|&dim| is_channel(dim)) else { continue };
         if is_float_tensor && cost::is_from_data(graph, last) {
-            let reuse = if last_axes.contains(&others[dim]) { MIN_REUSE } else { MIN_REUSE_ALONE };
+            let has_channels_last = last_axes.contains(&others[dim]);
+            let reuse = if has_channels_last { MIN_REUSE } else { MIN_REUSE_ALONE };
             let count = cost::points(graph, graph.exprs.free_axes(read).to_vec()) * (1.0 / reuse);
             let entry = gathers.entry((tensor, dim)).or_default();
             entry.reads.insert(read, count);
+            entry.has_channels_last |= has_channels_last;
             if !entry.readers.contains(&value) {
                 entry.readers.push(value);
             }

@@ -2,7 +2,7 @@
 
 use gatherfuse_macros::kernel;
 
-kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = tanh(x[i]); } }
+kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = sinh(x[i]); } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = sqrt(x[i], 2); } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = clamp(x[i], 0); } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = sum(x); } }

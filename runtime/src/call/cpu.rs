@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use gatherfuse_ir::ValueKind;
 use gatherfuse_schedule::Target;
 
 use super::request::{Mode, Request};
@@ -28,12 +27,7 @@ impl Request<'_> {
             checked(form, bound, &Interrupt::never())?
         };
         let bytes = cpu::workspace_bytes(&executable, bound)?;
-        // Strides choose the vector axes. A plan from shapes must hold whatever they are.
-        let graph = &form.prepared.graph;
-        let is_known = |id| graph[id].kind == ValueKind::Numbers || !bound.layouts(id).is_empty();
-        if graph.live().into_iter().filter(|&id| graph.is_input(id)).all(is_known) {
-            return Ok(bytes);
-        }
+        // Strides choose the vector axes, and a plan depends on shapes alone.
         let mut others = form.prepared.with_each_vector_axis(&form.variant(Target::Cpu, bound)).into_iter();
         others.try_fold(bytes, |most, other| Ok(most.max(cpu::workspace_bytes(&*form.executable(other)?, bound)?)))
     }

@@ -193,6 +193,11 @@ impl Exprs {
         self.as_const(self.extent(axis)).is_some_and(|size| size.to_i64() <= Self::MAX_SHORT)
     }
 
+    /// Whether `id` is a reduction over an axis that is not [short](Self::is_short).
+    pub fn is_loop(&self, id: ExprId) -> bool {
+        self.as_reduction(id).is_some_and(|(_, axis, _)| !self.is_short(axis))
+    }
+
     /// The axes of a map, less the last if that holds *fields*: it is short, and no reduction depends on it.
     pub fn without_fields<'a>(&self, axes: &'a [ExprId], body: ExprId) -> &'a [ExprId] {
         let is_repeated = |id, field| self.as_reduction(id).is_some() && self.depends_on(id, field);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::taps;
-use crate::{Definition, ExprId, Graph, Type, ValueId};
+use crate::{Definition, Graph, Type, ValueId};
 
 /// The launches that compute `values`, in order. Those of one have the same axes, fields aside, and none reads another.
 pub fn group(graph: &mut Graph, values: impl IntoIterator<Item = ValueId>) -> Vec<Vec<ValueId>> {
@@ -53,10 +53,9 @@ fn join(graph: &mut Graph, launch: &[ValueId], id: ValueId) -> bool {
     // With nothing in common, each is better off with its own schedule and its own lifetime.
     let (exprs, theirs) = (&graph.exprs, launch.iter().flat_map(|&value| graph[value].definition.roots()));
     let both = &exprs.reachable(theirs) & &exprs.reachable([body]);
-    let has_loop = |id: ExprId| exprs.as_reduction(id).is_some_and(|(_, axis, _)| !exprs.is_short(axis));
     let loops = exprs.reachable(launch.iter().chain([&id]).flat_map(|&value| graph[value].definition.roots()));
     let tensors = BTreeSet::from_iter(launch.iter().flat_map(|&value| graph.operands(value)));
-    if loops.into_iter().any(has_loop)
+    if loops.into_iter().any(|id| exprs.is_loop(id))
         && tensors.is_disjoint(&graph.operands(id))
         && both.into_iter().all(|id| exprs.is_axis(id) || exprs[id].ty == Type::Int || exprs.is_uniform(id))
     {

@@ -17,7 +17,7 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
     let mut users = HashMap::<ExprId, BTreeSet<ValueId>>::new();
     for &value in &pending {
         for id in graph.exprs.reachable(graph[value].definition.roots()) {
-            if graph.exprs.as_reduction(id).is_some_and(|(_, axis, _)| !graph.exprs.is_short(axis)) {
+            if graph.exprs.is_loop(id) {
                 users.entry(graph.exprs.canonical(id).0).or_default().insert(value);
             }
         }

@@ -10,7 +10,7 @@ use super::factor::has_steps;
 use super::rewrite::{Rewriter, rewrite};
 use crate::guards::Oracle;
 use crate::index::Polynomial;
-use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Type, UnaryOp, ValueId, ValueKind};
+use crate::{BinaryOp, Expr, ExprId, Exprs, Graph, Op, Reduction, Type, UnaryOp, ValueId, ValueKind};
 
 /// Sums and products are opened to this depth, as their operands may be shared.
 const MAX_DEPTH: usize = 8;
@@ -44,11 +44,7 @@ pub fn simplify(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) {
         let id = rewriter.exprs.make(op, args, ty);
         Some(simpler(rewriter.exprs, id, &shapes).unwrap_or(id))
     };
-    for &value in
-        values.iter().filter(|&&value| !matches!(graph[value].definition, Definition::Input)).collect::<Vec<_>>()
-    {
-        rewrite(graph, value, (), &rule);
-    }
+    values.iter().for_each(|&value| rewrite(graph, value, (), &rule));
 }
 
 /// What `id` equals, given that its operands are simple.
@@ -78,11 +74,11 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &BTreeMap<ValueId, Vec<ExprId>
         (Op::Reduce(Reduction::Any), &[axis, body]) if exprs.is_short(axis) && exprs.free_axes(body) == [axis] => {
             let steps = exprs.as_const(exprs.extent(axis))?.to_i64();
             let always = exprs.always();
-            (0..steps)
-                .map(|step| (exprs.int(step), body))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .find_map(|(step, body)| (exprs.substitute(body, &[axis], &[step]) == always).then_some(always))
+            let holds_at = |step| {
+                let step = exprs.int(step);
+                exprs.substitute(body, &[axis], &[step]) == always
+            };
+            (0..steps).any(holds_at).then_some(always)
         }
         _ if is_arithmetic(exprs, id) => {
             let normal = Polynomial::of(exprs, id).expr(exprs);

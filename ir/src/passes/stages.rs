@@ -1,8 +1,8 @@
 //! Decides, by cost, which `let`s are stored and which are recomputed by their readers.
 //!
 //! A stage is stored if that saves a share of the whole kernel's operations, and if it is no larger than the call's
-//! tensors together, or than 16 MiB (a costly reduction may be larger). So no tensor of samples exists, and no reduction is needlessly repeated. Stages
-//! are taken in order, so the cost of one includes all that was inlined into it.
+//! tensors together, or than 16 MiB (a costly reduction may be larger). So no tensor of samples exists, and no
+//! reduction is needlessly repeated. Stages are taken in order, so the cost of one includes all that was inlined into it.
 //!
 //! ```text
 //! let s[k, i] = x[at[k, i]];  out[k] = sum(i => s[k, i])     =>     out[k] = sum(i => x[at[k, i]])
@@ -66,10 +66,6 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
     decisions
 }
 
-fn is_loop(graph: &Graph, id: ExprId) -> bool {
-    graph.exprs.as_reduction(id).is_some_and(|(_, axis, _)| !graph.exprs.is_short(axis))
-}
-
 /// The values that the length of some range is computed from.
 fn range_sources(graph: &Graph) -> BTreeSet<ValueId> {
     let all = graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots()));
@@ -97,7 +93,8 @@ impl Chooser<'_> {
             return (storage == Storage::Store, "it is marked so".into());
         }
         let parts = graph.exprs.reachable([body]);
-        let has_loop = parts.iter().any(|&id| is_loop(graph, id));
+        let loops = parts.iter().filter(|&&id| graph.exprs.is_loop(id)).count();
+        let has_loop = loops > 0;
         let is_costly = parts.iter().any(|&id| is_costly(graph, id));
         let Reads { count: reads, copies, readers } = Reads::of(graph, id, is_costly);
         if readers.is_empty() {
@@ -114,7 +111,6 @@ impl Chooser<'_> {
         let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
         let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
         // At tiny sizes nothing repays its operations, but compiling the copies would take longer than any call.
-        let loops = parts.iter().filter(|&&id| is_loop(graph, id)).count();
         let copied = (parts.len() + loops * LOOP_EXPRESSIONS) * (copies - 1);
         if copied > MAX_COPIED && !self.oracle.holds_rarely(graph, is_large) {
             return (true, format!("written out in {readers}, it would be too much code"));

@@ -9,7 +9,7 @@ use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
 use gatherfuse_ir::{Definition, Graph, SymbolId, ValueId};
 use vector_axis::Candidate;
-pub(crate) use vector_axis::{moved, varying};
+pub(crate) use vector_axis::{adjoining_dim, moved, step_along, varying};
 
 use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target};
 

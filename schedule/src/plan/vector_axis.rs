@@ -57,7 +57,7 @@ pub(super) fn candidates(graph: &Graph, values: &[ValueId]) -> Vec<Candidate> {
     dims.sort_by_key(|(dim, varying)| {
         let gathers = varying
             .iter()
-            .filter(|&&id| matches!(exprs[id].op, Op::Read(_)) && stepped_dim(exprs, id, axes[*dim]).is_none());
+            .filter(|&&id| matches!(exprs[id].op, Op::Read(_)) && adjoining_dim(exprs, id, axes[*dim]).is_none());
         let mut moved = gathers.flat_map(|&id| &exprs[id].args).filter(|&&index| exprs.depends_on(index, axes[*dim]));
         moved.any(|&index| exprs.free_axes(index).iter().any(|axis| !axes.contains(axis) && !exprs.is_short(*axis)))
     });
@@ -91,14 +91,16 @@ pub(crate) fn moved(exprs: &Exprs, term: &Term, lane: ExprId) -> Vec<ExprId> {
     others.filter(|&index| exprs.depends_on(index, lane)).collect()
 }
 
-/// The axis of a read along which its lanes are neighbours, if they are alike along the others.
-fn stepped_dim(exprs: &Exprs, read: ExprId, lane: ExprId) -> Option<usize> {
-    let index = &exprs[read].args;
-    let mut moved = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
-    let steps = |dim: usize| {
-        Polynomial::of(exprs, index[dim]).split(exprs, lane).is_some_and(|(step, _)| step.as_const() == Some(1))
-    };
-    moved.next().filter(|&dim| steps(dim) && moved.next().is_none())
+/// If `id` is a read whose lanes are neighbours along one axis, and alike along the others: that axis.
+pub(crate) fn adjoining_dim(exprs: &Exprs, id: ExprId, lane: ExprId) -> Option<usize> {
+    let index = if matches!(exprs[id].op, Op::Read(_)) { exprs[id].args.as_slice() } else { &[] };
+    let mut varying = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
+    varying.next().filter(|&dim| varying.next().is_none() && step_along(exprs, index[dim], lane) == Some(1))
+}
+
+/// The constant that `index` grows by from each position of `lane` to the next, if there is one.
+pub(crate) fn step_along(exprs: &Exprs, index: ExprId, lane: ExprId) -> Option<i64> {
+    Polynomial::of(exprs, index).split(exprs, lane)?.0.as_const()
 }
 
 fn estimate(exprs: &Exprs, values: &[ValueId], axes: &[ExprId], bodies: &[ExprId], dim: usize) -> Candidate {
@@ -120,7 +122,7 @@ fn estimate(exprs: &Exprs, values: &[ValueId], axes: &[ExprId], bodies: &[ExprId
         let (count, weight) = (inner / STEPS.powi(hoisted as i32), cost::weight(exprs, id));
         match exprs[id].op {
             _ if !free.contains(&lane) => candidate.uniform += count * weight,
-            Op::Read(value) if let Some(dim) = stepped_dim(exprs, id, lane) => {
+            Op::Read(value) if let Some(dim) = adjoining_dim(exprs, id, lane) => {
                 candidate.accesses.push((value, dim, count))
             }
             Op::Read(_) => candidate.varying += count * GATHERED,

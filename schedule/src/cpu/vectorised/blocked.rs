@@ -9,12 +9,12 @@
 use std::collections::BTreeSet;
 
 use super::arrays::TileArray;
-use super::gather::adjoining_dim;
 use super::step::{VectorStep, Version};
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::cpu::prefetch::prefetch;
 use crate::loops::{Cell, IntoVal, Ty, VECTOR_BYTES, Val};
+use crate::plan::adjoining_dim;
 use crate::reduce::{Fold, compensate, has_blocks};
 use gatherfuse_ir::{DType, ExprId, Op, Prim, Reduction, Scalar};
 

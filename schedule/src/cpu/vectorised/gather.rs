@@ -12,20 +12,8 @@ use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::loops::Val;
 use crate::lower::{Lowering, Tensor};
-use gatherfuse_ir::index::Polynomial;
+use crate::plan::adjoining_dim;
 use gatherfuse_ir::{ExprId, Exprs, Op, Prim, ValueId};
-
-/// If `id` is a read whose lanes are neighbours along one axis, and alike along the others: that axis.
-pub(super) fn adjoining_dim(exprs: &Exprs, id: ExprId, lane: ExprId) -> Option<usize> {
-    let index = if matches!(exprs[id].op, Op::Read(_)) { exprs[id].args.as_slice() } else { &[] };
-    let mut varying = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
-    varying.next().filter(|&dim| varying.next().is_none() && step_along(exprs, index[dim], lane) == Some(1))
-}
-
-/// The constant that `index` grows by from each position of `lane` to the next, if there is one.
-pub(super) fn step_along(exprs: &Exprs, index: ExprId, lane: ExprId) -> Option<i64> {
-    Polynomial::of(exprs, index).split(exprs, lane)?.0.as_const()
-}
 
 /// If `id` is a read whose lanes lie anywhere, its indices that vary with `lane` without being it.
 pub(super) fn moved_indices(exprs: &Exprs, id: ExprId, lane: ExprId) -> impl Iterator<Item = ExprId> {

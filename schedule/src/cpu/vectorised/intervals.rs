@@ -1,11 +1,11 @@
 //! Conditions that hold on an interval of the lane, such as a stencil's `0 <= x + j && x + j < W`. Where one holds at
 //! both ends of some vectors, it needs no test within them.
 
-use super::gather::step_along;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::loops::{IntoVal, Val};
+use crate::plan::step_along;
 use gatherfuse_ir::{BinaryOp, ExprId, Op, Type};
 
 impl<'b> Vectoriser<'_, 'b> {

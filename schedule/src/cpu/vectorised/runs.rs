@@ -7,12 +7,13 @@
 
 use std::ops::Range;
 
-use super::gather::{Gather, adjoining_dim};
+use super::gather::Gather;
 use super::reduce::Running;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::loops::{LINE_BYTES, Val};
+use crate::plan::adjoining_dim;
 use crate::reduce::Fold;
 use gatherfuse_ir::{ExprId, Op, Prim};
 

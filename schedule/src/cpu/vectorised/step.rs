@@ -7,11 +7,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use super::arrays::TileArray;
-use super::gather::adjoining_dim;
 use super::vectoriser::Vectoriser;
 use super::widened::{Registers, Widened};
 use crate::loops::{Ty, Val};
 use crate::lower::{Lowering, Tensor};
+use crate::plan::adjoining_dim;
 use gatherfuse_ir::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
 /// A row that is shifted by less than this has bounds that do not wrap.

@@ -77,6 +77,18 @@ pub use half::{bf16, f16};
 pub use ndarray;
 pub use source::{SourceError, compile, compile_file};
 
+kernel! {
+    /// What lies outside a tensor, for a kernel that has `use std::sampling;`.
+    pub enum Padding {
+        /// Zeros.
+        Zeros,
+        /// The nearest element, repeated.
+        Border,
+        /// The tensor, mirrored.
+        Reflection,
+    }
+}
+
 /// Runs the examples of the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/language.md")]

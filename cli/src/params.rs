@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use clap::builder::TypedValueParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, value_parser};
 use gatherfuse::{Arg, DType, Kernel, Param, ParamKind};
 
@@ -55,6 +55,9 @@ pub fn for_param(param: &Param, tensors: TensorOption) -> clap::Arg {
             let option = option.value_name("true|false").num_args(0..=1).default_missing_value("true");
             (option.value_parser(value_parser!(bool)).hide_possible_values(true), default.map(|on| on.to_string()))
         }
+        ParamKind::Choice { ref choices, ref default, .. } => {
+            (option.value_name("NAME").value_parser(PossibleValuesParser::new(choices)), default.clone())
+        }
         ParamKind::List(ref kind) => {
             let option = match **kind {
                 ParamKind::Int(_) => number(option, "INT,..").value_parser(list(Arg::Int, "an integer")),
@@ -91,6 +94,7 @@ pub fn values<Word: Clone + Send + Sync + 'static>(
             ParamKind::Int(_) => Arg::Int(get(matches, flag)),
             ParamKind::Float(_) => Arg::Float(get(matches, flag)),
             ParamKind::Bool(_) => Arg::Bool(get(matches, flag)),
+            ParamKind::Choice { .. } => Arg::Choice(get(matches, flag)),
             _ => bail!("the command line cannot give `{}: {}`", param.name, param.declaration),
         }))
     };

@@ -233,7 +233,7 @@ impl Exprs {
     }
 
     /// Every expression, operands first.
-    pub(crate) fn ids(&self) -> impl Iterator<Item = ExprId> {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ExprId> + use<> {
         (0..self.nodes.len() as u32).map(ExprId)
     }
 

@@ -53,13 +53,15 @@ impl Oracle {
         Oracle { call: call.clone(), is_nominal: false, guards }
     }
 
-    /// For a dump, which has no call: every size is [`NOMINAL_SIZE`], and every option has its default or is 1.
+    /// For a dump, which has no call: every size is [`NOMINAL_SIZE`], and every option has its default, or else
+    /// is 1 or the first of its names.
     pub fn nominal(graph: &Graph, dtypes: &[DType]) -> Self {
         let mut symbols = vec![Scalar::I64(NOMINAL_SIZE); graph.signature.symbols.len()];
         for param in &graph.signature.params {
             if let ParamKind::Scalar { symbol, default } = param.kind {
+                let otherwise = Scalar::I64(graph.signature.enum_of(symbol).is_none().into());
                 symbols[symbol] =
-                    default.unwrap_or(Scalar::I64(1)).cast(graph.signature.symbols[symbol].ty().resolve(dtypes));
+                    default.unwrap_or(otherwise).cast(graph.signature.symbols[symbol].ty().resolve(dtypes));
             }
         }
         Oracle { is_nominal: true, ..Oracle::of_call(&Bindings { dtypes: dtypes.to_vec(), symbols }) }

@@ -1,22 +1,25 @@
 //! Prints a graph as text close to the kernel language, or as Graphviz.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Write};
 
 use petgraph::dot::{Config, Dot};
 use petgraph::graph::DiGraph;
 
-use crate::{BinaryOp, Definition, Element, Expr, ExprId, Graph, Op, ParamKind, Type, UnaryOp, ValueId, ValueKind};
+use crate::{
+    BinaryOp, Definition, Element, Enum, Expr, ExprId, Exprs, Graph, Op, ParamKind, Scalar, Type, UnaryOp, ValueId,
+    ValueKind,
+};
 
 impl Graph {
     /// One expression, on one line, cut short if it is very long.
     pub fn show(&self, id: ExprId) -> String {
-        Printer::brief(self).expr(id, 0)
+        Printer::brief(self, &[id]).expr(id, 0)
     }
 
     pub fn show_all(&self, ids: &[ExprId]) -> String {
-        Printer::brief(self).list(ids)
+        Printer::brief(self, ids).list(ids)
     }
 
     pub fn show_type(&self, ty: Type) -> String {
@@ -51,6 +54,10 @@ impl Graph {
             ParamKind::Tensor(value) => self.show_tensor(*value),
             ParamKind::Size(_) => "Size".into(),
             ParamKind::Sizes(sizes) => format!("[{}]", join(sizes.iter().map(|&size| symbols[size].name.clone()))),
+            &ParamKind::Scalar { symbol, default } if let Some(names) = self.signature.enum_of(symbol) => {
+                let default = default.map(|value| format!(" = {}", variant(names, value))).unwrap_or_default();
+                format!("{}{default}", names.name)
+            }
             ParamKind::Scalar { symbol, default } => {
                 let default = default.map(|value| format!(" = {value}")).unwrap_or_default();
                 self.show_type(symbols[*symbol].ty()) + &default
@@ -91,12 +98,13 @@ impl fmt::Display for Graph {
             match &self[id].definition {
                 Definition::Input => {}
                 Definition::Map { axes, body } => {
-                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots());
+                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots(), &[axes]);
                     let keyword = if self.is_output(id) { "" } else { "let " };
                     writeln!(f, "    {keyword}{name}[{}] = {};{shared}", printer.ranges(axes), printer.expr(*body, 0))?;
                 }
                 Definition::Scatter(terms) => {
-                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots());
+                    let domains = Vec::from_iter(terms.iter().map(|term| term.domain.as_slice()));
+                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots(), &domains);
                     write!(f, "    {name} = 0;")?;
                     for term in terms {
                         write!(f, "\n    for {}", printer.ranges(&term.domain))?;
@@ -113,7 +121,7 @@ impl fmt::Display for Graph {
             }
         }
         for check in &self.checks {
-            let (printer, shared) = Printer::naming_shared(self, check.roots());
+            let (printer, shared) = Printer::naming_shared(self, check.roots(), &[&check.domain]);
             let details: String = check.details.iter().map(|&id| format!(", {}", printer.expr(id, 0))).collect();
             let (domain, holds) = (printer.ranges(&check.domain), printer.expr(check.holds, 0));
             writeln!(f, "    require[{domain}]({holds}, {:?}{details});{shared}", check.message)?;
@@ -122,8 +130,34 @@ impl fmt::Display for Graph {
     }
 }
 
+fn variant(names: &Enum, value: Scalar) -> String {
+    format!("{}::{}", names.name, names.variants[value.to_i64() as usize])
+}
+
 fn join(parts: impl Iterator<Item = String>) -> String {
     parts.collect::<Vec<_>>().join(", ")
+}
+
+/// The name of each axis under `roots`. Where two of one name meet, in an expression or in one of `domains`, the later
+/// takes a prime: `pose[n, j, j']`.
+fn axis_names(exprs: &Exprs, roots: &[ExprId], domains: &[&[ExprId]]) -> HashMap<ExprId, String> {
+    let all = exprs.reachable(roots.iter().copied());
+    let meetings = all.iter().map(|&id| {
+        let bound = exprs.as_reduction(id).map(|(_, axis, _)| axis);
+        exprs.free_axes(id).iter().copied().chain(bound).collect()
+    });
+    let meetings: BTreeSet<Vec<_>> = meetings.chain(domains.iter().map(|domain| domain.to_vec())).collect();
+    let mut names = HashMap::<ExprId, String>::new();
+    for &axis in all.iter().filter(|&&id| exprs.is_axis(id)) {
+        let others = meetings.iter().filter(|meeting| meeting.contains(&axis)).flatten();
+        let (taken, mut name) =
+            (Vec::from_iter(others.filter_map(|other| names.get(other))), exprs.axis_name(axis).to_owned());
+        while taken.contains(&&name) {
+            name.push('\'');
+        }
+        names.insert(axis, name);
+    }
+    names
 }
 
 struct Printer<'g> {
@@ -134,25 +168,28 @@ struct Printer<'g> {
 }
 
 impl<'g> Printer<'g> {
-    /// A printer that names nothing. Shared parts are then repeated, which could go on almost without end.
-    fn brief(graph: &'g Graph) -> Self {
-        Printer { graph, names: HashMap::new(), budget: 200.into() }
+    /// A printer that names only axes. Shared parts are then repeated, which could go on almost without end.
+    fn brief(graph: &'g Graph, roots: &[ExprId]) -> Self {
+        Printer { graph, names: axis_names(&graph.exprs, roots, &[roots]), budget: 200.into() }
     }
 
     /// A printer that names each long expression used twice under `roots`, and the `where` lines that define them.
-    fn naming_shared(graph: &'g Graph, roots: Vec<ExprId>) -> (Self, String) {
+    fn naming_shared(graph: &'g Graph, roots: Vec<ExprId>, domains: &[&[ExprId]]) -> (Self, String) {
         const LONGEST_REPEATED: usize = 16;
         let all = graph.exprs.reachable(roots.clone());
         let mut uses = HashMap::<ExprId, usize>::new();
         for &id in all.iter().flat_map(|&id| &graph.exprs[id].args).chain(&roots) {
             *uses.entry(id).or_default() += 1;
         }
-        let mut printer = Printer { graph, names: HashMap::new(), budget: usize::MAX.into() };
-        let mut lines = String::new();
-        for id in all.into_iter().filter(|id| uses[id] > 1 && !graph.exprs[*id].args.is_empty()) {
+        let mut printer =
+            Printer { graph, names: axis_names(&graph.exprs, &roots, domains), budget: usize::MAX.into() };
+        let (mut lines, axes) = (String::new(), printer.names.len());
+        for id in
+            all.into_iter().filter(|id| uses[id] > 1 && !graph.exprs[*id].args.is_empty() && !graph.exprs.is_axis(*id))
+        {
             let text = printer.expr(id, 0);
             if text.len() > LONGEST_REPEATED {
-                let name = format!("t{}", printer.names.len());
+                let name = format!("t{}", printer.names.len() - axes);
                 write!(lines, "\n        where {name} = {text}").expect("writing to a string");
                 printer.names.insert(id, name);
             }
@@ -166,7 +203,7 @@ impl<'g> Printer<'g> {
 
     fn ranges(&self, axes: &[ExprId]) -> String {
         let exprs = &self.graph.exprs;
-        join(axes.iter().map(|&axis| format!("{} in 0..{}", exprs.axis_name(axis), self.expr(exprs.extent(axis), 1))))
+        join(axes.iter().map(|&axis| format!("{} in 0..{}", self.names[&axis], self.expr(exprs.extent(axis), 1))))
     }
 
     /// `id`, in parentheses if it binds less tightly than `context`.
@@ -182,10 +219,18 @@ impl<'g> Printer<'g> {
         let (text, strength) = match *op {
             Op::Const(_) => (exprs.as_const(id).expect("a constant").to_string(), 9),
             Op::Symbol(symbol) => (self.graph.signature.symbols[symbol].name.clone(), 9),
-            Op::Axis(_) => (exprs.axis_name(id).to_owned(), 9),
+            Op::Axis(_) => unreachable!("each axis has a name"),
             Op::Unary(UnaryOp::Neg) => (format!("-{}", self.expr(args[0], 7)), 7),
             Op::Unary(UnaryOp::Not) => (format!("!{}", self.expr(args[0], 7)), 7),
             Op::Unary(op) => call(&op, self.list(args)),
+            Op::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne))
+                if let (Op::Symbol(symbol), Some(value)) = (exprs[args[0]].op, exprs.as_const(args[1]))
+                    && let Some(names) = self.graph.signature.enum_of(symbol)
+                    && (0..names.variants.len() as i64).contains(&value.to_i64()) =>
+            {
+                let symbol = op.symbol().expect("it is an operator");
+                (format!("{} {symbol} {}", self.expr(args[0], 3), variant(names, value)), 3)
+            }
             Op::Binary(op) => match op.symbol() {
                 None => call(&op, self.list(args)),
                 Some(symbol) => {

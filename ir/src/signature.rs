@@ -24,6 +24,16 @@ pub struct TypeParam {
     pub bound: Bound,
 }
 
+/// The names that an option chooses among. Its value is a position among them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enum {
+    pub name: String,
+    /// As the source spells them.
+    pub variants: Vec<String>,
+    /// As a caller spells them: `align_corners` for `AlignCorners`.
+    pub choices: Vec<String>,
+}
+
 /// An index into [`Signature::symbols`].
 pub type SymbolId = usize;
 
@@ -35,6 +45,8 @@ pub enum SymbolKind {
     Longest(ValueId),
     /// A size that the caller gives as an option.
     Size,
+    /// An option that chooses among names, with its place in [`Signature::enums`].
+    Choice(usize),
     /// Any other option.
     Scalar(Type),
     /// The largest value of a data-dependent extent, measured before an unfused launch.
@@ -95,6 +107,7 @@ pub struct Signature {
     pub name: String,
     pub doc: String,
     pub type_params: Vec<TypeParam>,
+    pub enums: Vec<Enum>,
     pub symbols: Vec<Symbol>,
     /// Each needs only the earlier ones.
     pub solved: Vec<Solved>,
@@ -108,6 +121,11 @@ impl Signature {
     pub fn add_symbol(&mut self, name: impl Into<String>, kind: SymbolKind) -> SymbolId {
         self.symbols.push(Symbol { name: name.into(), kind });
         self.symbols.len() - 1
+    }
+
+    /// The names that `symbol` chooses among, if it is such an option.
+    pub fn enum_of(&self, symbol: SymbolId) -> Option<&Enum> {
+        if let SymbolKind::Choice(place) = self.symbols[symbol].kind { Some(&self.enums[place]) } else { None }
     }
 
     /// The parameters that are tensors or lists, in order.

@@ -1,19 +1,43 @@
 //! Writes the Rust items for a checked kernel: its function, its backward, and a module that holds its graph.
 
 use gatherfuse_ir::passes::autodiff::differentiate;
-use gatherfuse_ir::{Bound, DType, Element, Graph, Param, ParamKind, Type, ValueId, ValueKind};
-use gatherfuse_syntax::Kernel;
+use gatherfuse_ir::{Bound, DType, Element, Graph, Param, ParamKind, SymbolKind, Type, ValueId, ValueKind};
+use gatherfuse_syntax::{Enum, Kernel, Layer};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 
-pub fn kernel(Kernel { visibility, name, graph }: &Kernel) -> TokenStream {
+pub fn enumeration(Enum { doc, name, variants, .. }: &Enum, visibility: &impl ToTokens) -> TokenStream {
+    let or = |doc: &String, otherwise: String| if doc.is_empty() { otherwise } else { doc.clone() };
+    let raw = |name: &Ident| Ident::new_raw(&name.to_string(), name.span());
+    let docs = variants.iter().map(|(doc, variant)| or(doc, format!("`{name}::{variant}` in a kernel.")));
+    let (doc, variants) =
+        (or(doc, "The names that an option chooses among.".into()), variants.iter().map(|it| raw(&it.1)));
+    let name = raw(name);
+    quote! {
+        #[doc = #doc]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[allow(dead_code, non_camel_case_types)]
+        #visibility enum #name { #(#[doc = #docs] #variants),* }
+    }
+}
+
+pub fn kernel(Kernel { visibility, name, graph, enums }: &Kernel) -> TokenStream {
     let (text, span) = (name.to_string(), name.span());
     let name = &Ident::new_raw(&text, span);
-    let forward = function(graph, name, true, quote!(#name::kernel()));
+    // Several invocations may use one module, so its enums are written in the kernel's own.
+    let own_enums = enums.iter().filter(|(layer, _)| *layer == Layer::Modules);
+    let own_enums = own_enums.map(|(_, item)| enumeration(item, &quote!(pub)));
+    let path = |(layer, item): &(Layer, Enum)| match (layer, ident(&item.name.to_string())) {
+        (Layer::Source, item) => quote!(#item),
+        (Layer::Modules, item) => quote!(#name::#item),
+        (Layer::Standard | Layer::Prelude, item) => quote!(::gatherfuse::#item),
+    };
+    let enums = &Vec::from_iter(enums.iter().map(path));
+    let forward = function(graph, enums, name, true, quote!(#name::kernel()));
     let backward = (!graph.signature.differentiable.is_empty()).then(|| {
         let graph = differentiate(graph, &graph.signature.differentiable).expect("the checker took this gradient");
         let kernel = quote!(#name::kernel().backward().expect("the kernel has a gradient"));
-        function(&graph, &Ident::new(&format!("{text}_backward"), span), false, kernel)
+        function(&graph, enums, &Ident::new(&format!("{text}_backward"), span), false, kernel)
     });
     let functions = [Some(forward), backward].into_iter().flatten().map(|(doc, item)| {
         // The kernel's author chose the parameters, and may need only one direction.
@@ -30,6 +54,8 @@ pub fn kernel(Kernel { visibility, name, graph }: &Kernel) -> TokenStream {
         #[doc = #module_doc]
         #[allow(clippy::module_inception, non_snake_case, unreachable_pub)]
         #visibility mod #name {
+            #(#own_enums)*
+
             /// The kernel itself: for its signature, its dumps, and calls whose types are known only at run time.
             pub fn kernel() -> &'static ::gatherfuse::Kernel {
                 static KERNEL: ::std::sync::OnceLock<::gatherfuse::Kernel> = ::std::sync::OnceLock::new();
@@ -45,12 +71,20 @@ fn ident(name: &str) -> Ident {
 }
 
 /// The documentation and the item. Unless `takes_all_data`, a tensor that is never read is passed as its shape.
-fn function(graph: &Graph, name: &Ident, takes_all_data: bool, kernel: TokenStream) -> (String, TokenStream) {
+///
+/// `enums` has the path of each enum of the signature.
+fn function(
+    graph: &Graph,
+    enums: &[TokenStream],
+    name: &Ident,
+    takes_all_data: bool,
+    kernel: TokenStream,
+) -> (String, TokenStream) {
     let live = graph.live();
     let is_shape = |param: &Param| matches!(param.kind, ParamKind::Tensor(id) if graph[id].kind != ValueKind::Numbers && !takes_all_data && !live.contains(&id));
     let params = &graph.signature.params;
     let (declarations, args): (Vec<_>, Vec<_>) =
-        params.iter().map(|param| parameter(graph, param, is_shape(param))).unzip();
+        params.iter().map(|param| parameter(graph, enums, param, is_shape(param))).unzip();
     let generics = graph.signature.type_params.iter().map(|param| match (ident(&param.name), param.bound) {
         (name, Bound::Float) => quote!(#name: ::gatherfuse::Float),
         (name, Bound::Element) => quote!(#name: ::gatherfuse::Element),
@@ -76,7 +110,7 @@ fn function(graph: &Graph, name: &Ident, takes_all_data: bool, kernel: TokenStre
 }
 
 /// The declaration of a parameter, and its conversion to an argument.
-fn parameter(graph: &Graph, param: &Param, is_shape: bool) -> (TokenStream, TokenStream) {
+fn parameter(graph: &Graph, enums: &[TokenStream], param: &Param, is_shape: bool) -> (TokenStream, TokenStream) {
     let name = ident(&param.name);
     let (ty, arg) = match &param.kind {
         ParamKind::Tensor(id) if graph[*id].kind == ValueKind::Numbers => {
@@ -96,6 +130,12 @@ fn parameter(graph: &Graph, param: &Param, is_shape: bool) -> (TokenStream, Toke
         ParamKind::Sizes(sizes) => {
             let count = sizes.len();
             (quote!([usize; #count]), quote!(::gatherfuse::Arg::Sizes(#name.to_vec())))
+        }
+        ParamKind::Scalar { symbol, .. } if let SymbolKind::Choice(place) = graph.signature.symbols[*symbol].kind => {
+            let (ty, names) = (&enums[place], &graph.signature.enums[place]);
+            let (variants, choices) = (names.variants.iter().map(|variant| ident(variant)), &names.choices);
+            let choice = quote!(match #name { #(#ty::#variants => #choices),* });
+            (ty.clone(), quote!(::gatherfuse::Arg::Choice(::core::convert::From::from(#choice))))
         }
         ParamKind::Scalar { symbol, .. } => option(graph.signature.symbols[*symbol].ty(), &name),
     };

@@ -19,7 +19,10 @@ pub fn kernel(tokens: TokenStream) -> TokenStream {
         Ok(text)
     };
     let items = match gatherfuse_syntax::check_tokens(tokens.into(), &mut read_module) {
-        Ok(kernels) => kernels.iter().map(emit::kernel).collect(),
+        Ok(source) => {
+            let enums = source.enums.iter().map(|item| emit::enumeration(item, &item.visibility));
+            enums.chain(source.kernels.iter().map(emit::kernel)).collect()
+        }
         Err(error) => error.into_compile_error(),
     };
     // Including a module makes cargo rebuild when it changes.

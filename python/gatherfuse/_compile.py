@@ -27,6 +27,7 @@ class Kernel:
         self.__name__, self.__doc__ = op.kernel.name, op.kernel.doc
         # Plain values, because Dynamo cannot look into the native ones.
         self._params = [(param.name, param.kind, param.is_list, len(param.sizes), param.default) for param in op.params]
+        self._choices = {param.name: param.choices for param in op.params if param.choices}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) > len(self._params):
@@ -36,6 +37,8 @@ class Kernel:
             if position >= len(args) and name not in kwargs and default is None:
                 raise TypeError(f"{self.__name__} is missing the argument `{name}`")
             value = args[position] if position < len(args) else kwargs.pop(name, default)
+            if name in self._choices and not (isinstance(value, str) and value in self._choices[name]):
+                raise ValueError(f"{self.__name__}: `{name}` is {value!r}, but must be one of {self._choices[name]}")
             values.append(_converted(name, kind, is_list, count, value))
         if kwargs:
             raise TypeError(f"{self.__name__} has no parameter left for the arguments {list(kwargs)}")

@@ -55,6 +55,8 @@ def evaluate(formula: _native.Formula, args: Sequence[Any], entry: int | None = 
             return args[position][index]
         case ("Option", position):
             return args[position]
+        case ("Choice", position, choices):
+            return choices.index(args[position])
         case ("Length", position):
             return len(args[position])
         case ("Shared", position, axis):

@@ -12,10 +12,11 @@ _Tensor = TypeVar("_Tensor", bound=_Addressed)
 @final
 class Param:
     name: str
-    kind: Literal["tensor", "shape", "sizes", "int", "float", "bool"]
+    kind: Literal["tensor", "shape", "sizes", "int", "float", "bool", "str"]
     is_list: bool
     sizes: list[Formula]
-    default: bool | int | float | None
+    default: bool | int | float | str | None
+    choices: list[str]
 
 @final
 class Output:

@@ -69,6 +69,7 @@ impl Reader<'_, '_> {
             ParamKind::Int(_) => Arg::Int(value.extract()?),
             ParamKind::Float(_) => Arg::Float(value.extract()?),
             ParamKind::Bool(_) => Arg::Bool(value.extract()?),
+            ParamKind::Choice { .. } => Arg::Choice(value.extract()?),
             kind => unreachable!("Python has no form for {kind:?}"),
         })
     }

@@ -11,7 +11,7 @@ use crate::arguments::dtype_code;
 #[pyclass(frozen, get_all, module = "gatherfuse._native")]
 pub struct Param {
     name: String,
-    /// `tensor`, `shape` for a tensor that is not read, `sizes`, `int`, `float` or `bool`.
+    /// `tensor`, `shape` for a tensor that is not read, `sizes`, `int`, `float`, `bool` or `str`.
     kind: &'static str,
     /// Whether it takes a list of that kind.
     is_list: bool,
@@ -19,6 +19,8 @@ pub struct Param {
     sizes: Vec<Py<PyAny>>,
     /// An option's default, or `None`.
     default: Py<PyAny>,
+    /// The names that a `str` chooses among.
+    choices: Vec<String>,
 }
 
 #[pyclass(frozen, get_all, module = "gatherfuse._native")]
@@ -47,6 +49,7 @@ pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
             }
             ParamKind::Size(id) => ("sizes", symbols(&[*id])?),
             ParamKind::Sizes(ids) => ("sizes", symbols(ids)?),
+            ParamKind::Scalar { symbol, .. } if graph.signature.enum_of(*symbol).is_some() => ("str", vec![]),
             ParamKind::Scalar { symbol, .. } => (type_name(graph.signature.symbols[*symbol].ty()), vec![]),
         };
         let is_list = matches!(public.kind, gatherfuse::ParamKind::List(_));
@@ -54,9 +57,14 @@ pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
             gatherfuse::ParamKind::Int(default) => default.into_py_any(py)?,
             gatherfuse::ParamKind::Float(default) => default.into_py_any(py)?,
             gatherfuse::ParamKind::Bool(default) => default.into_py_any(py)?,
+            gatherfuse::ParamKind::Choice { ref default, .. } => default.into_py_any(py)?,
             _ => py.None(),
         };
-        Ok(Param { name: param.name.clone(), kind, is_list, sizes, default })
+        let choices = match &public.kind {
+            gatherfuse::ParamKind::Choice { choices, .. } => choices.clone(),
+            _ => vec![],
+        };
+        Ok(Param { name: param.name.clone(), kind, is_list, sizes, default, choices })
     };
     graph.signature.params.iter().zip(kernel.params()).map(describe).collect()
 }
@@ -121,7 +129,8 @@ fn formula(py: Python, graph: &Graph, id: ExprId) -> PyResult<Py<PyAny>> {
     PyTuple::new(py, parts.collect::<Vec<_>>())?.into_py_any(py)
 }
 
-/// Where a symbol comes from: `("Option", parameter)`, `("Item", parameter, index)` or `("Axis", parameter, axis)`.
+/// Where a symbol comes from: `("Option", parameter)`, `("Choice", parameter, names)`, `("Item", parameter, index)` or
+/// `("Axis", parameter, axis)`.
 ///
 /// From a list, it is `("Length", parameter)`, or `("Shared", parameter, axis)` where all of its tensors have one size,
 /// or `("Ragged", parameter, axis)` where each has its own.
@@ -132,7 +141,10 @@ fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
         return ("Div", ("Sub", size, formula(py, graph, solved.rest)?), solved.factor).into_py_any(py);
     }
     let option = params().find_map(|(position, param)| match &param.kind {
-        ParamKind::Scalar { symbol: id, .. } if *id == symbol => Some(("Option", position).into_py_any(py)),
+        ParamKind::Scalar { symbol: id, .. } if *id == symbol => Some(match graph.signature.enum_of(symbol) {
+            Some(names) => ("Choice", position, &names.choices).into_py_any(py),
+            None => ("Option", position).into_py_any(py),
+        }),
         ParamKind::Size(id) if *id == symbol => Some(("Item", position, 0).into_py_any(py)),
         ParamKind::Sizes(ids) => Some(("Item", position, ids.iter().position(|&id| id == symbol)?).into_py_any(py)),
         _ => None,

@@ -20,6 +20,8 @@ pub enum Arg<'a> {
     Float(f64),
     /// A `bool` option.
     Bool(bool),
+    /// An option that chooses among names: `"border"` for `Padding::Border`.
+    Choice(String),
     /// A list of tensors, of shapes or of options.
     List(Vec<Arg<'a>>),
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{
-    DType, Element, ExprId, Graph, Op, ParamKind, Scalar, Solved, SymbolKind, Type, ValueId, ValueKind,
+    DType, Element, Enum, ExprId, Graph, Op, ParamKind, Scalar, Solved, SymbolKind, Type, ValueId, ValueKind,
 };
 
 use crate::bound::{Bound, Extent, MAX_ELEMENTS, is_too_large};
@@ -131,6 +131,15 @@ impl Binder<'_> {
         let (symbols, sizes) = match (kind, arg) {
             (ParamKind::Size(symbol), Arg::Sizes(sizes)) => (std::slice::from_ref(symbol), sizes),
             (ParamKind::Sizes(symbols), Arg::Sizes(sizes)) => (symbols.as_slice(), sizes),
+            (&ParamKind::Scalar { symbol, .. }, _)
+                if let Some(Enum { choices, .. }) = graph.signature.enum_of(symbol) =>
+            {
+                let Arg::Choice(name) = arg else { return Err(format!("must be one of {choices:?}")) };
+                let position = choices.iter().position(|choice| choice == name);
+                let position = position.ok_or_else(|| format!("is {name:?}, but must be one of {choices:?}"))?;
+                self.symbols[symbol] = Scalar::I64(position as i64);
+                return Ok(());
+            }
             (&ParamKind::Scalar { symbol, .. }, _) => {
                 self.symbols[symbol] = number(graph.signature.symbols[symbol].ty(), arg).ok_or_else(mismatch)?;
                 return Ok(());

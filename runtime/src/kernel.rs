@@ -66,6 +66,14 @@ pub enum ParamKind {
     Float(Option<f64>),
     /// [`Arg::Bool`], with the default if there is one.
     Bool(Option<bool>),
+    /// [`Arg::Choice`].
+    #[non_exhaustive]
+    Choice {
+        /// The names that it chooses among.
+        choices: Vec<String>,
+        /// One of those, if it has a default.
+        default: Option<String>,
+    },
     /// [`Arg::List`], each of whose parts is of this kind.
     List(Box<ParamKind>),
 }
@@ -134,6 +142,10 @@ pub fn from_graph(graph: Graph) -> Kernel {
             }
             ir::ParamKind::Size(_) => ParamKind::Sizes(1),
             ir::ParamKind::Sizes(sizes) => ParamKind::Sizes(sizes.len()),
+            ir::ParamKind::Scalar { symbol, default } if let Some(names) = graph.signature.enum_of(*symbol) => {
+                let default = default.map(|position| names.choices[position.to_i64() as usize].clone());
+                ParamKind::Choice { choices: names.choices.clone(), default }
+            }
             ir::ParamKind::Scalar { symbol, default } => option(graph.signature.symbols[*symbol].ty(), *default),
         };
         Param { name: param.name.clone(), doc: param.doc.clone(), declaration: graph.show_param(&param.kind), kind }

@@ -1,33 +1,16 @@
 //! Sampling at points that a tensor gives.
 
 crate::kernel! {
-    /// From -1..1 to pixels.
-    fn in_pixels(at, size, align_corners) {
-        if align_corners { (at + 1) / 2 * (size - 1) } else { ((at + 1) * size - 1) / 2 }
+    use std::sampling;
+
+    /// The padding that two flags choose.
+    fn padding(border, reflection) {
+        if reflection { Padding::Reflection } else if border { Padding::Border } else { Padding::Zeros }
     }
 
-    /// A position, brought inside if the edges repeat or mirror. Then NaN gives 0, and no gradient passes at an edge.
-    fn padded(at, size, border, reflection, align_corners) {
-        let (edge, period) = (if align_corners { 0.0 } else { -0.5 }, 2 * if align_corners { size - 1 } else { size });
-        let phase = abs(at - edge) - floor(abs(at - edge) / period) * period;
-        let at = if reflection { edge + if phase > period - phase { period - phase } else { phase } } else { at };
-        if border || reflection { if at > 0 { if at < size - 1 { at } else { size - 1 } } else { 0 } } else { at }
-    }
-
-    fn located(at, size, border, reflection, align_corners) {
-        padded(in_pixels(at, size, align_corners), size, border, reflection, align_corners)
-    }
-
-    /// The index and weight of tap 0 or 1 of linear interpolation. The index may be outside.
-    fn linear(at, tap) {
-        (floor(at) as i64 + tap, if tap == 0 { 1 - (at - floor(at)) } else { at - floor(at) })
-    }
-
-    /// The index and weight of one of the four taps of cubic convolution. Each tap is padded by itself.
-    fn cubic(at, tap, size, border, reflection, align_corners) {
-        let d = if tap < 2 { (at - floor(at)) + (1 - tap) } else { (1 - (at - floor(at))) + (tap - 2) };
-        let weight = if tap == 1 || tap == 2 { (1.25 * d - 2.25) * d * d + 1 } else { ((-0.75 * d + 3.75) * d - 6) * d + 3 };
-        (padded(floor(at) + (tap - 1), size, border, reflection, align_corners) as i64, weight)
+    /// From -1..1 to pixels, and then padded.
+    fn located(at, size, padding, align_corners) {
+        pad(unnormalize(at, size, align_corners), size, padding, align_corners)
     }
 
     /// NaN for a coordinate that is not finite, and else 0.
@@ -36,11 +19,6 @@ crate::kernel! {
     /// is not finite, the sample and the point's gradient are NaN as in PyTorch, and the input gets no gradient.
     fn flaw(at) {
         at - at
-    }
-
-    /// The index of the nearest pixel, or -1 for NaN.
-    fn nearest(at) {
-        if at == at { round(at) as i64 } else { -1 }
     }
 
     /// Blends four pixels at each point, as PyTorch's `grid_sample` does.
@@ -58,16 +36,12 @@ crate::kernel! {
         align_corners: bool = false,
     ) -> T[N, C, OH, OW] {
         require(!(border && reflection), "`border` and `reflection` exclude each other");
+        let outside = padding(border, reflection);
         out[n, c, p, q] = {
-            let x = located(grid[n, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
-            let y = located(grid[n, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
-            let blend = sum(a in 0..2, b in 0..2 => {
-                let (row, down) = linear(y, a);
-                let (column, across) = linear(x, b);
-                down * across * input[n, c, row, column]
-            });
+            let x = located(grid[n, p, q, 0] as Wide<T>, W, outside, align_corners);
+            let y = located(grid[n, p, q, 1] as Wide<T>, H, outside, align_corners);
             let stray = flaw(grid[n, p, q, 0]) * flaw(grid[n, p, q, 1]);
-            if is_finite(x) && is_finite(y) { blend } else { stray as Wide<T> }
+            if is_finite(x) && is_finite(y) { linear_2d(input[n, c], y, x) } else { stray as Wide<T> }
         };
     }
 
@@ -86,10 +60,11 @@ crate::kernel! {
         align_corners: bool = false,
     ) -> T[N, C, OH, OW] {
         require(!(border && reflection), "`border` and `reflection` exclude each other");
+        let outside = padding(border, reflection);
         out[n, c, p, q] = {
-            let x = located(grid[n, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
-            let y = located(grid[n, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
-            input[n, c, nearest(y), nearest(x)]
+            let x = located(grid[n, p, q, 0] as Wide<T>, W, outside, align_corners);
+            let y = located(grid[n, p, q, 1] as Wide<T>, H, outside, align_corners);
+            nearest_2d(input[n, c], y, x)
         };
     }
 
@@ -108,15 +83,12 @@ crate::kernel! {
         align_corners: bool = false,
     ) -> T[N, C, OH, OW] {
         require(!(border && reflection), "`border` and `reflection` exclude each other");
+        let outside = padding(border, reflection);
         out[n, c, p, q] = {
-            let x = in_pixels(grid[n, p, q, 0] as Wide<T>, W, align_corners);
-            let y = in_pixels(grid[n, p, q, 1] as Wide<T>, H, align_corners);
-            let blend = sum(a in 0..4, b in 0..4 => {
-                let (row, down) = cubic(y, a, H, border, reflection, align_corners);
-                let (column, across) = cubic(x, b, W, border, reflection, align_corners);
-                down * across * input[n, c, row, column]
-            });
+            let x = unnormalize(grid[n, p, q, 0] as Wide<T>, W, align_corners);
+            let y = unnormalize(grid[n, p, q, 1] as Wide<T>, H, align_corners);
             let stray = flaw(grid[n, p, q, 0]) + flaw(grid[n, p, q, 1]);
+            let blend = cubic_2d(input[n, c], y, x, outside, align_corners);
             if is_finite(x) && is_finite(y) { blend } else { (stray * stray) as Wide<T> }
         };
     }
@@ -136,18 +108,13 @@ crate::kernel! {
         align_corners: bool = false,
     ) -> T[N, C, OD, OH, OW] {
         require(!(border && reflection), "`border` and `reflection` exclude each other");
+        let outside = padding(border, reflection);
         out[n, c, r, p, q] = {
-            let x = located(grid[n, r, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
-            let y = located(grid[n, r, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
-            let z = located(grid[n, r, p, q, 2] as Wide<T>, D, border, reflection, align_corners);
-            let blend = sum(e in 0..2, a in 0..2, b in 0..2 => {
-                let (layer, deep) = linear(z, e);
-                let (row, down) = linear(y, a);
-                let (column, across) = linear(x, b);
-                deep * down * across * input[n, c, layer, row, column]
-            });
+            let x = located(grid[n, r, p, q, 0] as Wide<T>, W, outside, align_corners);
+            let y = located(grid[n, r, p, q, 1] as Wide<T>, H, outside, align_corners);
+            let z = located(grid[n, r, p, q, 2] as Wide<T>, D, outside, align_corners);
             let stray = flaw(grid[n, r, p, q, 0]) * flaw(grid[n, r, p, q, 1]) * flaw(grid[n, r, p, q, 2]);
-            if is_finite(x) && is_finite(y) && is_finite(z) { blend } else { stray as Wide<T> }
+            if is_finite(x) && is_finite(y) && is_finite(z) { linear_3d(input[n, c], z, y, x) } else { stray as Wide<T> }
         };
     }
 
@@ -166,11 +133,12 @@ crate::kernel! {
         align_corners: bool = false,
     ) -> T[N, C, OD, OH, OW] {
         require(!(border && reflection), "`border` and `reflection` exclude each other");
+        let outside = padding(border, reflection);
         out[n, c, r, p, q] = {
-            let x = located(grid[n, r, p, q, 0] as Wide<T>, W, border, reflection, align_corners);
-            let y = located(grid[n, r, p, q, 1] as Wide<T>, H, border, reflection, align_corners);
-            let z = located(grid[n, r, p, q, 2] as Wide<T>, D, border, reflection, align_corners);
-            input[n, c, nearest(z), nearest(y), nearest(x)]
+            let x = located(grid[n, r, p, q, 0] as Wide<T>, W, outside, align_corners);
+            let y = located(grid[n, r, p, q, 1] as Wide<T>, H, outside, align_corners);
+            let z = located(grid[n, r, p, q, 2] as Wide<T>, D, outside, align_corners);
+            nearest_3d(input[n, c], z, y, x)
         };
     }
 

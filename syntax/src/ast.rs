@@ -1,6 +1,6 @@
 //! A source as it was written, with the span of every part.
 
-use gatherfuse_ir::Storage;
+use gatherfuse_ir::{DType, Storage};
 use proc_macro2::Span;
 use syn::{Ident, LitStr, Visibility};
 
@@ -9,17 +9,36 @@ pub struct Source {
     pub modules: Vec<LitStr>,
     /// The names after `use std::`.
     pub standard_modules: Vec<Ident>,
+    pub enums: Vec<Enum>,
     pub helpers: Vec<Helper>,
     pub kernels: Vec<Kernel>,
+}
+
+/// The names that an option may choose among.
+#[derive(Clone)]
+pub struct Enum {
+    pub doc: String,
+    pub visibility: Visibility,
+    pub name: Ident,
+    /// Each with its doc comment.
+    pub variants: Vec<(String, Ident)>,
 }
 
 /// A `fn` with no result type, or a `const`. It is expanded, and checked, at each use.
 pub struct Helper {
     pub name: Ident,
     pub is_constant: bool,
-    /// Each name, and for a tensor the names of its sizes.
-    pub params: Vec<(Ident, Option<Vec<Ident>>)>,
+    /// A constant's, if it is written.
+    pub ty: Option<TypeName>,
+    pub params: Vec<HelperParam>,
     pub body: Expr,
+}
+
+pub struct HelperParam {
+    pub name: Ident,
+    /// For a tensor, the names of its sizes.
+    pub sizes: Option<Vec<Ident>>,
+    pub default: Option<Expr>,
 }
 
 pub struct Kernel {
@@ -115,6 +134,8 @@ pub enum ExprKind {
     Float(f64),
     Bool(bool),
     Name(Ident),
+    /// `Padding::Zeros`
+    Variant(Ident, Ident),
     Index(Ident, Vec<Expr>),
     Call(Ident, Vec<Expr>),
     Reduce(Ident, Vec<Binder>, Box<Expr>),
@@ -122,13 +143,25 @@ pub enum ExprKind {
     Operator(&'static str, Vec<Expr>),
     Cast(Box<Expr>, TypeName),
     If(Box<[Expr; 3]>),
+    Match(Box<Expr>, Vec<Arm>),
     Tuple(Vec<Expr>),
     /// `{ let names = value; rest }`
     Let(Vec<Ident>, Box<[Expr; 2]>),
+}
+
+pub struct Arm {
+    /// None for `_`.
+    pub patterns: Vec<Expr>,
+    pub value: Expr,
 }
 
 impl Expr {
     pub fn as_name(&self) -> Option<&Ident> {
         if let ExprKind::Name(name) = &self.kind { Some(name) } else { None }
     }
+}
+
+/// Whether the language, or the Rust that the macro writes, has a type of this name.
+pub fn is_type(name: &Ident) -> bool {
+    DType::ALL.iter().map(|dtype| dtype.name()).chain(["usize", "Size", "Wide"]).any(|ty| name == ty)
 }

@@ -9,29 +9,42 @@ mod check;
 mod helpers;
 mod parse;
 
+use std::collections::BTreeSet;
+
 use gatherfuse_ir::Graph;
 use proc_macro2::TokenStream;
 use syn::{Error, Ident, Result, Visibility};
 
+pub use ast::Enum;
 use ast::Source;
-use helpers::{Helpers, Layer};
+use helpers::Helpers;
+pub use helpers::Layer;
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
 const PRELUDE: &str = include_str!("prelude.gf");
-const STANDARD_MODULES: &[(&str, &str)] = &[("boxes", include_str!("boxes.gf"))];
+const STANDARD_MODULES: &[(&str, &str)] =
+    &[("boxes", include_str!("boxes.gf")), ("sampling", include_str!("sampling.gf"))];
 
 /// A kernel that has passed every check, its gradients included.
 pub struct Kernel {
     pub visibility: Visibility,
     pub name: Ident,
     pub graph: Graph,
+    /// The declaration of each enum of the graph's signature, and where it stands.
+    pub enums: Vec<(Layer, Enum)>,
+}
+
+/// What a source itself declares.
+pub struct Checked {
+    pub enums: Vec<Enum>,
+    pub kernels: Vec<Kernel>,
 }
 
 /// Gives the text of the module at a path, or why it cannot.
 pub type ReadModule<'a> = dyn FnMut(&str) -> std::result::Result<String, String> + 'a;
 
-pub fn check_tokens(tokens: TokenStream, read_module: &mut ReadModule) -> Result<Vec<Kernel>> {
+pub fn check_tokens(tokens: TokenStream, read_module: &mut ReadModule) -> Result<Checked> {
     // The compiler gives no positions in text that a macro parses.
     check_source(parse::source(tokens)?, read_module, |error, _| error.to_string())
 }
@@ -49,44 +62,45 @@ pub fn check_text(text: &str, read_module: &mut ReadModule) -> std::result::Resu
         format!("line {line}, column {column}: {message}")
     };
     match parse_text(text).and_then(|source| check_source(source, read_module, describe)) {
-        Ok(kernels) => Ok(kernels.into_iter().map(|kernel| kernel.graph).collect()),
+        Ok(checked) => Ok(checked.kernels.into_iter().map(|kernel| kernel.graph).collect()),
         Err(error) => Err(locate(error, text)),
     }
 }
 
 /// `describe` words a mistake in the text of a module.
-fn check_source(
-    source: Source,
-    read_module: &mut ReadModule,
-    describe: fn(Error, &str) -> String,
-) -> Result<Vec<Kernel>> {
-    let mut helpers = Helpers::default();
-    helpers.add(Layer::Prelude, parse_text(PRELUDE).expect("the prelude parses").helpers)?;
-    if let Some(name) =
-        source.standard_modules.iter().find(|&name| STANDARD_MODULES.iter().all(|(known, _)| name != known))
-    {
-        let known: Vec<_> = STANDARD_MODULES.iter().map(|&(name, _)| name).collect();
-        return Err(Error::new(name.span(), format!("`std` has no module `{name}`; use one of: {}", known.join(", "))));
-    }
-    for (_, text) in STANDARD_MODULES.iter().filter(|(name, _)| source.standard_modules.iter().any(|used| used == name))
-    {
-        helpers.add(Layer::Standard, parse_text(text).expect("a standard module parses").helpers)?;
-    }
+fn check_source(source: Source, read_module: &mut ReadModule, describe: fn(Error, &str) -> String) -> Result<Checked> {
+    let (mut helpers, mut standard) = (Helpers::default(), standard_modules(&source)?);
+    helpers.add(Layer::Prelude, parse_text(PRELUDE).expect("the prelude parses").helpers, vec![])?;
     for path in &source.modules {
         let fail = |problem| Error::new(path.span(), format!("in module {:?}: {problem}", path.value()));
         let text = read_module(&path.value()).map_err(fail)?;
-        let module = parse_text(&text).map_err(|error| fail(describe(error, &text)))?;
-        if !module.kernels.is_empty() || !module.modules.is_empty() || !module.standard_modules.is_empty() {
+        let located = |error| fail(describe(error, &text));
+        let module = parse_text(&text).map_err(located)?;
+        if !module.kernels.is_empty() || !module.modules.is_empty() {
             return Err(fail("a module holds only helpers; move its kernels and `use` lines here".into()));
         }
-        helpers.add(Layer::Modules, module.helpers).map_err(|error| fail(describe(error, &text)))?;
+        standard.extend(standard_modules(&module).map_err(located)?);
+        helpers.add(Layer::Modules, module.helpers, module.enums).map_err(located)?;
+    }
+    for text in standard {
+        let module = parse_text(text).expect("a standard module parses");
+        helpers.add(Layer::Standard, module.helpers, module.enums)?;
     }
     check::item_names(&source)?;
-    helpers.add(Layer::Source, source.helpers)?;
-    let check = |kernel: ast::Kernel| {
-        Ok(Kernel { graph: check::kernel(&kernel, &helpers)?, visibility: kernel.visibility, name: kernel.name })
+    helpers.add(Layer::Source, source.helpers, source.enums.clone())?;
+    let kernels = source.kernels.iter().map(|kernel| check::kernel(kernel, &helpers)).collect::<Result<_>>()?;
+    Ok(Checked { enums: source.enums, kernels })
+}
+
+/// The texts of the modules of `std` that `source` uses.
+fn standard_modules(source: &Source) -> Result<BTreeSet<&'static str>> {
+    let text = |name: &Ident| {
+        STANDARD_MODULES.iter().find(|(known, _)| name == known).map(|&(_, text)| text).ok_or_else(|| {
+            let known: Vec<_> = STANDARD_MODULES.iter().map(|&(name, _)| name).collect();
+            Error::new(name.span(), format!("`std` has no module `{name}`; use one of: {}", known.join(", ")))
+        })
     };
-    source.kernels.into_iter().map(check).collect()
+    source.standard_modules.iter().map(text).collect()
 }
 
 /// With no byte order mark, and with each kind of line end as `\n`.

@@ -81,6 +81,24 @@ fn a_module_lends_its_helpers() {
 }
 
 #[test]
+fn an_option_of_names_is_an_enum() {
+    kernel! {
+        use std::sampling;
+        use "tests/compiler/helpers.gf";
+        /// Which way.
+        enum Sign { Plus, r#type }
+        enum Unused { Only }
+        #[grad(x)]
+        fn before(x: f32[N], sign: Sign, times: Times, padding: Padding) -> f32[N] {
+            out[i] = linear_1d(x, i - 1.0, padding) * (times as i64 + 1) * if sign == Sign::Plus { 1 } else { -1 };
+        }
+    }
+    let (x, twice, border) = (array![2.0, 5.0], before::Times::Twice, gatherfuse::Padding::Border);
+    assert_eq!(before(&x, Sign::r#type, twice, border).run().unwrap(), array![-4.0, -4.0]);
+    assert_eq!(before_backward(&x, [2], Sign::Plus, twice, border).run().unwrap(), array![14.0, 0.0]);
+}
+
+#[test]
 fn a_macro_may_write_a_kernel() {
     macro_rules! scaled_by {
         ($visibility:vis $name:ident, $element:ty, $factor:expr) => {

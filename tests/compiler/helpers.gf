@@ -3,3 +3,5 @@
 fn double(x) {
     x + x
 }
+
+enum Times { Once, Twice }

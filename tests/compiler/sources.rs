@@ -186,3 +186,88 @@ fn a_mistake_in_a_scatter_is_named() {
     check_error(gatherfuse::compile("fn f(x: f32[K * K]) -> f32[K] { out[k] = 0; }"), "cannot be solved for `K`");
     check_error(gatherfuse::compile("fn f(x: f32[K + M]) -> f32[K] { out[k] = 0; }"), "and for one name");
 }
+
+#[test]
+fn a_mistake_with_names_is_named() {
+    let with = |value: &str| {
+        let header = "enum Mode { Sum, Mean } enum Other { A } fn f(x: f32[N], mode: Mode = Mode::Sum) -> f32[N]";
+        compile(&format!("{header} {{ out[i] = {value}; }}"))
+    };
+    for (value, message) in [
+        ("(mode == Mode::Max) as f32", "`Mode` has no `Max`; use one of: `Mode::Sum`, `Mode::Mean`"),
+        ("(mode == Other::A) as f32", "expected a `Mode`; use one of: `Mode::Sum`, `Mode::Mean`"),
+        ("(mode == 1) as f32", "expected a `Mode`"),
+        ("(mode == mean) as f32", "for the name of an enum, write `Mode::Mean`"),
+        ("(mode == \"mean\") as f32", "there are no strings"),
+        ("(mode == Kind::Sum) as f32", "unknown enum `Kind`"),
+        ("mode + 1", "found a `Mode`; test it with `==` or `match`"),
+        ("f32::exp(x[i])", "a function has no path; write `exp(..)`"),
+        ("match mode { Mode::Sum => 1 }", "this `match` leaves out `Mode::Mean`"),
+        ("match mode { }", "this `match` leaves out `Mode::Sum`, `Mode::Mean`"),
+        ("match mode { Mode::Sum | Mode::Sum => 1, _ => 0 }", "an earlier pattern is the same"),
+        ("match mode { _ => 0, Mode::Sum => 1 }", "`_` comes last"),
+        ("match i { 0 => 1 }", "leaves out some integers"),
+        ("match i { N => 1, _ => 0 }", "a pattern is a constant"),
+        ("match i { 0..2 => 1, _ => 0 }", "expected `=>`"),
+        ("match x[i] { _ => 0 }", "`match` takes a name of an `enum`, or an integer"),
+        (&format!("match i {{ {} _ => 0 }}", chain(5000, |n, _| format!("{n} => 1,"))), "may have 64 patterns"),
+    ] {
+        check_error(with(value), message);
+    }
+    for (source, message) in [
+        ("enum E { }", "from 1 to 64 names"),
+        ("enum E { A = 1 }", "only lists names"),
+        ("enum E { AB, Ab }", "a caller spells two names \"ab\""),
+        ("enum Size { A }", "already names a type"),
+        ("fn f(p: Padding) -> f32[] { out = 0; }", "unknown type `Padding`"),
+        ("enum E { A } fn f(e: E = 0) -> f32[] { out = 0; }", "expected a `E`"),
+        ("enum E { A } fn f(e: [E; L]) -> f32[] { out = 0; }", "only an option or a `const` is declared as a `E`"),
+        ("fn h(a = 1, b) { a }", "`b` follows a parameter with a default"),
+        ("fn h(a, b = 1) { a } fn f() -> f32[] { out = h(); }", "`h` takes 1 to 2 arguments, not 0"),
+    ] {
+        check_error(compile(source), message);
+    }
+    let kernel = &with("x[i]").unwrap()[0];
+    assert_eq!(kernel.to_string(), "fn f(x: f32[N], mode: Mode = Mode::Sum) -> f32[N]");
+    let refusal = |arg| kernel.call([Arg::Shape(DType::F32, vec![1]), arg]).plan().unwrap_err().to_string();
+    assert_eq!(refusal(Arg::Choice("max".into())), r#"f: `mode` is "max", but must be one of ["sum", "mean"]"#);
+    assert_eq!(refusal(Arg::Int(0)), r#"f: `mode` must be one of ["sum", "mean"]"#);
+}
+
+#[test]
+fn a_chosen_name_gives_the_code_of_the_text_with_that_choice_made() {
+    let loops = |helpers: &str, option: &str, sample: &str| {
+        let header = format!("#[grad(x, at)] fn f(x: f32[C, H, W], at: f32[P, 2], {option}) -> f32[C, P]");
+        let source = format!("{helpers} {header} {{ out[c, p] = {sample}; }}");
+        let forward = &compile(&source).unwrap()[0];
+        [forward, forward.backward().unwrap()].map(|kernel| kernel.dump(Emit::Loops, DType::F32).unwrap())
+    };
+    let by_hand = "
+        fn tap(x, a) { (floor(x) as i64 + a, if a == 0 { 1 - (x - floor(x)) } else { x - floor(x) }) }
+        fn sample(plane[H, W], y, x) {
+            sum(a in 0..2, b in 0..2 => { let (i, wy) = tap(y, a); let (j, wx) = tap(x, b); wy * wx * plane[i, j] })
+        }";
+    let expected = loops(by_hand, "", "sample(x[c], at[p, 0], at[p, 1])");
+    assert!(loops("use std::sampling;", "", "linear_2d(x[c], at[p, 0], at[p, 1])") == expected);
+    let chosen = loops("use std::sampling;", "padding: Padding", "linear_2d(x[c], at[p, 0], at[p, 1], padding)");
+    assert_eq!(chosen[0].lines().count(), expected[0].lines().count());
+}
+
+#[test]
+fn a_constant_keeps_its_value_and_hides_no_function() {
+    let value = |source: &str| compile(source).unwrap()[0].call([]).run().unwrap()[0].as_array::<f64>().unwrap()[[]];
+    assert_eq!(value("const sigmoid = 3.0; fn f() -> f64[] { out = sigmoid * sigmoid(0.0); }"), 1.5);
+    assert_eq!(
+        value("const THIRD: f64 = 1.0 / 3.0; fn f() -> (a: f64[], b: f32[]) { (a, b) = (THIRD, 0); }"),
+        1.0 / 3.0
+    );
+    check_error(with_body("const B: i64 = 2.7;", "out[i] = x[i] * B;"), "expected `i64`, found `f32`");
+    check_error(with_body("const B = 2;", "out[i] = B(x[i]);"), "`B` is a constant, not a function");
+}
+
+#[test]
+fn a_dump_tells_two_indices_of_one_name_apart() {
+    let helper = "fn after(x[N], at) { sum(j in 0..N => x[at + j]) }";
+    let graph = with_body(helper, "out[j] = after(x, j);").unwrap()[0].dump(Emit::Graph, DType::F32).unwrap();
+    assert!(graph.contains("out[j in 0..N] = sum(j' in 0..N => x[j + j']);"), "{graph}");
+}

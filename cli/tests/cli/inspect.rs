@@ -12,7 +12,7 @@ fn list_gives_signatures_and_gradients() {
     let listed = folder.succeeds("list --file kernels.gf");
     assert_eq!(
         Vec::from_iter(listed.lines().filter(|line| line.starts_with(char::is_alphabetic))),
-        ["both", "pairs", "take", "clash"]
+        ["both", "pairs", "take", "clash", "total"]
     );
     assert!(listed.starts_with("both\n    The product and the difference.\n"));
 }

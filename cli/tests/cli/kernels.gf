@@ -20,3 +20,9 @@ fn take(table: bf16[N], ids: i32[K]) -> bf16[K] {
 fn clash(x: f32[N], threads: i64) -> f32[N] {
     out[n] = x[n] * threads;
 }
+
+enum Total { Sum, RunningMean }
+
+fn total(x: f32[N], how: Total = Total::Sum) -> f32[] {
+    out = sum(n => x[n]) / match how { Total::Sum => 1, Total::RunningMean => N };
+}

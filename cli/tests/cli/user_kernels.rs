@@ -31,6 +31,16 @@ fn a_default_of_true_can_be_turned_off_and_a_float_can_be_negative() {
 }
 
 #[test]
+fn an_option_of_names_takes_a_word() {
+    let (folder, total) = (with_vectors(), "run --file kernels.gf total --x b.npy --out y.npy");
+    for (option, expected) in [("", 40.0), (" --how running_mean", 20.0)] {
+        folder.succeeds(&format!("{total}{option}"));
+        assert_eq!(folder.load::<f32>("y.npy").1, [expected]);
+    }
+    assert!(folder.succeeds(&format!("{total} --help")).contains("[possible values: sum, running_mean]"));
+}
+
+#[test]
 fn a_file_is_converted_to_the_type_that_its_parameter_declares() {
     let (folder, take) = (with_vectors(), "run --file kernels.gf take --table b.npy --ids ids.npy --out y.npy");
     folder.write("ids.npy", npy("<i8", "(1,)", 1i64.to_le_bytes()));

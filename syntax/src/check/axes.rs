@@ -194,7 +194,7 @@ type Pattern<'a> = dyn Fn(&Expr) -> bool + 'a;
 /// Each place where an index of `name` fits `pattern`, in reading order: the tensor, and the indices before it.
 fn find_sites<'e>(expr: &'e Expr, (name, pattern): (&Ident, &Pattern), sites: &mut Vec<(&'e Ident, &'e [Expr])>) {
     let parts: Vec<&Expr> = match &expr.kind {
-        ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) | ExprKind::Name(_) => vec![],
+        ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) | ExprKind::Name(_) | ExprKind::Variant(..) => vec![],
         ExprKind::Index(tensor, indices) => {
             let position = indices.iter().position(pattern);
             sites.extend(position.map(|position| (tensor, &indices[..position])));
@@ -207,6 +207,7 @@ fn find_sites<'e>(expr: &'e Expr, (name, pattern): (&Ident, &Pattern), sites: &m
             ranges.chain(binders.iter().all(|binder| binder.name != *name).then_some(&**body)).collect()
         }
         ExprKind::Cast(operand, _) => vec![operand],
+        ExprKind::Match(value, arms) => [&**value].into_iter().chain(arms.iter().map(|arm| &arm.value)).collect(),
         ExprKind::If(parts) => parts.iter().collect(),
         ExprKind::Let(names, parts) => parts[..if names.contains(name) { 1 } else { 2 }].iter().collect(),
     };

@@ -1,10 +1,12 @@
 //! Calls: built-in functions, reductions, and helpers, which are expanded in place.
 
+use std::ops::RangeInclusive;
+
 use gatherfuse_ir::{BinaryOp, ExprId, Op, Reduction, Type, UnaryOp};
 use syn::{Error, Ident, Result};
 
 use super::{Checker, Operand, count, distinct, fail};
-use crate::ast::{Binder, Expr, Helper};
+use crate::ast::{Binder, Expr, Helper, HelperParam};
 use crate::helpers::Layer;
 
 const FUNCTIONS: &[(&str, UnaryOp)] = &[
@@ -34,19 +36,21 @@ fn find<T: Copy>(table: &[(&str, T)], name: &Ident) -> Option<T> {
 }
 
 fn arguments<'e, const N: usize>(name: &Ident, args: &'e [Expr]) -> Result<&'e [Expr; N]> {
-    args.try_into().map_err(|_| wrong_count(name, N, args))
+    args.try_into().map_err(|_| wrong_count(name, N..=N, args))
 }
 
-fn wrong_count(name: &Ident, expected: usize, args: &[Expr]) -> Error {
-    let (takes, given) = (count(expected, "argument", "arguments"), args.len());
-    let remedy = if given < expected { "add what is missing" } else { "remove the rest" };
+fn wrong_count(name: &Ident, expected: RangeInclusive<usize>, args: &[Expr]) -> Error {
+    let ((least, most), given) = (expected.into_inner(), args.len());
+    let takes =
+        if least == most { count(most, "argument", "arguments") } else { format!("{least} to {most} arguments") };
+    let remedy = if given < least { "add what is missing" } else { "remove the rest" };
     Error::new(name.span(), format!("`{name}` takes {takes}, not {given}; {remedy}"))
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
     pub(super) fn call(&mut self, name: &Ident, args: &[Expr]) -> Result<Operand> {
         let here = self.layer();
-        if let Some((layer, helper)) = self.helpers.find(name, here).filter(|(_, helper)| !helper.is_constant) {
+        if let Some((layer, helper)) = self.helpers.functions.find(name, here) {
             return self.expand(name, layer, helper, args);
         }
         Ok(Operand::Scalar(if let Some(op) = find(FUNCTIONS, name) {
@@ -67,9 +71,11 @@ impl Checker<'_> {
             self.round_like(x, model)?
         } else if find(REDUCTIONS, name).is_some() {
             return fail(name.span(), format!("`{name}` needs an index to run over, as in `{name}(i => x[i])`"));
+        } else if self.constant(name).is_some() {
+            return fail(name.span(), format!("`{name}` is a constant, not a function; remove the parentheses"));
         } else {
             let builtin = FUNCTIONS.iter().map(|&(name, _)| name).chain(["min", "max", "detach", "round_like"]);
-            let mut known: Vec<_> = builtin.chain(self.helpers.names(here)).collect();
+            let mut known: Vec<_> = builtin.chain(self.helpers.functions.visible(here).map(|(name, _)| name)).collect();
             known.sort_unstable();
             known.dedup();
             return fail(
@@ -117,39 +123,57 @@ impl Checker<'_> {
         })
     }
 
-    pub(super) fn expand(&mut self, name: &Ident, layer: Layer, helper: &Helper, args: &[Expr]) -> Result<Operand> {
-        if args.len() != helper.params.len() {
-            return Err(wrong_count(name, helper.params.len(), args));
+    pub(super) fn expand(&mut self, name: &Ident, layer: Layer, helper: &'a Helper, args: &[Expr]) -> Result<Operand> {
+        let required = helper.params.iter().filter(|param| param.default.is_none()).count();
+        if !(required..=helper.params.len()).contains(&args.len()) {
+            return Err(wrong_count(name, required..=helper.params.len(), args));
         }
-        if self.calls.contains(&(layer, name.to_string())) {
+        if self.calls.iter().any(|&(_, other)| std::ptr::eq(other, helper)) {
             return fail(name.span(), format!("`{name}` calls itself; write the repetition as a reduction"));
         }
         let mut scope = vec![];
-        for ((param, size_names), arg) in helper.params.iter().zip(args) {
-            let operand = self.operand(arg)?;
-            if let Some(size_names) = size_names {
-                let sizes = self.sizes_of(&operand).filter(|sizes| sizes.len() == size_names.len());
-                let Some(sizes) = sizes else {
-                    let axes = count(size_names.len(), "axis", "axes");
-                    return fail(
-                        arg.span,
-                        format!("`{name}` takes a tensor with {axes} of fixed size here; index only the others"),
-                    );
-                };
-                scope.extend(size_names.iter().map(Ident::to_string).zip(sizes.into_iter().map(Operand::Scalar)));
-            }
-            scope.push((param.to_string(), operand));
+        for (param, arg) in helper.params.iter().zip(args) {
+            scope.extend(self.argument(name, param, arg)?);
         }
         let outer = std::mem::replace(&mut self.scope, scope);
-        self.calls.push((layer, name.to_string()));
-        let names = helper.params.iter().flat_map(|(param, sizes)| [param].into_iter().chain(sizes.iter().flatten()));
-        let result = distinct(names).and_then(|()| self.operand(&helper.body));
+        self.calls.push((layer, helper));
+        let result = self.body(helper, args.len());
         self.calls.pop();
         self.scope = outer;
         // The tokens of a helper from elsewhere are not in the source, so its mistakes are reported at the call.
         result.map_err(|error| {
             if layer != Layer::Source { Error::new(name.span(), format!("in `{name}`: {error}")) } else { error }
         })
+    }
+
+    /// The names that passing `arg` as `param` gives to the helper `name`.
+    fn argument(&mut self, name: &Ident, param: &HelperParam, arg: &Expr) -> Result<Vec<(String, Operand)>> {
+        let (operand, mut names) = (self.operand(arg)?, vec![]);
+        if let Some(size_names) = &param.sizes {
+            let Some(sizes) = self.sizes_of(&operand).filter(|sizes| sizes.len() == size_names.len()) else {
+                let axes = count(size_names.len(), "axis", "axes");
+                return fail(
+                    arg.span,
+                    format!("`{name}` takes a tensor with {axes} of fixed size here; index only the others"),
+                );
+            };
+            names.extend(size_names.iter().map(Ident::to_string).zip(sizes.into_iter().map(Operand::Scalar)));
+        }
+        names.push((param.name.to_string(), operand));
+        Ok(names)
+    }
+
+    /// The value of `helper`, with its first `given` parameters in scope.
+    fn body(&mut self, helper: &Helper, given: usize) -> Result<Operand> {
+        distinct(helper.params.iter().flat_map(|param| [&param.name].into_iter().chain(param.sizes.iter().flatten())))?;
+        for param in &helper.params[given..] {
+            let names = self.argument(&helper.name, param, param.default.as_ref().expect("it may be left out"))?;
+            self.scope.extend(names);
+        }
+        match &helper.ty {
+            Some(ty) => self.declared_as(&helper.body, ty),
+            None => self.operand(&helper.body),
+        }
     }
 
     /// The sizes of the axes not yet indexed, unless one of them depends on another.

@@ -15,6 +15,8 @@ impl Checker<'_> {
             ExprKind::Bool(value) => self.graph.exprs.constant(Scalar::Bool(*value), Type::Bool),
             ExprKind::Float(value) => return Ok(Operand::Literal(*value)),
             ExprKind::Name(name) => return self.lookup(name),
+            ExprKind::Variant(name, variant) => return self.variant(name, variant),
+            ExprKind::Match(value, arms) => return self.matching(value, arms, span),
             ExprKind::Index(name, indices) => return self.index(name, indices),
             ExprKind::Call(name, args) => return self.call(name, args),
             ExprKind::Reduce(name, binders, body) => self.reduction(name, binders, body)?,
@@ -28,6 +30,7 @@ impl Checker<'_> {
             }
             ExprKind::Cast(operand, ty) => match (self.operand(operand)?, self.scalar_type(ty)?) {
                 (Operand::Literal(value), ty) => self.graph.exprs.float(value, ty),
+                (Operand::Choice(_, position), Type::Int) => position,
                 (value, ty) => {
                     let value = self.settle(value, operand.span)?;
                     self.graph.exprs.cast(value, ty)
@@ -79,6 +82,10 @@ impl Checker<'_> {
         match operand {
             Operand::Scalar(value) => Ok(value),
             Operand::Literal(value) => Ok(self.graph.exprs.float(value, self.float)),
+            Operand::Choice(place, _) => {
+                let name = &self.graph.signature.enums[place].name;
+                fail(span, format!("expected a value, found a `{name}`; test it with `==` or `match`"))
+            }
             Operand::Tuple(parts) => {
                 fail(span, format!("expected one value, found {}; take them apart with `let (a, b) = ..`", parts.len()))
             }
@@ -132,11 +139,14 @@ impl Checker<'_> {
         Ok([self.convert(a, ty, a_span)?, self.convert(b, ty, b_span)?])
     }
 
-    fn select(&mut self, condition: ExprId, branches: [(Operand, Span); 2], span: Span) -> Result<Operand> {
+    pub(super) fn select(&mut self, condition: ExprId, branches: [(Operand, Span); 2], span: Span) -> Result<Operand> {
         if let [(Operand::Tuple(first), first_span), (second, second_span)] = &branches {
             let pairs = first.clone().into_iter().zip(self.unpack(second.clone(), first.len(), span)?);
             let parts = pairs.map(|(a, b)| self.select(condition, [(a, *first_span), (b, *second_span)], span));
             return parts.collect::<Result<_>>().map(Operand::Tuple);
+        }
+        if let Some((place, [a, b])) = self.choices(&branches)? {
+            return Ok(Operand::Choice(place, self.graph.exprs.select(condition, a, b)));
         }
         let [a, b] = self.unify(branches)?;
         Ok(Operand::Scalar(self.graph.exprs.select(condition, a, b)))
@@ -149,6 +159,10 @@ impl Checker<'_> {
 
     fn numbers(&mut self, a: &Expr, b: &Expr) -> Result<[ExprId; 2]> {
         let operands = [(self.operand(a)?, a.span), (self.operand(b)?, b.span)];
+        self.unify_numbers(operands)
+    }
+
+    fn unify_numbers(&mut self, operands: [(Operand, Span); 2]) -> Result<[ExprId; 2]> {
         for (operand, span) in &operands {
             if let Operand::Scalar(value) = operand {
                 self.refuse_bool(*value, *span)?;
@@ -188,13 +202,21 @@ impl Checker<'_> {
                 }
                 (op.expect("it is one of those"), [a, b])
             }
+            ("==" | "!=", [a, b]) => {
+                let operands = [(self.operand(a)?, a.span), (self.operand(b)?, b.span)];
+                let pair = match self.choices(&operands)? {
+                    Some((_, positions)) => positions,
+                    None => self.unify_numbers(operands)?,
+                };
+                (if operator == "==" { BinaryOp::Eq } else { BinaryOp::Ne }, pair)
+            }
             (">" | ">=", [a, b]) => {
                 let [a, b] = self.numbers(a, b)?;
                 (if operator == ">" { BinaryOp::Lt } else { BinaryOp::Le }, [b, a])
             }
             (_, [a, b]) => {
                 use BinaryOp::*;
-                let op = [Add, Sub, Mul, Div, Rem, Eq, Ne, Lt, Le].into_iter().find(|op| op.symbol() == Some(operator));
+                let op = [Add, Sub, Mul, Div, Rem, Lt, Le].into_iter().find(|op| op.symbol() == Some(operator));
                 (op.expect("the parser knows no other operator"), self.numbers(a, b)?)
             }
             _ => unreachable!("an operator has one or two operands"),

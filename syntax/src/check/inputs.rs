@@ -30,19 +30,16 @@ impl Checker<'_> {
         };
         let (mut shape, mut solved) = (vec![], vec![]);
         for size in sizes {
-            shape.push(match (&size.kind, shape.first()) {
-                (ExprKind::Index(name, indices), Some(&length)) if kind == ValueKind::List => {
+            shape.push(match (&size.kind, shape.first(), self.unknowns(size).as_slice()) {
+                (ExprKind::Index(name, indices), Some(&length), _) if kind == ValueKind::List => {
                     self.varying_size(name, indices, length)?
                 }
-                _ if kind == ValueKind::Tensor
-                    && let Some(unknown) = self.unknowns(size).first().copied()
-                    && self.unknowns(size).iter().all(|&name| name == unknown) =>
-                {
+                (.., [unknown, rest @ ..]) if kind == ValueKind::Tensor && rest.iter().all(|name| name == unknown) => {
                     let (size, solution) = self.solve(size, unknown)?;
                     solved.push((shape.len(), solution));
                     size
                 }
-                _ if let Some(unknown) = self.unknowns(size).first() => {
+                (.., [unknown, ..]) => {
                     let rule = "only a tensor's size is solved, and for one name that no earlier parameter gives";
                     return fail(unknown.span(), format!("this size cannot be solved for `{unknown}`; {rule}"));
                 }

@@ -1,8 +1,9 @@
 //! Checks a kernel and builds its graph. This file has the statements; the others have the signature, the inputs, the
-//! ranges of indices, expressions, calls, and the limits on size.
+//! ranges of indices, expressions, calls, choices among names, and the limits on size.
 
 mod axes;
 mod call;
+mod choice;
 mod expr;
 mod inputs;
 mod scatter;
@@ -16,7 +17,7 @@ use gatherfuse_ir::{Check, Definition, Element, ExprId, Graph, Storage, Type, Va
 use proc_macro2::Span;
 use syn::{Error, Ident, LitStr, Result};
 
-use crate::ast::{Binder, Expr, Helper, Kernel, Source, Statement, Target};
+use crate::ast::{Binder, Enum, Expr, Helper, Kernel, Source, Statement, Target};
 use crate::helpers::{Helpers, Layer};
 
 /// The most outputs of a kernel, or of its backward: the longest tuple that a typed call returns.
@@ -42,7 +43,8 @@ fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
 /// The functions of a source, and the backwards that it implies, all have different names.
 pub(crate) fn item_names(source: &Source) -> Result<()> {
     let kernels = || source.kernels.iter().map(|kernel| &kernel.name);
-    distinct(source.helpers.iter().map(|helper| &helper.name).chain(kernels()))?;
+    let helpers = source.helpers.iter().map(|helper| &helper.name);
+    distinct(helpers.chain(source.enums.iter().map(|item| &item.name)).chain(kernels()))?;
     for Kernel { name, .. } in source.kernels.iter().filter(|kernel| !kernel.gradients.is_empty()) {
         if let Some(other) = kernels().find(|&other| *other == format!("{name}_backward")) {
             return fail(other.span(), format!("`{other}` is the backward of `{name}`; choose another name"));
@@ -57,6 +59,8 @@ enum Operand {
     Scalar(ExprId),
     /// A float literal, which takes the type of whatever it meets.
     Literal(f64),
+    /// A name: the place of its enum in the signature, and its position in that.
+    Choice(usize, ExprId),
     Tuple(Vec<Operand>),
     /// A tensor, with some of its leading indices given.
     Tensor(ValueId, Vec<ExprId>),
@@ -73,6 +77,8 @@ struct Pending {
 struct Checker<'a> {
     graph: Graph,
     helpers: &'a Helpers,
+    /// The declaration of each enum of the signature.
+    enums: Vec<(Layer, &'a Enum)>,
     /// Later entries hide earlier ones.
     scope: Vec<(String, Operand)>,
     outputs: Vec<Pending>,
@@ -86,16 +92,17 @@ struct Checker<'a> {
     /// The indices whose range was not written out. Each may index only axes of that size.
     inferred: HashSet<ExprId>,
     /// The helpers being expanded, outermost first.
-    calls: Vec<(Layer, String)>,
+    calls: Vec<(Layer, &'a Helper)>,
     size: size::Size,
 }
 
-pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
+pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<crate::Kernel> {
     let (graph, scope, outputs, accumulators, is_binding_for, defining, inferred, calls, size) = Default::default();
     let float = Type::F32;
     let mut checker = Checker {
         graph,
         helpers,
+        enums: vec![],
         scope,
         outputs,
         accumulators,
@@ -130,7 +137,8 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<Graph> {
     }
     checker.gradients(&kernel.gradients)?;
     checker.graph.verify().expect("a checked kernel is a valid graph");
-    Ok(checker.graph)
+    let enums = checker.enums.into_iter().map(|(layer, item)| (layer, item.clone())).collect();
+    Ok(crate::Kernel { visibility: kernel.visibility.clone(), name: kernel.name.clone(), graph: checker.graph, enums })
 }
 
 impl<'a> Checker<'a> {
@@ -140,7 +148,7 @@ impl<'a> Checker<'a> {
     }
 
     fn constant(&self, name: &Ident) -> Option<(Layer, &'a Helper)> {
-        self.helpers.find(name, self.layer()).filter(|(_, helper)| helper.is_constant)
+        self.helpers.constants.find(name, self.layer())
     }
 
     fn find(&self, name: &Ident) -> Option<&Operand> {
@@ -157,6 +165,8 @@ impl<'a> Checker<'a> {
                 "a `let` cannot read itself; write a recurrence as a reduction, such as `sum(j in 0..i => x[j])`"
             } else if self.outputs.iter().any(|output| output.name == *name) {
                 "an output cannot be read; compute the value in a `let`, and use that twice"
+            } else if let Some(variant) = self.as_variant(name) {
+                &format!("for the name of an enum, write {variant}")
             } else if self.calls.is_empty() {
                 "declare it as a parameter or in an earlier `let`"
             } else {
@@ -213,7 +223,7 @@ impl<'a> Checker<'a> {
         for (Target { name, .. }, part) in targets.iter().zip(parts) {
             if is_let {
                 let operand = match part {
-                    Operand::Literal(_) if axes.is_empty() => part,
+                    Operand::Literal(_) | Operand::Choice(..) if axes.is_empty() => part,
                     _ => self.add_let(name, &axes, part, value.span, storage)?,
                 };
                 self.declare(name, operand)?;

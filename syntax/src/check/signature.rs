@@ -9,8 +9,12 @@ use syn::{Ident, Result};
 use super::inputs::declared;
 use super::size::limit_rank;
 use super::{Checker, MAX_OUTPUTS, Operand, Pending, distinct, fail};
-use crate::ast::{self, Expr, Kernel, TypeName};
+use crate::ast::{self, Expr, Kernel, TypeName, is_type};
 use crate::helpers::Layer;
+
+fn misplaced_enum<T>(name: &Ident) -> Result<T> {
+    fail(name.span(), format!("only an option or a `const` is declared as a `{name}`; use `i64` here"))
+}
 
 impl Checker<'_> {
     pub(super) fn signature(&mut self, kernel: &Kernel) -> Result<()> {
@@ -78,8 +82,7 @@ impl Checker<'_> {
     fn type_params(&mut self, kernel: &Kernel) -> Result<()> {
         distinct(kernel.type_params.iter().map(|(name, _)| name))?;
         for (name, bound) in &kernel.type_params {
-            let mut types = DType::ALL.iter().map(|dtype| dtype.name()).chain(["usize", "Size", "Wide"]);
-            if *name == kernel.name || types.any(|ty| name == ty) {
+            if *name == kernel.name || is_type(name) || self.helpers.enums.find(name, Layer::Source).is_some() {
                 return fail(
                     name.span(),
                     format!("`{name}` already names a type or this kernel; use a name such as `T`"),
@@ -108,7 +111,9 @@ impl Checker<'_> {
     pub(super) fn symbol(&mut self, name: &Ident, kind: SymbolKind) -> Result<SymbolId> {
         let symbol = self.graph.signature.add_symbol(name.to_string(), kind);
         let expr = self.graph.symbol(symbol);
-        self.declare(name, Operand::Scalar(expr))?;
+        let operand =
+            if let SymbolKind::Choice(place) = kind { Operand::Choice(place, expr) } else { Operand::Scalar(expr) };
+        self.declare(name, operand)?;
         Ok(symbol)
     }
 
@@ -128,15 +133,20 @@ impl Checker<'_> {
                 }
             },
             ast::ParamKind::Scalar(ty, default) => {
-                let ty = self.scalar_type(ty)?;
+                let kind = match self.as_enum(ty) {
+                    Some(place) => SymbolKind::Choice(place),
+                    None => SymbolKind::Scalar(self.scalar_type(ty)?),
+                };
                 let default = default.as_ref().map(|default| self.default(default, ty)).transpose()?;
-                ParamKind::Scalar { symbol: self.symbol(&param.name, SymbolKind::Scalar(ty))?, default }
+                ParamKind::Scalar { symbol: self.symbol(&param.name, kind)?, default }
             }
         }))
     }
 
-    fn default(&mut self, expr: &Expr, ty: Type) -> Result<Scalar> {
-        let value = self.typed(expr, ty)?;
+    fn default(&mut self, expr: &Expr, ty: &TypeName) -> Result<Scalar> {
+        let (Operand::Scalar(value) | Operand::Choice(_, value)) = self.declared_as(expr, ty)? else {
+            unreachable!("it has the type of an option")
+        };
         let exprs = &self.graph.exprs;
         let is_open = |id| matches!(exprs[id].op, Op::Symbol(_));
         if !exprs.is_uniform(value) || exprs.reachable([value]).into_iter().any(is_open) {
@@ -144,6 +154,20 @@ impl Checker<'_> {
         }
         let widest = Bindings { dtypes: vec![DType::F64; self.graph.signature.type_params.len()], symbols: vec![] };
         Ok(exprs.as_const(value).unwrap_or_else(|| widest.evaluate(&self.graph, value)))
+    }
+
+    /// `expr`, which must be of the type `ty`.
+    pub(super) fn declared_as(&mut self, expr: &Expr, ty: &TypeName) -> Result<Operand> {
+        if let Some(place) = self.as_enum(ty) {
+            let operand = self.operand(expr)?;
+            return self.choice(&operand, place, expr.span).map(|_| operand);
+        }
+        let (ty, outer) = (self.scalar_type(ty)?, self.float);
+        // The `1.0 / 3.0` of an `f64` is divided in that.
+        self.float = if ty.is_float() { ty } else { outer };
+        let value = self.typed(expr, ty);
+        self.float = outer;
+        value.map(Operand::Scalar)
     }
 
     pub(super) fn shape(&mut self, sizes: &[Expr]) -> Result<Vec<ExprId>> {
@@ -157,6 +181,7 @@ impl Checker<'_> {
             (Some(param), _) if *is_wide => Ok(Element::Computed(Type::Wide(param))),
             (Some(param), _) => Ok(Element::Param(param)),
             (None, Some(&dtype)) if !is_wide => Ok(Element::Fixed(dtype)),
+            _ if self.helpers.enums.find(name, self.layer()).is_some() => misplaced_enum(name),
             _ => fail(
                 name.span(),
                 format!("unknown type `{name}`; use a type parameter, f16, bf16, f32, f64, u8, i32, i64 or bool"),
@@ -177,6 +202,11 @@ impl Checker<'_> {
             (None, "i64", _) => Ok(Type::Int),
             (None, "f32", _) => Ok(Type::F32),
             (None, "f64", _) => Ok(Type::F64),
+            _ if self.helpers.enums.find(name, self.layer()).is_some() => misplaced_enum(name),
+            _ if !is_type(name) && name.to_string().starts_with(char::is_uppercase) => {
+                let remedy = "use bool, i64, f32, f64 or `Wide<T>`, or declare it with `enum`, or `use` its module";
+                fail(name.span(), format!("unknown type `{name}`; {remedy}"))
+            }
             _ => {
                 fail(name.span(), format!("values are not computed in `{name}`; use bool, i64, f32, f64 or `Wide<T>`"))
             }

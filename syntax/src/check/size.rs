@@ -79,7 +79,7 @@ impl Checker<'_> {
         self.size.nesting -= 1;
         let operand = operand?;
         for part in if let Operand::Tuple(parts) = &operand { parts } else { std::slice::from_ref(&operand) } {
-            let &Operand::Scalar(id) = part else { continue };
+            let (Operand::Scalar(id) | Operand::Choice(_, id)) = *part else { continue };
             if self.size.depth(&self.graph, id) > MAX_DEPTH {
                 let problem = format!("this ends a chain of over {MAX_DEPTH} operations");
                 return fail(expr.span, format!("{problem}; use a reduction, or split the kernel in two"));

@@ -4,7 +4,7 @@ use proc_macro2::{Delimiter, TokenTree};
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, Result, Token, braced, parenthesized, token};
 
-use super::{in_brackets, in_parentheses, list, name, one_or_tuple};
+use super::{choice, in_brackets, in_parentheses, list, name, one_or_tuple};
 use crate::ast::{Expr, ExprKind};
 
 const COMPARISON: u8 = 3;
@@ -57,7 +57,7 @@ fn binary(input: ParseStream, weakest: u8) -> Result<Expr> {
     Ok(left)
 }
 
-fn unary(input: ParseStream) -> Result<Expr> {
+pub(super) fn unary(input: ParseStream) -> Result<Expr> {
     let span = input.span();
     // An `$x:expr` of `macro_rules!` comes in invisible brackets.
     if let Some((inside, ..)) = input.cursor().group(Delimiter::None) {
@@ -75,6 +75,10 @@ fn unary(input: ParseStream) -> Result<Expr> {
             ),
             Lit::Float(float) if float.suffix().is_empty() => ExprKind::Float(float.base10_parse()?),
             Lit::Bool(bool) => ExprKind::Bool(bool.value),
+            Lit::Str(_) => {
+                let remedy = "declare names with `enum Mode { Sum, Mean }`, and write one as `Mode::Sum`";
+                return Err(Error::new(span, format!("there are no strings; {remedy}")));
+            }
             _ => return Err(Error::new(span, "expected a number with no suffix; `as` gives it a type")),
         }
     } else if input.peek(token::Paren) {
@@ -90,6 +94,8 @@ fn unary(input: ParseStream) -> Result<Expr> {
         input.parse::<Token![else]>().map_err(|_| Error::new(span, "this `if` has no `else`; add `else { 0 }`"))?;
         let otherwise = if input.peek(Token![if]) { unary(input)? } else { block(input)? };
         ExprKind::If(Box::new([condition, then, otherwise]))
+    } else if input.peek(Token![match]) {
+        choice::matching(input)?
     } else if input.peek(Ident) {
         named(input)?
     } else {
@@ -102,6 +108,13 @@ fn unary(input: ParseStream) -> Result<Expr> {
 
 fn named(input: ParseStream) -> Result<ExprKind> {
     let name = name(input)?;
+    if input.parse::<Option<Token![::]>>()?.is_some() {
+        let last = super::name(input)?;
+        if input.peek(token::Paren) {
+            return Err(Error::new(name.span(), format!("a function has no path; write `{last}(..)`")));
+        }
+        return Ok(ExprKind::Variant(name, last));
+    }
     if input.peek(token::Bracket) {
         return Ok(ExprKind::Index(name, in_brackets(input, expression)?));
     }

@@ -1,5 +1,6 @@
 //! Parses the items of a source: modules, helpers, and kernels with their statements.
 
+mod choice;
 mod expr;
 mod nesting;
 mod scatter;
@@ -11,7 +12,7 @@ use syn::parse::{Parse, ParseStream};
 use syn::{Error, Ident, LitStr, Result, Token, braced, bracketed, parenthesized, token};
 
 use crate::ast::{
-    Binder, Expr, ExprKind, Helper, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName,
+    Binder, Expr, ExprKind, Helper, HelperParam, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName,
 };
 
 pub fn source(tokens: TokenStream) -> Result<Source> {
@@ -119,12 +120,21 @@ impl Parse for Source {
                 source.helpers.push(constant(input)?);
                 continue;
             }
+            if input.peek(Token![enum]) {
+                source.enums.push(choice::declaration(input, doc_only(attributes)?, visibility)?);
+                continue;
+            }
             input.parse::<Token![fn]>()?;
             let name = name(input)?;
             if is_helper(input) {
                 doc_only(attributes)?;
                 let params = in_parentheses(input, helper_param)?;
-                source.helpers.push(Helper { name, is_constant: false, params, body: expr::block(input)? });
+                if let Some(param) = params.iter().skip_while(|it| it.default.is_none()).find(|it| it.default.is_none())
+                {
+                    let problem = "follows a parameter with a default; give it one too, or move it before that";
+                    return Err(Error::new(param.name.span(), format!("`{}` {problem}", param.name)));
+                }
+                source.helpers.push(Helper { name, is_constant: false, ty: None, params, body: expr::block(input)? });
             } else {
                 let (doc, gradients) = attributes;
                 let (type_params, params) = (type_params(input)?, in_parentheses(input, Param::parse)?);
@@ -141,11 +151,7 @@ fn constant(input: ParseStream) -> Result<Helper> {
     let (_, name): (Token![const], _) = (input.parse()?, name(input)?);
     let ty = input.parse::<Option<Token![:]>>()?.map(|_| input.parse()).transpose()?;
     let (_, value, _): (Token![=], _, Token![;]) = (input.parse()?, expr::expression(input)?, input.parse()?);
-    let body = match ty {
-        Some(ty) => Expr { span: value.span, kind: ExprKind::Cast(Box::new(value), ty) },
-        None => value,
-    };
-    Ok(Helper { name, is_constant: true, params: vec![], body })
+    Ok(Helper { name, is_constant: true, ty, params: vec![], body: value })
 }
 
 /// Whether the body follows the parameters at once.
@@ -154,14 +160,19 @@ fn is_helper(input: ParseStream) -> bool {
     ahead.peek(token::Paren) && ahead.parse::<TokenTree>().is_ok() && ahead.peek(token::Brace)
 }
 
-fn helper_param(input: ParseStream) -> Result<(Ident, Option<Vec<Ident>>)> {
-    let param = (name(input)?, maybe_in_brackets(input, name)?);
+fn helper_param(input: ParseStream) -> Result<HelperParam> {
+    let (name, sizes) = (name(input)?, maybe_in_brackets(input, name)?);
     if input.peek(Token![:]) {
         return Err(
             input.error("a helper's parameters have no types; for a kernel, add a result type such as `-> T[N]`")
         );
     }
-    Ok(param)
+    Ok(HelperParam { name, sizes, default: default(input)? })
+}
+
+/// `= value`, if that comes next.
+fn default(input: ParseStream) -> Result<Option<Expr>> {
+    input.parse::<Option<Token![=]>>()?.map(|_| expr::expression(input)).transpose()
 }
 
 fn type_params(input: ParseStream) -> Result<Vec<(Ident, Ident)>> {
@@ -198,9 +209,7 @@ impl Parse for Param {
         let ty = input.parse()?;
         let kind = match maybe_in_brackets(input, expr::expression)? {
             Some(shape) => ParamKind::Tensor(ty, shape),
-            None => {
-                ParamKind::Scalar(ty, input.parse::<Option<Token![=]>>()?.map(|_| expr::expression(input)).transpose()?)
-            }
+            None => ParamKind::Scalar(ty, default(input)?),
         };
         Ok(Param { doc, name, kind })
     }

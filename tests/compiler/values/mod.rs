@@ -1,6 +1,7 @@
 //! What kernels compute, on any device. These modules name nothing outside this folder but `crate::backend`.
 
 pub mod case;
+mod choices;
 mod data;
 mod functions;
 mod gradients;

@@ -197,6 +197,19 @@ impl Graph {
         }
     }
 
+    /// Whether an axis of `size` stands for all the batch axes.
+    pub fn is_batch(&self, size: ExprId) -> bool {
+        self.signature
+            .batch
+            .as_ref()
+            .is_some_and(|batch| batch.axes.is_none() && self.exprs[size].op == Op::Symbol(batch.size))
+    }
+
+    /// The axis of an input or an output that stands for all the batch axes.
+    pub fn batch_dim(&self, value: ValueId) -> Option<usize> {
+        self[value].shape.iter().position(|&size| self.is_batch(size))
+    }
+
     /// If `size` is the longest among the tensors of a list, the numbers that give each one's.
     pub fn size_table(&self, size: ExprId) -> Option<ValueId> {
         if let Some(SymbolKind::Longest(table)) = self.symbol_kind(size) { Some(table) } else { None }

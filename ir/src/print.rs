@@ -22,6 +22,10 @@ impl Graph {
         Printer::brief(self, ids).list(ids)
     }
 
+    pub fn show_shape(&self, sizes: &[ExprId]) -> String {
+        join(sizes.iter().map(|&size| format!("{}{}", if self.is_batch(size) { ".." } else { "" }, self.show(size))))
+    }
+
     pub fn show_type(&self, ty: Type) -> String {
         match ty {
             Type::Wide(param) => format!("Wide<{}>", self.signature.type_params[param].name),
@@ -41,7 +45,7 @@ impl Graph {
     pub fn show_tensor(&self, id: ValueId) -> String {
         let (element, shape) = (self.show_element(self[id].element), &self[id].shape);
         match self[id].kind {
-            ValueKind::Tensor => format!("{element}[{}]", self.show_all(shape)),
+            ValueKind::Tensor => format!("{element}[{}]", self.show_shape(shape)),
             ValueKind::List => format!("[{element}[{}]; {}]", self.show_all(&shape[1..]), self.show(shape[0])),
             ValueKind::Numbers => format!("[{element}; {}]", self.show(shape[0])),
         }

@@ -102,6 +102,19 @@ pub struct Solved {
     pub rest: crate::ExprId,
 }
 
+/// `..B`: any number of axes. A graph has them as one axis, until it is [split](crate::passes::batch) for a call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    /// The product of their sizes.
+    pub size: SymbolId,
+    /// The size of each, once they are split.
+    pub axes: Option<Vec<SymbolId>>,
+}
+
+impl Batch {
+    pub const MAX_AXES: usize = 8;
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Signature {
     pub name: String,
@@ -111,6 +124,7 @@ pub struct Signature {
     pub symbols: Vec<Symbol>,
     /// Each needs only the earlier ones.
     pub solved: Vec<Solved>,
+    pub batch: Option<Batch>,
     pub params: Vec<Param>,
     pub outputs: Vec<ValueId>,
     /// The inputs named by `#[grad(..)]`.

@@ -147,7 +147,7 @@ fn tensor(graph: &Graph, id: ValueId, is_shape: bool, name: &Ident) -> (TokenStr
     let (element, rank) = (element(graph, id), rank(graph, id));
     if is_shape {
         (
-            quote!([usize; #rank]),
+            rank.map_or(quote!(&[usize]), |rank| quote!([usize; #rank])),
             quote!(::gatherfuse::Arg::Shape(<#element as ::gatherfuse::Element>::DTYPE, #name.to_vec())),
         )
     } else {
@@ -169,9 +169,9 @@ fn option(ty: Type, name: &Ident) -> (TokenStream, TokenStream) {
     }
 }
 
-/// Of each tensor, if `id` is a list.
-fn rank(graph: &Graph, id: ValueId) -> usize {
-    graph[id].shape.len() - usize::from(graph[id].kind == ValueKind::List)
+/// Of each tensor, if `id` is a list. With batch axes, only a call knows it.
+fn rank(graph: &Graph, id: ValueId) -> Option<usize> {
+    graph.batch_dim(id).is_none().then(|| graph[id].shape.len() - usize::from(graph[id].kind == ValueKind::List))
 }
 
 fn element(graph: &Graph, id: ValueId) -> TokenStream {
@@ -195,7 +195,9 @@ fn array(graph: &Graph, id: ValueId) -> TokenStream {
     /// The greatest rank that ndarray has a type for.
     const MAX_FIXED_RANK: usize = 6;
     let (element, rank) = (element(graph, id), rank(graph, id));
-    let array = if rank <= MAX_FIXED_RANK { format_ident!("Array{rank}") } else { format_ident!("ArrayD") };
+    let array = rank
+        .filter(|&rank| rank <= MAX_FIXED_RANK)
+        .map_or(format_ident!("ArrayD"), |rank| format_ident!("Array{rank}"));
     let array = quote!(::gatherfuse::ndarray::#array<#element>);
     if graph[id].kind == ValueKind::List { quote!(::std::vec::Vec<#array>) } else { array }
 }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._formula import evaluate
+from ._formula import evaluate, for_each_axis
 from ._op import DTYPES, Op, parts
 
 
@@ -28,7 +28,7 @@ def _check_sizes(op: Op, args: Sequence[Any]) -> None:
             require(position, [0], len(arg) > 0)
             given += [(position, part.shape, param.sizes[1:], entry) for entry, part in enumerate(arg)]
         elif param.kind in ("tensor", "shape"):
-            given.append((position, arg.shape, param.sizes, None))
+            given.append((position, arg.shape, for_each_axis(param.sizes, args), None))
 
     for position, sizes, formulas, _ in given:
         require(position, sizes, len(sizes) == len(formulas))
@@ -51,6 +51,6 @@ def fake_outputs(op: Op, args: Sequence[Any], device: torch.device | None = None
     first, outputs = op.first_tensor(args), []
     for output, length in zip(op.outputs, op.output_lengths(args), strict=True):
         for entry in [None] if length is None else range(length):
-            shape = [evaluate(size, args, entry) for size in output.sizes[output.is_list :]]
+            shape = [evaluate(size, args, entry) for size in for_each_axis(output.sizes[output.is_list :], args)]
             outputs.append(first.new_empty(shape, dtype=_dtype(output, args), device=device))
     return outputs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import prod
 from typing import Any
 
 import torch
@@ -46,11 +47,25 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def for_each_axis(formulas: Sequence[_native.Formula], args: Sequence[Any]) -> list[_native.Formula]:
+    """The formulas of a shape, where that of the batch gives way to one for each batch axis that `args` have."""
+    sizes: list[_native.Formula] = []
+    for formula in formulas:
+        match formula:
+            case ("Batch", position, before, after):
+                sizes += [("Axis", position, axis) for axis in range(before, len(args[position].shape) - after)]
+            case _:
+                sizes.append(formula)
+    return sizes
+
+
 def evaluate(formula: _native.Formula, args: Sequence[Any], entry: int | None = None) -> Any:
     """A size in which a list's tensors differ is that of the one at `entry`, or else the longest."""
     match formula:
         case ("Axis", position, axis):
             return args[position].shape[axis]
+        case ("Batch", *_):
+            return prod(evaluate(size, args) for size in for_each_axis([formula], args))
         case ("Item", position, index):
             return args[position][index]
         case ("Option", position):

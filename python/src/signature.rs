@@ -129,15 +129,21 @@ fn formula(py: Python, graph: &Graph, id: ExprId) -> PyResult<Py<PyAny>> {
     PyTuple::new(py, parts.collect::<Vec<_>>())?.into_py_any(py)
 }
 
+/// After the batch axes, an axis counts from the end.
+fn axis_of(graph: &Graph, tensor: ValueId, dim: usize) -> isize {
+    let is_after = graph.batch_dim(tensor).is_some_and(|batch| batch < dim);
+    dim as isize - if is_after { graph[tensor].shape.len() as isize } else { 0 }
+}
+
 /// Where a symbol comes from: `("Option", parameter)`, `("Choice", parameter, names)`, `("Item", parameter, index)` or
-/// `("Axis", parameter, axis)`.
+/// `("Axis", parameter, axis)`. The size of the batch is `("Batch", parameter, axes before, axes after)`.
 ///
 /// From a list, it is `("Length", parameter)`, or `("Shared", parameter, axis)` where all of its tensors have one size,
 /// or `("Ragged", parameter, axis)` where each has its own.
 fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
     let params = || graph.signature.params.iter().enumerate();
     if let Some(solved) = graph.signature.solved.iter().find(|solved| solved.symbol == symbol) {
-        let size = ("Axis", position(graph, |id| id == solved.input), solved.dim);
+        let size = ("Axis", position(graph, |id| id == solved.input), axis_of(graph, solved.input, solved.dim));
         return ("Div", ("Sub", size, formula(py, graph, solved.rest)?), solved.factor).into_py_any(py);
     }
     let option = params().find_map(|(position, param)| match &param.kind {
@@ -154,7 +160,10 @@ fn source(py: Python, graph: &Graph, symbol: SymbolId) -> PyResult<Py<PyAny>> {
             let ParamKind::Tensor(id) = param.kind else { return None };
             let axis = graph[id].shape.iter().position(|&size| graph.exprs[size].op == Op::Symbol(symbol))?;
             Some(match (graph[id].kind, graph.size_table(graph[id].shape[axis])) {
-                (ValueKind::Tensor, _) => ("Axis", position, axis).into_py_any(py),
+                _ if graph.batch_dim(id) == Some(axis) => {
+                    ("Batch", position, axis, graph[id].shape.len() - 1 - axis).into_py_any(py)
+                }
+                (ValueKind::Tensor, _) => ("Axis", position, axis_of(graph, id, axis)).into_py_any(py),
                 _ if axis == 0 => ("Length", position).into_py_any(py),
                 (_, None) => ("Shared", position, axis - 1).into_py_any(py),
                 (_, Some(_)) => ("Ragged", position, axis - 1).into_py_any(py),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{
-    DType, Element, Enum, ExprId, Graph, Op, ParamKind, Scalar, Solved, SymbolKind, Type, ValueId, ValueKind,
+    Batch, DType, Element, Enum, ExprId, Graph, Op, ParamKind, Scalar, Solved, SymbolKind, Type, ValueId, ValueKind,
 };
 
 use crate::bound::{Bound, Extent, MAX_ELEMENTS, is_too_large};
@@ -95,7 +95,7 @@ fn output_extent(graph: &Graph, bindings: &Bindings, id: ValueId) -> Result<Exte
     }
 }
 
-fn dtype_and_shape<'a>(arg: &'a Arg) -> Option<(DType, &'a [usize])> {
+pub(crate) fn dtype_and_shape<'a>(arg: &'a Arg) -> Option<(DType, &'a [usize])> {
     match arg {
         Arg::Tensor(view) => Some((view.layout.dtype, &view.layout.shape)),
         Arg::Shape(dtype, shape) => Some((*dtype, shape)),
@@ -194,7 +194,10 @@ impl Binder<'_> {
             }
         }
         if shape.len() != declared.len() {
-            return Err(format!("has shape {shape:?}, but must be [{}]", graph.show_all(declared)));
+            let is_past_limit = graph.batch_dim(id).is_some() && shape.len() > declared.len();
+            let limit =
+                if is_past_limit { format!(", with {} batch axes at most", Batch::MAX_AXES) } else { "".into() };
+            return Err(format!("has shape {shape:?}, but must be [{}]{limit}", graph.show_shape(declared)));
         }
         if is_too_large(shape) {
             return Err(format!("has shape {shape:?}, past the limit of 2^48 elements"));
@@ -221,8 +224,11 @@ impl Binder<'_> {
         }
     }
 
-    /// Rounds each option to its type, now that all types are known.
+    /// Rounds each option to its type, now that all types are known, and counts the members of the batch.
     fn resolve(&mut self) -> Bindings {
+        if let Some(Batch { size, axes: Some(axes) }) = &self.graph.signature.batch {
+            self.symbols[*size] = Scalar::I64(axes.iter().map(|&axis| self.symbols[axis].to_i64()).product());
+        }
         let dtypes: Vec<_> =
             self.dtypes.iter().map(|bound| bound.expect("each type parameter has an input").0).collect();
         for (&id, numbers) in &mut self.numbers {

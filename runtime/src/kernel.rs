@@ -27,7 +27,9 @@ pub struct Kernel {
     forms: [OnceLock<Box<Form>>; 2],
     /// For each subset of the inputs in `#[grad(..)]`, by its bits.
     backwards: OnceLock<Vec<OnceLock<Option<Box<Kernel>>>>>,
-    compilations: Arc<AtomicUsize>,
+    /// If it has batch axes, the kernel for each number of them.
+    pub(crate) ranks: [OnceLock<Box<Kernel>>; ir::Batch::MAX_AXES + 1],
+    pub(crate) compilations: Arc<AtomicUsize>,
 }
 
 /// One parameter of a [`Kernel`].
@@ -151,7 +153,14 @@ pub fn from_graph(graph: Graph) -> Kernel {
         Param { name: param.name.clone(), doc: param.doc.clone(), declaration: graph.show_param(&param.kind), kind }
     };
     let params = graph.signature.params.iter().map(describe).collect();
-    Kernel { graph, params, forms: Default::default(), backwards: OnceLock::new(), compilations: Arc::default() }
+    Kernel {
+        graph,
+        params,
+        forms: Default::default(),
+        ranks: Default::default(),
+        backwards: OnceLock::new(),
+        compilations: Arc::default(),
+    }
 }
 
 impl Kernel {

@@ -6,6 +6,7 @@
 //! Use it through `gatherfuse`, which re-exports what is stable.
 
 mod arg;
+mod batch;
 mod bind;
 mod bound;
 mod cache;

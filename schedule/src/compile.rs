@@ -3,8 +3,8 @@
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
-    autodiff, choices, flags, fusion, invert, layout, limits, padding, presum, separate, simplify, split_sums, taps,
-    widen,
+    autodiff, batch, choices, flags, fusion, invert, layout, limits, padding, presum, separate, simplify, split_sums,
+    taps, widen,
 };
 use gatherfuse_ir::{Definition, Graph, ValueId};
 
@@ -14,7 +14,7 @@ use crate::plan::Launch;
 /// The plan of `source` for the calls that answer the passes' questions as `oracle` does.
 pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
     let graph = if is_fused { autodiff::specialised(source, &mut oracle) } else { source.clone() };
-    let mut program = Pipeline { graph, oracle, decisions: vec![] };
+    let mut program = Pipeline { graph: batch::split_like(graph, source), oracle, decisions: vec![] };
     program.pass(choices::fix);
     program.pass(|graph, _| limits::limit_extents(graph));
     let launches = if is_fused {

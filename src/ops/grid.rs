@@ -5,6 +5,7 @@ crate::kernel! {
 
     /// The padding that two flags choose.
     fn padding(border, reflection) {
+        require(!(border && reflection), "`border` and `reflection` exclude each other");
         if reflection { Padding::Reflection } else if border { Padding::Border } else { Padding::Zeros }
     }
 
@@ -35,7 +36,6 @@ crate::kernel! {
         /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
         align_corners: bool = false,
     ) -> T[N, C, OH, OW] {
-        require(!(border && reflection), "`border` and `reflection` exclude each other");
         let outside = padding(border, reflection);
         out[n, c, p, q] = {
             let x = located(grid[n, p, q, 0] as Wide<T>, W, outside, align_corners);
@@ -59,7 +59,6 @@ crate::kernel! {
         /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
         align_corners: bool = false,
     ) -> T[N, C, OH, OW] {
-        require(!(border && reflection), "`border` and `reflection` exclude each other");
         let outside = padding(border, reflection);
         out[n, c, p, q] = {
             let x = located(grid[n, p, q, 0] as Wide<T>, W, outside, align_corners);
@@ -82,7 +81,6 @@ crate::kernel! {
         /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
         align_corners: bool = false,
     ) -> T[N, C, OH, OW] {
-        require(!(border && reflection), "`border` and `reflection` exclude each other");
         let outside = padding(border, reflection);
         out[n, c, p, q] = {
             let x = unnormalize(grid[n, p, q, 0] as Wide<T>, W, align_corners);
@@ -107,7 +105,6 @@ crate::kernel! {
         /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
         align_corners: bool = false,
     ) -> T[N, C, OD, OH, OW] {
-        require(!(border && reflection), "`border` and `reflection` exclude each other");
         let outside = padding(border, reflection);
         out[n, c, r, p, q] = {
             let x = located(grid[n, r, p, q, 0] as Wide<T>, W, outside, align_corners);
@@ -132,7 +129,6 @@ crate::kernel! {
         /// Whether -1 and 1 are the centres of the outer pixels, and not their edges.
         align_corners: bool = false,
     ) -> T[N, C, OD, OH, OW] {
-        require(!(border && reflection), "`border` and `reflection` exclude each other");
         let outside = padding(border, reflection);
         out[n, c, r, p, q] = {
             let x = located(grid[n, r, p, q, 0] as Wide<T>, W, outside, align_corners);

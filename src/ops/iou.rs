@@ -41,6 +41,36 @@ crate::kernel! {
         detach(penalty / (1 - iou(a, b) + penalty + eps)) * penalty
     }
 
+    fn plain_iou(a[F], b[G], xywh, cxcywh, plus_one) {
+        require(!(xywh && cxcywh), "`xywh` and `cxcywh` exclude each other");
+        let (shared[], joint[]) = areas(in_format(a, xywh, cxcywh), in_format(b, xywh, cxcywh), plus_one);
+        shared / joint
+    }
+
+    fn generalized_iou(a[F], b[G]) {
+        let plain[] = iou(xyxy(a), xyxy(b));
+        plain - gap(xyxy(a), xyxy(b))
+    }
+
+    /// Two boxes that are taken from `let`s, so that in half precision they round at no step.
+    fn unrounded(first[F], second[G]) {
+        let a[f] = first[f];
+        let b[f] = second[f];
+        (a, b)
+    }
+
+    fn distance_iou(first[F], second[G], eps) {
+        let (a, b) = unrounded(first, second);
+        let plain[] = iou(xyxy(a), xyxy(b));
+        plain - offset(xyxy(a), xyxy(b), eps)
+    }
+
+    fn complete_iou(first[F], second[G], eps) {
+        let (a, b) = unrounded(first, second);
+        let distance[] = iou(xyxy(a), xyxy(b)) - offset(xyxy(a), xyxy(b), eps);
+        distance - skew(xyxy(a), xyxy(b), eps)
+    }
+
     /// The intersection over the union of every pair of boxes, with the bits of torchvision's `box_iou`.
     ///
     /// Two boxes with no area give NaN.
@@ -57,10 +87,7 @@ crate::kernel! {
         /// Whether to add 1 to every side, as maskrcnn-benchmark does.
         plus_one: bool = false,
     ) -> Wide<B>[N, M] {
-        require(!(xywh && cxcywh), "`xywh` and `cxcywh` exclude each other");
-        let (shared[n, m], joint[n, m]) =
-            areas(in_format(boxes1[n], xywh, cxcywh), in_format(boxes2[m], xywh, cxcywh), plus_one);
-        out[n, m] = shared[n, m] / joint[n, m];
+        out[n, m] = plain_iou(boxes1[n], boxes2[m], xywh, cxcywh, plus_one);
     }
 
     /// `box_iou` for each of a batch of images.
@@ -72,24 +99,19 @@ crate::kernel! {
         cxcywh: bool = false,
         plus_one: bool = false,
     ) -> Wide<B>[I, N, M] {
-        require(!(xywh && cxcywh), "`xywh` and `cxcywh` exclude each other");
-        let (shared[i, n, m], joint[i, n, m]) =
-            areas(in_format(boxes1[i, n], xywh, cxcywh), in_format(boxes2[i, m], xywh, cxcywh), plus_one);
-        out[i, n, m] = shared[i, n, m] / joint[i, n, m];
+        out[i, n, m] = plain_iou(boxes1[i, n], boxes2[i, m], xywh, cxcywh, plus_one);
     }
 
     /// The generalized IoU of every pair of (x1, y1, x2, y2) boxes, as torchvision's `generalized_box_iou`.
     #[grad(boxes1, boxes2)]
     pub fn generalized_box_iou<B: Element>(boxes1: B[N, 4], boxes2: B[M, 4]) -> Wide<B>[N, M] {
-        let plain[n, m] = iou(xyxy(boxes1[n]), xyxy(boxes2[m]));
-        out[n, m] = plain[n, m] - gap(xyxy(boxes1[n]), xyxy(boxes2[m]));
+        out[n, m] = generalized_iou(boxes1[n], boxes2[m]);
     }
 
     /// `generalized_box_iou` for each of a batch of images.
     #[grad(boxes1, boxes2)]
     pub fn batched_generalized_box_iou<B: Element>(boxes1: B[I, N, 4], boxes2: B[I, M, 4]) -> Wide<B>[I, N, M] {
-        let plain[i, n, m] = iou(xyxy(boxes1[i, n]), xyxy(boxes2[i, m]));
-        out[i, n, m] = plain[i, n, m] - gap(xyxy(boxes1[i, n]), xyxy(boxes2[i, m]));
+        out[i, n, m] = generalized_iou(boxes1[i, n], boxes2[i, m]);
     }
 
     /// The distance IoU of every pair of (x1, y1, x2, y2) boxes, as torchvision's `distance_box_iou`.
@@ -100,11 +122,7 @@ crate::kernel! {
         /// Added to the squared diagonal of the hull.
         eps: Wide<B> = 1e-7,
     ) -> Wide<B>[N, M] {
-        // Taken from a `let`, half-precision boxes round at no step.
-        let a[n, f] = boxes1[n, f];
-        let b[m, f] = boxes2[m, f];
-        let plain[n, m] = iou(xyxy(a[n]), xyxy(b[m]));
-        out[n, m] = plain[n, m] - offset(xyxy(a[n]), xyxy(b[m]), eps);
+        out[n, m] = distance_iou(boxes1[n], boxes2[m], eps);
     }
 
     /// `distance_box_iou` for each of a batch of images.
@@ -114,10 +132,7 @@ crate::kernel! {
         boxes2: B[I, M, 4],
         eps: Wide<B> = 1e-7,
     ) -> Wide<B>[I, N, M] {
-        let a[i, n, f] = boxes1[i, n, f];
-        let b[i, m, f] = boxes2[i, m, f];
-        let plain[i, n, m] = iou(xyxy(a[i, n]), xyxy(b[i, m]));
-        out[i, n, m] = plain[i, n, m] - offset(xyxy(a[i, n]), xyxy(b[i, m]), eps);
+        out[i, n, m] = distance_iou(boxes1[i, n], boxes2[i, m], eps);
     }
 
     /// The complete IoU of every pair of (x1, y1, x2, y2) boxes, as torchvision's `complete_box_iou`.
@@ -128,10 +143,7 @@ crate::kernel! {
         /// Added to the divisors of both penalties.
         eps: Wide<B> = 1e-7,
     ) -> Wide<B>[N, M] {
-        let a[n, f] = boxes1[n, f];
-        let b[m, f] = boxes2[m, f];
-        let distance[n, m] = iou(xyxy(a[n]), xyxy(b[m])) - offset(xyxy(a[n]), xyxy(b[m]), eps);
-        out[n, m] = distance[n, m] - skew(xyxy(a[n]), xyxy(b[m]), eps);
+        out[n, m] = complete_iou(boxes1[n], boxes2[m], eps);
     }
 
     /// `complete_box_iou` for each of a batch of images.
@@ -141,9 +153,6 @@ crate::kernel! {
         boxes2: B[I, M, 4],
         eps: Wide<B> = 1e-7,
     ) -> Wide<B>[I, N, M] {
-        let a[i, n, f] = boxes1[i, n, f];
-        let b[i, m, f] = boxes2[i, m, f];
-        let distance[i, n, m] = iou(xyxy(a[i, n]), xyxy(b[i, m])) - offset(xyxy(a[i, n]), xyxy(b[i, m]), eps);
-        out[i, n, m] = distance[i, n, m] - skew(xyxy(a[i, n]), xyxy(b[i, m]), eps);
+        out[i, n, m] = complete_iou(boxes1[i, n], boxes2[i, m], eps);
     }
 }

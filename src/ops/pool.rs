@@ -19,14 +19,13 @@ crate::kernel! {
         /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
         sampling_ratio: i64 = -1,
     ) -> T[K, C, PH, PW] {
-        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
+        check_scale(spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite(roi[k, 1]) && is_finite_box(roi[k]);
-        let known[k] = is_image(rois[k, 0], N);
-        require[k](known[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+        let known[k] = is_usable(finite[k], rois[k, 0], k, N);
 
         let (width[k], height[k]) = (roi[k, 3] * spatial_scale, roi[k, 4] * spatial_scale);
-        let usable[k] = finite[k] && known[k] && width[k] >= 0 && height[k] >= 0;
+        let usable[k] = known[k] && width[k] >= 0 && height[k] >= 0;
         let rows[k] = samples(height[k] / PH, PH, sampling_ratio, usable[k]);
         let cols[k] = samples(width[k] / PW, PW, sampling_ratio, usable[k]);
         let angle[k] = roi[k, 5] as f64 * 3.141592653589793 / 180;
@@ -75,11 +74,10 @@ crate::kernel! {
         /// From the boxes' coordinates to the feature maps'.
         spatial_scale: Wide<T> = 1.0,
     ) -> T[K, C, PH, PW] {
-        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
+        check_scale(spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T> * spatial_scale;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && is_image(rois[k, 0], N);
-        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+        let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
 
         let (top[k, p in 0..PH], rows[k, p]) = span(roi[k, 2], roi[k, 4], p, PH, H, usable[k]);
         let (left[k, q in 0..PW], cols[k, q]) = span(roi[k, 1], roi[k, 3], q, PW, W, usable[k]);
@@ -107,19 +105,17 @@ crate::kernel! {
         sampling_ratio: i64 = -1,
     ) -> T[K, C / (PH * PW), PH, PW] {
         require(C % (PH * PW) == 0, "`input` has {} channels, which is no multiple of {} x {} bins", C, PH, PW);
-        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
+        check_scale(spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && is_image(rois[k, 0], N);
-        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+        let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
 
-        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, true, usable[k]);
-        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, spatial_scale, sampling_ratio, true, usable[k]);
-        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
-        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
-        let sample[k, c in 0..C / (PH * PW), p, q, i, j] =
-            bilinear(input[rois[k, 0] as i64, (c * PH + p) * PW + q], y[k, p, i], x[k, q, j]);
-        let count[k] = if !usable[k] { 1 } else if sampling_ratio > 0 { rows[k] * cols[k] } else { ceil(bin_h[k]) * ceil(bin_w[k]) };
-        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / count[k];
+        out[k, c, p, q] = {
+            let plane = input[rois[k, 0] as i64, (c * PH + p) * PW + q];
+            let (total, samples, bin_h, bin_w) =
+                bin_sum(plane, roi[k], p, q, PH, PW, spatial_scale, sampling_ratio, true, usable[k]);
+            let count[] = if !usable[k] { 1 } else if sampling_ratio > 0 { samples } else { ceil(bin_h) * ceil(bin_w) };
+            total / count
+        };
     }
 }

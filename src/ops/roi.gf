@@ -28,3 +28,30 @@ fn is_finite_box(row[F]) {
 fn is_image(index, n) {
     index > -1 && (index as i64) < n
 }
+
+fn check_scale(scale) {
+    require(is_finite(scale), "`spatial_scale` is {}, but must be finite", scale);
+}
+
+/// Whether row `k` of `rois` is pooled. One that is `finite` must have an `image` in the batch of `n`.
+fn is_usable(finite, image, k, n) {
+    let usable = finite && is_image(image, n);
+    require(usable || !finite, "row {} of `rois` has image index {}, outside 0..{}", k, image, n);
+    usable
+}
+
+/// Of the bilinear samples in bin (`p`, `q`) of the box that ends `roi`: their sum, their number, and the bin's sides.
+fn bin_sum(plane[H, W], roi[F], p, q, PH, PW, scale, ratio, aligned, usable) {
+    let (top[], bin_h[], rows[]) = bins(roi[F - 3], roi[F - 1], PH, scale, ratio, aligned, usable);
+    let (left[], bin_w[], cols[]) = bins(roi[F - 4], roi[F - 2], PW, scale, ratio, aligned, usable);
+    let y[i in 0..rows] = position(top, bin_h, rows, p, i);
+    let x[j in 0..cols] = position(left, bin_w, cols, q, j);
+    let sample[i, j] = bilinear(plane, y[i], x[j]);
+    (sum(i, j => sample[i, j]), rows * cols, bin_h, bin_w)
+}
+
+/// One element of `roi_align`.
+fn bin_mean(plane[H, W], roi[F], p, q, PH, PW, scale, ratio, aligned, usable) {
+    let (total, count, height, width) = bin_sum(plane, roi, p, q, PH, PW, scale, ratio, aligned, usable);
+    total / max(count, 1)
+}

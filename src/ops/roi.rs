@@ -22,18 +22,12 @@ crate::kernel! {
         /// Whether pixel centres lie at half-integer coordinates.
         aligned: bool = false,
     ) -> T[K, C, PH, PW] {
-        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
+        check_scale(spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && is_image(rois[k, 0], N);
-        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
-
-        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, aligned, usable[k]);
-        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, spatial_scale, sampling_ratio, aligned, usable[k]);
-        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
-        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
-        let sample[k, c, p, q, i, j] = bilinear(input[rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
-        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+        let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
+        out[k, c, p, q] =
+            bin_mean(input[rois[k, 0] as i64, c], roi[k], p, q, PH, PW, spatial_scale, sampling_ratio, aligned, usable[k]);
     }
 
     /// `roi_align` on feature maps of different sizes, one for each image, so that none needs padding.
@@ -52,18 +46,12 @@ crate::kernel! {
         /// Whether pixel centres lie at half-integer coordinates.
         aligned: bool = false,
     ) -> T[K, C, PH, PW] {
-        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
+        check_scale(spatial_scale);
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && is_image(rois[k, 0], N);
-        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
-
-        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, spatial_scale, sampling_ratio, aligned, usable[k]);
-        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, spatial_scale, sampling_ratio, aligned, usable[k]);
-        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
-        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
-        let sample[k, c, p, q, i, j] = bilinear(inputs[rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
-        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+        let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
+        out[k, c, p, q] =
+            bin_mean(inputs[rois[k, 0] as i64, c], roi[k], p, q, PH, PW, spatial_scale, sampling_ratio, aligned, usable[k]);
     }
 
     fn is_power_of_two(x) {
@@ -110,15 +98,11 @@ crate::kernel! {
 
         let roi[k, n] = rois[k, n] as Wide<T>;
         let finite[k] = is_finite_box(roi[k]);
-        let usable[k] = finite[k] && is_image(rois[k, 0], N);
-        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
-
-        let (top[k], bin_h[k], rows[k]) = bins(roi[k, 2], roi[k, 4], PH, scales[level[k]], sampling_ratio, aligned, usable[k]);
-        let (left[k], bin_w[k], cols[k]) = bins(roi[k, 1], roi[k, 3], PW, scales[level[k]], sampling_ratio, aligned, usable[k]);
-        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
-        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
-        let sample[k, c, p, q, i, j] = bilinear(levels[level[k], rois[k, 0] as i64, c], y[k, p, i], x[k, q, j]);
-        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+        let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
+        out[k, c, p, q] = {
+            let plane = levels[level[k], rois[k, 0] as i64, c];
+            bin_mean(plane, roi[k], p, q, PH, PW, scales[level[k]], sampling_ratio, aligned, usable[k])
+        };
     }
 
     /// The training targets of a mask head: each box's part of its matched mask, read straight from bytes or booleans.
@@ -139,11 +123,6 @@ crate::kernel! {
         require[k](usable[k] || !finite[k], "row {} of `matched` is {}, outside 0..{}", k, matched[k], G);
 
         let pixel[g, c, y, x] = masks[g, c, y, x] as Wide<T>;
-        let (top[k], bin_h[k], rows[k]) = bins(boxes[k, 1], boxes[k, 3], PH, 1, -1, false, usable[k]);
-        let (left[k], bin_w[k], cols[k]) = bins(boxes[k, 0], boxes[k, 2], PW, 1, -1, false, usable[k]);
-        let y[k, p in 0..PH, i in 0..rows[k]] = position(top[k], bin_h[k], rows[k], p, i);
-        let x[k, q in 0..PW, j in 0..cols[k]] = position(left[k], bin_w[k], cols[k], q, j);
-        let sample[k, c, p, q, i, j] = bilinear(pixel[matched[k], c], y[k, p, i], x[k, q, j]);
-        out[k, c, p, q] = sum(i, j => sample[k, c, p, q, i, j]) / max(rows[k] * cols[k], 1);
+        out[k, c, p, q] = bin_mean(pixel[matched[k], c], boxes[k], p, q, PH, PW, 1, -1, false, usable[k]);
     }
 }

@@ -4,6 +4,9 @@ use gatherfuse_ir::{DType, Storage};
 use proc_macro2::Span;
 use syn::{Ident, LitStr, Visibility};
 
+/// For a block whose last expression ends like a statement.
+pub const NO_SEMICOLON: &str = "a block ends with its value, with no `;` after it";
+
 #[derive(Default)]
 pub struct Source {
     pub modules: Vec<LitStr>,
@@ -92,6 +95,8 @@ pub struct Binder {
 
 pub struct Target {
     pub name: Ident,
+    /// Whether it has brackets, even empty ones.
+    pub is_indexed: bool,
     pub axes: Vec<Binder>,
 }
 
@@ -110,9 +115,22 @@ pub enum Statement {
         message: LitStr,
         details: Vec<Expr>,
     },
+    /// `helper(..);` or `helper[k](..);`, for its `require`s.
+    Call(Vec<Binder>, Expr),
     /// `let name: [sizes];`, perhaps with a type, which `for` statements fill.
     Accumulator(Ident, Option<TypeName>, Vec<Expr>),
     For(Step),
+}
+
+impl Statement {
+    /// The names that it defines.
+    pub fn names(&self) -> Vec<&Ident> {
+        match self {
+            Statement::Define { targets, .. } => targets.iter().map(|target| &target.name).collect(),
+            Statement::Accumulator(name, ..) => vec![name],
+            _ => vec![],
+        }
+    }
 }
 
 /// A `for` statement, or a part of one.
@@ -122,6 +140,20 @@ pub enum Step {
     Let(Vec<Ident>, Expr),
     /// `target[index] += value;`
     Add(Expr, Expr),
+}
+
+impl Step {
+    /// Whether it, or a part of it, gives `name` a meaning of its own.
+    pub fn binds(&self, name: &Ident) -> bool {
+        match self {
+            Step::For(binders, steps) => {
+                binders.iter().any(|it| it.name == *name) || steps.iter().any(|it| it.binds(name))
+            }
+            Step::If(_, branches) => branches.iter().flatten().any(|step| step.binds(name)),
+            Step::Let(names, _) => names.contains(name),
+            Step::Add(..) => false,
+        }
+    }
 }
 
 pub struct Expr {
@@ -136,6 +168,8 @@ pub enum ExprKind {
     Name(Ident),
     /// `Padding::Zeros`
     Variant(Ident, Ident),
+    /// `..B`, in a shape.
+    Batch(Ident),
     Index(Ident, Vec<Expr>),
     Call(Ident, Vec<Expr>),
     Reduce(Ident, Vec<Binder>, Box<Expr>),
@@ -145,8 +179,8 @@ pub enum ExprKind {
     If(Box<[Expr; 3]>),
     Match(Box<Expr>, Vec<Arm>),
     Tuple(Vec<Expr>),
-    /// `{ let names = value; rest }`
-    Let(Vec<Ident>, Box<[Expr; 2]>),
+    /// `{ statements value }`. With no value, that is an empty tuple.
+    Block(Vec<Statement>, Box<Expr>),
 }
 
 pub struct Arm {

@@ -99,6 +99,20 @@ fn an_option_of_names_is_an_enum() {
 }
 
 #[test]
+fn batch_axes_take_any_rank_and_any_strides() {
+    kernel! {
+        #[grad(x)]
+        fn totals(x: f32[..B, N]) -> f32[..B] { out[b] = sum(n => x[b, n]); }
+    }
+    assert_eq!(totals(&array![1.0, 2.0]).run().unwrap(), arr0(3.0).into_dyn());
+    let x = array![[[1.0], [2.0]], [[3.0], [4.0]]];
+    let y = totals(x.view().permuted_axes([1, 0, 2])).run().unwrap();
+    assert_eq!(y, array![[1.0, 3.0], [2.0, 4.0]].into_dyn());
+    assert_eq!(totals_backward(y.t(), &[2, 2, 1]).run().unwrap(), x.into_dyn());
+    assert_eq!(totals::kernel().compilations(), 2);
+}
+
+#[test]
 fn a_macro_may_write_a_kernel() {
     macro_rules! scaled_by {
         ($visibility:vis $name:ident, $element:ty, $factor:expr) => {

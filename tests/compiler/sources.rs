@@ -271,3 +271,52 @@ fn a_dump_tells_two_indices_of_one_name_apart() {
     let graph = with_body(helper, "out[j] = after(x, j);").unwrap()[0].dump(Emit::Graph, DType::F32).unwrap();
     assert!(graph.contains("out[j in 0..N] = sum(j' in 0..N => x[j + j']);"), "{graph}");
 }
+
+#[test]
+fn a_mistake_in_a_block_is_named() {
+    for (body, message) in [
+        ("out[i] = { abs(x[i]); };", "this value is not used; a block ends with its value"),
+        ("abs(n); out[i] = x[i];", "this value is not used; name it with `let`"),
+        ("out[i] = { require(n > 0, \"no\"); };", "expected a value, but this gives none"),
+        ("out[i] = { let y[j in 0..N] = y[j - 1]; y[i] };", "a `let` cannot read itself"),
+        ("out[i] = { let y[j in 0..N] = x[j]; y };", "`y` has 1 axis, but 0 indices here"),
+        ("out[i] = { let y[j in 0..N] = x[j] * i; y };", "`y` has 1 axis, but 0 indices here"),
+        ("let t: [N]; out[i] = { let u: []; for j { t[j] += x[j]; } 0 };", "a block fills only its own `let`s"),
+        ("out[i] = { let t: [N]; t[i] };", "nothing is added to `t`"),
+        ("out[i] = { let t: [N]; let u = t[i]; for j { t[j] += x[j]; } u };", "`t` has been read"),
+        ("out[i] = sum(j in 0..i => { let t: []; for k { t += x[k] * j; } t });", "whose range is not a size"),
+    ] {
+        check_error(with_body("", body), message);
+    }
+    let indices = |name| chain(9, |n, _| format!("{name}{n} in 0..2, ")) + &format!("{name} in 0..2");
+    let sum = chain(9, |n, _| format!("j{n} + "));
+    let body = format!("out[i] = sum({} => {{ let y[{}] = {sum}1; x[i] }});", indices("j"), indices("k"));
+    check_error(with_body("", &body), "there may be 16 axes at most");
+}
+
+#[test]
+fn a_mistake_with_batch_axes_is_named() {
+    for (signature, message) in [
+        ("(x: f32[.., N]) -> f32[]", "batch axes have a name, as in `..B`"),
+        ("(x: f32[..B], y: f32[..A]) -> f32[]", "a kernel has one set of batch axes; write `..B`"),
+        ("(x: f32[..B], y: f32[B]) -> f32[]", "`B` stands for any number of axes; write `..B`"),
+        ("(x: f32[..B, ..B]) -> f32[]", "a shape has `..B` only once"),
+        ("(x: f32[N]) -> f32[..B]", "no input has the batch axes `..B`"),
+        ("(x: [f32[..B]; L]) -> f32[]", "the tensors of a list have no batch axes"),
+    ] {
+        check_error(compile(&format!("fn f{signature} {{ out = 0; }}")), message);
+    }
+    let header = "fn f(x: f32[..B, N], y: f32[..B]) -> f32[..B]";
+    check_error(compile(&format!("{header} {{ out[b] = y[..b]; }}")), "one plain index runs over all batch axes");
+    let kernel = &compile(&format!("{header} {{ out[b] = y[b]; }}")).unwrap()[0];
+    assert_eq!(kernel.to_string(), header);
+    for (x, y, message) in [
+        (&[][..], &[][..], "`x` has shape [], but must be [..B, N]"),
+        (&[1; 10], &[1; 9], "but must be [..B, N], with 8 batch axes at most"),
+        (&[2, 3, 4], &[6], "`y` has shape [6], but must be [B.0, B.1]"),
+        (&[2, 3, 4], &[3, 2], "but must be [B.0, B.1], where `x` makes B.0 = 2"),
+    ] {
+        let error = kernel.call([x, y].map(|shape| Arg::Shape(DType::F32, shape.to_vec()))).plan().unwrap_err();
+        assert!(error.to_string().ends_with(message), "{error}");
+    }
+}

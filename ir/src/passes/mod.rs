@@ -1,6 +1,7 @@
 //! Transformations and analyses of graphs, one a file.
 
 pub mod autodiff;
+pub mod batch;
 pub mod choices;
 mod factor;
 pub mod flags;

@@ -39,7 +39,8 @@ impl Kernel {
     /// Among its results, the gradient of a list is that list's number of tensors in a row.
     pub fn call<'a>(&'a self, args: impl IntoIterator<Item = Arg<'a>>) -> Call<'a, Vec<Tensor>> {
         let resources = Resources { threads: MAX_THREADS.min(*CORES), ..Resources::SERIAL };
-        let request = Request { kernel: self, args: args.into_iter().collect(), mode: Mode::Fused, resources };
+        let args = Vec::from_iter(args);
+        let request = Request { kernel: self.with_batch_of(&args), args, mode: Mode::Fused, resources };
         Call { request, outputs: PhantomData }
     }
 }

@@ -4,9 +4,10 @@ use gatherfuse_ir::index::Polynomial;
 use gatherfuse_ir::{BinaryOp, Definition, ExprId, Exprs, Scalar, Solved, Type, ValueId};
 use syn::{Ident, Result};
 
+use super::block::Enclosing;
 use super::size::limit_rank;
-use super::{Checker, Operand, count, distinct, fail};
-use crate::ast::{Binder, Expr, ExprKind};
+use super::{Checker, Operand, count, distinct, fail, scatter};
+use crate::ast::{Binder, Expr, ExprKind, Statement};
 
 impl Checker<'_> {
     /// Binds the indices of a `let`, a `require`, or an output of this `shape`. They all start at 0.
@@ -36,7 +37,13 @@ impl Checker<'_> {
             let (size, mut offset) = (shape.map(|shape| shape[position]), None);
             let extent = match (range, size) {
                 (None, Some(size)) => size,
-                (None, None) => self.infer_extent(name, uses)?,
+                (None, None) => {
+                    // An index that is checked on the way is checked again where it stands, under its own branches.
+                    let checks = self.graph.checks.len();
+                    let extent = self.infer_extent(name, uses)?;
+                    self.graph.checks.truncate(checks);
+                    extent
+                }
                 (Some((start, end)), _) => {
                     let (first, mut extent) = (self.typed(start, Type::Int)?, self.typed(end, Type::Int)?);
                     if !self.graph.exprs.is_zero(first) {
@@ -57,6 +64,7 @@ impl Checker<'_> {
             }
             let value = offset.map_or(axis, |offset| self.graph.exprs.binary(BinaryOp::Add, offset, axis));
             self.scope.push((name.to_string(), Operand::Scalar(value)));
+            self.enclosing.push(Enclosing::Loop(axis));
             axes.push(axis);
         }
         Ok(axes)
@@ -191,25 +199,73 @@ fn is_one_more(exprs: &Exprs, size: ExprId, extent: ExprId) -> bool {
 
 type Pattern<'a> = dyn Fn(&Expr) -> bool + 'a;
 
-/// Each place where an index of `name` fits `pattern`, in reading order: the tensor, and the indices before it.
-fn find_sites<'e>(expr: &'e Expr, (name, pattern): (&Ident, &Pattern), sites: &mut Vec<(&'e Ident, &'e [Expr])>) {
+/// Each is a tensor, and the indices before the one that was looked for.
+type Sites<'e> = Vec<(&'e Ident, &'e [Expr])>;
+
+/// Each place where an index of `name` fits `pattern`, in reading order.
+fn find_sites<'e>(expr: &'e Expr, (name, pattern): (&Ident, &Pattern), sites: &mut Sites<'e>) {
     let parts: Vec<&Expr> = match &expr.kind {
-        ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) | ExprKind::Name(_) | ExprKind::Variant(..) => vec![],
+        ExprKind::Int(_)
+        | ExprKind::Float(_)
+        | ExprKind::Bool(_)
+        | ExprKind::Name(_)
+        | ExprKind::Variant(..)
+        | ExprKind::Batch(_) => vec![],
         ExprKind::Index(tensor, indices) => {
             let position = indices.iter().position(pattern);
             sites.extend(position.map(|position| (tensor, &indices[..position])));
             indices.iter().collect()
         }
         ExprKind::Call(_, parts) | ExprKind::Operator(_, parts) | ExprKind::Tuple(parts) => parts.iter().collect(),
-        ExprKind::Reduce(_, binders, body) => {
-            let ranges =
-                binders.iter().filter_map(|binder| binder.range.as_ref()).flat_map(|(start, end)| [start, end]);
-            ranges.chain(binders.iter().all(|binder| binder.name != *name).then_some(&**body)).collect()
-        }
+        ExprKind::Reduce(_, binders, body) => seeing(name, binders, [&**body]),
         ExprKind::Cast(operand, _) => vec![operand],
         ExprKind::Match(value, arms) => [&**value].into_iter().chain(arms.iter().map(|arm| &arm.value)).collect(),
         ExprKind::If(parts) => parts.iter().collect(),
-        ExprKind::Let(names, parts) => parts[..if names.contains(name) { 1 } else { 2 }].iter().collect(),
+        ExprKind::Block(statements, value) => return find_sites_in_block(statements, value, (name, pattern), sites),
     };
     parts.into_iter().for_each(|part| find_sites(part, (name, pattern), sites));
+}
+
+/// The ranges of `binders`, and `inside` unless they hide `name` from it.
+fn seeing<'e>(name: &Ident, binders: &'e [Binder], inside: impl IntoIterator<Item = &'e Expr>) -> Vec<&'e Expr> {
+    let ranges = binders.iter().filter_map(|binder| binder.range.as_ref()).flat_map(|(start, end)| [start, end]);
+    ranges.chain(inside.into_iter().filter(|_| binders.iter().all(|binder| binder.name != *name))).collect()
+}
+
+/// The block's own tensors do not count, as they have no sizes yet.
+fn find_sites_in_block<'e>(
+    statements: &'e [Statement],
+    value: &'e Expr,
+    sought: (&Ident, &Pattern),
+    sites: &mut Sites<'e>,
+) {
+    let (name, mut own) = (sought.0, vec![]);
+    let mut search = |parts: Vec<&'e Expr>, own: &[&Ident]| {
+        let mut found = vec![];
+        parts.into_iter().for_each(|part| find_sites(part, sought, &mut found));
+        sites.extend(found.into_iter().filter(|(tensor, _)| !own.contains(tensor)));
+    };
+    for statement in statements {
+        let parts = match statement {
+            Statement::Define { targets, value, .. } => seeing(name, &targets[0].axes, [value]),
+            Statement::Require { axes, condition, details, .. } => {
+                seeing(name, axes, [condition].into_iter().chain(details))
+            }
+            Statement::Call(axes, call) => seeing(name, axes, [call]),
+            Statement::Accumulator(..) => vec![],
+            Statement::For(step) => {
+                let mut found = Default::default();
+                scatter::uses(std::slice::from_ref(step), &mut found);
+                if step.binds(name) { vec![] } else { found.concat() }
+            }
+        };
+        search(parts, &own);
+        if statement.names().contains(&name) {
+            return;
+        }
+        if !matches!(statement, Statement::Define { targets, .. } if !targets[0].is_indexed) {
+            own.extend(statement.names());
+        }
+    }
+    search(vec![value], &own);
 }

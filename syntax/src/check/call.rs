@@ -71,6 +71,8 @@ impl<'a> Checker<'a> {
             self.round_like(x, model)?
         } else if find(REDUCTIONS, name).is_some() {
             return fail(name.span(), format!("`{name}` needs an index to run over, as in `{name}(i => x[i])`"));
+        } else if name == "require" {
+            return fail(name.span(), "`require` is a statement, and has no value; end it with `;`");
         } else if self.constant(name).is_some() {
             return fail(name.span(), format!("`{name}` is a constant, not a function; remove the parentheses"));
         } else {
@@ -135,11 +137,11 @@ impl<'a> Checker<'a> {
         for (param, arg) in helper.params.iter().zip(args) {
             scope.extend(self.argument(name, param, arg)?);
         }
-        let outer = std::mem::replace(&mut self.scope, scope);
+        let outer = (std::mem::replace(&mut self.scope, scope), std::mem::take(&mut self.defining));
         self.calls.push((layer, helper));
         let result = self.body(helper, args.len());
         self.calls.pop();
-        self.scope = outer;
+        (self.scope, self.defining) = outer;
         // The tokens of a helper from elsewhere are not in the source, so its mistakes are reported at the call.
         result.map_err(|error| {
             if layer != Layer::Source { Error::new(name.span(), format!("in `{name}`: {error}")) } else { error }

@@ -4,6 +4,7 @@ use gatherfuse_ir::{BinaryOp, ExprId, Scalar, Type};
 use proc_macro2::Span;
 use syn::{Ident, Result};
 
+use super::block::Enclosing;
 use super::{Checker, Operand, fail};
 use crate::ast::{Arm, Enum, Expr, TypeName};
 
@@ -100,7 +101,11 @@ impl Checker<'_> {
                 let is_case = self.graph.exprs.binary(BinaryOp::Eq, value, case);
                 condition = self.graph.exprs.binary(BinaryOp::Or, condition, is_case);
             }
-            branches.push((condition, (self.operand(&arm.value)?, arm.value.span)));
+            let value = self.scoped(|checker| {
+                checker.enclosing.extend(branches.iter().map(|&(earlier, _)| Enclosing::Branch(earlier, false)));
+                checker.in_branch(condition, true, |checker| checker.operand(&arm.value))
+            })?;
+            branches.push((condition, (value, arm.value.span)));
         }
         if arms.last().is_none_or(|arm| !arm.patterns.is_empty()) {
             let Some(item) = place.map(|place| self.enums[place].1) else {

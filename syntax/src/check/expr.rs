@@ -4,7 +4,7 @@ use gatherfuse_ir::{BinaryOp, ExprId, Scalar, Type, UnaryOp};
 use proc_macro2::Span;
 use syn::Result;
 
-use super::{Checker, Operand, count, distinct, fail};
+use super::{Checker, Operand, count, fail};
 use crate::ast::{Expr, ExprKind};
 
 impl Checker<'_> {
@@ -38,19 +38,13 @@ impl Checker<'_> {
             },
             ExprKind::If(parts) => {
                 let [condition, a, b] = &**parts;
-                let (condition, first, second) =
-                    (self.typed(condition, Type::Bool)?, self.operand(a)?, self.operand(b)?);
+                let condition = self.typed(condition, Type::Bool)?;
+                let first = self.in_branch(condition, true, |checker| checker.operand(a))?;
+                let second = self.in_branch(condition, false, |checker| checker.operand(b))?;
                 return self.select(condition, [(first, a.span), (second, b.span)], span);
             }
-            ExprKind::Let(names, parts) => {
-                distinct(names)?;
-                let whole = self.operand(&parts[0])?;
-                let values = self.unpack(whole, names.len(), parts[0].span)?;
-                return self.scoped(|checker| {
-                    checker.scope.extend(names.iter().map(ToString::to_string).zip(values));
-                    checker.operand(&parts[1])
-                });
-            }
+            ExprKind::Block(statements, value) => return self.block(statements, value),
+            ExprKind::Batch(name) => return self.batch_size(name).map(Operand::Scalar),
         }))
     }
 
@@ -86,12 +80,15 @@ impl Checker<'_> {
                 let name = &self.graph.signature.enums[place].name;
                 fail(span, format!("expected a value, found a `{name}`; test it with `==` or `match`"))
             }
+            Operand::Tuple(parts) if parts.is_empty() => fail(span, "expected a value, but this gives none"),
             Operand::Tuple(parts) => {
                 fail(span, format!("expected one value, found {}; take them apart with `let (a, b) = ..`", parts.len()))
             }
             Operand::Tensor(value, given) => {
                 let (name, rank) = (&self.graph[value].name, self.graph[value].shape.len());
-                let (axes, given) = (count(rank, "axis", "axes"), count(given.len(), "index", "indices"));
+                let hidden = self.lifted_axes.get(&value).copied().unwrap_or(0);
+                let (axes, given) =
+                    (count(rank - hidden, "axis", "axes"), count(given.len() - hidden, "index", "indices"));
                 fail(span, format!("`{name}` has {axes}, but {given} here; give it one index for each"))
             }
         }
@@ -185,8 +182,11 @@ impl Checker<'_> {
                 let value = self.typed(x, Type::Bool)?;
                 return Ok(Operand::Scalar(self.graph.exprs.unary(UnaryOp::Not, value)));
             }
-            ("&&", [a, b]) => (BinaryOp::And, [self.typed(a, Type::Bool)?, self.typed(b, Type::Bool)?]),
-            ("||", [a, b]) => (BinaryOp::Or, [self.typed(a, Type::Bool)?, self.typed(b, Type::Bool)?]),
+            ("&&" | "||", [a, b]) => {
+                let (is_and, a) = (operator == "&&", self.typed(a, Type::Bool)?);
+                let b = self.in_branch(a, is_and, |checker| checker.typed(b, Type::Bool))?;
+                (if is_and { BinaryOp::And } else { BinaryOp::Or }, [a, b])
+            }
             ("&" | "|" | "^" | "<<" | ">>", [a, b]) => {
                 use BinaryOp::*;
                 let op =

@@ -29,7 +29,7 @@ impl Checker<'_> {
             _ => (ValueKind::Tensor, self.element(element)?),
         };
         let (mut shape, mut solved) = (vec![], vec![]);
-        for size in sizes {
+        for &size in &sizes {
             shape.push(match (&size.kind, shape.first(), self.unknowns(size).as_slice()) {
                 (ExprKind::Index(name, indices), Some(&length), _) if kind == ValueKind::List => {
                     self.varying_size(name, indices, length)?
@@ -46,6 +46,7 @@ impl Checker<'_> {
                 _ => self.fixed_size(size)?,
             });
         }
+        self.check_batch_axes(&sizes, &shape)?;
         let name = param.name.to_string();
         let id = self.graph.add(Value { name, kind, element, shape, definition: Definition::Input });
         let solved =

@@ -1,7 +1,9 @@
 //! Checks a kernel and builds its graph. This file has the statements; the others have the signature, the inputs, the
-//! ranges of indices, expressions, calls, choices among names, and the limits on size.
+//! ranges of indices, batch axes, expressions, blocks, calls, choices among names, and the limits on size.
 
 mod axes;
+mod batch;
+mod block;
 mod call;
 mod choice;
 mod expr;
@@ -10,14 +12,14 @@ mod scatter;
 mod signature;
 mod size;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use gatherfuse_ir::passes::autodiff::{self, NoGradient};
 use gatherfuse_ir::{Check, Definition, Element, ExprId, Graph, Storage, Type, Value, ValueId, ValueKind};
 use proc_macro2::Span;
 use syn::{Error, Ident, LitStr, Result};
 
-use crate::ast::{Binder, Enum, Expr, Helper, Kernel, Source, Statement, Target};
+use crate::ast::{Binder, Enum, Expr, Helper, Kernel, NO_SEMICOLON, Source, Statement, Target};
 use crate::helpers::{Helpers, Layer};
 
 /// The most outputs of a kernel, or of its backward: the longest tuple that a typed call returns.
@@ -81,6 +83,12 @@ struct Checker<'a> {
     enums: Vec<(Layer, &'a Enum)>,
     /// Later entries hide earlier ones.
     scope: Vec<(String, Operand)>,
+    /// Outermost first.
+    enclosing: Vec<block::Enclosing>,
+    /// The names of the kernel's values, each with how many of them a source has given it to.
+    names: HashMap<String, usize>,
+    /// How many axes each value of a block has in front of those that were written.
+    lifted_axes: HashMap<ValueId, usize>,
     outputs: Vec<Pending>,
     accumulators: Vec<scatter::Accumulator>,
     /// Whether the indices being bound are a `for`'s, which may take their ranges from its targets.
@@ -96,6 +104,12 @@ struct Checker<'a> {
     size: size::Size,
 }
 
+/// The parameters, outputs and `let`s of `kernel` itself.
+fn own_names(kernel: &Kernel) -> impl Iterator<Item = &Ident> {
+    let params = kernel.params.iter().map(|param| &param.name);
+    params.chain(kernel.outputs.iter().map(|output| &output.name)).chain(kernel.body.iter().flat_map(Statement::names))
+}
+
 pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<crate::Kernel> {
     let (graph, scope, outputs, accumulators, is_binding_for, defining, inferred, calls, size) = Default::default();
     let float = Type::F32;
@@ -103,6 +117,9 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<crate::Kernel
         graph,
         helpers,
         enums: vec![],
+        enclosing: vec![],
+        lifted_axes: HashMap::new(),
+        names: own_names(kernel).map(|name| (name.to_string(), 1)).collect(),
         scope,
         outputs,
         accumulators,
@@ -114,18 +131,7 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<crate::Kernel
         size,
     };
     checker.signature(kernel)?;
-    for statement in &kernel.body {
-        match statement {
-            Statement::Define { is_let, storage, targets, value } => {
-                checker.define(*is_let, targets, value, storage.as_ref())?
-            }
-            Statement::Require { axes, condition, message, details } => {
-                checker.require(axes, condition, message, details)?
-            }
-            Statement::Accumulator(name, ty, sizes) => checker.accumulator(name, ty.as_ref(), sizes)?,
-            Statement::For(step) => checker.scatter(step)?,
-        }
-    }
+    kernel.body.iter().try_for_each(|statement| checker.statement(statement, false))?;
     for Pending { name, defined, .. } in &checker.outputs {
         let missing =
             || Error::new(name.span(), format!("`{name}` is never defined; add `{name}[..] = ..;` to the body"));
@@ -161,7 +167,7 @@ impl<'a> Checker<'a> {
         }
         self.accumulator_named(name).inspect(|accumulator| accumulator.is_read.set(true));
         self.find(name).cloned().ok_or_else(|| {
-            let remedy = if self.calls.is_empty() && self.defining.contains(name) {
+            let remedy = if self.defining.contains(name) {
                 "a `let` cannot read itself; write a recurrence as a reduction, such as `sum(j in 0..i => x[j])`"
             } else if self.outputs.iter().any(|output| output.name == *name) {
                 "an output cannot be read; compute the value in a `let`, and use that twice"
@@ -188,17 +194,50 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    /// Runs `body`, then forgets the names that it added.
+    /// Adds the name of a `let`. In a block, it may hide another.
+    fn declare_let(&mut self, name: &Ident, operand: Operand, is_in_block: bool) -> Result<()> {
+        if !is_in_block {
+            return self.declare(name, operand);
+        }
+        self.scope.push((name.to_string(), operand));
+        Ok(())
+    }
+
+    fn value_name(&mut self, name: &Ident, is_in_block: bool) -> String {
+        if is_in_block { self.unique_name(name) } else { name.to_string() }
+    }
+
+    /// Runs `body`, then forgets the names, the indices and the branches that it added.
     fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
-        let outer = self.scope.len();
+        let (names, enclosing) = (self.scope.len(), self.enclosing.len());
         let result = body(self);
-        self.scope.truncate(outer);
+        self.scope.truncate(names);
+        self.enclosing.truncate(enclosing);
         result
+    }
+
+    fn statement(&mut self, statement: &Statement, is_in_block: bool) -> Result<()> {
+        match statement {
+            Statement::Define { is_let, storage, targets, value } => {
+                self.define((*is_let, is_in_block), targets, value, storage.as_ref())
+            }
+            Statement::Require { axes, condition, message, details } => self.require(axes, condition, message, details),
+            Statement::Call(axes, call) => self.scoped(|checker| {
+                checker.bind_target_axes(axes, &[call], None)?;
+                match checker.operand(call)? {
+                    Operand::Tuple(parts) if parts.is_empty() => Ok(()),
+                    _ if is_in_block => fail(call.span, format!("this value is not used; {NO_SEMICOLON}")),
+                    _ => fail(call.span, "this value is not used; name it with `let`"),
+                }
+            }),
+            Statement::Accumulator(name, ty, sizes) => self.accumulator(name, ty.as_ref(), sizes, is_in_block),
+            Statement::For(step) => self.scatter(step),
+        }
     }
 
     fn define(
         &mut self,
-        is_let: bool,
+        (is_let, is_in_block): (bool, bool),
         targets: &[Target],
         value: &Expr,
         storage: Option<&(Storage, Ident)>,
@@ -214,19 +253,24 @@ impl<'a> Checker<'a> {
             }
         }
         let shape = if is_let { None } else { Some(self.output_shape(targets)?) };
-        self.defining = targets.iter().filter(|_| is_let).map(|target| target.name.clone()).collect();
+        distinct(targets.iter().filter(|_| is_in_block).map(|target| &target.name))?;
+        let outer = self.defining.len();
+        self.defining.extend(targets.iter().filter(|_| is_let).map(|target| target.name.clone()));
         let (axes, parts) = self.scoped(|checker| {
             let axes = checker.bind_target_axes(&first.axes, &[value], shape.as_deref())?;
             let whole = checker.operand(value)?;
             Ok((axes, checker.unpack(whole, targets.len(), value.span)?))
         })?;
+        self.defining.truncate(outer);
+        let scalars = parts.iter().filter_map(|part| if let Operand::Scalar(id) = *part { Some(id) } else { None });
+        let lifted = self.lift(&Vec::from_iter(scalars), &axes);
         for (Target { name, .. }, part) in targets.iter().zip(parts) {
             if is_let {
                 let operand = match part {
-                    Operand::Literal(_) | Operand::Choice(..) if axes.is_empty() => part,
-                    _ => self.add_let(name, &axes, part, value.span, storage)?,
+                    Operand::Literal(_) | Operand::Choice(..) | Operand::Tensor(..) if axes.is_empty() => part,
+                    _ => self.add_let((name, is_in_block), (&lifted, &axes), part, value.span, storage)?,
                 };
-                self.declare(name, operand)?;
+                self.declare_let(name, operand, is_in_block)?;
             } else {
                 let position = self.outputs.iter().position(|output| output.name == *name).expect("it has a shape");
                 let (element, shape) = (self.outputs[position].element, self.outputs[position].shape.clone());
@@ -246,8 +290,8 @@ impl<'a> Checker<'a> {
 
     fn add_let(
         &mut self,
-        name: &Ident,
-        axes: &[ExprId],
+        (name, is_in_block): (&Ident, bool),
+        (lifted, axes): (&block::Lifted, &[ExprId]),
         value: Operand,
         span: Span,
         storage: Option<&(Storage, Ident)>,
@@ -256,7 +300,9 @@ impl<'a> Checker<'a> {
         if axes.is_empty() && self.graph.exprs.is_uniform(body) {
             return Ok(Operand::Scalar(body));
         }
-        let id = self.graph.add_let(name.to_string(), axes.to_vec(), body);
+        let (unique, axes, body) = (self.value_name(name, is_in_block), lifted.behind(axes), lifted.expr(body));
+        size::limit_rank(axes.iter().map(|_| name.span()))?;
+        let id = self.graph.add_let(unique, axes, body);
         if let Some((storage, attribute)) = storage {
             if *storage == Storage::Store && self.graph[id].shape.iter().any(|&size| self.graph.is_capped(size)) {
                 let problem = "a range of it is not made of sizes and constants; remove `#[store]`";
@@ -264,14 +310,14 @@ impl<'a> Checker<'a> {
             }
             self.graph.storage.insert(id, *storage);
         }
-        Ok(self.tensor_or_element(id, vec![]))
+        Ok(self.seen_from_block(id, lifted))
     }
 
     /// The shape that `targets`, which must be outputs not yet defined, have in common.
     fn output_shape(&self, targets: &[Target]) -> Result<Vec<ExprId>> {
         distinct(targets.iter().map(|target| &target.name))?;
         let mut shape: Option<&Vec<ExprId>> = None;
-        for Target { name, axes } in targets {
+        for Target { name, axes, .. } in targets {
             let problem = match self.outputs.iter().find(|output| output.name == *name) {
                 None => "is not an output; write `let` before an intermediate".into(),
                 Some(output) if output.defined.is_some() => "is already defined; an output is defined once".into(),
@@ -304,6 +350,8 @@ impl<'a> Checker<'a> {
             let details = details.iter().map(|detail| checker.scalar(detail)).collect::<Result<_>>()?;
             Ok(Check { domain, holds, message: message.value(), details })
         })?;
+        let check = self.lifted_check(check);
+        size::limit_rank(check.domain.iter().map(|_| condition.span))?;
         self.graph.checks.push(check);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use gatherfuse_ir::{Check, Definition, Element, ExprId, Op, Term, Type, UnaryOp, Value, ValueId, ValueKind};
 use syn::{Ident, Result};
 
-use super::{Checker, Operand, count, distinct, fail};
+use super::{Checker, Operand, count, fail};
 use crate::ast::{Expr, ExprKind, Step, TypeName};
 
 /// A `let` that `for` statements fill.
@@ -14,7 +14,7 @@ pub(super) struct Accumulator {
 }
 
 /// The expressions of `steps`: those that are read, and the targets.
-fn uses<'e>(steps: &'e [Step], found: &mut [Vec<&'e Expr>; 2]) {
+pub(super) fn uses<'e>(steps: &'e [Step], found: &mut [Vec<&'e Expr>; 2]) {
     for step in steps {
         match step {
             Step::Let(_, value) => found[0].push(value),
@@ -34,20 +34,37 @@ fn uses<'e>(steps: &'e [Step], found: &mut [Vec<&'e Expr>; 2]) {
     }
 }
 
+/// The names that `step` fills.
+pub(super) fn targets(step: &Step) -> Vec<&Ident> {
+    let mut found = Default::default();
+    uses(std::slice::from_ref(step), &mut found);
+    found[1]
+        .iter()
+        .filter_map(|target| if let ExprKind::Index(name, _) = &target.kind { Some(name) } else { None })
+        .collect()
+}
+
 impl Checker<'_> {
     /// `let name: [sizes];`
-    pub(super) fn accumulator(&mut self, name: &Ident, ty: Option<&TypeName>, sizes: &[Expr]) -> Result<()> {
+    pub(super) fn accumulator(
+        &mut self,
+        name: &Ident,
+        ty: Option<&TypeName>,
+        sizes: &[Expr],
+        is_in_block: bool,
+    ) -> Result<()> {
         let element = Element::Computed(ty.map_or(Ok(self.float), |ty| self.scalar_type(ty))?);
         let shape = self.shape(sizes)?;
-        let value = self.add_zeros(name, element, shape);
+        let unique = self.value_name(name, is_in_block);
+        let value = self.add_zeros(unique, element, shape);
         let operand = self.tensor_or_element(value, vec![]);
-        self.declare(name, operand)?;
+        self.declare_let(name, operand, is_in_block)?;
         self.accumulators.push(Accumulator { name: name.clone(), value, is_read: false.into() });
         Ok(())
     }
 
-    fn add_zeros(&mut self, name: &Ident, element: Element, shape: Vec<ExprId>) -> ValueId {
-        let (name, definition) = (name.to_string(), Definition::Scatter(vec![]));
+    fn add_zeros(&mut self, name: String, element: Element, shape: Vec<ExprId>) -> ValueId {
+        let definition = Definition::Scatter(vec![]);
         self.graph.add(Value { name, kind: ValueKind::Tensor, element, shape, definition })
     }
 
@@ -63,13 +80,10 @@ impl Checker<'_> {
 
     /// A whole `for` statement.
     pub(super) fn scatter(&mut self, step: &Step) -> Result<()> {
-        let (always, mut found) = (self.graph.exprs.always(), Default::default());
+        let always = self.graph.exprs.always();
         self.step(step, &[], always)?;
-        uses(std::slice::from_ref(step), &mut found);
-        for target in &found[1] {
-            if let ExprKind::Index(name, _) = &target.kind
-                && self.accumulator_named(name).is_some_and(|accumulator| accumulator.is_read.get())
-            {
+        for name in targets(step) {
+            if self.accumulator_named(name).is_some_and(|accumulator| accumulator.is_read.get()) {
                 let remedy = "read it only after the last `for` that adds to it";
                 return fail(name.span(), format!("`{name}` has been read, so it is complete; {remedy}"));
             }
@@ -79,18 +93,12 @@ impl Checker<'_> {
 
     /// Checks `steps`, which are taken at each point of `domain` where `guard` holds.
     fn steps(&mut self, steps: &[Step], domain: &[ExprId], guard: ExprId) -> Result<()> {
-        self.scoped(|checker| steps.iter().try_for_each(|step| checker.step(step, domain, guard)))
+        self.in_branch(guard, true, |checker| steps.iter().try_for_each(|step| checker.step(step, domain, guard)))
     }
 
     fn step(&mut self, step: &Step, domain: &[ExprId], guard: ExprId) -> Result<()> {
         match step {
-            Step::Let(names, value) => {
-                distinct(names)?;
-                let whole = self.operand(value)?;
-                let values = self.unpack(whole, names.len(), value.span)?;
-                self.scope.extend(names.iter().map(ToString::to_string).zip(values));
-                Ok(())
-            }
+            Step::Let(names, value) => self.name_values(names, value),
             Step::Add(target, value) => self.add_term(target, value, domain, guard),
             Step::If(condition, branches) => {
                 let holds = self.typed(condition, Type::Bool)?;
@@ -147,7 +155,7 @@ impl Checker<'_> {
         };
         let output = &self.outputs[position];
         let id = output.defined.unwrap_or_else(|| {
-            self.add_zeros(name, self.outputs[position].element, self.outputs[position].shape.clone())
+            self.add_zeros(name.to_string(), self.outputs[position].element, self.outputs[position].shape.clone())
         });
         if !matches!(self.graph[id].definition, Definition::Scatter(_)) {
             return fail(name.span(), format!("`{name}` is already defined; fill it with `+=` alone"));

@@ -39,6 +39,7 @@ impl Checker<'_> {
 
         // A shape may use any option and any tensor's sizes, whatever their order.
         let options: Vec<_> = kernel.params.iter().map(|param| self.option(param)).collect::<Result<_>>()?;
+        self.declare_batch(kernel)?;
         for name in tensors().flat_map(|(_, shape)| shape).filter_map(Expr::as_name) {
             if self.is_new_size(name) {
                 self.symbol(name, SymbolKind::Dimension)?;
@@ -59,6 +60,7 @@ impl Checker<'_> {
 
         for output in &kernel.outputs {
             let (element, shape) = (self.element(&output.element)?, self.shape(&output.shape)?);
+            self.check_batch_axes(&Vec::from_iter(&output.shape), &shape)?;
             if matches!(element, Element::Param(param) if self.graph.signature.type_params[param].bound != Bound::Float)
             {
                 return fail(

@@ -4,8 +4,9 @@ use proc_macro2::{Delimiter, TokenTree};
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, Result, Token, braced, parenthesized, token};
 
-use super::{choice, in_brackets, in_parentheses, list, name, one_or_tuple};
-use crate::ast::{Expr, ExprKind};
+use super::statement::statement;
+use super::{choice, in_brackets, in_parentheses, list, name};
+use crate::ast::{Expr, ExprKind, NO_SEMICOLON, Statement};
 
 const COMPARISON: u8 = 3;
 
@@ -100,7 +101,11 @@ pub(super) fn unary(input: ParseStream) -> Result<Expr> {
         named(input)?
     } else {
         let is_loop = input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]);
-        let remedy = if is_loop { "; a loop in one is a reduction, such as `sum(i => ..)`" } else { "" };
+        let remedy = match is_loop {
+            true => "; a loop in one is a reduction, such as `sum(i => ..)`, or a `for` after a `let total: [N];`",
+            false if input.peek(Token![..]) => "; one plain index runs over all batch axes, as in `x[b, i]`",
+            false => "",
+        };
         return Err(input.error(format!("expected an expression{remedy}")));
     };
     Ok(Expr { span, kind })
@@ -140,22 +145,42 @@ fn named(input: ParseStream) -> Result<ExprKind> {
 pub(super) fn block(input: ParseStream) -> Result<Expr> {
     let content;
     braced!(content in input);
-    lets_then_value(&content)
+    let (span, mut statements) = (content.span(), vec![]);
+    while is_statement(&content, &statements) {
+        statements.push(statement(&content)?);
+    }
+    let value = match statements.last() {
+        Some(Statement::Require { .. } | Statement::Call(..)) if content.is_empty() => {
+            Expr { span, kind: ExprKind::Tuple(vec![]) }
+        }
+        _ => expression(&content)?,
+    };
+    if !content.is_empty() {
+        return Err(content.error(NO_SEMICOLON));
+    }
+    Ok(if statements.is_empty() { value } else { Expr { span, kind: ExprKind::Block(statements, Box::new(value)) } })
 }
 
-fn lets_then_value(input: ParseStream) -> Result<Expr> {
-    let Some(keyword) = input.parse::<Option<Token![let]>>()? else {
-        let value = expression(input)?;
-        return if input.is_empty() {
-            Ok(value)
-        } else {
-            Err(input.error("a block ends with its value, with no `;` after it"))
-        };
-    };
-    let names = one_or_tuple(input, name)?;
-    if input.peek(token::Bracket) {
-        return Err(input.error("a `let` in a block has no indices; move it to the kernel's body"));
+/// Whether a statement comes next in a block, after the `earlier` ones. A `for` needs a target among those.
+fn is_statement(input: ParseStream, earlier: &[Statement]) -> bool {
+    if input.peek(Token![for]) {
+        return earlier.iter().any(|statement| matches!(statement, Statement::Accumulator(..)));
     }
-    let (_, value, _): (Token![=], _, Token![;]) = (input.parse()?, expression(input)?, input.parse()?);
-    Ok(Expr { span: keyword.span, kind: ExprKind::Let(names, Box::new([value, lets_then_value(input)?])) })
+    let ahead = input.fork();
+    let skips = |is_next: bool| is_next && ahead.parse::<TokenTree>().is_ok();
+    let is_call = skips(ahead.peek(Ident)) && {
+        skips(ahead.peek(token::Bracket));
+        skips(ahead.peek(token::Paren)) && ahead.peek(Token![;])
+    };
+    is_call || input.peek(Token![let]) || input.peek(Token![#]) || input.peek(Token![const])
+}
+
+/// One size of a shape.
+pub(super) fn size(input: ParseStream) -> Result<Expr> {
+    let span = input.span();
+    match input.parse::<Option<Token![..]>>()? {
+        Some(_) if input.peek(Ident) => Ok(Expr { span, kind: ExprKind::Batch(name(input)?) }),
+        Some(_) => Err(Error::new(span, "batch axes have a name, as in `..B`")),
+        None => expression(input),
+    }
 }

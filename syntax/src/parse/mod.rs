@@ -1,19 +1,17 @@
-//! Parses the items of a source: modules, helpers, and kernels with their statements.
+//! Parses the items of a source: modules, helpers, and kernels.
 
 mod choice;
 mod expr;
 mod nesting;
 mod scatter;
+mod statement;
 
-use gatherfuse_ir::Storage;
 use proc_macro2::{TokenStream, TokenTree};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
-use syn::{Error, Ident, LitStr, Result, Token, braced, bracketed, parenthesized, token};
+use syn::{Error, Ident, LitStr, Result, Token, bracketed, parenthesized, token};
 
-use crate::ast::{
-    Binder, Expr, ExprKind, Helper, HelperParam, Kernel, Output, Param, ParamKind, Source, Statement, Target, TypeName,
-};
+use crate::ast::{Expr, Helper, HelperParam, Kernel, Output, Param, ParamKind, Source, TypeName};
 
 pub fn source(tokens: TokenStream) -> Result<Source> {
     nesting::check(tokens.clone())?;
@@ -138,7 +136,7 @@ impl Parse for Source {
             } else {
                 let (doc, gradients) = attributes;
                 let (type_params, params) = (type_params(input)?, in_parentheses(input, Param::parse)?);
-                let (outputs, body) = (outputs(input)?, statements(input)?);
+                let (outputs, body) = (outputs(input)?, statement::body(input)?);
                 source.kernels.push(Kernel { doc, gradients, visibility, name, type_params, params, outputs, body });
             }
         }
@@ -207,7 +205,7 @@ impl Parse for Param {
             return Ok(Param { doc, name, kind: list_or_sizes(input)? });
         }
         let ty = input.parse()?;
-        let kind = match maybe_in_brackets(input, expr::expression)? {
+        let kind = match maybe_in_brackets(input, expr::size)? {
             Some(shape) => ParamKind::Tensor(ty, shape),
             None => ParamKind::Scalar(ty, default(input)?),
         };
@@ -223,7 +221,7 @@ fn list_or_sizes(input: ParseStream) -> Result<ParamKind> {
     {
         return list(&content, name).map(ParamKind::Sizes);
     }
-    let (element, shape) = (content.parse()?, maybe_in_brackets(&content, expr::expression)?);
+    let (element, shape) = (content.parse()?, maybe_in_brackets(&content, expr::size)?);
     expect::<Token![;]>(&content, "expected the length of the list, as in `[f32; L]`")?;
     Ok(ParamKind::List { element, shape, length: expr::expression(&content)? })
 }
@@ -240,105 +238,7 @@ fn outputs(input: ParseStream) -> Result<Vec<Output>> {
 
 fn output(input: ParseStream, name: Ident) -> Result<Output> {
     let element = input.parse()?;
-    let shape = maybe_in_brackets(input, expr::expression)?;
+    let shape = maybe_in_brackets(input, expr::size)?;
     let shape = shape.ok_or_else(|| input.error("expected a shape, as in `f32[N]`, or `f32[]` for one value"))?;
     Ok(Output { name, element, shape })
-}
-
-impl Parse for Binder {
-    fn parse(input: ParseStream) -> Result<Binder> {
-        let name =
-            name(input).map_err(|error| Error::new(error.span(), "expected an index, as in `i` or `i in 0..n`"))?;
-        if input.parse::<Option<Token![in]>>()?.is_none() {
-            return Ok(Binder { name, range: None });
-        }
-        let start = expr::expression(input)?;
-        let end = if input.parse::<Option<Token![..=]>>()?.is_some() {
-            let (span, last) = (input.span(), expr::expression(input)?);
-            Expr { span, kind: ExprKind::Operator("+", vec![last, Expr { span, kind: ExprKind::Int(1) }]) }
-        } else {
-            input.parse::<Token![..]>()?;
-            expr::expression(input)?
-        };
-        Ok(Binder { name, range: Some((start, end)) })
-    }
-}
-
-impl Parse for Target {
-    fn parse(input: ParseStream) -> Result<Target> {
-        Ok(Target { name: name(input)?, axes: maybe_in_brackets(input, Binder::parse)?.unwrap_or_default() })
-    }
-}
-
-fn statements(input: ParseStream) -> Result<Vec<Statement>> {
-    let content;
-    braced!(content in input);
-    let mut statements = vec![];
-    while !content.is_empty() {
-        if content.peek(Token![for]) {
-            statements.push(Statement::For(scatter::for_loop(&content)?));
-            continue;
-        }
-        statements.push(statement(&content)?);
-        content.parse::<Token![;]>()?;
-    }
-    Ok(statements)
-}
-
-/// `#[store]` or `#[inline]`, if the statement starts with one.
-fn storage(input: ParseStream) -> Result<Option<(Storage, Ident)>> {
-    if input.parse::<Option<Token![#]>>()?.is_none() {
-        return Ok(None);
-    }
-    let content;
-    bracketed!(content in input);
-    let attribute = name(&content)?;
-    let problem = match attribute.to_string().as_str() {
-        "store" | "inline" if !input.peek(Token![let]) => format!("`#[{attribute}]` belongs directly above a `let`"),
-        "store" => return Ok(Some((Storage::Store, attribute))),
-        "inline" => return Ok(Some((Storage::Inline, attribute))),
-        _ => "unknown attribute; a `let` takes `#[store]` or `#[inline]`, and comments start with `//`".into(),
-    };
-    Err(Error::new(attribute.span(), problem))
-}
-
-/// What follows `let` in `let total: [N, C];`.
-fn accumulator(input: ParseStream) -> Result<Statement> {
-    let (name, _): (_, Token![:]) = (name(input)?, input.parse()?);
-    let ty = (!input.peek(token::Bracket)).then(|| input.parse()).transpose()?;
-    match maybe_in_brackets(input, expr::expression)? {
-        Some(sizes) if !input.peek(Token![=]) => Ok(Statement::Accumulator(name, ty, sizes)),
-        _ => Err(input.error("a `let` has a value and no type, or else only a shape: `let total: [N];`")),
-    }
-}
-
-fn statement(input: ParseStream) -> Result<Statement> {
-    let storage = storage(input)?;
-    let is_let = input.parse::<Option<Token![let]>>()?.is_some();
-    if input.peek(Token![const]) {
-        return Err(input.error("a `const` stands outside the kernel; move it there, or write `let`"));
-    }
-    if is_let && storage.is_none() && input.peek2(Token![:]) {
-        return accumulator(input);
-    }
-    let mut targets = one_or_tuple(input, Target::parse)?;
-    if input.peek(Token![+=]) {
-        return Err(input.error("`+=` belongs in a `for`, as in `for k { out[cell[k]] += x[k]; }`"));
-    }
-    if !is_let && targets[0].name == "require" {
-        let content;
-        parenthesized!(content in input);
-        let usage = "expected a message, as in `require(N > 0, \"there are no rows\")`";
-        let (condition, _, message): (_, Token![,], _) =
-            (expr::expression(&content)?, expect(&content, usage)?, expect(&content, usage)?);
-        content.parse::<Option<Token![,]>>()?;
-        return Ok(Statement::Require {
-            axes: targets.remove(0).axes,
-            condition,
-            message,
-            details: list(&content, expr::expression)?,
-        });
-    }
-    expect::<Token![=]>(input, "expected `=`; a statement is `let y[i] = ..;`, `out[i] = ..;` or `require(..);`")?;
-    Ok(Statement::Define { is_let, storage, targets, value: expr::expression(input)? })
 }

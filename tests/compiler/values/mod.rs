@@ -1,5 +1,7 @@
 //! What kernels compute, on any device. These modules name nothing outside this folder but `crate::backend`.
 
+mod batches;
+mod blocks;
 pub mod case;
 mod choices;
 mod data;

@@ -204,12 +204,13 @@ pub fn nests(exprs: &Exprs, domain: &[ExprId], roots: &[ExprId]) -> HashMap<Expr
     nests
 }
 
-/// The domain and the expressions of a map, or of each term of a scatter.
+/// The domain and the expressions of a map or a scan, or of each term of a scatter.
 pub fn domains(definition: &Definition) -> Vec<(Vec<ExprId>, Vec<ExprId>)> {
     match definition {
         Definition::Input => vec![],
         Definition::Map { axes, body } => vec![(axes.clone(), vec![*body])],
-        Definition::Scatter(terms) => terms
+        Definition::Scan(scan) => vec![(scan.axes.clone(), [scan.term].into_iter().chain(scan.factor).collect())],
+        Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms
             .iter()
             .map(|term| (term.domain.clone(), [&term.index[..], &[term.guard, term.value]].concat()))
             .collect(),

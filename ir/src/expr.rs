@@ -25,6 +25,7 @@ impl ExprId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reduction {
     Sum,
+    Product,
     Max,
     Min,
     /// The first position of the maximum, where NaN is greatest; -1 over an empty range.
@@ -37,6 +38,42 @@ impl Reduction {
     /// A float sum adds its terms in order, and between blocks of so many moves what it can to a separate total.
     /// What rounding leaves behind starts the next block, so a sum of any length is as accurate as one block.
     pub const BLOCK: i64 = 128;
+
+    /// Whether the result is where the best term is.
+    pub fn is_search(self) -> bool {
+        matches!(self, Reduction::ArgMax | Reduction::ArgMin)
+    }
+
+    /// The search for the term that this gives, if it gives one.
+    pub fn search(self) -> Option<Reduction> {
+        match self {
+            Reduction::Max => Some(Reduction::ArgMax),
+            Reduction::Min => Some(Reduction::ArgMin),
+            _ => None,
+        }
+    }
+
+    /// What joins two results, unless this is a search.
+    pub fn operator(self) -> Option<BinaryOp> {
+        match self {
+            Reduction::Sum => Some(BinaryOp::Add),
+            Reduction::Product => Some(BinaryOp::Mul),
+            Reduction::Max => Some(BinaryOp::Max),
+            Reduction::Min => Some(BinaryOp::Min),
+            Reduction::Any => Some(BinaryOp::Or),
+            Reduction::ArgMax | Reduction::ArgMin => None,
+        }
+    }
+
+    /// The term that changes nothing, to be cast to the terms' type.
+    pub fn identity(self) -> f64 {
+        match self {
+            Reduction::Sum | Reduction::Any => 0.0,
+            Reduction::Product => 1.0,
+            Reduction::Max | Reduction::ArgMax => f64::NEG_INFINITY,
+            Reduction::Min | Reduction::ArgMin => f64::INFINITY,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -355,7 +392,7 @@ impl Exprs {
     }
 
     pub fn reduce(&mut self, reduction: Reduction, axis: ExprId, body: ExprId) -> ExprId {
-        let ty = if matches!(reduction, Reduction::ArgMax | Reduction::ArgMin) { Type::Int } else { self[body].ty };
+        let ty = if reduction.is_search() { Type::Int } else { self[body].ty };
         self.make(Op::Reduce(reduction), vec![axis, body], ty)
     }
 
@@ -368,6 +405,14 @@ impl Exprs {
     pub fn all(&mut self, conditions: impl IntoIterator<Item = ExprId>) -> ExprId {
         let always = self.always();
         conditions.into_iter().fold(always, |all, condition| self.binary(BinaryOp::And, all, condition))
+    }
+
+    /// For operands that are not negative.
+    pub fn div_ceil(&mut self, count: ExprId, divisor: ExprId) -> ExprId {
+        let one = self.int(1);
+        let slack = self.binary(BinaryOp::Sub, divisor, one);
+        let rounded = self.binary(BinaryOp::Add, count, slack);
+        self.binary(BinaryOp::Div, rounded, divisor)
     }
 
     /// The product of some sizes as an `f64`, which cannot overflow.

@@ -8,7 +8,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Dfs;
 use serde::{Deserialize, Serialize};
 
-use crate::{Element, Expr, ExprId, Exprs, Op, Scalar, Signature, SymbolId, SymbolKind};
+use crate::{Element, Expr, ExprId, Exprs, Op, Reduction, Scalar, Signature, SymbolId, SymbolKind, Type};
 
 pub type ValueId = NodeIndex;
 
@@ -29,6 +29,18 @@ impl Term {
     }
 }
 
+/// Each element reduces the terms up to its own along the axis `dim`: from the start, or if it is reversed from the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scan {
+    pub axes: Vec<ExprId>,
+    pub dim: usize,
+    pub is_reversed: bool,
+    pub reduction: Reduction,
+    pub term: ExprId,
+    /// What a sum so far is multiplied by before it takes a term, in the gradient of a product. At the start it is 0.
+    pub factor: Option<ExprId>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Definition {
     Input,
@@ -39,14 +51,36 @@ pub enum Definition {
     },
     /// Zeros plus the terms: the transpose of a gather. A `for` makes one too.
     Scatter(Vec<Term>),
+    /// The greatest of the terms at each element, or -∞.
+    ScatterMax(Vec<Term>),
+    Scan(Scan),
 }
 
 impl Definition {
+    /// The terms of a scatter, and what joins those of one element.
+    pub fn scattered(&self) -> Option<(&[Term], Reduction)> {
+        match self {
+            Definition::Scatter(terms) => Some((terms, Reduction::Sum)),
+            Definition::ScatterMax(terms) => Some((terms, Reduction::Max)),
+            _ => None,
+        }
+    }
+
+    /// A scatter of the same kind, with other terms.
+    pub fn with_terms(&self, terms: Vec<Term>) -> Definition {
+        if matches!(self, Definition::ScatterMax(_)) {
+            Definition::ScatterMax(terms)
+        } else {
+            Definition::Scatter(terms)
+        }
+    }
+
     pub fn roots(&self) -> Vec<ExprId> {
         match self {
             Definition::Input => vec![],
             Definition::Map { axes, body } => [axes.as_slice(), &[*body]].concat(),
-            Definition::Scatter(terms) => terms
+            Definition::Scan(scan) => scan.axes.iter().copied().chain([scan.term]).chain(scan.factor).collect(),
+            Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms
                 .iter()
                 .flat_map(|term| [term.domain.as_slice(), &term.index, &[term.guard, term.value]].concat())
                 .collect(),
@@ -60,14 +94,18 @@ impl Definition {
             Definition::Map { axes, body } => {
                 Definition::Map { axes: axes.iter().map(|&axis| f(axis)).collect(), body: f(*body) }
             }
-            Definition::Scatter(terms) => {
+            Definition::Scan(scan) => {
+                let axes = scan.axes.iter().map(|&axis| f(axis)).collect();
+                Definition::Scan(Scan { axes, term: f(scan.term), factor: scan.factor.map(f), ..*scan })
+            }
+            Definition::Scatter(terms) | Definition::ScatterMax(terms) => {
                 let map_term = |term: &Term| Term {
                     domain: term.domain.iter().map(|&axis| f(axis)).collect(),
                     index: term.index.iter().map(|&index| f(index)).collect(),
                     guard: f(term.guard),
                     value: f(term.value),
                 };
-                Definition::Scatter(terms.iter().map(map_term).collect())
+                self.with_terms(terms.iter().map(map_term).collect())
             }
         }
     }
@@ -158,6 +196,12 @@ impl Graph {
         self.add(Value { name, kind: ValueKind::Tensor, element, shape, definition: Definition::Map { axes, body } })
     }
 
+    pub fn add_scan(&mut self, name: String, scan: Scan) -> ValueId {
+        let shape = scan.axes.iter().map(|&axis| self.exprs.extent(axis)).collect();
+        let element = Element::Computed(if scan.reduction.is_search() { Type::Int } else { self.exprs[scan.term].ty });
+        self.add(Value { name, kind: ValueKind::Tensor, element, shape, definition: Definition::Scan(scan) })
+    }
+
     pub fn redefine(&mut self, id: ValueId, shape: Vec<ExprId>, definition: Definition) {
         while let Some(edge) = self.values.first_edge(id, petgraph::Outgoing) {
             self.values.remove_edge(edge);
@@ -232,6 +276,12 @@ impl Graph {
     pub fn live(&self) -> BTreeSet<ValueId> {
         let checked = self.values_read(self.checks.iter().flat_map(Check::roots));
         self.needed_by(self.signature.outputs.iter().copied().chain(checked))
+    }
+
+    /// The values that the length of some range is computed from.
+    pub fn range_sources(&self) -> BTreeSet<ValueId> {
+        let all = self.exprs.reachable(self.live().into_iter().flat_map(|id| self[id].definition.roots()));
+        self.needed_by(self.values_read(all.into_iter().filter(|&id| self.exprs.is_axis(id))))
     }
 
     /// The live values, each after those that it reads; nothing, if they read each other in a circle.

@@ -30,12 +30,16 @@ impl Polynomial {
         Polynomial::expand(exprs, index, &mut 0)
     }
 
+    pub fn constant(value: i64) -> Polynomial {
+        Polynomial::default().plus(vec![], value)
+    }
+
     fn expand(exprs: &Exprs, id: ExprId, steps: &mut usize) -> Polynomial {
         *steps += 1;
         let is_open = *steps < MAX_STEPS;
         let mut operand = |position: usize| Polynomial::expand(exprs, exprs[id].args[position], steps);
         let expanded = match exprs[id].op {
-            Op::Const(bits) => Some(Polynomial::default().plus(vec![], bits as i64)),
+            Op::Const(bits) => Some(Polynomial::constant(bits as i64)),
             _ if !is_open => None,
             Op::Unary(UnaryOp::Neg) => Some(Polynomial::default().add(&operand(0), -1)),
             Op::Binary(BinaryOp::Add) => Some(operand(0).add(&operand(1), 1)),

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{BinaryOp, DType, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Scalar, Type, ValueId};
+use crate::{BinaryOp, DType, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Scalar, Scan, Type, ValueId};
 
 /// The interpreter forgets the elements of `let`s once it has kept so many.
 const MAX_KEPT_ELEMENTS: usize = 1 << 18;
@@ -81,7 +81,7 @@ pub fn run(
         axes,
         known,
         elements: Default::default(),
-        scatters: Default::default(),
+        whole: Default::default(),
         clock: 0,
     };
     for check in &graph.checks {
@@ -107,7 +107,8 @@ struct Machine<'a> {
     known: Vec<Option<(Scalar, u64)>>,
     /// Elements of `let`s that have been read, which many paths may lead to.
     elements: HashMap<(ValueId, Vec<i64>), Option<Scalar>>,
-    scatters: HashMap<ValueId, Vec<Scalar>>,
+    /// The scatters and scans that have been read.
+    whole: HashMap<ValueId, Vec<Scalar>>,
     clock: u64,
 }
 
@@ -118,10 +119,12 @@ impl Machine<'_> {
         match &graph[id].definition {
             Definition::Input => unreachable!("an output is computed"),
             Definition::Map { axes, body } => self.for_each(axes, &mut |machine| elements.push(machine.value(*body))),
-            Definition::Scatter(terms) => {
-                let shape = self.bindings.shape(graph, id);
-                let zero = Sum::new(self.zero(graph[id].element.computed()));
-                let mut sums = vec![zero; shape.iter().product::<i64>() as usize];
+            Definition::Scan(scan) => elements = self.scan(scan, &self.bindings.shape(graph, id)),
+            Definition::Scatter(terms) | Definition::ScatterMax(terms) => {
+                let (shape, (_, reduction)) =
+                    (self.bindings.shape(graph, id), graph[id].definition.scattered().expect("it is a scatter"));
+                let empty = Fold::new(reduction, self.zero(graph[id].element.computed()));
+                let mut sums = vec![empty; shape.iter().product::<i64>() as usize];
                 for term in terms {
                     self.for_each(&term.domain, &mut |machine| {
                         let index = machine.integers(&term.index);
@@ -131,7 +134,29 @@ impl Machine<'_> {
                         }
                     });
                 }
-                elements.extend(sums.into_iter().map(Sum::result));
+                elements.extend(sums.into_iter().map(Fold::result));
+            }
+        }
+        elements
+    }
+
+    fn scan(&mut self, scan: &Scan, shape: &[i64]) -> Vec<Scalar> {
+        let mut steps = vec![];
+        self.for_each(&scan.axes, &mut |machine| {
+            steps.push((machine.value(scan.term), scan.factor.map(|factor| machine.value(factor))))
+        });
+        let (length, stride) = (shape[scan.dim] as usize, shape[scan.dim + 1..].iter().product::<i64>() as usize);
+        let (zero, mut elements) = (self.zero(self.graph.exprs[scan.term].ty), vec![Scalar::I64(0); steps.len()]);
+        for first in (0..steps.len()).filter(|place| place / stride % length == 0) {
+            let mut fold = Fold::new(scan.reduction, zero);
+            for count in 0..length {
+                let at = if scan.is_reversed { length - 1 - count } else { count };
+                let (term, factor) = steps[first + at * stride];
+                if let Some(factor) = factor {
+                    fold = Fold::new(scan.reduction, zero).add(factor.binary(BinaryOp::Mul, fold.result()));
+                }
+                fold = fold.add_at(term, at as i64);
+                elements[first + at * stride] = fold.result();
             }
         }
         elements
@@ -196,13 +221,13 @@ impl Machine<'_> {
                 self.elements.insert(key, element);
                 element
             }
-            Definition::Scatter(_) => {
-                if !self.scatters.contains_key(&value) {
+            Definition::Scatter(_) | Definition::ScatterMax(_) | Definition::Scan(_) => {
+                if !self.whole.contains_key(&value) {
                     let elements = self.output(value);
-                    self.scatters.insert(value, elements);
+                    self.whole.insert(value, elements);
                 }
                 let shape = self.bindings.shape(self.graph, value);
-                in_range(index, &shape).then(|| self.scatters[&value][place(index, &shape)])
+                in_range(index, &shape).then(|| self.whole[&value][place(index, &shape)])
             }
             _ => {
                 let is_in_entry = |(&size, &position)| {
@@ -226,51 +251,58 @@ impl Machine<'_> {
     }
 
     fn reduce(&mut self, reduction: Reduction, axis: ExprId, body: ExprId) -> Scalar {
-        let mut terms = vec![];
-        self.for_each(&[axis], &mut |machine| terms.push(machine.value(body)));
-        let zero = self.zero(self.graph.exprs[body].ty);
-        let fold =
-            |start: f64, op| terms.iter().fold(Scalar::F64(start).cast(zero.prim()), |all, &x| all.binary(op, x));
-        let position = |best: Scalar| {
-            let is_best = |&x: &Scalar| x.to_f64().is_nan() || x.binary(BinaryOp::Eq, best).is_true();
-            Scalar::I64(terms.iter().position(is_best).map_or(-1, |position| position as i64))
-        };
-        match reduction {
-            Reduction::Sum => terms.iter().fold(Sum::new(zero), |sum, &term| sum.add(term)).result(),
-            Reduction::Any => fold(0.0, BinaryOp::Or),
-            Reduction::Max => fold(f64::NEG_INFINITY, BinaryOp::Max),
-            Reduction::Min => fold(f64::INFINITY, BinaryOp::Min),
-            Reduction::ArgMax => position(fold(f64::NEG_INFINITY, BinaryOp::Max)),
-            Reduction::ArgMin => position(fold(f64::INFINITY, BinaryOp::Min)),
-        }
+        let mut fold = Fold::new(reduction, self.zero(self.graph.exprs[body].ty));
+        self.for_each(&[axis], &mut |machine| fold = fold.add(machine.value(body)));
+        fold.result()
     }
 }
 
-/// A sum under way, in [blocks](Reduction::BLOCK).
+/// A reduction under way.
 #[derive(Clone, Copy)]
-struct Sum {
+struct Fold {
+    reduction: Reduction,
+    /// Of a sum, the current [block](Reduction::BLOCK), with the earlier ones in `total`.
+    so_far: Scalar,
     total: Scalar,
-    block: Scalar,
     terms: i64,
+    /// Where a search found its best.
+    position: i64,
 }
 
-impl Sum {
-    fn new(zero: Scalar) -> Sum {
-        Sum { total: zero, block: zero, terms: 0 }
+impl Fold {
+    fn new(reduction: Reduction, zero: Scalar) -> Fold {
+        let so_far = Scalar::F64(reduction.identity()).cast(zero.prim());
+        Fold { reduction, so_far, total: zero, terms: 0, position: -1 }
     }
 
-    fn add(self, term: Scalar) -> Sum {
-        let mut next = Sum { terms: self.terms + 1, ..self };
-        if self.terms % Reduction::BLOCK == 0 {
+    fn add(self, term: Scalar) -> Fold {
+        self.add_at(term, self.terms)
+    }
+
+    fn add_at(self, term: Scalar, at: i64) -> Fold {
+        let mut next = Fold { terms: self.terms + 1, ..self };
+        if self.reduction == Reduction::Sum && self.terms % Reduction::BLOCK == 0 {
             next.total = self.result();
-            let rest = self.block.binary(BinaryOp::Sub, next.total.binary(BinaryOp::Sub, self.total));
-            next.block = if rest.to_f64().is_finite() { rest } else { Scalar::I64(0).cast(rest.prim()) };
+            let rest = self.so_far.binary(BinaryOp::Sub, next.total.binary(BinaryOp::Sub, self.total));
+            next.so_far = if rest.to_f64().is_finite() { rest } else { Scalar::I64(0).cast(rest.prim()) };
         }
-        Sum { block: next.block.binary(BinaryOp::Add, term), ..next }
+        if let Some(op) = self.reduction.operator() {
+            return Fold { so_far: next.so_far.binary(op, term), ..next };
+        }
+        let beats = |a: Scalar, b: Scalar| {
+            let (low, high) = if self.reduction == Reduction::ArgMax { (b, a) } else { (a, b) };
+            !b.to_f64().is_nan() && (a.to_f64().is_nan() || low.binary(BinaryOp::Lt, high).is_true())
+        };
+        let wins = self.terms == 0 || beats(term, self.so_far) || (at < self.position && !beats(self.so_far, term));
+        if wins { Fold { so_far: term, position: at, ..next } } else { next }
     }
 
     fn result(self) -> Scalar {
-        self.total.binary(BinaryOp::Add, self.block)
+        match self.reduction {
+            Reduction::Sum => self.total.binary(BinaryOp::Add, self.so_far),
+            Reduction::ArgMax | Reduction::ArgMin => Scalar::I64(self.position),
+            _ => self.so_far,
+        }
     }
 }
 

@@ -106,16 +106,27 @@ impl fmt::Display for Graph {
                     let keyword = if self.is_output(id) { "" } else { "let " };
                     writeln!(f, "    {keyword}{name}[{}] = {};{shared}", printer.ranges(axes), printer.expr(*body, 0))?;
                 }
-                Definition::Scatter(terms) => {
+                Definition::Scan(scan) => {
+                    let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots(), &[&scan.axes]);
+                    let (ranges, along) = (printer.ranges(&scan.axes), printer.expr(scan.axes[scan.dim], 0));
+                    let factor = scan.factor.map(|factor| format!("{} * previous + ", printer.expr(factor, 5)));
+                    let (factor, term) = (factor.unwrap_or_default(), printer.expr(scan.term, 5));
+                    let (kind, way) = (format!("{:?}", scan.reduction), if scan.is_reversed { "down" } else { "up" });
+                    let kind = kind.to_lowercase();
+                    writeln!(f, "    let {name}[{ranges}] = {kind}({way} to {along} => {factor}{term});{shared}")?;
+                }
+                Definition::Scatter(terms) | Definition::ScatterMax(terms) => {
+                    let is_sum = matches!(self[id].definition, Definition::Scatter(_));
+                    let (start, operator) = if is_sum { ("0", "+=") } else { ("-INFINITY", "max=") };
                     let domains = Vec::from_iter(terms.iter().map(|term| term.domain.as_slice()));
                     let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots(), &domains);
-                    write!(f, "    {name} = 0;")?;
+                    write!(f, "    {name} = {start};")?;
                     for term in terms {
                         write!(f, "\n    for {}", printer.ranges(&term.domain))?;
                         write!(f, "\n        if {}", printer.expr(term.guard, 0))?;
                         write!(
                             f,
-                            "\n        {name}[{}] += {};",
+                            "\n        {name}[{}] {operator} {};",
                             printer.list(&term.index),
                             printer.expr(term.value, 0)
                         )?;

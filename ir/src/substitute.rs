@@ -48,13 +48,20 @@ impl Exprs {
     /// `id` and its free axes, with those numbered [by use](Self::axes_by_use): equal for expressions that differ only
     /// in the names of those.
     pub fn canonical(&mut self, id: ExprId) -> (ExprId, Vec<ExprId>) {
-        let (axes, mut numbered) = (self.axes_by_use(id), vec![]);
+        let axes = self.axes_by_use(id);
+        let numbered = self.numbered(&axes);
+        (self.substitute(id, &axes, &numbered), numbered)
+    }
+
+    /// Axes with the extents of `axes`, which are told apart by their places alone.
+    pub fn numbered(&mut self, axes: &[ExprId]) -> Vec<ExprId> {
+        let mut numbered = vec![];
         for (position, &axis) in axes.iter().enumerate() {
             let size = self.substitute(self.extent(axis), &axes[..position], &numbered);
             // No real axis has such a number, so none of these is captured.
             numbered.push(self.make(Op::Axis(usize::MAX - position), vec![size], self[axis].ty));
         }
-        (self.substitute(id, &axes, &numbered), numbered)
+        numbered
     }
 
     /// An axis with the name and extent of `axis`, yet distinct from it.

@@ -36,7 +36,16 @@ impl Graph {
                 ensure(self.exprs[*body].ty == ty, || "the body has another type than the value".into())?;
                 self.verify_scope(axes, &value.definition.roots())
             }
-            Definition::Scatter(terms) => terms.iter().try_for_each(|term| {
+            Definition::Scan(scan) => {
+                let extents = scan.axes.iter().map(|&axis| self.exprs.extent(axis));
+                ensure(extents.eq(value.shape.clone()) && scan.dim < scan.axes.len(), || {
+                    "a scan's axes are amiss".into()
+                })?;
+                let is_typed = |part: &ExprId| self.exprs[*part].ty == ty || scan.reduction.is_search();
+                ensure(scan.factor.iter().chain([&scan.term]).all(is_typed), || "a term has the wrong type".into())?;
+                self.verify_scope(&scan.axes, &value.definition.roots())
+            }
+            Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms.iter().try_for_each(|term| {
                 ensure(term.index.len() == value.shape.len(), || "a term's index does not match the shape".into())?;
                 let types = (self.exprs[term.guard].ty, self.exprs[term.value].ty);
                 ensure(types == (Type::Bool, ty), || "a term has the wrong type".into())?;

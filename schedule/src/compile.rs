@@ -3,8 +3,8 @@
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
-    autodiff, batch, choices, flags, fusion, invert, layout, limits, padding, presum, separate, simplify, split_sums,
-    taps, widen,
+    autodiff, batch, choices, flags, fusion, invert, layout, limits, padding, presum, scans, separate, simplify,
+    split_scans, split_sums, taps, widen,
 };
 use gatherfuse_ir::{Definition, Graph, ValueId};
 
@@ -16,6 +16,7 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
     let graph = if is_fused { autodiff::specialised(source, &mut oracle) } else { source.clone() };
     let mut program = Pipeline { graph: batch::split_like(graph, source), oracle, decisions: vec![] };
     program.pass(choices::fix);
+    program.pass(|graph, _| scans::extract(graph));
     program.pass(|graph, _| limits::limit_extents(graph));
     let launches = if is_fused {
         program.simplify();
@@ -23,6 +24,7 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
         program.simplify();
         program.decisions = program.pass(stages::choose);
         program.simplify();
+        program.split_scans();
         program.separate_sums();
         program.choose_layouts();
         program.pass(|graph, _| fusion::group(graph, computed(graph)))
@@ -108,6 +110,16 @@ impl Pipeline {
         }
         for copy in self.pass(|graph, oracle| layout::channels_last(graph, &computed(graph), oracle)) {
             self.note(copy, "with their channels last, its many gathers read neighbours".into());
+        }
+    }
+
+    fn split_scans(&mut self) {
+        let mut pending = computed(&self.graph);
+        while let Some(value) = pending.pop() {
+            for part in self.pass(|graph, oracle| split_scans::split(graph, value, oracle)) {
+                self.note(part, format!("it is a step of the scan `{}`", self.graph[value].name));
+                pending.push(part);
+            }
         }
     }
 

@@ -15,6 +15,7 @@ mod plan;
 mod preflight;
 mod reduce;
 mod rounds;
+mod scan;
 
 pub use compile::{compile, with_limits};
 use gatherfuse_ir::guards::Guards;
@@ -25,7 +26,7 @@ use gatherfuse_ir::passes::padding::Padding;
 use gatherfuse_ir::passes::stages::Decision;
 use gatherfuse_ir::passes::taps::TapForm;
 use gatherfuse_ir::passes::unroll::unroll;
-use gatherfuse_ir::{Check, DType, Definition, ExprId, Graph, Prim, SymbolId, Term, ValueId, ValueKind};
+use gatherfuse_ir::{Check, DType, Definition, ExprId, Graph, Prim, Scan, SymbolId, Term, ValueId, ValueKind};
 pub use gpu::upload::UPLOAD_WORDS;
 use loops::Kernel;
 use lower::Lowering;
@@ -66,6 +67,7 @@ struct Schedules {
     /// Given the axis that vectors run along.
     plain_map: fn(&Lowering, &[ValueId], Option<usize>) -> Kernel,
     plain_scatter: fn(&Unit, ValueId, &[Term], Option<usize>) -> Vec<Step>,
+    scan: fn(&Lowering, ValueId, &Scan) -> Kernel,
     gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
     scatter: fn(&Unit, &[TapForm], i64) -> Vec<Step>,
     /// What writes the tables of lists, if the host cannot.
@@ -78,7 +80,10 @@ impl Schedules {
             (Kind::Map { vector_dim }, ..) => {
                 vec![unit.launch(|lowering| (self.plain_map)(lowering, values, vector_dim))]
             }
-            (Kind::Scatter { vector_dim }, Definition::Scatter(terms), _) => {
+            (Kind::Scan, Definition::Scan(scan), _) => {
+                vec![unit.launch(|lowering| (self.scan)(lowering, values[0], scan))]
+            }
+            (Kind::Scatter { vector_dim }, Definition::Scatter(terms) | Definition::ScatterMax(terms), _) => {
                 (self.plain_scatter)(unit, values[0], terms, vector_dim)
             }
             (Kind::Tables { lanes }, Definition::Map { .. }, Ok(forms)) => {

@@ -165,6 +165,11 @@ impl<'b> Lowering<'b> {
         }
     }
 
+    /// What joins the terms that a scatter has for one element.
+    pub fn joiner(&self, value: ValueId) -> Reduction {
+        self.graph[value].definition.scattered().expect("it is a scatter").1
+    }
+
     /// The name of the launch that computes `values`.
     pub fn name(&self, values: &[ValueId]) -> String {
         values.iter().map(|&value| self.graph[value].name.as_str()).collect::<Vec<_>>().join("_")

@@ -2,43 +2,32 @@
 
 use super::lower::Lowering;
 use crate::loops::{Builder, Cell, Val};
-use gatherfuse_ir::{BinaryOp, ExprId, Exprs, Op, Prim, Reduction, Scalar, UnaryOp};
+use gatherfuse_ir::{ExprId, Exprs, Op, Prim, Reduction, Scalar, UnaryOp};
 
 /// How a kind of reduction starts and steps.
-pub(super) trait Fold {
-    /// Whether the result is where the best term is.
-    fn is_search(&self) -> bool;
-
+pub(super) trait Fold: Sized {
     /// The sum, or the best term, before there is any.
     fn start(self, b: &Builder, prim: Prim) -> Val<'_>;
 
     /// Takes in a later term. A search also tells whether that term is now the best.
     fn step<'b>(self, so_far: Val<'b>, term: Val<'b>) -> (Val<'b>, Option<Val<'b>>);
+
+    /// The same, for one that is no search.
+    fn join<'b>(self, so_far: Val<'b>, term: Val<'b>) -> Val<'b> {
+        self.step(so_far, term).0
+    }
 }
 
 impl Fold for Reduction {
-    fn is_search(&self) -> bool {
-        matches!(self, Reduction::ArgMax | Reduction::ArgMin)
-    }
-
     fn start(self, b: &Builder, prim: Prim) -> Val<'_> {
-        let start = match self {
-            Reduction::Max | Reduction::ArgMax => f64::NEG_INFINITY,
-            Reduction::Min | Reduction::ArgMin => f64::INFINITY,
-            Reduction::Sum | Reduction::Any => 0.0,
-        };
-        b.constant(Scalar::F64(start).cast(prim))
+        b.constant(Scalar::F64(self.identity()).cast(prim))
     }
 
     fn step<'b>(self, so_far: Val<'b>, term: Val<'b>) -> (Val<'b>, Option<Val<'b>>) {
-        let no_better = match self {
-            Reduction::Sum => return (so_far + term, None),
-            Reduction::Any => return (so_far | term, None),
-            Reduction::Max => return (so_far.binary(BinaryOp::Max, term), None),
-            Reduction::Min => return (so_far.binary(BinaryOp::Min, term), None),
-            Reduction::ArgMax => term.le(so_far),
-            Reduction::ArgMin => term.ge(so_far),
-        };
+        if let Some(op) = self.operator() {
+            return (so_far.binary(op, term), None);
+        }
+        let no_better = if self == Reduction::ArgMax { term.le(so_far) } else { term.ge(so_far) };
         // A NaN is never "no better", and once it is the best nothing replaces it.
         let wins = so_far.eq(so_far) & !no_better;
         (wins.select(term, so_far), Some(wins))

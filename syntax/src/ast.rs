@@ -138,8 +138,8 @@ pub enum Step {
     For(Vec<Binder>, Vec<Step>),
     If(Expr, [Vec<Step>; 2]),
     Let(Vec<Ident>, Expr),
-    /// `target[index] += value;`
-    Add(Expr, Expr),
+    /// `target[index] += value;`, or the same with `max=` or `min=`.
+    Add(Expr, gatherfuse_ir::Reduction, Expr),
 }
 
 impl Step {

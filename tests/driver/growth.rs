@@ -150,6 +150,33 @@ fn the_nearest_of_a_set_in_both_directions() {
     check("R", body, [[16, 16, 3], [64, 32, 3]], |[rows, columns, _]| rows * rows * columns);
 }
 
+#[test]
+fn scans_in_both_directions() {
+    let body = "out[r, c] = exp(-sum(j in 0..c => x[r, j] * w[0]) / C) * max(j in c..C => x[r, j]);";
+    check("R, C", body, WIDER, elements);
+}
+
+#[test]
+fn products_whole_and_running() {
+    let body = "out[r, c] = prod(j in 0..c => 1 - x[r, j] / C) * prod(j => 1 + x[r, j] / C);";
+    check("R, C", body, WIDER, elements);
+}
+
+#[test]
+fn an_integral_image() {
+    check("R, C", "out[r, c] = sum(a in 0..=r, b in 0..=c => x[a, b]);", LARGER, elements);
+}
+
+#[test]
+fn scatters_that_are_spread_or_all_hit_one_cell() {
+    for (place, operator) in
+        [("(x[r, c] * C) as i64 + r", "+="), ("w[0] as i64", "+="), ("(x[r, c] / 9) as i64", "max=")]
+    {
+        let body = format!("for r, c {{ out[{place}] {operator} x[r, c]; }}");
+        check("C", &body, [[16, 128, 3], [16, 1280, 3]], elements);
+    }
+}
+
 /// `step` gives a stage's statement from its name and that of the one before.
 #[track_caller]
 fn check_chain(lengths: [usize; 2], step: fn(&str, &str) -> String) {

@@ -47,7 +47,9 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     let rng = &mut Rng::with_seed(program.data_seed);
     let arguments = broadcast(&program.arguments(program.dtype), rng);
     let likeness = |may_regroup| if may_regroup { Likeness::Close } else { Likeness::Exact };
-    let is_regrouped = program.may_regroup && (has_tables(kernel, &arguments) || program.text.contains("+="));
+    let is_scan_regrouped = || explanation(kernel, &arguments).contains("scan");
+    let is_regrouped =
+        program.may_regroup && (has_tables(kernel, &arguments) || program.text.contains("+=") || is_scan_regrouped());
     let Ok(outputs) = agree(kernel, &arguments, likeness(is_regrouped), likeness(program.may_regroup), rng)? else {
         return Ok(vec![Fact::DataRefused]);
     };
@@ -105,7 +107,7 @@ fn check_derivative(
         (false, _) => Likeness::Close,
     };
     // Each schedule adds the terms of a scatter in an order of its own.
-    let is_split = explanation(kernel, arguments).contains("a step of a long sum");
+    let is_split = ["a step of a long sum", "scan"].iter().any(|it| explanation(kernel, arguments).contains(it));
     let is_exact = !is_regrouped && !is_split && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
     let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
     let reference = agree(kernel, arguments, fused, likeness(true), rng)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::{Check, Definition, Expr, ExprId, Graph, Op, ValueId};
 
-/// Inlines every `let` but those in `stored`, and scatters.
+/// Inlines every `let` but those in `stored`, scatters and scans.
 #[derive(Default)]
 pub struct Inliner {
     stored: BTreeSet<ValueId>,

@@ -113,7 +113,7 @@ fn has_capped_axis(graph: &Graph, id: ExprId) -> bool {
     exprs.reachable([id]).into_iter().any(|id| exprs.is_axis(id) && graph.is_capped(exprs.extent(id)))
 }
 
-fn is_long(graph: &mut Graph, terms: ExprId, oracle: &mut Oracle) -> bool {
+pub(super) fn is_long(graph: &mut Graph, terms: ExprId, oracle: &mut Oracle) -> bool {
     let long = graph.exprs.constant(Scalar::I64(LONG), graph.exprs[terms].ty);
     let condition = graph.exprs.binary(BinaryOp::Lt, long, terms);
     oracle.holds_rarely(graph, condition)
@@ -168,9 +168,8 @@ impl Nest {
     /// Axes that enumerate the blocks of `0..count`, in blocks of blocks if they are many, and the start of a block.
     /// None is ragged, so some blocks may start past the end.
     fn blocks(graph: &mut Graph, name: &str, count: ExprId, oracle: &mut Oracle) -> (Vec<ExprId>, ExprId) {
-        let [length, all_but_one] = [Reduction::BLOCK, Reduction::BLOCK - 1].map(|value| graph.exprs.int(value));
-        let rounded = graph.exprs.binary(BinaryOp::Add, count, all_but_one);
-        let (blocks, name) = (graph.exprs.binary(BinaryOp::Div, rounded, length), format!("{name}_block"));
+        let length = graph.exprs.int(Reduction::BLOCK);
+        let (blocks, name) = (graph.exprs.div_ceil(count, length), format!("{name}_block"));
         let (axes, block) = if is_long(graph, blocks, oracle) {
             let (outer, first) = Nest::blocks(graph, &name, blocks, oracle);
             let inner = graph.exprs.new_axis(name, length);

@@ -49,7 +49,7 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
     let order =
         Vec::from_iter(graph.in_order().expect("the graph is valid").into_iter().filter(|&id| !graph.is_input(id)));
     let whole: Count = order.iter().map(|&id| cost::launch_operations(graph, &[id])).sum();
-    let mut chooser = Chooser { least_saving: whole * MIN_SHARE, sets_ranges: range_sources(graph), oracle };
+    let mut chooser = Chooser { least_saving: whole * MIN_SHARE, sets_ranges: graph.range_sources(), oracle };
     let (mut inliner, mut decisions, mut stored) = (Inliner::default(), vec![], vec![]);
     for id in order {
         let definition = inliner.definition(graph, id);
@@ -66,12 +66,6 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
     decisions
 }
 
-/// The values that the length of some range is computed from.
-fn range_sources(graph: &Graph) -> BTreeSet<ValueId> {
-    let all = graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots()));
-    graph.needed_by(graph.values_read(all.into_iter().filter(|&id| graph.exprs.is_axis(id))))
-}
-
 struct Chooser<'a> {
     least_saving: Count,
     sets_ranges: BTreeSet<ValueId>,
@@ -84,6 +78,7 @@ impl Chooser<'_> {
         let (axes, body) = match inlined {
             _ if graph.is_output(id) => return (true, "it is an output".into()),
             Definition::Map { axes, body } => (axes, *body),
+            Definition::Scan(_) => return (true, "it is a scan".into()),
             _ => return (true, "it is a scatter".into()),
         };
         if let Some(&size) = graph[id].shape.iter().find(|&&size| graph.is_capped(size)) {

@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 
 use super::rewrite::{Rewriter, rewrite, rewritten};
-use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Reduction, Scalar, Term, ValueId};
+use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Scalar, Term, ValueId};
 
 /// Loops of at most this constant length are unrolled...
 pub const MAX_UNROLLED: i64 = Exprs::MAX_SHORT;
@@ -22,8 +22,9 @@ pub fn unroll(graph: &mut Graph, value: ValueId) {
 
 /// Gives each step of the short axes that end the domain of a scatter's term a term of its own.
 pub fn unroll_terms(graph: &mut Graph, value: ValueId) {
-    let Definition::Scatter(terms) = graph[value].definition.clone() else { return };
-    let terms = terms.into_iter().flat_map(|term| {
+    let whole = graph[value].definition.clone();
+    let Some((terms, _)) = whole.scattered() else { return };
+    let terms = terms.iter().cloned().flat_map(|term| {
         let (mut copies, exprs) = (vec![term], &mut graph.exprs);
         while let Some(&axis) = copies[0].domain.last()
             && let Some(steps) = steps(exprs, axis, Definition::Scatter(copies.clone()).roots())
@@ -41,7 +42,7 @@ pub fn unroll_terms(graph: &mut Graph, value: ValueId) {
         }
         copies
     });
-    let definition = Definition::Scatter(terms.collect());
+    let definition = whole.with_terms(terms.collect());
     graph.redefine(value, graph[value].shape.clone(), definition);
 }
 
@@ -68,14 +69,7 @@ fn unrolled(rewriter: &mut Rewriter<i64>, id: ExprId, copies: i64) -> Option<Exp
 /// The operation and the steps of a short reduction.
 fn short(exprs: &Exprs, id: ExprId) -> Option<(BinaryOp, i64)> {
     let (reduction, axis, body) = exprs.as_reduction(id)?;
-    let op = match reduction {
-        Reduction::Sum => BinaryOp::Add,
-        Reduction::Max => BinaryOp::Max,
-        Reduction::Min => BinaryOp::Min,
-        Reduction::Any => BinaryOp::Or,
-        Reduction::ArgMax | Reduction::ArgMin => return None,
-    };
-    Some((op, steps(exprs, axis, vec![body])?))
+    Some((reduction.operator()?, steps(exprs, axis, vec![body])?))
 }
 
 /// The length of `axis`, if it is short and no range under `roots` depends on it.

@@ -13,7 +13,9 @@ mod lanes;
 mod plain;
 mod planes;
 mod prefetch;
+mod scan;
 mod scatter;
+mod shares;
 mod slices;
 mod tables;
 mod transfer;
@@ -41,7 +43,8 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     has_sparse_tables: [false, false],
     prepare_plain: |unit, values| values.iter().for_each(|&value| unroll_terms(&mut unit.graph, value)),
     plain_map: plain::map,
-    plain_scatter: |unit, value, terms, dim| vec![unit.launch(|lowering| plain::scatter(lowering, value, terms, dim))],
+    plain_scatter: plain::scatter,
+    scan: scan::schedule,
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
         vec![
@@ -69,8 +72,14 @@ fn share_of(b: &Builder, bytes: i64, range: RangeInclusive<i64>) -> Val<'_> {
 
 /// Zeroes the lines that hold the first `bytes` of some scratch memory.
 fn clear<'b>(b: &'b Builder, scratch: Val<'b>, bytes: Val<'b>) {
-    let zero = b.zero(Ty::vector(Prim::F32));
-    let clear_line =
-        |line| (0..LINE_BYTES).step_by(VECTOR_BYTES as usize).for_each(|at| b.store(Prim::F32.dtype(), line, at, zero));
-    b.for_brief(b.int(LINE_BYTES), clear_line, || scratch..scratch + bytes);
+    fill(b, scratch, bytes, b.zero(Prim::F32));
+}
+
+/// The same, with any float.
+fn fill<'b>(b: &'b Builder, scratch: Val<'b>, bytes: Val<'b>, element: Val<'b>) {
+    let prim = element.ty().prim;
+    let vector = element.splat(Ty::vector(prim));
+    let fill_line =
+        |line| (0..LINE_BYTES).step_by(VECTOR_BYTES as usize).for_each(|at| b.store(prim.dtype(), line, at, vector));
+    b.for_brief(b.int(LINE_BYTES), fill_line, || scratch..scratch + bytes);
 }

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use super::shares::{Copies, Share};
 use super::slices::Slices;
 use super::{ELEMENTS_PER_WORKER, vectorised, wanted_tasks, workers};
+use crate::Unit;
 use crate::loops::{Kernel, Place, Val};
 use crate::lower::Lowering;
+use crate::rounds::Step;
 use gatherfuse_ir::{ExprId, Term, ValueId};
 
 /// The most memory that a worker gives to the wide sums of a narrow scatter.
@@ -76,19 +79,43 @@ impl<'a, 'b> Run<'a, 'b> {
     }
 }
 
-/// Without a vector axis, a task takes a run of slices.
-pub(super) fn scatter(lowering: &Lowering, value: ValueId, terms: &[Term], vector_dim: Option<usize>) -> Kernel {
-    let (b, mut slices) = (lowering.b, Slices::new(lowering, value, terms));
+/// Without a vector axis, a task takes a run of slices, or a share of one.
+pub(super) fn scatter(unit: &Unit, value: ValueId, terms: &[Term], vector_dim: Option<usize>) -> Vec<Step> {
     if let Some(dim) = vector_dim {
-        return vectorised::scatter(lowering, value, &slices, dim);
+        return vec![
+            unit.launch(|lowering| vectorised::scatter(lowering, value, &Slices::new(lowering, value, terms), dim)),
+        ];
     }
-    slices.cut_by_digits();
+    let mut has_copies = false;
+    let mut steps = vec![unit.launch(|lowering| {
+        let slices = Slices::new(lowering, value, terms).cut_by_digits();
+        let copies = Copies::new(lowering, value, &slices);
+        has_copies = copies.count.as_const().is_none();
+        sum_slices(lowering, value, slices, &copies)
+    })];
+    let join =
+        |lowering: &Lowering| Copies::new(lowering, value, &Slices::new(lowering, value, terms).cut_by_digits()).join();
+    steps.extend(has_copies.then(|| unit.launch(join)));
+    steps
+}
+
+fn sum_slices<'b>(
+    lowering: &Lowering<'b>,
+    value: ValueId,
+    mut slices: Slices<'_, 'b>,
+    copies: &Copies<'_, 'b>,
+) -> Kernel {
+    let b = lowering.b;
     let (count, bytes) = (slices.count(), slices.buffer_bytes(b.int(SUM_BYTES)));
-    let workers = workers(b, count * slices.elements() * STEPS_PER_REDUCTION);
+    let workers = workers(b, slices.points().max(count * slices.elements() * STEPS_PER_REDUCTION));
+    let parts = (workers / (count * copies.count)).min(slices.elements() / ELEMENTS_PER_WORKER).max(1);
     let per_task = count.div_ceil(wanted_tasks(workers));
-    let (first, buffer) = (b.place(Place::Task) * per_task, b.scratch(bytes));
+    let grid = [count.div_ceil(per_task), copies.count, parts];
+    let (task, buffer) = (b.place(Place::Task).digits(&grid), b.scratch(bytes));
+    let (first, share) = (task[0] * per_task, Share { copy: (task[1], copies.count), part: (task[2], parts) });
+    slices.destination = copies.destination(task[1]);
     let arrays = vectorised::TileArrays::new(b);
-    b.for_each(first..(first + per_task).min(count), |slice| slices.compute(slice, [buffer, bytes], &arrays));
+    b.for_each(first..(first + per_task).min(count), |slice| slices.compute(slice, share, [buffer, bytes], &arrays));
     arrays.reserve();
-    b.finish(lowering.name(&[value]), count.div_ceil(per_task), workers, b.int(0))
+    b.finish(lowering.name(&[value]), b.product(grid), workers, copies.bytes())
 }

@@ -1,13 +1,20 @@
 //! The scatter that serves any terms.
 //!
 //! A *slice* is the part of the target at one position of the axes that every term indexes plainly, or by *digits*, as
-//! in `group * D + d`. One thread owns a slice, and walks in order all the points that go with that position.
+//! in `group * D + d`. One task owns a slice, or a [share](super::shares) of one, and walks in order all the points that go with that position.
 //! Neighbouring terms over one domain share a walk.
 
+use std::ops::Range;
+
+use super::shares::{Share, piece};
 use super::vectorised::{TileArrays, for_points};
 use crate::loops::Val;
-use crate::lower::Lowering;
+use crate::lower::{Lowering, Tensor};
+use crate::reduce::Fold;
 use gatherfuse_ir::{DType, ExprId, Prim, Term, ValueId};
+
+/// A guess at a range that depends on data.
+const RAGGED_STEPS: i64 = 4;
 
 pub(super) struct Slices<'a, 'b> {
     lowering: &'a Lowering<'b>,
@@ -17,23 +24,27 @@ pub(super) struct Slices<'a, 'b> {
     /// The target's axes that choose a slice, and those that lie within one.
     pub owned: Vec<usize>,
     spanned: Vec<usize>,
+    /// What stands in for the target.
+    pub destination: Option<Tensor<'b>>,
 }
 
-/// Gives the address of the sum for an index into a slice, and whether that sum is held at present.
+/// Gives the address of the sum for an index into a slice, and whether the task holds such a sum at present.
 type Locate<'a, 'b> = dyn Fn(&[Val<'b>]) -> (Val<'b>, Val<'b>) + 'a;
 
 impl<'a, 'b> Slices<'a, 'b> {
     pub fn new(lowering: &'a Lowering<'b>, value: ValueId, terms: &'a [Term]) -> Self {
         let is_plain = |&dim: &usize| terms.iter().all(|term| term.is_plain(lowering.graph, value, dim));
         let (owned, spanned) = (0..lowering.graph[value].shape.len()).partition(is_plain);
-        Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned }
+        Slices { lowering, value, terms, dtype: lowering.dtype(value), owned, spanned, destination: None }
     }
 
     /// Also cuts along the axes that are indexed by digits, if the last axis stays whole: otherwise each element of a
     /// slice would have a cache line to itself.
-    pub fn cut_by_digits(&mut self) {
+    pub fn cut_by_digits(mut self) -> Self {
         let exprs = &self.lowering.graph.exprs;
-        let Some(&last) = self.spanned.last().filter(|&&last| self.owned.iter().all(|&dim| dim < last)) else { return };
+        let Some(&last) = self.spanned.last().filter(|&&last| self.owned.iter().all(|&dim| dim < last)) else {
+            return self;
+        };
         for dim in self.spanned.clone().into_iter().filter(|&dim| dim != last) {
             let has_own_digits = |term: &Term| {
                 let is_taken = |&axis: &ExprId| self.owned.iter().any(|&dim| exprs.depends_on(term.index[dim], axis));
@@ -44,6 +55,7 @@ impl<'a, 'b> Slices<'a, 'b> {
                 self.owned.push(dim);
             }
         }
+        self
     }
 
     /// The terms that share a walk.
@@ -65,8 +77,34 @@ impl<'a, 'b> Slices<'a, 'b> {
         self.lowering.b.product(self.sizes(&self.spanned))
     }
 
+    /// An estimate of the points of the term that has most.
+    pub fn points(&self) -> Val<'b> {
+        let (lowering, b, exprs) = (self.lowering, self.lowering.b, &self.lowering.graph.exprs);
+        let steps =
+            |&axis| if exprs.is_uniform(exprs.extent(axis)) { lowering.extent(axis) } else { b.int(RAGGED_STEPS) };
+        self.terms.iter().map(|term| b.product(term.domain.iter().map(steps))).fold(b.int(0), Val::max)
+    }
+
+    /// Whether some walk can be cut into pieces.
+    pub fn walks(&self) -> bool {
+        self.terms.iter().any(|term| !self.long_axes(term).is_empty())
+    }
+
+    /// The axes of `term` that no slice fixes, and whose lengths are sizes.
+    fn long_axes(&self, term: &Term) -> Vec<ExprId> {
+        let exprs = &self.lowering.graph.exprs;
+        let is_owned = |axis| self.owned.iter().any(|&dim| exprs.depends_on(term.index[dim], axis));
+        let is_long = |&axis: &ExprId| !is_owned(axis) && !exprs.is_short(axis) && exprs.is_uniform(exprs.extent(axis));
+        term.domain.iter().copied().filter(is_long).collect()
+    }
+
     fn wide(&self) -> Prim {
         Prim::loaded_from(self.dtype)
+    }
+
+    /// An element that has no terms.
+    fn empty(&self) -> Val<'b> {
+        self.lowering.joiner(self.value).start(self.lowering.b, self.wide())
     }
 
     /// The bytes of wide sums that a thread needs, given the most that it may have: none, if the target is wide.
@@ -80,21 +118,34 @@ impl<'a, 'b> Slices<'a, 'b> {
     }
 
     /// Computes one slice. A narrow target is summed in `buffer`, a part at a time, and rounded once.
-    pub fn compute(&self, number: Val<'b>, [buffer, buffer_bytes]: [Val<'b>; 2], arrays: &TileArrays<'b>) {
+    pub fn compute(
+        &self,
+        number: Val<'b>,
+        share: Share<'b>,
+        [buffer, buffer_bytes]: [Val<'b>; 2],
+        arrays: &TileArrays<'b>,
+    ) {
         let (b, wide, sizes) = (self.lowering.b, self.wide(), self.sizes(&self.spanned));
         let positions = number.digits(&self.sizes(&self.owned));
         if wide.dtype() == self.dtype {
-            self.clear(&positions, vec![]);
-            return self.add_terms(&positions, arrays, &|index| self.element(&positions, index));
+            let part = piece(b, &sizes, share.part);
+            self.clear(&positions, &part, vec![]);
+            return self.add_terms((&positions, share), arrays, &|index| {
+                let is_own = index.iter().zip(&part).map(|(at, range)| at.within(range.start, range.end));
+                let (address, exists) = self.element(&positions, index);
+                (address, exists & b.all(is_own))
+            });
         }
-        let held = buffer_bytes / wide.bytes();
-        b.for_step(b.int(0)..self.elements(), held, |start| {
+        let (part, parts) = share.part;
+        let held = (buffer_bytes / wide.bytes()).min(self.elements().div_ceil(parts));
+        b.for_step(part * held..self.elements(), parts * held, |start| {
             let end = (start + held).min(self.elements());
             let sum = |place: Val<'b>| buffer + (place - start) * wide.bytes();
-            b.for_each(start..end, |place| b.store(wide.dtype(), sum(place), 0, b.zero(wide)));
-            self.add_terms(&positions, arrays, &|index| {
+            b.for_each(start..end, |place| b.store(wide.dtype(), sum(place), 0, self.empty()));
+            self.add_terms((&positions, share), arrays, &|index| {
                 let place = index.iter().zip(&sizes).fold(b.int(0), |place, (&index, &size)| place * size + index);
-                (sum(place), place.within(start, end))
+                let is_inside = b.all(index.iter().zip(&sizes).map(|(at, &size)| at.within(0, size)));
+                (sum(place), is_inside & place.within(start, end))
             });
             b.for_each(start..end, |place| {
                 self.store(&positions, &place.digits(&sizes), b.load(wide.dtype(), sum(place), 0))
@@ -107,7 +158,7 @@ impl<'a, 'b> Slices<'a, 'b> {
         let lowering = self.lowering;
         let parts = || self.owned.iter().zip(positions).chain(self.spanned.iter().zip(within));
         let entry = parts().find(|&(&dim, _)| dim == 0).map(|(_, &entry)| entry);
-        let target = lowering.tensor_at(self.value, entry.as_slice());
+        let target = self.destination.clone().unwrap_or_else(|| lowering.tensor_at(self.value, entry.as_slice()));
         let may_be_outside = parts().filter(|_| lowering.is_list(self.value));
         (
             parts().fold(target.address, |address, (&dim, &at)| address + at * target.strides[dim]),
@@ -120,15 +171,15 @@ impl<'a, 'b> Slices<'a, 'b> {
         b.when(exists, || b.store(self.dtype, address, 0, value));
     }
 
-    fn clear(&self, positions: &[Val<'b>], outer: Vec<Val<'b>>) {
+    fn clear(&self, positions: &[Val<'b>], part: &[Range<Val<'b>>], outer: Vec<Val<'b>>) {
         let b = self.lowering.b;
-        match self.sizes(&self.spanned).get(outer.len()) {
-            None => self.store(positions, &outer, b.zero(self.wide())),
-            Some(&size) => b.repeat(size, |at| self.clear(positions, [outer, vec![at]].concat())),
+        match part.get(outer.len()) {
+            None => self.store(positions, &outer, self.empty()),
+            Some(range) => b.for_each(range.clone(), |at| self.clear(positions, part, [outer, vec![at]].concat())),
         }
     }
 
-    fn add_terms(&self, positions: &[Val<'b>], arrays: &TileArrays<'b>, locate: &Locate<'_, 'b>) {
+    fn add_terms(&self, (positions, share): (&[Val<'b>], Share<'b>), arrays: &TileArrays<'b>, locate: &Locate<'_, 'b>) {
         let (lowering, b, dtype) = (self.lowering, self.lowering.b, self.wide().dtype());
         let index = |term: &Term, dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
         for terms in self.groups() {
@@ -138,16 +189,23 @@ impl<'a, 'b> Slices<'a, 'b> {
             let add_point = || {
                 for term in terms {
                     let (sum, is_held) = locate(&lowering.values(&index(term, &self.spanned)));
-                    b.when(lowering.value(term.guard) & lowering.in_range(self.value, &term.index) & is_held, || {
-                        b.store(dtype, sum, 0, b.load(dtype, sum, 0) + lowering.value(term.value));
+                    b.when(lowering.value(term.guard), || {
+                        // Whose a term is cannot be predicted, so there is no branch.
+                        let (from, to) = (is_held.select(sum, arrays.address), is_held.select(sum, arrays.sink()));
+                        let sum = lowering.joiner(self.value).join(b.load(dtype, from, 0), lowering.value(term.value));
+                        b.store(dtype, to, 0, sum);
                     });
                 }
             };
-            b.when(b.all(own.iter().map(|&(axis, at)| at.lt(lowering.extent(axis)))), || {
+            let cut = if share.copy.1.as_const().is_some() { vec![] } else { self.long_axes(&terms[0]) };
+            let pieces = piece(b, &Vec::from_iter(cut.iter().map(|&axis| lowering.extent(axis))), share.copy);
+            let is_taken = b.boolean(!cut.is_empty()) | share.copy.0.eq(0);
+            let pieces = cut.into_iter().zip(pieces).collect();
+            b.when(is_taken & b.all(own.iter().map(|&(axis, at)| at.lt(lowering.extent(axis)))), || {
                 own.iter().for_each(|&(axis, at)| lowering.bind(axis, at));
                 let roots = terms.iter().flat_map(|term| term.index.iter().copied().chain([term.guard, term.value]));
                 let bound = Vec::from_iter(own.iter().map(|&(axis, _)| axis));
-                for_points(lowering, arrays, &Vec::from_iter(roots), [&bound, &walked], &add_point);
+                for_points(lowering, arrays, &Vec::from_iter(roots), ([&bound, &walked], &pieces), &add_point);
             });
         }
     }

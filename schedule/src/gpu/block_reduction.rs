@@ -62,7 +62,8 @@ fn shareable(lowering: &Lowering, roots: &[ExprId], axes: &[ExprId]) -> BTreeSet
         };
         let extent = exprs.extent(axis);
         let is_long = exprs.is_uniform(extent) && exprs.as_const(extent).is_none_or(|size| size.to_i64() > MAX_SHORT);
-        let is_order_free = reduction != Reduction::Sum || !lowering.prim_of(id).is_float();
+        let is_order_free =
+            !matches!(reduction, Reduction::Sum | Reduction::Product) || !lowering.prim_of(id).is_float();
         let is_placed = !axes.contains(&axis) && exprs.free_axes(id).iter().all(|free| axes.contains(free));
         if is_long && is_order_free && is_placed {
             found.insert(id);

@@ -48,7 +48,7 @@ impl<'a, 'b> Copies<'a, 'b> {
         let posts = Posts { rows: b.shared(b.int(4 * WARP)), values: b.shared(b.int(prim.bytes() * WARP)) };
         let sums = b.shared(self.plane * prim.bytes());
         let for_rows = |body: &dyn Fn(Val<'b>)| share(b, narrow(self.plane), 0..WARP, body);
-        for_rows(&|row| b.store(prim.dtype(), sums + row * prim.bytes(), 0, b.zero(prim)));
+        for_rows(&|row| b.store(prim.dtype(), sums + row * prim.bytes(), 0, self.rows.empty()));
         b.barrier();
         let position = digits(b, plane, &self.rows.sizes[..self.outer]);
         self.rows.terms.iter().for_each(|term| self.add(term, (&position, copy), &posts, sums));
@@ -64,9 +64,9 @@ impl<'a, 'b> Copies<'a, 'b> {
         let (rows, b) = (self.rows, self.rows.lowering.b);
         let (row, count) = (b.place(Place::Task) * MAP_THREADS + wide(b.place(Place::Thread)), rows.count());
         b.when(row.lt(count), || {
-            let total = b.cell(b.zero(rows.prim));
+            let total = b.cell(rows.empty());
             b.repeat(self.count, |copy| {
-                total.update(|total| total + b.load(rows.prim.dtype(), self.address(row, copy), 0))
+                total.update(|total| rows.join(total, b.load(rows.prim.dtype(), self.address(row, copy), 0)))
             });
             rows.store(&digits(b, row, &rows.sizes), b.int(0), total.get());
         });
@@ -100,7 +100,7 @@ impl<'a, 'b> Copies<'a, 'b> {
                 for_ones(b, posted, |post| {
                     let sum = sums + b.load_i32(posts.rows + post * 4) * prim.bytes();
                     let value = b.load(prim.dtype(), posts.values + post * prim.bytes(), 0);
-                    b.store(prim.dtype(), sum, 0, b.load(prim.dtype(), sum, 0) + value);
+                    b.store(prim.dtype(), sum, 0, rows.join(b.load(prim.dtype(), sum, 0), value));
                 });
             });
             b.barrier();

@@ -15,6 +15,7 @@ mod lanes;
 mod plain;
 mod ragged;
 mod rows;
+mod scan;
 mod scatter;
 mod sorted;
 pub(super) mod upload;
@@ -46,6 +47,7 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     prepare_plain: |_, _| {},
     plain_map: |lowering, values, _| plain::map(lowering, values),
     plain_scatter: |unit, value, terms, _| plain_scatter(unit, value, terms),
+    scan: scan::schedule,
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
         vec![

@@ -8,6 +8,7 @@
 use super::divide;
 use crate::loops::Val;
 use crate::lower::Lowering;
+use crate::reduce::Fold;
 use gatherfuse_ir::{ExprId, Graph, Prim, Scalar, Term, ValueId, ValueKind};
 
 pub(super) struct Rows<'a, 'b> {
@@ -116,10 +117,19 @@ impl<'a, 'b> Rows<'a, 'b> {
         (row, lowering.b.all(lowering.values(&self.guards(term).1).into_iter().chain(inside)))
     }
 
+    /// The sum of no terms. In a scatter of maxima, a "sum" is the greatest term so far.
+    pub fn empty(&self) -> Val<'b> {
+        self.lowering.joiner(self.value).start(self.lowering.b, self.prim)
+    }
+
+    pub fn join(&self, sum: Val<'b>, more: Val<'b>) -> Val<'b> {
+        self.lowering.joiner(self.value).join(sum, more)
+    }
+
     /// `sum`, with what the current tap adds in the current lane.
     pub fn added(&self, term: &Term, sum: Val<'b>) -> Val<'b> {
         let lowering = self.lowering;
-        lowering.b.all(lowering.values(&self.guards(term).0)).select(sum + lowering.value(term.value), sum)
+        lowering.b.all(lowering.values(&self.guards(term).0)).select(self.join(sum, lowering.value(term.value)), sum)
     }
 
     /// The address of one lane of a row, and whether the target, or its own tensor of a list, has that row.

@@ -32,11 +32,18 @@ pub(crate) struct Launch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     /// Tap tables, for so many positions of the pass-through axis at once.
-    Tables { lanes: i64 },
+    Tables {
+        lanes: i64,
+    },
     /// A map, as it is written. On a CPU it has vectors along one of its axes, if any can have them.
-    Map { vector_dim: Option<usize> },
+    Map {
+        vector_dim: Option<usize>,
+    },
     /// A scatter, as it is written. On a CPU its vectors may run along an axis of the target that chooses a slice.
-    Scatter { vector_dim: Option<usize> },
+    Scatter {
+        vector_dim: Option<usize>,
+    },
+    Scan,
 }
 
 /// All that the code for one call depends on, besides the guards of its graph.
@@ -56,7 +63,7 @@ impl Launch {
     }
 
     fn is_scatter(&self, graph: &Graph) -> bool {
-        matches!(graph[self.values[0]].definition, Definition::Scatter(_))
+        graph[self.values[0]].definition.scattered().is_some()
     }
 }
 
@@ -119,6 +126,7 @@ impl Prepared {
                         |&dim: &usize| target == Target::Cpu && size(graph[launch.values[0]].shape[dim]) > 1;
                     Kind::Scatter { vector_dim: launch.slice_dims.iter().copied().find(is_filled) }
                 }
+                _ if matches!(graph[launch.values[0]].definition, Definition::Scan(_)) => Kind::Scan,
                 _ if target == Target::Cuda => Kind::Map { vector_dim: None },
                 _ => Kind::Map { vector_dim: vector_axis::choose(graph, &launch.candidates, size, adjoins) },
             }

@@ -84,10 +84,11 @@ impl Prepared {
                 format!("a map, with vectors along {}", self.graph.show(axes[dim]))
             }
             (Kind::Map { .. }, _) => "a map, in scalar loops: each axis is short, or sets the length of a range".into(),
-            (Kind::Scatter { vector_dim: Some(dim) }, Definition::Scatter(terms)) => {
+            (Kind::Scatter { vector_dim: Some(dim) }, Definition::Scatter(terms) | Definition::ScatterMax(terms)) => {
                 format!("a scatter, with vectors along {}", self.graph.show(terms[0].index[dim]))
             }
             (Kind::Scatter { .. }, _) => "a scatter, whose terms are added one by one".into(),
+            (Kind::Scan, _) => "a scan, one step after another along each line".into(),
         }
     }
 
@@ -96,10 +97,11 @@ impl Prepared {
             (Kind::Tables { .. }, _) => {
                 format!("tap tables in shared memory; a thread takes several of {}", self.lane(launch))
             }
-            (_, Definition::Scatter(terms)) if gpu::is_counted(&self.graph, terms) => {
+            (_, Definition::Scatter(terms) | Definition::ScatterMax(terms)) if gpu::is_counted(&self.graph, terms) => {
                 "a scatter, sorted by destination".into()
             }
-            (_, Definition::Scatter(_)) => "a scatter: a warp owns a tile, and adds the taps that meet it".into(),
+            (Kind::Scan, _) => "a scan, with a thread for each line".into(),
+            (Kind::Scatter { .. }, _) => "a scatter: a warp owns a tile, and adds the taps that meet it".into(),
             _ => "a map, with a thread for each element or a few; a block shares a long search".into(),
         }
     }

@@ -67,7 +67,7 @@ pub(super) fn candidates(graph: &Graph, values: &[ValueId]) -> Vec<Candidate> {
 /// The axes of a scatter's target that vectors could run along: those that pass through, and then those along which
 /// vectors can share the searches that place the taps.
 pub(super) fn slice_dims(graph: &Graph, value: ValueId) -> Vec<usize> {
-    let (exprs, Definition::Scatter(terms)) = (&graph.exprs, &graph[value].definition) else { return vec![] };
+    let (exprs, Some((terms, _))) = (&graph.exprs, graph[value].definition.scattered()) else { return vec![] };
     let find = |suits: &dyn Fn(&Term, ExprId) -> bool| {
         let has_vectors = |term: &Term, dim: usize| {
             let roots = term.domain.iter().chain(&term.index).copied().chain([term.guard, term.value]);

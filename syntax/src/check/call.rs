@@ -24,6 +24,7 @@ const FUNCTIONS: &[(&str, UnaryOp)] = &[
 
 const REDUCTIONS: &[(&str, Reduction)] = &[
     ("sum", Reduction::Sum),
+    ("prod", Reduction::Product),
     ("max", Reduction::Max),
     ("min", Reduction::Min),
     ("argmax", Reduction::ArgMax),
@@ -104,7 +105,10 @@ impl<'a> Checker<'a> {
 
     pub(super) fn reduction(&mut self, name: &Ident, binders: &[Binder], body: &Expr) -> Result<ExprId> {
         let Some(reduction) = find(REDUCTIONS, name) else {
-            return fail(name.span(), format!("unknown reduction `{name}`; use sum, max, min, argmax, argmin or any"));
+            return fail(
+                name.span(),
+                format!("unknown reduction `{name}`; use sum, prod, max, min, argmax, argmin or any"),
+            );
         };
         if let Reduction::ArgMax | Reduction::ArgMin = reduction {
             if let Some(second) = binders.get(1) {

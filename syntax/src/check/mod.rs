@@ -7,6 +7,7 @@ mod block;
 mod call;
 mod choice;
 mod expr;
+mod extremes;
 mod inputs;
 mod scatter;
 mod signature;
@@ -91,6 +92,8 @@ struct Checker<'a> {
     lifted_axes: HashMap<ValueId, usize>,
     outputs: Vec<Pending>,
     accumulators: Vec<scatter::Accumulator>,
+    /// What each target of a `for` is filled with.
+    operators: std::collections::BTreeMap<ValueId, gatherfuse_ir::Reduction>,
     /// Whether the indices being bound are a `for`'s, which may take their ranges from its targets.
     is_binding_for: bool,
     /// The `let`s whose value is being checked.
@@ -123,6 +126,7 @@ pub(crate) fn kernel(kernel: &Kernel, helpers: &Helpers) -> Result<crate::Kernel
         scope,
         outputs,
         accumulators,
+        operators: Default::default(),
         is_binding_for,
         defining,
         float,

@@ -1,10 +1,13 @@
-//! `for` statements, and the outputs and `let`s that they fill: each is zeros, plus a term for each `+=`.
+//! `for` statements, and the outputs and `let`s that they fill: each has a term for each `+=`, `max=` or `min=`.
 
-use gatherfuse_ir::{Check, Definition, Element, ExprId, Op, Term, Type, UnaryOp, Value, ValueId, ValueKind};
+use gatherfuse_ir::{
+    Check, Definition, Element, ExprId, Op, Reduction, Term, Type, UnaryOp, Value, ValueId, ValueKind,
+};
 use syn::{Ident, Result};
 
-use super::{Checker, Operand, count, fail};
+use super::{Checker, Operand, count, extremes, fail};
 use crate::ast::{Expr, ExprKind, Step, TypeName};
+use crate::parse::scatter::spelling;
 
 /// A `let` that `for` statements fill.
 pub(super) struct Accumulator {
@@ -18,7 +21,7 @@ pub(super) fn uses<'e>(steps: &'e [Step], found: &mut [Vec<&'e Expr>; 2]) {
     for step in steps {
         match step {
             Step::Let(_, value) => found[0].push(value),
-            Step::Add(target, value) => {
+            Step::Add(target, _, value) => {
                 found[0].push(value);
                 found[1].push(target);
             }
@@ -99,7 +102,7 @@ impl Checker<'_> {
     fn step(&mut self, step: &Step, domain: &[ExprId], guard: ExprId) -> Result<()> {
         match step {
             Step::Let(names, value) => self.name_values(names, value),
-            Step::Add(target, value) => self.add_term(target, value, domain, guard),
+            Step::Add(target, operator, value) => self.add_term((target, *operator, value), domain, guard),
             Step::If(condition, branches) => {
                 let holds = self.typed(condition, Type::Bool)?;
                 let fails = self.graph.exprs.unary(UnaryOp::Not, holds);
@@ -120,14 +123,23 @@ impl Checker<'_> {
         }
     }
 
-    fn add_term(&mut self, target: &Expr, value: &Expr, domain: &[ExprId], guard: ExprId) -> Result<()> {
+    fn add_term(
+        &mut self,
+        (target, operator, value): (&Expr, Reduction, &Expr),
+        domain: &[ExprId],
+        guard: ExprId,
+    ) -> Result<()> {
         let ExprKind::Index(name, indices) = &target.kind else { unreachable!("a target is a name with indices") };
-        let id = self.target(name)?;
+        let (id, own) = (self.target(name, spelling(operator))?, spelling(operator));
+        let earlier = spelling(*self.operators.entry(id).or_insert(operator));
+        if earlier != own {
+            return fail(name.span(), format!("`{name}` is filled with `{earlier}`; give `{own}` a `let` of its own"));
+        }
         let (shape, ty) = (self.graph[id].shape.clone(), self.graph[id].element.computed());
         if !ty.is_float() {
             return fail(
                 name.span(),
-                format!("`+=` adds floats; count in a `let` of floats, and convert that for `{name}`"),
+                format!("`{own}` takes floats; fill a `let` of floats, and convert that for `{name}`"),
             );
         }
         if indices.len() != shape.len() {
@@ -142,7 +154,7 @@ impl Checker<'_> {
     }
 
     /// The scatter that `name` stands for. An output becomes one when it is first added to.
-    fn target(&mut self, name: &Ident) -> Result<ValueId> {
+    fn target(&mut self, name: &Ident, operator: &str) -> Result<ValueId> {
         if let Some(accumulator) = self.accumulator_named(name) {
             return Ok(accumulator.value);
         }
@@ -150,7 +162,7 @@ impl Checker<'_> {
         else {
             return fail(
                 name.span(),
-                format!("`+=` needs an output, or a `let` with only a shape: `let {name}: [N];`"),
+                format!("`{operator}` needs an output, or a `let` with only a shape: `let {name}: [N];`"),
             );
         };
         let output = &self.outputs[position];
@@ -158,13 +170,13 @@ impl Checker<'_> {
             self.add_zeros(name.to_string(), self.outputs[position].element, self.outputs[position].shape.clone())
         });
         if !matches!(self.graph[id].definition, Definition::Scatter(_)) {
-            return fail(name.span(), format!("`{name}` is already defined; fill it with `+=` alone"));
+            return fail(name.span(), format!("`{name}` is already defined; fill it with `{operator}` alone"));
         }
         Ok(*self.outputs[position].defined.insert(id))
     }
 
     /// Each accumulator has a term. No check or range reads one, as those are settled before anything is written.
-    pub(super) fn finish_accumulators(&self) -> Result<()> {
+    pub(super) fn finish_accumulators(&mut self) -> Result<()> {
         let graph = &self.graph;
         let all = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
         let ranges = graph.exprs.reachable(all).into_iter().filter(|&id| graph.exprs.is_axis(id));
@@ -180,6 +192,9 @@ impl Checker<'_> {
                 let problem = format!("a range or a `require` depends on `{name}`, which a `for` fills");
                 return fail(name.span(), format!("{problem}; split the kernel in two"));
             }
+        }
+        for (&target, &operator) in self.operators.iter().filter(|&(_, &operator)| operator != Reduction::Sum) {
+            extremes::define(&mut self.graph, target, operator);
         }
         Ok(())
     }

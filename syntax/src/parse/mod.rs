@@ -3,7 +3,7 @@
 mod choice;
 mod expr;
 mod nesting;
-mod scatter;
+pub(crate) mod scatter;
 mod statement;
 
 use proc_macro2::{TokenStream, TokenTree};

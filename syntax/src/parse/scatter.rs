@@ -1,10 +1,11 @@
 //! Parses `for` statements, which scatter.
 
+use gatherfuse_ir::Reduction;
 use syn::parse::ParseStream;
 use syn::{Result, Token, braced, token};
 
 use super::expr::expression;
-use super::{expect, maybe_in_brackets, name, one_or_tuple};
+use super::{maybe_in_brackets, name, one_or_tuple};
 use crate::ast::{Expr, ExprKind, Step};
 
 /// `for k, c { .. }`
@@ -50,9 +51,28 @@ fn step(input: ParseStream) -> Result<Step> {
     } else {
         let (span, target) = (input.span(), name(input)?);
         let index = maybe_in_brackets(input, expression)?.unwrap_or_default();
-        expect::<Token![+=]>(input, "expected `+=`; a `for` adds to its target, and `out[i] = ..;` needs no `for`")?;
-        Step::Add(Expr { span, kind: ExprKind::Index(target, index) }, expression(input)?)
+        Step::Add(Expr { span, kind: ExprKind::Index(target, index) }, operator(input)?, expression(input)?)
     };
     input.parse::<Token![;]>()?;
     Ok(step)
+}
+
+/// `+=`, `max=` or `min=`.
+pub(super) fn operator(input: ParseStream) -> Result<Reduction> {
+    let reduction = match input.cursor().ident() {
+        None if input.peek(Token![+=]) => return input.parse::<Token![+=]>().map(|_| Reduction::Sum),
+        Some((word, _)) if word == "max" && input.peek2(Token![=]) => Reduction::Max,
+        Some((word, _)) if word == "min" && input.peek2(Token![=]) => Reduction::Min,
+        _ => return Err(input.error("expected `+=`, `max=` or `min=`; `out[i] = ..;` needs no `for`")),
+    };
+    name(input)?;
+    input.parse::<Token![=]>().map(|_| reduction)
+}
+
+pub(crate) fn spelling(operator: Reduction) -> &'static str {
+    match operator {
+        Reduction::Max => "max=",
+        Reduction::Min => "min=",
+        _ => "+=",
+    }
 }

@@ -84,8 +84,9 @@ fn up_to_semicolon(input: ParseStream) -> Result<Statement> {
         return accumulator(input);
     }
     let mut targets = one_or_tuple(input, Target::parse)?;
-    if input.peek(Token![+=]) {
-        return Err(input.error("`+=` belongs in a `for`, as in `for k { out[cell[k]] += x[k]; }`"));
+    if let Ok(operator) = scatter::operator(&input.fork()).map(scatter::spelling) {
+        let example = format!("for k {{ out[cell[k]] {operator} x[k]; }}");
+        return Err(input.error(format!("`{operator}` belongs in a `for`, as in `{example}`")));
     }
     if !is_let && targets[0].name == "require" {
         let content;

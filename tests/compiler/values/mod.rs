@@ -14,6 +14,7 @@ mod long_sums;
 mod operators;
 mod points;
 mod reductions;
+mod scans;
 mod scatters;
 mod statements;
 mod taps;

@@ -73,3 +73,53 @@ fn many_terms_on_one_cell_stay_accurate() {
     );
     kernel.noise(F32, &[30_000], 0.1..0.1).list(I64, &[0.0]).is_near_when_fused(3000.0);
 }
+
+#[test]
+fn extremes_leave_zero_only_where_nothing_lands() {
+    let kernel = case(
+        "fn f<T: Float>(x: T[K], cell: i64[K]) -> (most: T[5], least: T[5]) {
+            for k { most[cell[k]] max= x[k]; least[cell[k]] min= x[k]; }
+        }",
+    );
+    let (inf, nan) = (f64::INFINITY, f64::NAN);
+    for ty in [F16, F32, F64] {
+        let call = kernel.list(ty, &[-1.0, -2.0, 3.0, 4.0, -inf, nan, 1.0, 9.0]);
+        let call = call.list(I64, &[0.0, 0.0, 1.0, 1.0, 3.0, 4.0, 4.0, 5.0]);
+        call.gives(&[&[-1.0, 4.0, 0.0, -inf, nan], &[-2.0, 3.0, 0.0, -inf, nan]]);
+    }
+}
+
+#[test]
+fn tied_extremes_share_the_gradient() {
+    let kernel = case("#[grad(x)] fn f(x: f32[K], cell: i64[K]) -> f32[3] { for k { out[cell[k]] max= x[k]; } }");
+    let call = kernel.list(F32, &[2.0, 1.0, 2.0, -3.0, 7.0]).list(I64, &[0.0, 0.0, 0.0, 2.0, 3.0]);
+    call.backward_of_sum().gives(&[&[0.5, 0.0, 0.5, 1.0, 0.0]]);
+}
+
+#[test]
+fn extremes_take_channels_guards_ragged_rows_and_sums() {
+    for body in [
+        "for k, c { if x[k, c] < 0.5 { out[cell[k], c] max= x[k, c] * w[c, 0]; } }",
+        "for k, c { out[cell[k], c] min= sum(d => x[k, d] * w[d, c]); }",
+        "for k, c, j in 0..cell[k] { out[j, c] max= sin(x[k, c] + j); }",
+        "let top: [7]; for k { top[cell[k]] max= x[k, 0]; } out[n, c] = exp(w[c, 1] - top[n]);",
+    ] {
+        let kernel =
+            case(&format!("#[grad(x)] fn f(x: f64[K, C], w: f64[C, C], cell: i64[K]) -> f64[7, C] {{ {body} }}"));
+        let call = kernel.noise(F64, &[40, 11], -1.0..1.0).noise(F64, &[11, 11], -1.0..1.0);
+        call.noise(I64, &[40], -2.0..6.0).differentiates();
+    }
+}
+
+/// The first is summed in copies, and the others in parts.
+#[test]
+fn a_scatter_with_no_plain_axis_has_the_same_bits_on_any_threads() {
+    for (ty, operator, terms, cells) in [(F64, "+=", 50_000, 9), (F32, "max=", 4000, 40_000), (F16, "+=", 900, 40_000)]
+    {
+        let kernel = case(&format!(
+            "fn f<T: Float>(x: T[K], cell: i64[K], N: Size) -> T[N] {{ for k {{ out[cell[k]] {operator} x[k]; }} }}"
+        ));
+        let call = kernel.noise(ty, &[terms], -1.0..1.0).noise(I64, &[terms], -2.0..cells as f64 + 2.0);
+        call.option(Arg::Sizes(vec![cells])).agrees();
+    }
+}

@@ -52,7 +52,10 @@ impl Writer<'_> {
     }
 
     fn float_reduction(&mut self, depth: u32) -> String {
-        let kind = self.choices.pick(&["sum", "sum", "max", "min"]);
+        let kind = self.choices.pick(&["sum", "sum", "sum", "sum", "max", "max", "min", "min", "prod"]);
+        if kind == "prod" {
+            return self.reduction(kind, |this| format!("cos(atan({}))", this.float(depth)));
+        }
         // A sum of minima is no sum of taps.
         let has_minima = self.is_wild || (kind == "sum" && !self.choices.one_in(2));
         self.may_regroup |= kind == "sum" && !has_minima;
@@ -84,7 +87,7 @@ impl Writer<'_> {
             9 => this.choice(Kind::Integer, less),
             10 => format!("({} as i64)", this.condition(less)),
             11 => {
-                let kind = this.choices.pick(&["sum", "max", "min", "argmin"]);
+                let kind = this.choices.pick(&["sum", "prod", "max", "min", "argmin"]);
                 this.reduction(kind, |this| this.integer(less))
             }
             _ => {
@@ -116,7 +119,15 @@ impl Writer<'_> {
     }
 
     fn reduction(&mut self, kind: &str, body: impl FnOnce(&mut Self) -> String) -> String {
-        let (size, end) = self.extent(&["R", "C", "C", "H", "W", "P"]);
+        let outer =
+            Vec::from_iter(self.axes.iter().filter(|it| it.size != "?" && self.affords(self.steps(it.size))).cloned());
+        let (size, end) = match !outer.is_empty() && self.choices.one_in(10) {
+            true => {
+                let axis = self.choices.pick(&outer);
+                (axis.size, axis.name)
+            }
+            false => self.extent(&["R", "C", "C", "H", "W", "P"]),
+        };
         let start = if !kind.starts_with("arg") && self.choices.one_in(8) { self.choices.pick(&[1, -1]) } else { 0 };
         let axis = self.bind(size, true);
         format!("{kind}({} in {start}..{end} => {})", axis.name, body(self))

@@ -18,6 +18,9 @@ const SHAPES: &[&[Size]] = &[
     &["R", "P", "C"],
 ];
 
+/// The ranges of scans along `c`.
+const RUNNING: [&str; 7] = ["0..c", "0..=c", "c..C", "c + 1..C", "1..2 * c", "c - 1..R", "0..C - c"];
+
 impl Writer<'_> {
     /// The declarations of the outputs, and the statements. A large program has one shallow map over `R` and `C`.
     pub fn body(&mut self, is_large: bool) -> (Vec<String>, Vec<String>) {
@@ -101,7 +104,7 @@ impl Writer<'_> {
         let ((last, cost), elements) = (previous.clone(), self.steps("R") * self.steps("C"));
         let moved = ["c - 1", "c + 1", "C - 1 - c", "c / 2", "2 * c", "abs(c - 2)", "min(c + 1, C - 1)", "(c + r) % 3"];
         let (place, row) = (self.choices.pick(&moved), self.choices.pick(&["r", "r", "r - 1", "R - 1 - r"]));
-        let (reads, value) = match self.choices.below(6) {
+        let (reads, value) = match self.choices.below(8) {
             0 => (2, format!("0.5 * {last}[r, c] + 0.25 * {last}[{row}, {place}]")),
             1 => (2, format!("{last}[r, c] * sin({last}[{row}, {place}])")),
             2 => (3, format!("sum(j in 0..3 => y[j] * {last}[{row}, c + j - 1]) / 2")),
@@ -110,11 +113,16 @@ impl Writer<'_> {
                 self.steps("C"),
                 format!("sin(sum(d in 0..C => if 3 * c < C && d + c < C {{ {last}[r, d / 2] }} else {{ 0 }}))"),
             ),
+            6 | 7 => {
+                let (range, kind) =
+                    (self.choices.pick(&RUNNING), self.choices.pick(&["sum", "prod", "prod", "max", "min"]));
+                (self.steps("C"), format!("atan({kind}(d in {range} => cos({last}[{row}, d])))"))
+            }
             _ => (self.steps("C") + 1, format!("{last}[r, {place}] - sum(d in 0..C => {last}[r, d]) / (C + 1)")),
         };
         self.affords(elements * cost * reads).then_some(())?;
         self.named("x");
-        self.may_regroup |= value.contains("sum(");
+        self.may_regroup |= value.contains("sum(") || value.contains("prod(");
         let (name, cost) = (self.fresh("shared"), cost * reads);
         *previous = (name.clone(), cost);
         self.readable.push(Readable { name: name.clone(), kind: Kind::Float, shape: vec!["R", "C"], cost });
@@ -146,7 +154,8 @@ impl Writer<'_> {
         let ranges = Vec::from_iter(axes.iter().zip(shape).map(|(axis, size)| format!("{axis} in 0..{size}")));
         let target = if self.choices.one_in(3) { self.fresh("total") } else { name.into() };
         let index = Vec::from_iter(shape.iter().map(|size| self.index(size, 2)));
-        let mut step = format!("{target}{} += {};", subscript(&index), self.float(2));
+        let operator = self.choices.pick(&["+=", "+=", "max=", "min="]);
+        let mut step = format!("{target}{} {operator} {};", subscript(&index), self.float(2));
         if self.choices.one_in(3) {
             step = format!("if {} {{ {step} }}", self.condition(1));
         }

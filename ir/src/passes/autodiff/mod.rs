@@ -11,7 +11,9 @@
 //! A gather from a `let` is differentiated through that `let`'s definition, so that nothing has to be stored, or else
 //! scattered into it: see `stages`. The result can be differentiated again.
 
+mod maxima;
 mod rules;
+mod scans;
 mod stages;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -64,6 +66,9 @@ pub fn specialised(graph: &Graph, oracle: &mut Oracle) -> Graph {
 }
 
 fn derive(forward: &Graph, wanted: &[ValueId], policy: Policy) -> Result<Graph, NoGradient> {
+    let mut forward = forward.clone();
+    super::scans::extract(&mut forward);
+    let forward = &forward;
     let order = forward.in_order().expect("the graph is valid");
     let mut pass = Autodiff {
         max_steps: if matches!(policy, Policy::Through) { MAX_STEPS_THROUGH } else { MAX_STEPS },
@@ -80,7 +85,8 @@ fn derive(forward: &Graph, wanted: &[ValueId], policy: Policy) -> Result<Graph, 
         let values = match &forward[id].definition {
             Definition::Input => vec![],
             Definition::Map { body, .. } => vec![*body],
-            Definition::Scatter(terms) => terms.iter().map(|term| term.value).collect(),
+            Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms.iter().map(|term| term.value).collect(),
+            Definition::Scan(scan) => [scan.term].into_iter().chain(scan.factor).collect(),
         };
         if values.into_iter().any(|value| pass.is_active(value)) {
             pass.active_values.insert(id);
@@ -191,7 +197,7 @@ impl Autodiff<'_> {
                 vec![Term { domain: axes.clone(), index: axes, guard: self.graph.exprs.always(), value: body }]
             }
             Definition::Scatter(terms) => terms,
-            Definition::Input => unreachable!("an output is computed"),
+            _ => unreachable!("an output is a map or a sum of terms"),
         };
         for term in terms {
             let sizes = self.graph.sizes_at(incoming, &term.index);
@@ -214,6 +220,8 @@ impl Autodiff<'_> {
             Definition::Input => return,
             Definition::Map { axes, body } => (axes, body),
             Definition::Scatter(terms) => return self.pull_back_scatter(id, terms),
+            Definition::ScatterMax(terms) => return self.pull_back_maxima(id, terms),
+            Definition::Scan(scan) => return self.pull_back_scan(id, scan),
         };
         let (mut dense, mut reached, mut gathered) = (vec![], vec![], vec![]);
         for term in self.received.remove(&id).unwrap_or_default() {
@@ -359,6 +367,7 @@ impl Autodiff<'_> {
             let Expr { op, args, .. } = self.graph.exprs[id].clone();
             match op {
                 Op::Read(value) => self.receive(value, &domain, args, adjoint),
+                Op::Reduce(Reduction::Product) => self.propagate_product(&domain, (args[0], args[1]), adjoint),
                 Op::Reduce(reduction) => self.propagate_reduction(&domain, reduction, (args[0], args[1]), adjoint),
                 _ => {
                     for (position, &arg) in args.iter().enumerate() {
@@ -397,7 +406,7 @@ impl Autodiff<'_> {
             let body = exprs.substitute(body, &[axis], &[inner]);
             return self.propagate(&[domain, &[inner]].concat(), body, to);
         }
-        let search = if reduction == Reduction::Max { Reduction::ArgMax } else { Reduction::ArgMin };
+        let search = reduction.search().expect("it is a maximum or a minimum");
         let (winner, zero) = (exprs.reduce(search, axis, body), exprs.int(0));
         let found = exprs.binary(BinaryOp::Le, zero, winner);
         let (body, guard) = (exprs.substitute(body, &[axis], &[winner]), exprs.all([to.guard, found]));

@@ -8,7 +8,10 @@ use std::collections::HashMap;
 
 use super::{Adjoint, Autodiff, Policy};
 use crate::cost::{self, Count};
-use crate::{BinaryOp, Definition, Element, ExprId, Graph, Op, Storage, Term, UnaryOp, Value, ValueId, ValueKind};
+use crate::{
+    BinaryOp, Definition, Element, ExprId, Graph, Op, Reduction, Scan, Storage, Term, UnaryOp, Value, ValueId,
+    ValueKind,
+};
 
 /// The operations that adding one term to a scatter stands for.
 const SCATTERED: f64 = 2.0;
@@ -77,21 +80,25 @@ impl Autodiff<'_> {
             return is_linear;
         }
         let parts = self.graph.exprs.reachable(self.graph[id].definition.roots());
-        let is_linear = parts.into_iter().all(|part| {
-            let (op, args) = (self.graph.exprs[part].op, self.graph.exprs[part].args.clone());
-            let is_weight = |pass: &mut Self, factor: ExprId| {
-                let is_read = matches!(pass.graph.exprs[factor].op, Op::Read(value) if pass.graph.is_input(value));
-                pass.graph.exprs.is_uniform(factor) || (is_read && !pass.is_active(factor))
-            };
-            match op {
-                _ if !self.is_active(part) => true,
-                Op::Read(value) => self.is_linear(value, known),
-                Op::Binary(BinaryOp::Mul) => is_weight(self, args[0]) || is_weight(self, args[1]),
-                Op::Binary(BinaryOp::Div) => self.graph.exprs.is_uniform(args[1]),
-                Op::Unary(op) => op == UnaryOp::Neg,
-                _ => true,
-            }
-        });
+        let multiplies = |scan: &Scan| scan.reduction == Reduction::Product || scan.factor.is_some();
+        let is_product = matches!(&self.graph[id].definition, Definition::Scan(scan) if multiplies(scan));
+        let is_linear = !is_product
+            && parts.into_iter().all(|part| {
+                let (op, args) = (self.graph.exprs[part].op, self.graph.exprs[part].args.clone());
+                let is_weight = |pass: &mut Self, factor: ExprId| {
+                    let is_read = matches!(pass.graph.exprs[factor].op, Op::Read(value) if pass.graph.is_input(value));
+                    pass.graph.exprs.is_uniform(factor) || (is_read && !pass.is_active(factor))
+                };
+                match op {
+                    _ if !self.is_active(part) => true,
+                    Op::Read(value) => self.is_linear(value, known),
+                    Op::Binary(BinaryOp::Mul) => is_weight(self, args[0]) || is_weight(self, args[1]),
+                    Op::Binary(BinaryOp::Div) => self.graph.exprs.is_uniform(args[1]),
+                    Op::Reduce(reduction) => reduction != Reduction::Product,
+                    Op::Unary(op) => op == UnaryOp::Neg,
+                    _ => true,
+                }
+            });
         known.insert(id, is_linear);
         is_linear
     }

@@ -41,6 +41,11 @@ impl<'b> TileArrays<'b> {
         self.address + MAX_TILE_VECTORS * VECTOR_BYTES
     }
 
+    /// The first gap, where what is written is lost.
+    pub fn sink(&self) -> Val<'b> {
+        self.ones() + BLOCK_VECTORS * VECTOR_BYTES
+    }
+
     /// An array of `prim`, in a loop whose vectors hold `lanes`.
     pub(super) fn add(&self, prim: Prim, lanes: Prim) -> TileArray {
         let bytes = if prim == Prim::Bool { lanes } else { prim }.bytes();

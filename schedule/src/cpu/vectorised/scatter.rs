@@ -6,7 +6,7 @@
 
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::offsets::{Location, Placement};
-use super::points::POINT_VECTORS;
+use super::points::for_tiles;
 use super::step::VectorStep;
 use super::sums::Sums;
 use super::varying;
@@ -15,7 +15,7 @@ use super::widened::Registers;
 use crate::cpu::slices::Slices;
 use crate::cpu::{share_of, workers};
 use crate::items::even_piece;
-use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
+use crate::loops::{Kernel, Place, VECTOR_BYTES};
 use crate::lower::Lowering;
 use crate::plan::moved;
 use gatherfuse_ir::{ExprId, Prim, Term, ValueId};
@@ -24,12 +24,10 @@ use gatherfuse_ir::{ExprId, Prim, Term, ValueId};
 const BUFFERED_VECTORS: i64 = 8;
 /// A tile narrows until its sums stay in the second-level cache.
 const CACHED_BYTES: i64 = 5 << 18;
-/// A guess at a range that depends on data, for choosing the number of threads.
-const RAGGED_STEPS: i64 = 4;
 
 /// The target's axis `lane_dim` is the lane.
-pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices, lane_dim: usize) -> Kernel {
-    let (b, exprs, terms, owned) = (lowering.b, &lowering.graph.exprs, slices.terms, &slices.owned);
+pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 'b>, lane_dim: usize) -> Kernel {
+    let (b, owned) = (lowering.b, &slices.owned);
     let (target, chosen) =
         (lowering.tensor(value), Vec::from_iter(owned.iter().copied().filter(|&dim| dim != lane_dim)));
     let spanned: Vec<_> = (0..target.sizes.len()).filter(|dim| !owned.contains(dim)).collect();
@@ -38,9 +36,7 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices, lan
 
     let (elements, size) = (b.product(sizes(&spanned)), target.sizes[lane_dim]);
     let (count, vectors) = (b.product(sizes(&chosen)) * elements.min(1), size.div_ceil(registers.width()));
-    let steps = |&axis| if exprs.is_uniform(exprs.extent(axis)) { lowering.extent(axis) } else { b.int(RAGGED_STEPS) };
-    let points = terms.iter().map(|term| b.product(term.domain.iter().map(steps)));
-    let workers = workers(b, points.fold(count * elements * size, Val::max));
+    let workers = workers(b, slices.points().max(count * elements * size));
     let longest = vectors.div_ceil(workers.div_ceil(count)).min(MAX_TILE_VECTORS);
     let wanted = longest.min(BUFFERED_VECTORS);
     let (cached, room) = (b.int(CACHED_BYTES) / (elements * VECTOR_BYTES), share_of(b, 16 << 20, 2 << 20..=8 << 20));
@@ -58,8 +54,19 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices, lan
     let corner = corner.fold(target.address + first * target.strides[lane_dim], |address, offset| address + offset);
     let (buffer, lanes) = (b.scratch((held + 1) * tile_bytes).named("sums"), first..(first + tile).min(size));
     let part = b.int(0)..elements;
-    let whole =
-        Sums { registers, target, lane_dim, spanned, lanes, corner, part, buffer, tile_bytes, is_direct: false };
+    let whole = Sums {
+        registers,
+        joiner: lowering.joiner(value),
+        target,
+        lane_dim,
+        spanned,
+        lanes,
+        corner,
+        part,
+        buffer,
+        tile_bytes,
+        is_direct: false,
+    };
     let arrays = TileArrays::new(b);
     let compute = |sums: Sums<'b>, is_one_vector| {
         sums.around(|| {
@@ -103,7 +110,9 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
     let roots: Vec<_> = terms.iter().map(|term| term.value).chain(masks.concat()).collect();
     let placements = || Vec::from_iter(terms.iter().zip(&guards).map(|(term, guards)| sums.placement(term, guards)));
     let value = |current: &VectorStep<'_, 'b>, term: usize| {
-        masks[term].iter().fold(current.vector(terms[term].value), |value, &mask| value.masked(current.vector(mask)))
+        masks[term]
+            .iter()
+            .fold(current.vector(terms[term].value), |value, &mask| sums.masked(value, current.vector(mask)))
     };
     let add_located = |places: &[Location<'b>]| {
         vectoriser.for_vectors_of(&roots, |current| {
@@ -136,11 +145,9 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
         return vectoriser.for_axes(&roots, &walked, &add_point);
     };
     let (outer, axis, inner) = (&walked[..last], walked[last], &walked[last + 1..]);
-    let (steps, length) = (lowering.extent(axis), POINT_VECTORS * vectoriser.registers.width());
+    let (range, bound) = (b.int(0)..lowering.extent(axis), [bound, outer].concat());
     let along = || {
-        b.for_step(b.int(0)..steps, length, |start| {
-            let (tile, bound) = (start..(start + length).min(steps), [bound, outer].concat());
-            let points = Vectoriser::new(lowering, (vectoriser.registers, vectoriser.arrays), axis, tile, &bound);
+        for_tiles(lowering, (vectoriser.registers, vectoriser.arrays), (axis, range.clone()), &bound, |points| {
             match inner {
                 [] => points.for_positions(&roots, placements(), &add_located),
                 _ => points.for_positions(&all, vec![], &|_| vectoriser.for_axes(&roots, inner, &add_point)),

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::offsets::{Location, Placement};
 use super::step::VectorStep;
 use super::widened::Registers;
-use crate::cpu::clear;
+use crate::cpu::fill;
 use crate::cpu::prefetch::prefetch;
 use crate::loops::Val;
 use crate::lower::{Lowering, Tensor};
-use gatherfuse_ir::{ExprId, Term, UnaryOp};
+use crate::reduce::Fold;
+use gatherfuse_ir::{ExprId, Reduction, Term, UnaryOp};
 
 /// Sums go to the target this many positions at a time, so that they stay in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
@@ -17,6 +18,7 @@ const RUN_POSITIONS: i64 = 128;
 #[derive(Clone)]
 pub(super) struct Sums<'b> {
     pub registers: Registers<'b>,
+    pub joiner: Reduction,
     pub target: Tensor<'b>,
     pub lane_dim: usize,
     /// The target's axes that lie within a slice.
@@ -37,7 +39,7 @@ impl<'b> Sums<'b> {
     pub fn around(&self, add: impl FnOnce()) {
         let b = self.registers.b;
         let held = if self.is_direct { b.int(0) } else { self.part.end - self.part.start };
-        clear(b, self.buffer, (held + 1) * self.tile_bytes);
+        fill(b, self.buffer, (held + 1) * self.tile_bytes, self.joiner.start(b, self.registers.prim));
         if self.is_direct {
             self.copy_out(self.buffer, b.int(0));
             add();
@@ -70,7 +72,7 @@ impl<'b> Sums<'b> {
     pub fn add(&self, current: &VectorStep<'_, 'b>, (counts, offset): Location<'b>, value: Val<'b>) {
         let (Registers { b, prim }, first) = (self.registers, current.first);
         let add = |address, value: Val<'b>| {
-            b.store(prim.dtype(), address, 0, b.load_as(value.ty(), prim.dtype(), address, 0) + value)
+            b.store(prim.dtype(), address, 0, self.joiner.join(b.load_as(value.ty(), prim.dtype(), address, 0), value))
         };
         if !self.is_direct {
             let (skipped, end) = (self.part.start * self.tile_bytes, self.part.end * self.tile_bytes);
@@ -92,12 +94,17 @@ impl<'b> Sums<'b> {
         });
     }
 
-    /// The same, where each lane has a place of its own. The other lanes add zeros there.
+    /// The same, where each lane has a place of its own. The other lanes change nothing there.
     pub fn add_apart(&self, current: &VectorStep<'_, 'b>, places: &[Location<'b>], value: Val<'b>) {
         for (lane, &place) in (0..).zip(places) {
             let only = self.registers.each(|other| self.registers.b.boolean(other == lane));
-            self.add(current, place, value.masked(self.registers.vector(&only)));
+            self.add(current, place, self.masked(value, self.registers.vector(&only)));
         }
+    }
+
+    /// `value` where `mask` holds, and elsewhere what changes no sum.
+    pub fn masked(&self, value: Val<'b>, mask: Val<'b>) -> Val<'b> {
+        if self.joiner == Reduction::Sum { value.masked(mask) } else { mask.select(value, self.joiner.identity()) }
     }
 
     /// Fills the target's part from `source`, whose positions are `step` bytes apart.

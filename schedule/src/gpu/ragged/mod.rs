@@ -58,7 +58,7 @@ fn add<'b>(rows: &Rows<'_, 'b>) -> Kernel {
             b.when_unhoisted(lane.lt(lanes), || body(row, lane));
         })
     };
-    for_sums(&|row, lane| b.store(dtype, sum_at(row, lane), 0, b.zero(rows.prim)));
+    for_sums(&|row, lane| b.store(dtype, sum_at(row, lane), 0, rows.empty()));
     b.barrier();
 
     let tile: Vec<_> = corner.iter().zip(&sides).map(|(&start, &side)| start..start + side).collect();

@@ -24,8 +24,8 @@ const LANES: i64 = 4;
 pub(super) fn clear(layout: &Layout) -> Kernel {
     let Layout { b, rows, .. } = layout;
     for_elements(layout, "clear", |row, lane| match rows.is_narrow() {
-        true => b.store(rows.prim.dtype(), sum_at(layout, row, lane), 0, b.zero(rows.prim)),
-        false => store(layout, row, lane, b.zero(rows.prim)),
+        true => b.store(rows.prim.dtype(), sum_at(layout, row, lane), 0, rows.empty()),
+        false => store(layout, row, lane, rows.empty()),
     })
 }
 
@@ -67,7 +67,7 @@ pub(super) fn of_carries(layout: &Layout) -> Kernel {
     level.launch("combine", &|at| below.keys + wide(at) * 4, &|at, lanes| {
         for lane in lanes {
             let address = lane_of(layout, below.sums, wide(at), lane.position);
-            lane.sum.update(|sum| sum + b.load(layout.rows.prim.dtype(), address, 0));
+            lane.sum.update(|sum| layout.rows.join(sum, b.load(layout.rows.prim.dtype(), address, 0)));
         }
     })
 }
@@ -155,7 +155,7 @@ impl<'b> Level<'_, 'b> {
             let lanes = (0..per_thread).map(|step| rank + threads * step).map(|position| Lane {
                 position: position.min(width - 1),
                 is_own: position.lt(width),
-                sum: b.cell(b.zero(layout.rows.prim)),
+                sum: b.cell(layout.rows.empty()),
             });
             let (lanes, key) = (Vec::from_iter(lanes), |at| b.load_i32(key_at(at)));
             let start = narrow(segment) * SEGMENT;
@@ -190,9 +190,9 @@ impl<'b> Level<'_, 'b> {
         };
         let add = |lane: &Lane<'b>| {
             let sum = sum_at(layout, row, lane.position);
-            b.store(prim.dtype(), sum, 0, b.load(prim.dtype(), sum, 0) + lane.sum.get());
+            b.store(prim.dtype(), sum, 0, layout.rows.join(b.load(prim.dtype(), sum, 0), lane.sum.get()));
         };
         b.branch(is_carried, || b.without_hoisting(|| own(&carry)), || b.without_hoisting(|| own(&add)));
-        lanes.iter().for_each(|lane| lane.sum.set(b.zero(prim)));
+        lanes.iter().for_each(|lane| lane.sum.set(layout.rows.empty()));
     }
 }

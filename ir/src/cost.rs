@@ -209,6 +209,7 @@ pub fn domains(definition: &Definition) -> Vec<(Vec<ExprId>, Vec<ExprId>)> {
     match definition {
         Definition::Input => vec![],
         Definition::Map { axes, body } => vec![(axes.clone(), vec![*body])],
+        Definition::Collected(collected) => vec![(collected.axes.clone(), vec![collected.part])],
         Definition::Scan(scan) => vec![(scan.axes.clone(), [scan.term].into_iter().chain(scan.factor).collect())],
         Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms
             .iter()

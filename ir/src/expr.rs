@@ -83,6 +83,11 @@ pub enum Op {
     Symbol(SymbolId),
     /// A loop variable, by its place in the table of names. Operand: its extent.
     Axis(usize),
+    /// The length of the current [chunk](crate::passes::chunks) of the region with this number. Operands: the size that
+    /// is cut up, and the length of every chunk but the last. Outside a launch, the first chunk is the current one.
+    Chunk(usize),
+    /// Where a chunk starts. Operand: its length.
+    ChunkStart,
     Unary(UnaryOp),
     Binary(BinaryOp),
     /// Operands: the condition and the two alternatives.
@@ -220,6 +225,10 @@ impl Exprs {
                     || constant(extent).zip(constant(size)).is_some_and(|(extent, size)| extent <= size)
             };
             extent == size || self.alternatives(&extent).iter().all(fits)
+        } else if let (Op::Binary(BinaryOp::Add), &[start, axis]) = (self[index].op, &self[index].args[..]) {
+            let is_in_chunk =
+                self[start].op == Op::ChunkStart && self.is_axis(axis) && self[axis].args == self[start].args;
+            is_in_chunk && self[self.extent(axis)].args[0] == size
         } else {
             constant(index).zip(constant(size)).is_some_and(|(index, size)| (0..size).contains(&index))
         }

@@ -41,6 +41,18 @@ pub struct Scan {
     pub factor: Option<ExprId>,
 }
 
+/// A value that is put together from [chunks](crate::passes::chunks). Each writes `part` at `index`, which is in range, for
+/// every point of `axes`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Collected {
+    pub start: ExprId,
+    pub axes: Vec<ExprId>,
+    pub index: Vec<ExprId>,
+    pub part: ExprId,
+    /// What joins it to the earlier chunks' result, if all write the same elements.
+    pub joiner: Option<Reduction>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Definition {
     Input,
@@ -54,6 +66,7 @@ pub enum Definition {
     /// The greatest of the terms at each element, or -∞.
     ScatterMax(Vec<Term>),
     Scan(Scan),
+    Collected(Collected),
 }
 
 impl Definition {
@@ -79,6 +92,7 @@ impl Definition {
         match self {
             Definition::Input => vec![],
             Definition::Map { axes, body } => [axes.as_slice(), &[*body]].concat(),
+            Definition::Collected(it) => [&it.axes[..], &it.index, &[it.part, it.start]].concat(),
             Definition::Scan(scan) => scan.axes.iter().copied().chain([scan.term]).chain(scan.factor).collect(),
             Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms
                 .iter()
@@ -93,6 +107,9 @@ impl Definition {
             Definition::Input => Definition::Input,
             Definition::Map { axes, body } => {
                 Definition::Map { axes: axes.iter().map(|&axis| f(axis)).collect(), body: f(*body) }
+            }
+            Definition::Collected(collected) => {
+                Definition::Collected(Collected { part: f(collected.part), ..collected.clone() })
             }
             Definition::Scan(scan) => {
                 let axes = scan.axes.iter().map(|&axis| f(axis)).collect();
@@ -168,6 +185,8 @@ pub struct Graph {
     pub checks: Vec<Check>,
     /// The `let`s whose storage is not left to the compiler.
     pub storage: BTreeMap<ValueId, Storage>,
+    /// For tests: a stage of more bytes is taken in chunks, however large the call's tensors are.
+    pub stage_limit: Option<f64>,
     /// Of a backward: its forward, and the inputs that it gives the gradients of.
     #[serde(skip)]
     pub derivation: Option<Arc<(Graph, Vec<ValueId>)>>,

@@ -55,6 +55,8 @@ impl Bindings {
         match *op {
             Op::Const(_) => exprs.as_const(id).expect("a constant").cast(prim),
             Op::Symbol(symbol) => self.symbols[symbol],
+            Op::Chunk(_) => operand(args[0]).binary(BinaryOp::Min, operand(args[1])),
+            Op::ChunkStart => Scalar::I64(0),
             Op::Unary(op) => operand(args[0]).unary(op),
             Op::Binary(op) => operand(args[0]).binary(op, operand(args[1])),
             Op::Select if operand(args[0]).is_true() => operand(args[1]),
@@ -118,6 +120,7 @@ impl Machine<'_> {
         let mut elements = vec![];
         match &graph[id].definition {
             Definition::Input => unreachable!("an output is computed"),
+            Definition::Collected(_) => unreachable!("a graph is interpreted before the passes"),
             Definition::Map { axes, body } => self.for_each(axes, &mut |machine| elements.push(machine.value(*body))),
             Definition::Scan(scan) => elements = self.scan(scan, &self.bindings.shape(graph, id)),
             Definition::Scatter(terms) | Definition::ScatterMax(terms) => {

@@ -20,7 +20,7 @@ mod types;
 mod verify;
 
 pub use expr::{Expr, ExprId, Exprs, Op, Reduction};
-pub use graph::{Check, Definition, Graph, Scan, Storage, Term, Value, ValueId, ValueKind};
+pub use graph::{Check, Collected, Definition, Graph, Scan, Storage, Term, Value, ValueId, ValueKind};
 pub use scalar::{BinaryOp, Scalar, UnaryOp};
 pub use signature::{Batch, Bound, Enum, Param, ParamKind, Signature, Solved, Symbol, SymbolId, SymbolKind, TypeParam};
 pub use types::{DType, Element, Prim, Type};

@@ -8,8 +8,8 @@ use petgraph::dot::{Config, Dot};
 use petgraph::graph::DiGraph;
 
 use crate::{
-    BinaryOp, Definition, Element, Enum, Expr, ExprId, Exprs, Graph, Op, ParamKind, Scalar, Type, UnaryOp, ValueId,
-    ValueKind,
+    BinaryOp, Definition, Element, Enum, Expr, ExprId, Exprs, Graph, Op, ParamKind, Reduction, Scalar, Type, UnaryOp,
+    ValueId, ValueKind,
 };
 
 impl Graph {
@@ -105,6 +105,16 @@ impl fmt::Display for Graph {
                     let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots(), &[axes]);
                     let keyword = if self.is_output(id) { "" } else { "let " };
                     writeln!(f, "    {keyword}{name}[{}] = {};{shared}", printer.ranges(axes), printer.expr(*body, 0))?;
+                }
+                Definition::Collected(collected) => {
+                    let printer = Printer::brief(self, &self[id].definition.roots());
+                    let (ranges, index) = (printer.ranges(&collected.axes), printer.list(&collected.index));
+                    let operator = match collected.joiner {
+                        Some(Reduction::Sum) => "+".into(),
+                        joiner => joiner.map(|joiner| format!("{joiner:?}").to_lowercase()).unwrap_or_default(),
+                    };
+                    let part = printer.expr(collected.part, 0);
+                    writeln!(f, "    for each chunk, {ranges}\n        {name}[{index}] {operator}= {part};")?;
                 }
                 Definition::Scan(scan) => {
                     let (printer, shared) = Printer::naming_shared(self, self[id].definition.roots(), &[&scan.axes]);
@@ -235,6 +245,8 @@ impl<'g> Printer<'g> {
             Op::Const(_) => (exprs.as_const(id).expect("a constant").to_string(), 9),
             Op::Symbol(symbol) => (self.graph.signature.symbols[symbol].name.clone(), 9),
             Op::Axis(_) => unreachable!("each axis has a name"),
+            Op::Chunk(_) => call(&format_args!("chunk"), self.expr(args[0], 0)),
+            Op::ChunkStart => ("chunk_start".into(), 9),
             Op::Unary(UnaryOp::Neg) => (format!("-{}", self.expr(args[0], 7)), 7),
             Op::Unary(UnaryOp::Not) => (format!("!{}", self.expr(args[0], 7)), 7),
             Op::Unary(op) => call(&op, self.list(args)),

@@ -36,6 +36,12 @@ impl Graph {
                 ensure(self.exprs[*body].ty == ty, || "the body has another type than the value".into())?;
                 self.verify_scope(axes, &value.definition.roots())
             }
+            Definition::Collected(collected) => {
+                ensure(self.exprs[collected.part].ty == ty, || "a chunk has another type than the value".into())?;
+                let is_inside = |(&index, &size)| self.exprs.is_within(index, size);
+                ensure(collected.index.iter().zip(&value.shape).all(is_inside), || "a chunk may overrun".into())?;
+                self.verify_scope(&collected.axes, &value.definition.roots())
+            }
             Definition::Scan(scan) => {
                 let extents = scan.axes.iter().map(|&axis| self.exprs.extent(axis));
                 ensure(extents.eq(value.shape.clone()) && scan.dim < scan.axes.len(), || {
@@ -77,7 +83,7 @@ impl Graph {
         match (op, types.as_slice()) {
             (Op::Const(_), []) | (Op::Cast, [_]) => true,
             (Op::Symbol(symbol), []) => self.signature.symbols.get(symbol).is_some_and(|symbol| symbol.ty() == ty),
-            (Op::Axis(_), [Type::Int]) => ty == Type::Int,
+            (Op::Axis(_) | Op::ChunkStart, [Type::Int]) | (Op::Chunk(_), [Type::Int, Type::Int]) => ty == Type::Int,
             (Op::Detach, &[x]) => x == ty,
             (Op::Narrow(element), &[x]) => x == ty && ty == element.computed() && ty.is_float(),
             (Op::Unary(UnaryOp::Not), &[x]) => x == ty && ty == Type::Bool,

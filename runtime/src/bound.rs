@@ -170,6 +170,8 @@ impl Bound {
             Input::WorkspaceBudget => self.resources.table_budget as i64,
             // A program answers this itself when it runs, and no size of memory depends on it.
             Input::Round(_) => 0,
+            // So it does this, and measures the last chunk too.
+            Input::Chunk => 0,
             Input::Word(_) => unreachable!("only an upload asks for a word"),
         })
     }

@@ -41,6 +41,8 @@ pub(crate) struct Workspace<'p> {
     graph: &'p Graph,
     /// What sized it, for each kernel of the program.
     pub launches: Vec<Measured<'p>>,
+    /// On a CPU, the most threads of a launch.
+    pub threads: usize,
     stored: Vec<(Extent, u128)>,
     inter_launch: u128,
     scratch: u128,
@@ -113,7 +115,7 @@ impl<'p> Workspace<'p> {
         let first = reserve(places.iter().map(|place| place.end).max().unwrap_or(0));
         let stored: Vec<_> =
             extents.into_iter().zip(places.iter().map(|place| first.saturating_add(place.start))).collect();
-        let (mut inter_launch, mut scratch) = (0, 0);
+        let (mut inter_launch, mut scratch, mut threads) = (0, 0, 1);
         let answer = |input| match input {
             Input::Stride(id, dim) if let Some((extent, _)) = stored.iter().find(|(extent, _)| extent.value == id) => {
                 Scalar::I64(Layout::row_major(extent.dtype, 0, &extent.shape).byte_stride(dim))
@@ -121,15 +123,16 @@ impl<'p> Workspace<'p> {
             _ => bound.answer(input, Addresses::default()),
         };
         let launches: Vec<_> = program.kernels.iter().map(|kernel| kernel.measure(answer)).collect();
-        for geometry in launches.iter().map(Measured::geometry) {
+        for geometry in launches.iter().map(Measured::geometry).chain(program.last_chunks(&answer)) {
             inter_launch = inter_launch.max(geometry.inter_launch_bytes as u128);
             // A GPU's scratch is its shared memory.
             let workers = if program.target == Target::Cpu { geometry.workers.min(geometry.tasks) } else { 0 };
             scratch = scratch.max(scratch_stride(geometry.scratch_bytes) as u128 * workers as u128);
+            threads = threads.max(workers);
         }
         let (inter_launch, scratch) = (reserve(inter_launch), reserve(scratch));
         let bytes = if end == 0 { 0 } else { end.saturating_add(ALIGNMENT as u128) };
-        Workspace { graph, launches, stored, inter_launch, scratch, bytes }
+        Workspace { graph, launches, threads, stored, inter_launch, scratch, bytes }
     }
 
     /// Its size, if it is within `budget` and could ever be allocated.

@@ -19,6 +19,13 @@ pub fn with_table_budget<Out>(mut call: Call<Out>, bytes: usize) -> Call<Out> {
     call
 }
 
+/// The same kernel, which like its backward takes each stage of over `bytes` in chunks, as it would a huge one.
+pub fn with_stage_limit(kernel: &Kernel, bytes: usize) -> Kernel {
+    let mut graph = kernel.graph.clone();
+    (graph.stage_limit, graph.derivation) = (Some(bytes as f64), None);
+    crate::kernel::from_graph(graph)
+}
+
 /// Runs a fused call on one thread, and gives the statements that its launches ran. One on vectors counts once.
 pub fn cpu_operations<Out>(call: &Call<Out>) -> Result<u64, Error> {
     let (mut bound, graph) = (call.request.bind_data(None)?, &call.request.kernel.graph);

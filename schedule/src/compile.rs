@@ -1,12 +1,14 @@
 //! The passes, in their order.
 
+use std::collections::BTreeSet;
+
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
-    autodiff, batch, choices, flags, fusion, invert, layout, limits, padding, presum, scans, separate, simplify,
+    autodiff, batch, choices, chunks, flags, fusion, invert, layout, limits, padding, presum, scans, separate, simplify,
     split_scans, split_sums, taps, widen,
 };
-use gatherfuse_ir::{Definition, Graph, ValueId};
+use gatherfuse_ir::{Definition, ExprId, Graph, ValueId};
 
 use crate::Prepared;
 use crate::plan::Launch;
@@ -22,24 +24,24 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
         program.simplify();
         program.pass(simplify_scatters);
         program.simplify();
-        program.decisions = program.pass(stages::choose);
-        program.simplify();
+        program.choose_stages();
         program.split_scans();
         program.separate_sums();
         program.choose_layouts();
-        program.pass(|graph, _| fusion::group(graph, computed(graph)))
+        program.group()
     } else {
         let values = computed(&program.graph);
         values.iter().for_each(|&value| program.note(value, "fusion is off".into()));
-        values.into_iter().map(|value| vec![value]).collect()
+        values.into_iter().map(|value| (None, vec![value])).collect()
     };
-    let launches = Vec::from_iter(launches.into_iter().flat_map(|values| program.split_long_sums(values)));
+    let split = |(chunk, values)| program.split_long_sums(values).into_iter().map(move |values| (chunk, values));
+    let launches = Vec::from_iter(launches.into_iter().flat_map(split));
     let limits =
         if is_fused { vec![] } else { program.pass(|graph, _| limits::limit_samples(graph, &computed(graph))) };
     let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };
 
     let Pipeline { mut graph, oracle, mut decisions } = program;
-    let launches = Vec::from_iter(launches.into_iter().map(|values| Launch::new(&mut graph, values)));
+    let launches = Vec::from_iter(launches.into_iter().map(|(chunk, values)| Launch::new(&mut graph, chunk, values)));
     let plain = launches.iter().filter(|launch| is_fused && launch.taps.is_err());
     let (flags, live) = (flags::flags(&graph, plain.flat_map(|launch| launch.values.clone())), graph.live());
     decisions.retain(|decision| !decision.is_stored || live.contains(&decision.value));
@@ -93,6 +95,41 @@ impl Pipeline {
 
     fn simplify(&mut self) {
         self.pass(|graph, oracle| simplify::simplify(graph, &computed(graph), oracle));
+    }
+
+    /// A stage is first taken to have room in chunks. Where it has not, the choices are made again.
+    fn choose_stages(&mut self) {
+        let (before, mut uncut) = (self.graph.clone(), BTreeSet::new());
+        loop {
+            self.decisions = self.pass(|graph, oracle| stages::choose(graph, &uncut, oracle));
+            self.simplify();
+            let outcome = self.pass(|graph, oracle| chunks::take(graph, &computed(graph), oracle));
+            if outcome.whole.is_subset(&uncut) {
+                for (value, origin) in outcome.added {
+                    self.note(
+                        value,
+                        format!(
+                            "`{}` is computed in chunks, as a stage is too large to store whole",
+                            self.graph[origin].name
+                        ),
+                    );
+                }
+                return;
+            }
+            uncut.extend(outcome.whole);
+            self.graph = before.clone();
+        }
+    }
+
+    /// The values of each launch, with the chunk that it is repeated for.
+    fn group(&mut self) -> Vec<(Option<ExprId>, Vec<ValueId>)> {
+        let phases = chunks::phases(&self.graph).expect("no region needs its own result");
+        let launches = |phase: chunks::Phase| {
+            self.pass(|graph, _| fusion::group(graph, phase.values))
+                .into_iter()
+                .map(move |values| (phase.chunk, values))
+        };
+        phases.into_iter().flat_map(launches).collect()
     }
 
     fn split_fields(&mut self, value: ValueId) -> Vec<ValueId> {

@@ -4,6 +4,7 @@
 //! chooses each launch's schedule for one call, and [`Prepared::lower`] makes the loop nests for that choice. Sizes and
 //! strides stay arguments.
 
+mod collect;
 mod compile;
 mod cpu;
 mod demand;
@@ -68,6 +69,8 @@ struct Schedules {
     plain_map: fn(&Lowering, &[ValueId], Option<usize>) -> Kernel,
     plain_scatter: fn(&Unit, ValueId, &[Term], Option<usize>) -> Vec<Step>,
     scan: fn(&Lowering, ValueId, &Scan) -> Kernel,
+    /// Given the axes of the chunk.
+    collect: fn(&Lowering, ValueId, &[ExprId]) -> Kernel,
     gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
     scatter: fn(&Unit, &[TapForm], i64) -> Vec<Step>,
     /// What writes the tables of lists, if the host cannot.
@@ -79,6 +82,9 @@ impl Schedules {
         match (kind, &unit.graph[values[0]].definition, taps) {
             (Kind::Map { vector_dim }, ..) => {
                 vec![unit.launch(|lowering| (self.plain_map)(lowering, values, vector_dim))]
+            }
+            (Kind::Collect, Definition::Collected(collected), _) => {
+                vec![unit.launch(|lowering| (self.collect)(lowering, values[0], &collected.axes))]
             }
             (Kind::Scan, Definition::Scan(scan), _) => {
                 vec![unit.launch(|lowering| (self.scan)(lowering, values[0], scan))]
@@ -126,7 +132,7 @@ pub struct Program {
     pub preflight: Option<Kernel>,
     pub report: Report,
     pub kernels: Vec<Kernel>,
-    /// When each of `kernels` runs. On a CPU that is once, in turn.
+    /// When each of `kernels` runs. On a CPU that is once, in turn, unless there are chunks.
     order: Vec<Step<usize>>,
     /// On a GPU, if the kernel takes a list.
     pub upload: Option<Kernel>,
@@ -172,7 +178,11 @@ impl Prepared {
                 unroll(&mut unit.graph, value);
             }
         }
-        let steps = launches().flat_map(|(launch, &kind)| schedules.steps(&unit, launch, kind));
+        let launches = Vec::from_iter(launches());
+        let steps = launches.chunk_by(|(a, _), (b, _)| a.chunk == b.chunk).flat_map(|phase| {
+            let steps = phase.iter().flat_map(|&(launch, &kind)| schedules.steps(&unit, launch, kind)).collect();
+            if let Some(chunk) = phase[0].0.chunk { vec![unit.chunks(chunk, steps)] } else { steps }
+        });
         let mut kernels = vec![];
         let order = steps.map(|step| step.number(&mut kernels)).collect();
         let report = Report::new(&unit, &self.paddings);

@@ -324,6 +324,8 @@ impl<'b> Lowering<'b> {
                 b.input(Input::Symbol(symbol), prim).named(&self.graph.signature.symbols[symbol].name)
             }
             Op::Axis(_) => unreachable!("an axis is bound"),
+            Op::Chunk(_) => (self.value(args[0]) - self.chunk_start(id)).min(self.value(args[1])),
+            Op::ChunkStart => self.chunk_start(args[0]),
             Op::Unary(op) => self.value(args[0]).unary(op),
             Op::Binary(op) => self.value(args[0]).binary(op, self.value(args[1])),
             Op::Select => self.value(args[0]).select(self.value(args[1]), self.value(args[2])),
@@ -338,6 +340,10 @@ impl<'b> Lowering<'b> {
         };
         self.provide(id, value);
         value
+    }
+
+    fn chunk_start(&self, chunk: ExprId) -> Val<'b> {
+        self.b.input(Input::Chunk, Prim::I64) * self.value(self.graph.exprs[chunk].args[1])
     }
 
     pub fn in_range(&self, value: ValueId, index: &[ExprId]) -> Val<'b> {

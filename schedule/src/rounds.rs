@@ -1,15 +1,16 @@
 //! The order of a program's launches, in which a group may be repeated.
 //!
 //! Work that fits no bounded workspace at once is done in *rounds*. Their number comes from shapes alone, so the host
-//! queues them all without waiting. A launch in a group learns its round through [`Input::Round`].
+//! queues them all without waiting. A launch in a group learns its round through [`Input::Round`]. The
+//! outermost group may be repeated for each chunk of a large stage, and then through [`Input::Chunk`].
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::lower::Lowering;
 use super::{Program, Target, Unit};
-use crate::loops::{Builder, HostValues, Input, Kernel, Operation, Val};
-use gatherfuse_ir::{Scalar, ValueId};
+use crate::loops::{Builder, Geometry, HostValues, Input, Kernel, Operation, Val};
+use gatherfuse_ir::{ExprId, Scalar, ValueId};
 
 /// A launch is a kernel, and in a [`Program`] its position among the kernels.
 #[derive(Debug)]
@@ -18,6 +19,7 @@ pub(super) enum Step<Launch = Kernel> {
     /// `count` has only a host part, whose tasks are the rounds. It may depend on the rounds around it.
     Rounds {
         count: Box<Kernel>,
+        are_chunks: bool,
         steps: Vec<Step<Launch>>,
     },
 }
@@ -32,9 +34,19 @@ impl Unit {
     }
 
     pub(super) fn rounds(&self, count: impl for<'b> FnOnce(&Lowering<'b>) -> Val<'b>, steps: Vec<Step>) -> Step {
+        Step::Rounds { count: self.counter(count), are_chunks: false, steps }
+    }
+
+    pub(super) fn chunks(&self, chunk: ExprId, steps: Vec<Step>) -> Step {
+        let args = &self.graph.exprs[chunk].args;
+        let count = self.counter(|lowering| lowering.value(args[0]).div_ceil(lowering.value(args[1])));
+        Step::Rounds { count, are_chunks: true, steps }
+    }
+
+    fn counter(&self, count: impl for<'b> FnOnce(&Lowering<'b>) -> Val<'b>) -> Box<Kernel> {
         let b = &Builder::new();
         let rounds = count(&Lowering::new(b, self));
-        Step::Rounds { count: Box::new(b.finish("rounds".into(), rounds, b.int(0), b.int(0))), steps }
+        Box::new(b.finish("rounds".into(), rounds, b.int(0), b.int(0)))
     }
 }
 
@@ -46,8 +58,8 @@ impl Step {
                 kernels.push(kernel);
                 Step::Launch(kernels.len() - 1)
             }
-            Step::Rounds { count, steps } => {
-                Step::Rounds { count, steps: steps.into_iter().map(|step| step.number(kernels)).collect() }
+            Step::Rounds { count, are_chunks, steps } => {
+                Step::Rounds { count, are_chunks, steps: steps.into_iter().map(|step| step.number(kernels)).collect() }
             }
         }
     }
@@ -65,6 +77,10 @@ impl Step<usize> {
 /// Takes a launch's position among a program's kernels, and what it is to be told.
 type Launcher<'a, E> = dyn FnMut(usize, HostValues) -> Result<(), E> + 'a;
 
+fn in_chunk(chunk: usize, input: &dyn Fn(Input) -> Scalar) -> impl Fn(Input) -> Scalar {
+    move |wanted| if wanted == Input::Chunk { Scalar::I64(chunk as i64) } else { input(wanted) }
+}
+
 impl Program {
     /// For each tensor that launches address, the first and the last step of the program that does.
     ///
@@ -80,6 +96,24 @@ impl Program {
             }
         }
         lifetimes
+    }
+
+    pub fn has_chunks(&self) -> bool {
+        self.order.iter().any(|step| matches!(step, Step::Rounds { are_chunks: true, .. }))
+    }
+
+    /// The geometry of each launch for its last chunk, which alone may differ from the first.
+    pub fn last_chunks(&self, input: &dyn Fn(Input) -> Scalar) -> Vec<Geometry<usize>> {
+        let mut all = vec![];
+        for step in &self.order {
+            if let Step::Rounds { count, are_chunks: true, .. } = step {
+                let answer = in_chunk(count.measure(input).geometry().tasks.saturating_sub(1), input);
+                all.extend(
+                    step.launches().into_iter().map(|position| self.kernels[position].measure(&answer).geometry()),
+                );
+            }
+        }
+        all
     }
 
     /// Hands over each launch after the preflight, in order, until one fails.
@@ -100,8 +134,12 @@ impl Program {
         };
         steps.iter().try_for_each(|step| match step {
             &Step::Launch(position) => launch(position, self.kernels[position].evaluate(answer)),
-            Step::Rounds { count, steps } => (0..count.evaluate(answer).geometry.tasks)
-                .try_for_each(|round| self.walk(steps, &[rounds, &[round]].concat(), input, launch)),
+            Step::Rounds { count, are_chunks, steps } => {
+                (0..count.evaluate(answer).geometry.tasks).try_for_each(|round| match are_chunks {
+                    true => self.walk(steps, rounds, &in_chunk(round, input), launch),
+                    false => self.walk(steps, &[rounds, &[round]].concat(), input, launch),
+                })
+            }
         })
     }
 }

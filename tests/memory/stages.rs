@@ -1,7 +1,7 @@
 //! Stored `let`s whose lifetimes do not overlap share their memory.
 
 use gatherfuse::ndarray::Array2;
-use gatherfuse::{Kernel, View};
+use gatherfuse::{Arg, DType, Kernel, View};
 
 use crate::counting;
 
@@ -53,4 +53,31 @@ fn a_plan_allows_for_the_arguments_of_many_launches() {
     call.run().unwrap();
     let (plan, peak) = (call.plan().unwrap(), counting::peak(|| drop(call.run().unwrap())));
     assert!(peak <= plan.output_bytes + plan.workspace_bytes, "{peak} for {plan:?}");
+}
+
+#[test]
+fn a_hidden_layer_of_any_size_takes_a_bounded_workspace_both_ways() {
+    let source = "#[grad(x, first, second)] fn mlp(x: f32[P, C], first: f32[C, H], second: f32[H, C]) -> f32[P, C] {
+        let hidden[p, h] = tanh(sum(c => x[p, c] * first[c, h]));
+        out[p, c] = sum(h => hidden[p, h] * second[h, c]);
+    }";
+    let (kernel, _turn) = (gatherfuse::compile(source).unwrap().remove(0), counting::turn());
+    // Whole, the layer would take 20 MiB and 20 GiB.
+    for (points, is_run) in [(5 << 10, true), (5 << 20, false)] {
+        let shapes = [[points, 32], [points, 32], [32, 1024], [1024, 32]];
+        for (kernel, shapes) in [(&kernel, &shapes[1..]), (kernel.backward().unwrap(), &shapes)] {
+            let call = kernel.call(shapes.iter().map(|shape| Arg::Shape(DType::F32, shape.to_vec()))).threads(2);
+            let plan = call.plan().unwrap();
+            assert!(
+                call.explain().unwrap().contains("for each chunk(P)") && plan.workspace_bytes < 32 << 20,
+                "{plan:?}"
+            );
+            if is_run {
+                let tensors = Vec::from_iter(shapes.iter().map(|&shape| Array2::from_elem(shape, 0.01f32)));
+                let call = kernel.call(tensors.iter().map(|tensor| View::from(tensor).into())).threads(2);
+                call.run().unwrap();
+                assert!(counting::peak(|| drop(call.run().unwrap())) <= plan.output_bytes + plan.workspace_bytes);
+            }
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use gatherfuse::{DType, Emit, Kernel, Param, ParamKind};
+use gatherfuse_runtime::testing::with_stage_limit;
 
 use crate::compare::{Likeness, Outcome, compare};
 use crate::data::{Argument, Data};
@@ -162,6 +163,16 @@ fn agree(
         (&reference, Mode::CudaUnfused, unfused),
     ];
     others.into_iter().try_for_each(|other| like(kernel, arguments, other, rng).map(drop))?;
+
+    // Totals over chunks regroup a sum.
+    let chunked = with_stage_limit(kernel, [16, 64, 256][rng.usize(..3)]);
+    let plan = explanation(&chunked, arguments);
+    if plan.contains("in chunks") && (unfused != Likeness::Exact || !plan.contains("_total")) {
+        for mode in [Mode::Fused { threads: 2 }, Mode::Cuda { table_budget: usize::MAX }] {
+            like(&chunked, arguments, (&reference, mode, unfused), rng)
+                .map_err(|failure| format!("in chunks, {failure}"))?;
+        }
+    }
     Ok(reference)
 }
 

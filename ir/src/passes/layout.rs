@@ -40,6 +40,7 @@ fn split_last(graph: &mut Graph, value: ValueId) -> Option<Vec<ValueId>> {
     let mut indices = parts.iter().filter(|&&id| is_read(id)).flat_map(|&id| &graph.exprs[id].args);
     let in_extents = graph.exprs.reachable(parts.iter().copied().filter(|&id| graph.exprs.is_axis(id)));
     if graph.is_output(value)
+        || readers.iter().any(|&reader| matches!(graph[reader].definition, Definition::Collected(_)))
         || outer.iter().all(|&axis| graph.exprs.is_short(axis))
         || indices.any(|&index| cost::is_from_data(graph, index))
         || in_extents.into_iter().any(is_read)

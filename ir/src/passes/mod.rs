@@ -3,6 +3,7 @@
 pub mod autodiff;
 pub mod batch;
 pub mod choices;
+pub mod chunks;
 mod factor;
 pub mod flags;
 pub mod fusion;

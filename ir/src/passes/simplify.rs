@@ -54,6 +54,7 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &BTreeMap<ValueId, Vec<ExprId>
         (Op::Binary(BinaryOp::Le), &[low, axis]) if exprs.is_zero(low) && exprs.is_axis(axis) => Some(exprs.always()),
         (Op::Binary(BinaryOp::Lt), &[axis, size]) if exprs.is_within(axis, size) => Some(exprs.always()),
         (Op::Binary(BinaryOp::And | BinaryOp::Or), &[a, b]) if a == b => Some(a),
+        (Op::Binary(BinaryOp::Or), &[a, b]) => either(exprs, a, b),
         (Op::Select, &[condition, a, b]) if exprs.is_zero(b) && ty == Type::Bool => Some(exprs.all([condition, a])),
         (Op::Select, &[condition, a, b]) if exprs.is_zero(b) => {
             let known = exprs.conjuncts(condition);
@@ -69,7 +70,8 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &BTreeMap<ValueId, Vec<ExprId>
         }
         (Op::Reduce(Reduction::Any), &[axis, body]) if !exprs.depends_on(body, axis) => {
             let has_steps = has_steps(exprs, axis);
-            exprs.as_const(has_steps).map(|_| exprs.all([has_steps, body]))
+            let is_ragged = !exprs.is_uniform(has_steps) && body == exprs.always();
+            (is_ragged || exprs.as_const(has_steps).is_some()).then(|| exprs.all([has_steps, body]))
         }
         (Op::Reduce(Reduction::Any), &[axis, body]) if exprs.is_short(axis) && exprs.free_axes(body) == [axis] => {
             let steps = exprs.as_const(exprs.extent(axis))?.to_i64();
@@ -86,6 +88,20 @@ fn simpler(exprs: &mut Exprs, id: ExprId, shapes: &BTreeMap<ValueId, Vec<ExprId>
         }
         _ => None,
     }
+}
+
+/// What two conditions have in common, if one adds nothing to that, or if they add a condition and its opposite.
+fn either(exprs: &mut Exprs, a: ExprId, b: ExprId) -> Option<ExprId> {
+    let (a, b) = (exprs.conjuncts(a), exprs.conjuncts(b));
+    let (common, only_a): (Vec<_>, Vec<_>) = a.into_iter().partition(|part| b.contains(part));
+    let only_b = Vec::from_iter(b.into_iter().filter(|part| !common.contains(part)));
+    let is_opposite = |a: ExprId, b| exprs[a].op == Op::Unary(UnaryOp::Not) && exprs[a].args == [b];
+    let always_one = match (&only_a[..], &only_b[..]) {
+        ([], _) | (_, []) => true,
+        (&[a], &[b]) => is_opposite(a, b) || is_opposite(b, a),
+        _ => false,
+    };
+    always_one.then(|| exprs.all(common))
 }
 
 /// The product `id` without the guards of its factors that are `known` to hold.

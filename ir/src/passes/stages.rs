@@ -1,8 +1,8 @@
 //! Decides, by cost, which `let`s are stored and which are recomputed by their readers.
 //!
-//! A stage is stored if that saves a share of the whole kernel's operations, and if it is no larger than the call's
-//! tensors together, or than 16 MiB (a costly reduction may be larger). So no tensor of samples exists, and no
-//! reduction is needlessly repeated. Stages are taken in order, so the cost of one includes all that was inlined into it.
+//! A stage is stored if that saves a share of the whole kernel's operations. One of over 16 MiB must save many for each
+//! element, and if it is larger than the call's tensors too, it is stored in [chunks](super::chunks). So no tensor of samples
+//! exists, and no reduction is needlessly repeated. Stages are taken in order, so the cost of one includes all that was inlined into it.
 //!
 //! ```text
 //! let s[k, i] = x[at[k, i]];  out[k] = sum(i => s[k, i])     =>     out[k] = sum(i => x[at[k, i]])
@@ -25,9 +25,8 @@ const HOISTED_STEPS: f64 = 8.0;
 const CHEAP: f64 = 64.0;
 /// A stage of over 16 MiB must save so many operations for each of its elements.
 const LARGE_SAVING: f64 = 256.0;
-/// A reduction that saves so many, such as a hidden layer, may be this many times as large as other stages.
-const VITAL_SAVING: f64 = 1024.0;
-const VITAL_ROOM: f64 = 16.0;
+/// A stage that cannot be cut into chunks may be this many times as large as others.
+const UNCUT_ROOM: f64 = 16.0;
 /// A small stage is stored if inlining would add more expressions than this to one reader. A loop counts as many.
 const MAX_COPIED: usize = 1000;
 const LOOP_EXPRESSIONS: usize = 300;
@@ -43,13 +42,13 @@ pub struct Decision {
     pub reason: String,
 }
 
-/// Inlines every stage that is not stored.
-pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
+/// Inlines every stage that is not stored. Those in `uncut` cannot be taken in chunks.
+pub fn choose(graph: &mut Graph, uncut: &BTreeSet<ValueId>, oracle: &mut Oracle) -> Vec<Decision> {
     let outlined = outline(graph);
     let order =
         Vec::from_iter(graph.in_order().expect("the graph is valid").into_iter().filter(|&id| !graph.is_input(id)));
     let whole: Count = order.iter().map(|&id| cost::launch_operations(graph, &[id])).sum();
-    let mut chooser = Chooser { least_saving: whole * MIN_SHARE, sets_ranges: graph.range_sources(), oracle };
+    let mut chooser = Chooser { least_saving: whole * MIN_SHARE, sets_ranges: graph.range_sources(), uncut, oracle };
     let (mut inliner, mut decisions, mut stored) = (Inliner::default(), vec![], vec![]);
     for id in order {
         let definition = inliner.definition(graph, id);
@@ -69,6 +68,7 @@ pub fn choose(graph: &mut Graph, oracle: &mut Oracle) -> Vec<Decision> {
 struct Chooser<'a> {
     least_saving: Count,
     sets_ranges: BTreeSet<ValueId>,
+    uncut: &'a BTreeSet<ValueId>,
     oracle: &'a mut Oracle,
 }
 
@@ -122,16 +122,16 @@ impl Chooser<'_> {
         if !self.oracle.holds(graph, repays) {
             return (false, format!("at {each} operations an element, {readers} would gain little from storing it"));
         }
-        let is_modest = (elements.clone() * LARGE_SAVING).exceeds(&saving, &mut graph.exprs);
+        let is_modest = (elements * LARGE_SAVING).exceeds(&saving, &mut graph.exprs);
         let is_not_worth_it = graph.exprs.all([is_large, is_modest]);
         if self.oracle.holds_rarely(graph, is_not_worth_it) {
             return (false, format!("at {each} operations an element, it would not repay over 16 MiB"));
         }
-        let fits = cost::fits(graph, &bytes, cost::FREE_BYTES, self.oracle);
-        let is_vital = saving.exceeds(&(elements * VITAL_SAVING), &mut graph.exprs);
-        let nearly_fits = cost::fits(graph, &(bytes.clone() * (1.0 / VITAL_ROOM)), cost::FREE_BYTES, self.oracle);
-        let is_excused = graph.exprs.all([is_vital, nearly_fits]);
-        match self.oracle.holds(graph, fits) || (has_loop && self.oracle.holds_rarely(graph, is_excused)) {
+        // A dump's sizes do not tell whether a stage would repay its chunks.
+        let room = if self.oracle.is_nominal() { 1.0 } else { UNCUT_ROOM };
+        let fits = cost::fits(graph, &(bytes.clone() * (1.0 / room)), cost::FREE_BYTES, self.oracle);
+        let may_be_cut = !self.oracle.is_nominal() && !self.uncut.contains(&id);
+        match may_be_cut || self.oracle.holds(graph, fits) {
             true => (true, format!("{readers} would repeat its {each} operations an element")),
             false => {
                 (false, format!("its {} bytes are more than the call's tensors, and than 16 MiB", bytes.show(graph)))

@@ -118,6 +118,7 @@ fn is_sliding(graph: &Graph, form: &TapForm, group: &Group) -> bool {
 fn forms(graph: &mut Graph, value: ValueId) -> Result<Vec<TapForm>, &'static str> {
     let forms = match graph[value].definition.clone() {
         Definition::Input => unreachable!("an input is not computed"),
+        Definition::Collected(_) => return Err("it collects chunks"),
         Definition::Scan(_) => return Err("it is a scan"),
         Definition::ScatterMax(_) => return Err("it scatters maxima"),
         Definition::Map { axes, body } => vec![gather(graph, &axes, body)?],

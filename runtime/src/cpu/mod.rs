@@ -62,13 +62,19 @@ pub(crate) fn run(
 
     let tables = bound.tables();
     let addresses = Addresses { inter_launch, status: 0, tables: tables.as_ptr().expose_provenance() };
-    let launches: Vec<_> =
-        workspace.launches.into_iter().map(|launch| launch.complete(|input| bound.answer(input, addresses))).collect();
-    let team = threads::Team::new(
-        launches.iter().map(|launch| launch.geometry.workers.min(launch.geometry.tasks)).max().unwrap_or(1),
-    )?;
-    let mut launches = (executable.program.preflight.iter().len()..).zip(&launches);
-    launches.try_for_each(|(function, values)| launch(&team, (&module, function), values, scratch, interrupt))
+    let answer = |input| bound.answer(input, addresses);
+    let (team, program) = (threads::Team::new(workspace.threads)?, &executable.program);
+    let start = |position: usize, values: HostValues| {
+        launch(&team, (&module, program.preflight.iter().len() + position), &values, scratch, interrupt)
+    };
+    if std::env::var("GF_GRAPH").is_ok() {
+        eprintln!("{}", executable.prepared.graph);
+    if std::env::var("GF_LOOPS").is_ok() {
+        program.kernels.iter().for_each(|k| eprintln!("{k}"));
+    match program.has_chunks() {
+        true => program.for_launches(&answer, &mut { start }),
+        false => (0..).zip(workspace.launches).try_for_each(|(position, it)| start(position, it.complete(answer))),
+    }
 }
 
 /// The code of the preflight, if there is one, and then of each launch.

@@ -45,6 +45,7 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     plain_map: plain::map,
     plain_scatter: plain::scatter,
     scan: scan::schedule,
+    collect: plain::collect,
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
         vec![

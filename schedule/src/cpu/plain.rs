@@ -6,6 +6,7 @@ use super::shares::{Copies, Share};
 use super::slices::Slices;
 use super::{ELEMENTS_PER_WORKER, vectorised, wanted_tasks, workers};
 use crate::Unit;
+use crate::collect::collect_element;
 use crate::loops::{Kernel, Place, Val};
 use crate::lower::Lowering;
 use crate::rounds::Step;
@@ -34,13 +35,29 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId], vector_dim: Option<us
     if let Some(dim) = vector_dim {
         return vectorised::map(lowering, values, dim);
     }
-    let (b, (axes, sizes), workers) = (lowering.b, lowering.shared_axes(values), map_workers(lowering, values));
+    let workers = map_workers(lowering, values);
     lowering.expect(values.iter().map(|&value| lowering.map(value).1));
-    let elements = b.product(sizes.clone());
+    for_elements(lowering, values, (lowering.shared_axes(values), workers), &|| lowering.store_maps(values))
+}
+
+pub(super) fn collect(lowering: &Lowering, value: ValueId, axes: &[ExprId]) -> Kernel {
+    let sizes = Vec::from_iter(axes.iter().map(|&axis| lowering.extent(axis)));
+    let workers = workers(lowering.b, lowering.b.product(sizes.clone()));
+    for_elements(lowering, &[value], ((axes, sizes), workers), &|| collect_element(lowering, value))
+}
+
+/// The launch of `values` that runs `body` at every point of some axes.
+fn for_elements<'b>(
+    lowering: &Lowering<'b>,
+    values: &[ValueId],
+    ((axes, sizes), workers): ((&[ExprId], Vec<Val<'b>>), Val<'b>),
+    body: &dyn Fn(),
+) -> Kernel {
+    let (b, elements) = (lowering.b, lowering.b.product(sizes.clone()));
     let per_task = elements.div_ceil(wanted_tasks(workers));
     let first = b.place(Place::Task) * per_task;
     let run = Run::new(lowering, axes, &sizes, first..(first + per_task).min(elements));
-    run.visit(&|_, repeat| repeat(), &|| lowering.store_maps(values));
+    run.visit(&|_, repeat| repeat(), body);
     b.finish(lowering.name(values), elements.div_ceil(per_task), workers, b.int(0))
 }
 

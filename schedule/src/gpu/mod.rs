@@ -48,6 +48,7 @@ pub(super) const SCHEDULES: Schedules = Schedules {
     plain_map: |lowering, values, _| plain::map(lowering, values),
     plain_scatter: |unit, value, terms, _| plain_scatter(unit, value, terms),
     scan: scan::schedule,
+    collect: plain::collect,
     gather: gather::schedule,
     scatter: |unit, forms, lanes| {
         vec![

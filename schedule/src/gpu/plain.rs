@@ -4,6 +4,7 @@
 //! thread loops over them, and whatever does not depend on the lane is hoisted out of that loop.
 
 use super::{WARP, block_reduction, digits, wide};
+use crate::collect::collect_element;
 use crate::loops::{Kernel, Place, Val};
 use crate::lower::Lowering;
 use gatherfuse_ir::{ExprId, Exprs, ValueId};
@@ -41,6 +42,27 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
         });
     });
     b.finish(lowering.name(values), threads.div_ceil(MAP_THREADS), b.int(MAP_THREADS), b.int(0))
+}
+
+pub(super) fn collect(lowering: &Lowering, value: ValueId, axes: &[ExprId]) -> Kernel {
+    let sizes = Vec::from_iter(axes.iter().map(|&axis| lowering.extent(axis)));
+    for_threads(lowering, value, (axes, &sizes), || collect_element(lowering, value))
+}
+
+/// The launch of `value` in which a thread runs `body` at each point of a grid over some axes.
+pub(super) fn for_threads<'b>(
+    lowering: &Lowering<'b>,
+    value: ValueId,
+    (axes, grid): (&[ExprId], &[Val<'b>]),
+    body: impl FnOnce(),
+) -> Kernel {
+    let b = lowering.b;
+    let (points, point) = (b.product(grid.to_vec()), b.place(Place::Task) * MAP_THREADS + wide(b.place(Place::Thread)));
+    b.when_unhoisted(point.lt(points), || {
+        axes.iter().zip(digits(b, point, grid)).for_each(|(&axis, at)| lowering.bind(axis, at));
+        body();
+    });
+    b.finish(lowering.name(&[value]), points.div_ceil(MAP_THREADS), b.int(MAP_THREADS), b.int(0))
 }
 
 /// The lane's place among `axes`. It is not short, and no reduction depends on it, as those are worth a thread each.

@@ -86,6 +86,8 @@ pub enum Input {
     Word(usize),
     /// Which round this is, from 0, of the group of launches that lies inside this many others.
     Round(usize),
+    /// Which chunk this is, from 0.
+    Chunk,
     /// On a GPU, the bytes of inter-launch workspace that a schedule may fill with tables. It may exceed them by a few KiB.
     WorkspaceBudget,
 }

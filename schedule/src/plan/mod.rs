@@ -7,7 +7,7 @@ mod vector_axis;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
-use gatherfuse_ir::{Definition, Graph, SymbolId, ValueId};
+use gatherfuse_ir::{Definition, ExprId, Graph, SymbolId, ValueId};
 use vector_axis::Candidate;
 pub(crate) use vector_axis::{adjoining_dim, moved, step_along, varying};
 
@@ -20,6 +20,8 @@ pub type Adjoins<'a> = dyn Fn(ValueId, usize) -> Option<bool> + 'a;
 pub(crate) struct Launch {
     /// They have the same axes, fields aside, and none reads another.
     pub values: Vec<ValueId>,
+    /// The length of the chunks that it is repeated for, with its neighbours that have the same.
+    pub chunk: Option<ExprId>,
     /// The tap form of a map or of each term of a scatter, or why there is none.
     pub taps: Result<Vec<TapForm>, &'static str>,
     /// The axes of a map that a CPU's vectors could run along.
@@ -44,6 +46,8 @@ pub(crate) enum Kind {
         vector_dim: Option<usize>,
     },
     Scan,
+    /// Puts a chunk in its place.
+    Collect,
 }
 
 /// All that the code for one call depends on, besides the guards of its graph.
@@ -56,10 +60,10 @@ pub struct Variant {
 }
 
 impl Launch {
-    pub fn new(graph: &mut Graph, values: Vec<ValueId>) -> Launch {
+    pub fn new(graph: &mut Graph, chunk: Option<ExprId>, values: Vec<ValueId>) -> Launch {
         let (candidates, slice_dims) =
             (vector_axis::candidates(graph, &values), vector_axis::slice_dims(graph, values[0]));
-        Launch { taps: taps::analyse(graph, values[0]), candidates, slice_dims, values }
+        Launch { taps: taps::analyse(graph, values[0]), candidates, slice_dims, chunk, values }
     }
 
     fn is_scatter(&self, graph: &Graph) -> bool {
@@ -106,7 +110,7 @@ impl Prepared {
     fn choose(
         &self,
         target: Target,
-        size: &dyn Fn(gatherfuse_ir::ExprId) -> i64,
+        size: &dyn Fn(ExprId) -> i64,
         has_tables: &dyn Fn(&TapForm) -> bool,
         adjoins: &Adjoins,
     ) -> Variant {
@@ -127,6 +131,7 @@ impl Prepared {
                     Kind::Scatter { vector_dim: launch.slice_dims.iter().copied().find(is_filled) }
                 }
                 _ if matches!(graph[launch.values[0]].definition, Definition::Scan(_)) => Kind::Scan,
+                _ if matches!(graph[launch.values[0]].definition, Definition::Collected(_)) => Kind::Collect,
                 _ if target == Target::Cuda => Kind::Map { vector_dim: None },
                 _ => Kind::Map { vector_dim: vector_axis::choose(graph, &launch.candidates, size, adjoins) },
             }

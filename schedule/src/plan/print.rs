@@ -51,7 +51,8 @@ impl Prepared {
                 ("writes", format!("{} bytes", bytes(&mut launch.values.iter().copied()))),
             ];
             let values = Vec::from_iter(launch.values.iter().map(|&value| declared(&graph, value)));
-            page += &format!("launch {}: {}\n", number + 1, values.join(", "));
+            let repeats = launch.chunk.map(|chunk| format!(", for each {}", graph.show(chunk))).unwrap_or_default();
+            page += &format!("launch {}{repeats}: {}\n", number + 1, values.join(", "));
             page.extend(reasons.chain(rows).map(|(label, text)| format!("    {label:12}{text}\n")));
         }
         page.extend(
@@ -89,6 +90,7 @@ impl Prepared {
             }
             (Kind::Scatter { .. }, _) => "a scatter, whose terms are added one by one".into(),
             (Kind::Scan, _) => "a scan, one step after another along each line".into(),
+            (Kind::Collect, _) => "a chunk is put in its place, or joined to the earlier ones".into(),
         }
     }
 

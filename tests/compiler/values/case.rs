@@ -66,6 +66,16 @@ impl Case {
         self.and(Input::Option(arg))
     }
 
+    /// With each stage of over `bytes` taken in chunks.
+    pub fn with_stage_limit(&self, bytes: usize) -> Case {
+        let kernel = gatherfuse_runtime::testing::with_stage_limit(self.kernel, bytes);
+        Case { kernel: Box::leak(Box::new(kernel)), inputs: self.inputs.clone() }
+    }
+
+    pub fn plan(&self) -> String {
+        self.kernel.call(self.args()).explain().unwrap()
+    }
+
     fn and(&self, input: Input) -> Case {
         Case { kernel: self.kernel, inputs: [self.inputs.clone(), vec![input]].concat() }
     }

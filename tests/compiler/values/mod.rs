@@ -4,6 +4,7 @@ mod batches;
 mod blocks;
 pub mod case;
 mod choices;
+mod chunks;
 mod data;
 mod functions;
 mod gradients;

@@ -83,7 +83,7 @@ fn derive(forward: &Graph, wanted: &[ValueId], policy: Policy) -> Result<Graph, 
     pass.names.extend(forward.signature.params.iter().map(|param| param.name.clone()));
     for &id in &order {
         let values = match &forward[id].definition {
-            Definition::Input => vec![],
+            Definition::Input | Definition::Collected(_) => vec![],
             Definition::Map { body, .. } => vec![*body],
             Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms.iter().map(|term| term.value).collect(),
             Definition::Scan(scan) => [scan.term].into_iter().chain(scan.factor).collect(),
@@ -217,7 +217,7 @@ impl Autodiff<'_> {
 
     fn pull_back_let(&mut self, id: ValueId) {
         let (axes, body) = match self.graph[id].definition.clone() {
-            Definition::Input => return,
+            Definition::Input | Definition::Collected(_) => return,
             Definition::Map { axes, body } => (axes, body),
             Definition::Scatter(terms) => return self.pull_back_scatter(id, terms),
             Definition::ScatterMax(terms) => return self.pull_back_maxima(id, terms),

@@ -40,16 +40,22 @@ fn main() -> ExitCode {
 /// Does what the words ask, and gives the text for standard output.
 fn respond(words: Vec<OsString>) -> Result<String> {
     let from_file = kernels::from_file(&words)?;
-    let kernels = match &from_file {
+    let kernels: Vec<_> = match &from_file {
         Some(kernels) => kernels.iter().collect(),
         None => gatherfuse::ops::all(),
     };
-    let matches = command(&kernels).get_matches_from(words);
+    let mut offered = kernels.clone();
+    for derivative in words.iter().filter_map(|word| gradients::named(&kernels, word.to_str()?)) {
+        if offered.iter().all(|kernel| kernel.name() != derivative.name()) {
+            offered.push(derivative);
+        }
+    }
+    let matches = command(&offered).get_matches_from(words);
     match matches.subcommand().expect("a command is required") {
         ("list", _) => Ok(list::respond(&kernels)),
-        ("run", matches) => run::COMMAND.respond(&kernels, matches),
-        ("dump", matches) => dump::COMMAND.respond(&kernels, matches),
-        ("plan", matches) => plan::COMMAND.respond(&kernels, matches),
+        ("run", matches) => run::COMMAND.respond(&offered, matches),
+        ("dump", matches) => dump::COMMAND.respond(&offered, matches),
+        ("plan", matches) => plan::COMMAND.respond(&offered, matches),
         ("bench", matches) => bench::respond(matches),
         (other, _) => unreachable!("`{other}` is not a command"),
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use gatherfuse::{DType, Kernel, Param, ParamKind, ops};
+use gatherfuse_runtime::interop;
 
 use crate::execute::Executor;
 use crate::kernels::KernelCommand;
@@ -32,14 +33,16 @@ fn file_options(
     entries: impl Fn(&Param) -> Vec<String>,
 ) -> [(&'static str, &'static str, Vec<String>); 3] {
     let incoming = gradients::incoming(kernel).iter().map(|param| param.name.clone());
-    let outgoing = gradients::outgoing(kernel).flat_map(|(name, input)| match &kernel.params()[input] {
-        param @ Param { kind: ParamKind::List(_), .. } => {
+    let names = |(name, list): (&str, Option<usize>)| match list.map(|position| &kernel.params()[position]) {
+        Some(param @ Param { kind: ParamKind::List(_), .. }) => {
             entries(param).iter().map(|entry| format!("{name}[{entry}]")).collect()
         }
         _ => vec![name.to_owned()],
-    });
+    };
+    let outgoing = gradients::outgoing(kernel).flat_map(|(name, input)| names((name, Some(input))));
+    let outputs = kernel.outputs().zip(interop::lists_like_outputs(kernel)).flat_map(names);
     [
-        ("out", "Where to write each output", kernel.outputs().map(String::from).collect()),
+        ("out", "Where to write each output", outputs.collect()),
         ("grad", "The gradient of each output, for the backward", incoming.collect()),
         ("grad-out", "Where to write each input's gradient", outgoing.collect()),
     ]
@@ -51,10 +54,12 @@ fn own_options(kernel: &Kernel) -> Vec<Arg> {
         let help = format!("{purpose}; one each for: {}", names.join(", "));
         options::several(npy_option(Arg::new(flag).long(flag))).help(help).hide(names.is_empty())
     });
-    vec![
-        out.required(true),
-        grad.requires("grad-out"),
-        grad_out.requires("grad"),
+    let mut options = vec![out.required(true)];
+    // A backward has a parameter named `grad`.
+    if !interop::is_derivative(kernel) {
+        options.extend([grad.requires("grad-out"), grad_out.requires("grad")]);
+    }
+    options.extend([
         options::device(),
         options::threads(),
         Arg::new("unfused")
@@ -62,7 +67,8 @@ fn own_options(kernel: &Kernel) -> Vec<Arg> {
             .action(ArgAction::SetTrue)
             .help("Turn fusion off: store every intermediate"),
         options::budget().requires("unfused"),
-    ]
+    ]);
+    options
 }
 
 fn paths<'m>(matches: &'m ArgMatches, flag: &str, names: &[String]) -> Result<Vec<&'m Path>> {
@@ -78,12 +84,14 @@ fn paths<'m>(matches: &'m ArgMatches, flag: &str, names: &[String]) -> Result<Ve
 }
 
 fn run(kernel: &Kernel, matches: &ArgMatches) -> Result<String> {
-    let backward = matches.contains_id("grad").then(|| gradients::backward(kernel)).transpose()?;
+    let has_grad = !interop::is_derivative(kernel) && matches.contains_id("grad");
+    let backward = has_grad.then(|| gradients::backward(kernel)).transpose()?;
     let entries = |param: &Param| {
         let files = matches.get_raw(&params::flag(param)).expect("the option is required");
         (0..files.len()).map(|entry| entry.to_string()).collect()
     };
-    let [out, grad, grad_out] = file_options(kernel, entries).map(|(flag, _, names)| paths(matches, flag, &names));
+    let [out, grad, grad_out] = file_options(kernel, entries)
+        .map(|(flag, _, names)| if flag == "out" || has_grad { paths(matches, flag, &names) } else { Ok(vec![]) });
     let (grad, destinations) = (grad?, Destinations::new(out?.into_iter().chain(grad_out?))?);
 
     let has_bools = Cell::new(false);

@@ -8,6 +8,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Dfs;
 use serde::{Deserialize, Serialize};
 
+use crate::passes::autodiff::Derivation;
 use crate::{Element, Expr, ExprId, Exprs, Op, Reduction, Scalar, Signature, SymbolId, SymbolKind, Type};
 
 pub type ValueId = NodeIndex;
@@ -187,9 +188,9 @@ pub struct Graph {
     pub storage: BTreeMap<ValueId, Storage>,
     /// For tests: a stage of more bytes is taken in chunks, however large the call's tensors are.
     pub stage_limit: Option<f64>,
-    /// Of a backward: its forward, and the inputs that it gives the gradients of.
+    /// Of a derivative: how it was made.
     #[serde(skip)]
-    pub derivation: Option<Arc<(Graph, Vec<ValueId>)>>,
+    pub derivation: Option<Arc<Derivation>>,
     values: DiGraph<Value, ()>,
 }
 

@@ -127,7 +127,7 @@ pub struct Signature {
     pub batch: Option<Batch>,
     pub params: Vec<Param>,
     pub outputs: Vec<ValueId>,
-    /// The inputs named by `#[grad(..)]`.
+    /// The inputs named by `#[grad(..)]`. Of a derivative: what it takes first, then those of its forward that it reads.
     pub differentiable: Vec<ValueId>,
 }
 

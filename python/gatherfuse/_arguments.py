@@ -4,19 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ._op import DTYPES
 
 
 def check_tensor(name: str, value: object) -> None:
-    """Refuses what the dispatcher would refuse without naming the argument, or would get wrong in silence."""
+    """Refuses what the dispatcher would refuse without naming the argument."""
     if not isinstance(value, Tensor):
         raise TypeError(f"`{name}` must be a tensor, not {type(value).__name__}")
     if value.layout != torch.strided or value.is_quantized or value.is_nested:
         raise TypeError(f"`{name}` must be a dense tensor: not sparse, nested or quantized")
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
-        raise NotImplementedError(f"`{name}` has a tangent, but forward-mode differentiation is not supported")
 
 
 def as_tensors(name: str, values: Sequence[Tensor]) -> list[Tensor]:

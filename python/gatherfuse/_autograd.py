@@ -1,118 +1,143 @@
-"""The autograd kernel of an op, whose backward calls the generated one.
+"""The autograd kernel of an op, whose backward and forward mode call the generated ones.
 
-`torch.library.register_autograd` makes the same, but costs more than the whole of a small call.
+`torch.library.register_autograd` has no forward mode, does not work under `torch.func`, and costs more than the whole
+of a small call. Like the kernel of one of torch's own ops, this one serves one level of `torch.func` and redispatches.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import repeat
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch._guards import TracingContext
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+from torch.utils._pytree import tree_map_only
 
-from ._launch import launch, launch_on_cpu
-from ._op import Op, flattened, grouped, lengths, shaped
+from ._op import Op, flattened, grouped, lengths, parts, shaped
 
 _BELOW_AUTOGRAD: DispatchKeySet = torch._C._after_autograd_keyset
 
 #: Gives the outputs' tensors in a row.
-_Compute = Callable[[Op, Sequence[Any]], list[Tensor]]
-# With no mode, transform or subclass in between, the dispatcher would only convert the arguments there and back.
-_LAUNCHES: dict[DispatchKey, _Compute] = {DispatchKey.CPU: launch_on_cpu, DispatchKey.CUDA: launch}
+Compute = Callable[[Op, Sequence[Any]], list[Tensor]]
+Mode = Literal["backward", "tangent"]
+#: Gives the op of a derivative for the arguments at some positions, unless it is past the compiler's limits.
+Derive = Callable[[Mode, tuple[int, ...]], Op | None]
 
 
-def _as_tuple(outputs: Any) -> tuple[Any, ...]:
+def as_tuple(outputs: Any) -> tuple[Any, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-@dataclass(frozen=True)
-class Gradient:
-    """`backward` takes the gradients of the outputs in `seeded`, then as many of the op's last arguments as fit."""
-
-    backward: Op | None
-    seeded: Sequence[int]
-    # The arguments whose gradients `backward` gives.
-    given: Sequence[int]
-    # The arguments that should have a gradient, but get none from `backward`.
-    missing: Sequence[int] = ()
+def _may_be_captured() -> bool:
+    """A graph that torch.compile has captured opens its level of forward mode without telling `forward_ad`."""
+    return torch._C._are_functorch_transforms_active() or TracingContext.try_get() is not None
 
 
-#: Takes the positions of the differentiable arguments that require a gradient.
-ChooseGradient = Callable[[tuple[int, ...]], Gradient]
+def _has_tangent(arg: Any) -> bool:
+    return any(torch._unpack_dual(part, 0).tangent is not None for part in parts(arg))
 
 
-def autograd_kernel(op: Op, choose: ChooseGradient | None) -> Callable[..., Any]:
-    """With no gradient to choose, the outputs are constants."""
-    overload, routes = op.overload(), dict[int, _Compute | None]()
+def autograd_kernel(
+    op: Op, launches: Mapping[DispatchKey, Compute], derive: Derive, keeping: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """With no mode, transform or subclass in between, the kernel calls one of `launches` itself: the dispatcher would
+    only convert the arguments there and back. `keeping` is the autograd kernel of `op.keeping`.
+    """
+    overload, routes = op.overload(), dict[int, Compute | None]()
 
     def redispatch(keys: DispatchKeySet, op: Op, args: Sequence[Any]) -> list[Tensor]:
         with torch._C._AutoDispatchBelowAutograd():
-            return flattened(_as_tuple(overload.redispatch(keys & _BELOW_AUTOGRAD, *op.to_dispatcher(args))))
+            return flattened(as_tuple(overload.redispatch(keys & _BELOW_AUTOGRAD, *op.to_dispatcher(args))))
 
     @cache
-    def function_for(asking: tuple[bool, ...]) -> tuple[Any, Any]:
-        assert choose
-        wanted = tuple(position for position in op.differentiable if asking[op.read.index(position)])
-        function = _function(op, choose(wanted), asking)
-        # The second is what the first calls, once it has found no transform of torch.func.
-        return function.apply, super(torch.autograd.Function, function).apply
+    def function_for(asking: tuple[int, ...], moving: tuple[int, ...]) -> Any:
+        return _function(op, derive, asking, moving).apply
 
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
         bits = keys.raw_repr()
         if bits not in routes:
-            routes[bits] = _LAUNCHES.get((keys & _BELOW_AUTOGRAD).highestPriorityTypeId())
+            routes[bits] = launches.get((keys & _BELOW_AUTOGRAD).highestPriorityTypeId())
         direct, args = routes[bits], op.from_dispatcher(packed)
         compute = direct or partial(redispatch, keys)
-        if choose and torch.is_grad_enabled():
-            tensors, asking = [], []
+        if not op.differentiable:
+            return op.returned(compute(op, args), args)
+
+        asking: tuple[int, ...] = ()
+        moving: tuple[int, ...] = ()
+        if torch.is_grad_enabled():
             for position in op.read:
                 arg = args[position]
-                if type(arg) is list:
-                    tensors += arg
-                    asking.append(any(part.requires_grad for part in arg))
-                else:
-                    tensors.append(arg)
-                    asking.append(arg.requires_grad)
-            if True in asking:
-                if not direct and torch._C._are_functorch_transforms_active():
-                    raise NotImplementedError(f"gatherfuse's {op.kernel.name} has no gradient under torch.func")
-                checked, bare = function_for(tuple(asking))
-                return op.returned((bare if direct else checked)((compute, args), *tensors), args)
-        return op.returned(compute(op, args), args)
+                if any(part.requires_grad for part in arg) if type(arg) is list else arg.requires_grad:
+                    asking += (position,)
+        if forward_ad._current_level >= 0 or (not direct and _may_be_captured()):
+            moving = tuple(position for position in op.read if _has_tangent(args[position]))
+        if not (asking or moving):
+            return op.returned(compute(op, args), args)
+        if keeping and op.should_keep(args, asking + moving):
+            outputs = keeping(keys, *packed)[: len(op.outputs)]
+            return outputs if len(outputs) > 1 else outputs[0]
+
+        apply, tensors = function_for(asking, moving), [args[position] for position in op.read]
+        if op.has_lists:
+            tensors = flattened(tensors)
+        if direct or not torch._C._are_functorch_transforms_active():
+            return op.returned(apply((compute, args), *tensors), args)
+        with enable_single_level_autograd_function():
+            return op.returned(
+                apply((partial(_in_outer_modes, torch.is_grad_enabled(), compute), args), *tensors), args
+            )
 
     return kernel
 
 
-def _function(op: Op, gradient: Gradient, asking: Sequence[bool]) -> Any:
+def _in_outer_modes(is_grad_enabled: bool, compute: Compute, op: Op, args: Sequence[Any]) -> list[Tensor]:
+    """A function's forward runs with both modes off, but the outer levels of `torch.func` have yet to see the call."""
+    with torch.set_grad_enabled(is_grad_enabled), forward_ad._set_fwd_grad_enabled(True):
+        return compute(op, args)
+
+
+def _function(op: Op, derive: Derive, asking: tuple[int, ...], moving: tuple[int, ...]) -> Any:
     """Autograd does not look into lists, so this also takes the tensors that are read, and gives a flat tuple.
 
-    `asking` tells which of the arguments that are read require a gradient.
+    The arguments at `asking` require a gradient, and those at `moving` have a tangent.
     """
-    asked = [position for position, asks in zip(op.read, asking, strict=True) if asks]
-    seeded, given = gradient.seeded, gradient.given
-    missing, stepwise = ([at for at in ats if at in asked] for ats in (gradient.missing, op.stepwise))
-    to = gradient.backward if any(position in asked for position in given) else None
+    wanted = tuple(position for position in op.differentiable if position in asking)
+    varied = tuple(position for position in op.differentiable if position in moving)
+    stepwise = [position for position in op.stepwise if position in asking]
+    to, along = derive("backward", wanted) if wanted else None, derive("tangent", varied) if varied else None
     call_backward: Any = to and to.overload()
+    seeded, moved = op.kernel.seeded(wanted or op.differentiable) if asking else [], op.kernel.seeded(varied)
+    # Where a second derivative is zero, asking for it gives zeros.
+    constant = [] if op.is_derivative else [index for index in range(len(op.outputs)) if index not in seeded + moved]
+    # After its incoming gradients, a backward takes the op's arguments and then the outputs that are kept.
+    saved, unsaved = (
+        [position - len(seeded) for position in positions if position >= len(seeded)]
+        for positions in ((to.read, to.unread) if to else ((), ()))
+    )
     no_results: dict[int, Any] = dict.fromkeys(op.read)
-    constant = [index for index in range(len(op.outputs)) if index not in seeded]
-    # Counted from the end, a position means the same argument in both ops.
-    first, saved, unsaved = len(op.params), [], []
-    if to:
-        first = len(seeded) - len(to.params)
-        saved, unsaved = ([at - len(to.params) for at in ats if at >= len(seeded)] for ats in (to.read, to.unread))
 
-    def forward(ctx: Any, call: tuple[_Compute, Sequence[Any]], *tensors: Tensor) -> tuple[Tensor, ...]:
+    def too_large() -> Exception:
+        return NotImplementedError(f"this derivative of {op.kernel.name} is past the compiler's limits")
+
+    def forward(ctx: Any, call: tuple[Compute, Sequence[Any]], *tensors: Tensor) -> tuple[Tensor, ...]:
         compute, args = call
         outputs, kept = compute(op, args), []
-        ctx.rest = rest = [*args[first:]]
-        for position in saved:
-            kept.append(rest[position])
-            rest[position] = None
-        for position in unsaved:
-            rest[position] = shaped(rest[position])
+        rest = [*args, *outputs[-op.kept :]] if op.kept else [*args]
+        if moving:
+            ctx.call = rest.copy(), grouped(outputs, op.output_lengths(args))
+            ctx.set_materialize_grads(False)
+        if to:
+            for position in saved:
+                kept.append(rest[position])
+                rest[position] = None
+            for position in unsaved:
+                rest[position] = shaped(rest[position])
+            ctx.rest = rest
         if stepwise:
             ctx.stepwise = {position: shaped(args[position]) for position in stepwise}
         if constant:
@@ -125,8 +150,8 @@ def _function(op: Op, gradient: Gradient, asking: Sequence[bool]) -> Any:
         return tuple(outputs)
 
     def backward(ctx: Any, *flat_grads: Tensor) -> tuple[Tensor | None, ...]:
-        if missing:
-            raise NotImplementedError(op.problem(missing[0], "has no second derivative"))
+        if wanted and not to:
+            raise too_large()
         grads: Sequence[Any] = flat_grads
         kept, results = ctx.saved_tensors if to else (), no_results.copy()
         if op.has_lists:
@@ -136,13 +161,39 @@ def _function(op: Op, gradient: Gradient, asking: Sequence[bool]) -> Any:
         if to:
             args = [grads[index] for index in seeded] + ctx.rest
             for index, position in enumerate(saved):
-                args[position] = kept[index]
-            for index, result in enumerate(_as_tuple(call_backward(*to.to_dispatcher(args)))):
-                results[given[index]] = result
+                args[len(seeded) + position] = kept[index]
+            for index, result in enumerate(as_tuple(call_backward(*to.to_dispatcher(args)))):
+                results[wanted[index]] = result
         for position in stepwise:
             like = ctx.stepwise[position]
             results[position] = flat_grads[0].new_zeros(like.shape, dtype=like.dtype)
         return None, *flattened(results.values())
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(f"gatherfuse_{op.name}", (torch.autograd.Function,), methods)
+    def jvp(ctx: Any, _: None, *flat_tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        if varied and not along:
+            raise too_large()
+        (primals, outputs), found = vars(ctx).pop("call"), {}
+        ctx.set_materialize_grads(True)
+        if along:
+            given = dict(zip(op.read, grouped(flat_tangents, lengths(primals[at] for at in op.read)), strict=True))
+            # Forward mode is off here, which would hide the call from an outer `torch.func.jvp`.
+            with forward_ad._set_fwd_grad_enabled(True):
+                primals = tree_map_only(Tensor, lambda dual: torch._unpack_dual(dual, 0).primal, primals)
+                tangents = [_or_zeros(given[position], primals[position]) for position in varied]
+                found = dict(
+                    zip(moved, as_tuple(along.overload()(*along.to_dispatcher(tangents + primals))), strict=True)
+                )
+        for index, output in enumerate(outputs):
+            if index not in found:
+                found[index] = [None if index in constant else torch.zeros_like(part) for part in parts(output)]
+        return tuple(flattened(found[index] for index in range(len(outputs))))
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
+    return type(f"gatherfuse_{op.name}", (_SingleLevelFunction,), methods)
+
+
+def _or_zeros(tangent: Any, primal: Any) -> Any:
+    """Of a list, only some tensors may have a tangent."""
+    if isinstance(tangent, list):
+        return list(map(_or_zeros, tangent, primal))
+    return primal.new_zeros(()).expand_as(primal) if tangent is None else tangent

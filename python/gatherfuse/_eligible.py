@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from . import _gpus
 
@@ -32,8 +31,8 @@ def has_kernels(tensor: Tensor) -> bool:
 
 
 def can_take(*values: Any) -> bool:
-    """Whether these are dense tensors on one device of ours, under no transform that only torch's own ops support."""
-    if is_recording() or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    """Whether these are dense tensors on one device of ours, in no graph that may be saved."""
+    if is_recording():
         return False
     for value in values:
         if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_nested or not has_kernels(value):

@@ -6,6 +6,7 @@ import keyword
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from math import prod
 from typing import Any
 
 import torch
@@ -81,10 +82,15 @@ class Op:
     backward does not keep such a tensor alive. A list of them is its length, followed by all their sizes.
     """
 
-    def __init__(self, kernel: _native.Kernel, name: str) -> None:
+    def __init__(self, kernel: _native.Kernel, name: str, *, is_derivative: bool = False) -> None:
         """`name` is the op's in `torch.ops.gatherfuse`. Several ops can have kernels of one name."""
         self.kernel, self.name, self.params, self.outputs = kernel, name, kernel.params, kernel.outputs
         self.differentiable = tuple(kernel.differentiable)
+        self.is_derivative = is_derivative
+        # What runs in this op's place when a derivative is wanted, if its searches find something to keep for that.
+        self.keeping: Op | None = None
+        # Of such an op, how many of its last outputs are what it keeps.
+        self.kept = 0
         # The tensors whose gradient is zeros, and not None, although the kernel gives them none.
         self.stepwise: tuple[int, ...] = ()
         self.read = [position for position, param in enumerate(self.params) if param.kind == "tensor"]
@@ -142,6 +148,12 @@ class Op:
         """What the dispatcher returns, given all the tensors of the outputs in a row."""
         outputs = grouped(tensors, self.output_lengths(args)) if self._gives_lists else tensors
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def should_keep(self, args: Sequence[Any], wanted: Sequence[int]) -> bool:
+        """Whether derivatives at these positions are worth what `keeping` keeps, whose offsets may have 32 bits."""
+        sizes = [prod(part.shape) for position in self.differentiable for part in parts(args[position])]
+        is_huge = any(type(size) is int and size > 2**31 for size in sizes)
+        return not is_huge and any(position in self.differentiable for position in wanted)
 
     def problem(self, position: int, text: str) -> str:
         return f"{self.kernel.name}: `{self.params[position].name}` {text}"

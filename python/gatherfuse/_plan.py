@@ -29,8 +29,14 @@ class Plan:
     unfused_bytes: int | None
     #: The plan of its backward, or None if it has no gradient.
     backward: "Plan | None" = None
-    #: Each launch with its schedules and costs, and what is stored or recomputed, and why. It is for people to read.
-    explanation: str = field(default="", repr=False, compare=False)
+    #: What a call that needs a gradient also allocates, and keeps for its backward: the positions that it searched for.
+    kept_bytes: int = 0
+    _page: object = field(default="", repr=False, compare=False)
+
+    @property
+    def explanation(self) -> str:
+        """Each launch with its schedules and costs, and what is stored or recomputed, and why, for people to read."""
+        return str(self._page)
 
 
 def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None = None, **kwargs: Any) -> Plan:
@@ -42,7 +48,8 @@ def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None =
     target = None if device is None else torch.device(device)
     if target is not None and target.type not in ("cpu", "cuda"):
         raise ValueError(f"`device` is {device}, but must be the CPU or a CUDA device")
-    planner = _Planner(target)
+    tensors = [arg for arg in tree_leaves((args, kwargs)) if isinstance(arg, Tensor)]
+    planner = _Planner(target, torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
     with torch.no_grad(), planner:
         returned = sum(result.nbytes for result in tree_leaves(op(*args, **kwargs)) if isinstance(result, Tensor))
     if len(planner.plans) != 1:
@@ -65,9 +72,9 @@ def _is_wrapped(tensor: Tensor) -> bool:
 class _Planner(TorchDispatchMode):
     """Plans our kernels, and gives meta tensors for them. Counts what torch's ops allocate, as in joining boxes."""
 
-    def __init__(self, device: torch.device | None) -> None:
+    def __init__(self, device: torch.device | None, needs_gradient: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.device = device
+        self.device, self.needs_gradient = device, needs_gradient
         self.plans: list[Plan] = []
         self.other_bytes = 0
 
@@ -100,13 +107,19 @@ class _Planner(TorchDispatchMode):
                 args = [shaped(arg) if position in op.read else arg for position, arg in enumerate(args)]
             threads = torch.get_num_threads()
             output, workspace, unfused, page = _fork.call(op.kernel.plan, args, DTYPES, threads, is_for_gpu)
-            return Plan(output, workspace + copies, None if unfused is None else unfused + copies, explanation=page)
+            return Plan(output, workspace + copies, None if unfused is None else unfused + copies, _page=page)
 
         forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):
             return forward
         results = grouped(outputs, op.output_lengths(args))
-        grads = [shaped(results[index]) for index in op.kernel.seeded(op.differentiable)]
-        backward = one_way(backward_for(op, op.differentiable), [*grads, *args])
+        grads, kept = [shaped(results[index]) for index in op.kernel.seeded(op.differentiable)], []
+        if op.keeping and op.should_keep(args, op.differentiable):
+            op = op.keeping
+            kept = fake_outputs(op, args, torch.device("meta"))[len(outputs) :]
+            if self.needs_gradient:
+                forward = replace(one_way(op, args), output_bytes=forward.output_bytes)
+            forward = replace(forward, kept_bytes=sum(part.nbytes for part in kept))
+        backward = one_way(backward_for(op, op.differentiable), [*grads, *args, *map(shaped, kept)])
         zeros = sum(prod(args[position].shape) * args[position].dtype.itemsize for position in op.stepwise)
         return replace(forward, backward=replace(backward, output_bytes=backward.output_bytes + zeros))

@@ -8,13 +8,28 @@ use gatherfuse_runtime::interop;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyString, PyTuple, PyType};
 
 use crate::arguments::{self, Reader, dtype_code};
 use crate::error::raise;
 use crate::signature::{self, Output, Param};
 
-type Planned = (usize, usize, Option<u128>, String);
+type Planned = (usize, usize, Option<u128>, Explanation);
+
+/// The page that explains a call's launches, which is written when it is read. It pickles as that text.
+#[pyclass(frozen, module = "gatherfuse._native")]
+pub struct Explanation(Box<dyn Fn() -> String + Send + Sync>);
+
+#[pymethods]
+impl Explanation {
+    fn __str__(&self) -> String {
+        self.0()
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (String,)) {
+        (py.get_type::<PyString>(), (self.0(),))
+    }
+}
 
 #[pyclass(frozen, module = "gatherfuse._native")]
 pub struct Kernel {
@@ -100,6 +115,16 @@ impl Kernel {
         self.kernel.backward_for(&params).map(Kernel::new)
     }
 
+    /// Forward mode, for the tangents of the parameters at these positions.
+    fn tangent_for(&self, params: Vec<usize>) -> Option<Kernel> {
+        self.kernel.tangent_for(&params).map(Kernel::new)
+    }
+
+    /// The kernel with more outputs, which its derivatives take last, if those save them a search.
+    fn keeping(&self) -> Option<Kernel> {
+        self.kernel.keeping().map(Kernel::new)
+    }
+
     /// The text of one stage of compilation, which has the name that the command line gives it.
     fn dump(&self, py: Python, stage: &str, dtype: usize) -> PyResult<String> {
         let Some(&(_, emit)) = interop::EMIT_NAMES.iter().find(|(name, _)| *name == stage) else {
@@ -165,7 +190,7 @@ impl Kernel {
         let call = unsafe { self.call(&args, Reader { dtypes, device: None }, threads) }?;
         let planned = dtypes.py().detach(|| {
             let plan = |call: &Call<_>| if is_for_gpu { call.plan_cuda() } else { call.plan() };
-            let (fused, explanation) = (plan(&call)?, call.explain()?);
+            let (fused, explanation) = (plan(&call)?, Explanation(Box::new(interop::explainer(&call)?)));
             let unfused = match plan(&call.unfused(usize::MAX)) {
                 Ok(unfused) => Some(unfused.workspace_bytes as u128),
                 Err(Error::Allocation { bytes, .. }) => Some(bytes),

@@ -45,6 +45,8 @@ pub fn params(py: Python, kernel: &gatherfuse::Kernel) -> PyResult<Vec<Param>> {
             }
             &ParamKind::Tensor(id) => {
                 let is_read = matches!(part_kind(public), gatherfuse::ParamKind::Tensor { is_read: true, .. });
+                // A derivative that is all zeros still needs a device, and a place in the graph of its own derivative.
+                let is_read = is_read || graph.signature.differentiable.contains(&id);
                 (if is_read { "tensor" } else { "shape" }, formulas(py, graph, &graph[id].shape)?)
             }
             ParamKind::Size(id) => ("sizes", symbols(&[*id])?),

@@ -4,7 +4,6 @@ import pytest
 import torch
 import torchvision
 from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._mode_utils import no_dispatch
 
@@ -74,11 +73,6 @@ def test_an_output_that_cannot_be_allocated_gives_its_size(side):
         gatherfuse.ops.roi_align(INPUT, ROIS, side)
 
 
-def test_a_tangent_is_not_dropped():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="`input`"):
-        gatherfuse.ops.roi_align(forward_ad.make_dual(INPUT, INPUT.clone()), ROIS, 2)
-
-
 def test_a_gradient_of_the_wrong_shape():
     with pytest.raises(ValueError, match="`grad`"):
         torch.ops.gatherfuse.roi_align_backward(INPUT, INPUT.shape, ROIS, [2, 2], 1.0, 2, False, INPUT.dtype)
@@ -89,8 +83,3 @@ def test_a_tensor_with_no_memory_of_its_own_is_not_read(wrap):
     input = wrap(INPUT)[1:]
     with no_dispatch(), pytest.raises(ValueError, match="`input`"):
         gatherfuse.ops.roi_align(input, ROIS[:1] * 0, 2)
-
-
-def test_torch_func_grad_names_the_op():
-    with pytest.raises(NotImplementedError, match="roi_align has no gradient under"):
-        torch.func.grad(lambda input: gatherfuse.ops.roi_align(input, ROIS, 2).sum())(INPUT)

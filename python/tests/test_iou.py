@@ -106,10 +106,3 @@ def test_plus_one_counts_the_last_pixel():
     boxes = random_boxes(7).round(), random_boxes(9).round()
     grown = (part + torch.tensor([0, 0, 1, 1]) for part in boxes)
     assert torch.equal(ops.box_iou(*boxes, plus_one=True), torchvision.ops.box_iou(*grown))
-
-
-def test_a_second_derivative_is_refused():
-    boxes = random_boxes(3).requires_grad_()
-    (gradient,) = torch.autograd.grad(ops.box_iou(boxes, random_boxes(4)).sum(), boxes, create_graph=True)
-    with pytest.raises(NotImplementedError, match="`boxes1` has no second derivative"):
-        gradient.sum().backward()

@@ -45,15 +45,8 @@ def bag_args():
 def test_two_gradients():
     table, ids, weights = args = bag_args()
     assert_close(OPS.bag(*args), (table[ids] * weights[..., None]).sum(1))
-    assert gradcheck(OPS.bag, args)
+    assert gradcheck(OPS.bag, args) and gradgradcheck(OPS.bag, args)
     torch.library.opcheck(OPS.bag.default, args)
-
-
-def test_a_second_derivative_that_is_not_generated_is_an_error():
-    table, _, _ = args = bag_args()
-    (gradient,) = torch.autograd.grad(OPS.bag(*args).sum(), table, create_graph=True)
-    with pytest.raises(NotImplementedError, match="`table` has no second derivative"):
-        gradient.sum().backward()
 
 
 def test_two_outputs_and_a_computed_size():

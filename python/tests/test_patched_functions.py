@@ -45,6 +45,19 @@ def tangent():
         return forward_ad.unpack_dual(box_iou(forward_ad.make_dual(BOXES, BOXES), OTHERS)).tangent
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.func.vmap(box_iou)(BOXES[None], OTHERS[None]),
+        lambda: torch.func.grad(lambda boxes: box_iou(boxes, OTHERS).sum())(BOXES),
+        second_derivative,
+        tangent,
+    ],
+)
+def test_transforms_and_derivatives_are_ours(call):
+    assert "box_iou" in launches(call)
+
+
 class Overlap(torch.nn.Module):
     def forward(self, first, second):
         return box_iou(first, second)
@@ -58,11 +71,7 @@ class Overlap(torch.nn.Module):
         lambda: box_iou(BOXES.half(), OTHERS, "xywh"),
         lambda: box_iou(BOXES[0], OTHERS),
         lambda: box_iou(BOXES.to("meta"), OTHERS.to("meta")).shape,
-        lambda: torch.func.vmap(box_iou)(BOXES[None], OTHERS[None]),
-        lambda: torch.func.grad(lambda boxes: box_iou(boxes, OTHERS).sum())(BOXES),
         lambda: torch.export.export(Overlap(), (BOXES, OTHERS)).module()(BOXES, OTHERS),
-        second_derivative,
-        tangent,
     ],
 )
 def test_stock_keeps_what_the_kernels_would_not_serve_alike(call):

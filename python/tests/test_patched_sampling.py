@@ -103,16 +103,12 @@ def test_a_graph_of_the_backward_has_stocks_values(name):
 
 
 @pytest.mark.parametrize("name", ["grid_sample", "grid_sample_bicubic", "grid_sample_3d"])
-def test_second_derivatives_through_the_grid_are_stocks(name):
-    def second():
-        gradients = torch.autograd.grad(imported_early(*args).sin().sum(), args[:2], create_graph=True)
-        assert all("gatherfuse" not in gradient.grad_fn.name() for gradient in gradients)
-        return torch.autograd.grad(sum(gradient.square().sum() for gradient in gradients), args[:2])
-
-    # A second derivative magnifies the rounding of the forward.
+def test_second_derivatives_through_the_grid_are_ours(name):
     _, input, grid, *options = SAMPLES[name]()
-    args = [*(leaf.detach().double().requires_grad_() for leaf in (input, grid)), *options]
-    assert_same_outcome(second)
+    leaves = [leaf.detach().double().requires_grad_() for leaf in (input, grid)]
+    with gatherfuse.patch(grid_sample=True), counting() as grown:
+        assert gradgradcheck(lambda *leaves: imported_early(*leaves, *options).sin(), leaves, fast_mode=True)
+    assert grown[f"{name}_backward_backward"] > 0
 
 
 @pytest.mark.parametrize("name", ["grid_sample", "grid_sample_nearest", "ps_roi_align"])
@@ -153,7 +149,7 @@ def test_what_stock_refuses_is_refused_as_before():
         assert_same_outcome(lambda args=args: imported_early(*args, align_corners=False))
 
 
-def test_transforms_stay_with_stock():
+def test_transforms_give_stocks_values():
     input, grid = warp()
     assert_same_outcome(lambda: torch.vmap(Warp())(input[:, None], grid[:, None]))
     assert_same_outcome(lambda: torch.func.grad(lambda grid: Warp()(input, grid).sum())(grid))

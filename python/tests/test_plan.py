@@ -1,5 +1,6 @@
 """`plan()` tells what a call then takes."""
 
+import pickle
 from itertools import accumulate
 
 import pytest
@@ -40,7 +41,8 @@ def test_a_plan_bounds_the_call_and_runs_nothing(name):
     gradients = both_ways(function, *args)[len(outputs) :]
     assert planned.output_bytes == sum(output.nbytes for output in outputs)
     assert (planned.backward.output_bytes if planned.backward else 0) == sum(part.nbytes for part in gradients)
-    assert 0 <= planned.output_bytes + planned.workspace_bytes - peak_bytes(lambda: function(*args)) < MIB / 8
+    total = planned.output_bytes + planned.kept_bytes + planned.workspace_bytes
+    assert 0 <= total - peak_bytes(lambda: function(*args)) < MIB / 8
 
     from_shapes = plan(function, *tree_map_only(Tensor, lambda arg: arg.to("meta"), args))
     assert (from_shapes.output_bytes, from_shapes.workspace_bytes) == (planned.output_bytes, planned.workspace_bytes)
@@ -97,3 +99,10 @@ def test_a_wrapper_subclass_is_planned_from_its_shape():
     input, rois = scene()
     from_shapes = plan(ops.roi_align, input.to("meta"), rois.to("meta"), 2)
     assert plan(ops.roi_align, input, TwoTensor(rois, rois), 2) == from_shapes
+
+
+def test_an_explanation_outlives_the_arguments_and_a_pickle():
+    planned = plan(ops.box_iou, random_boxes(3), random_boxes(5))
+    copy = pickle.loads(pickle.dumps(planned))
+    assert (copy, copy.explanation) == (planned, planned.explanation)
+    assert "launch 1" in planned.explanation

@@ -132,15 +132,6 @@ def test_a_fixed_grid_has_second_derivatives(mode, rank):
     assert gradgradcheck(lambda x: ops.grid_sample(x, grid, mode).square(), input.requires_grad_(), fast_mode=True)
 
 
-@pytest.mark.parametrize("both", [False, True])
-def test_a_second_derivative_through_the_grid_is_an_error(both):
-    input, grid = warp(2)
-    output = ops.grid_sample(input.requires_grad_(both), grid.requires_grad_())
-    (gradient,) = torch.autograd.grad(output.sum(), input if both else grid, create_graph=True)
-    with pytest.raises(NotImplementedError, match="has no second derivative"):
-        gradient.sum().backward()
-
-
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [

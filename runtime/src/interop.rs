@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use gatherfuse_ir::{DType, Graph};
+use gatherfuse_ir::{DType, Graph, Param, ParamKind, ValueId, ValueKind};
 
 use crate::bound::Extent;
 pub use crate::bound::MAX_THREADS;
@@ -16,6 +16,26 @@ pub type Create<'a> = dyn FnMut(DType, &[usize], &[isize]) -> Result<usize, Erro
 /// The graph of a kernel, whose signature has each shape as an expression.
 pub fn graph(kernel: &Kernel) -> &Graph {
     &kernel.graph
+}
+
+/// Whether a kernel is a backward or a tangent.
+pub fn is_derivative(kernel: &Kernel) -> bool {
+    kernel.graph.derivation.is_some()
+}
+
+/// For each output that is a list, the position of a parameter that is a list as long.
+pub fn lists_like_outputs(kernel: &Kernel) -> impl Iterator<Item = Option<usize>> {
+    let graph = &kernel.graph;
+    let length = |id: ValueId| (graph[id].kind == ValueKind::List).then(|| graph[id].shape[0]);
+    graph.signature.outputs.iter().map(move |&output| {
+        let is_as_long = |param: &Param| matches!(param.kind, ParamKind::Tensor(id) if length(id) == length(output));
+        length(output).and_then(|_| graph.signature.params.iter().position(is_as_long))
+    })
+}
+
+/// What gives [`Call::explain`] later, when the arguments may be gone.
+pub fn explainer(call: &Call<Vec<Tensor>>) -> Result<impl Fn() -> String + use<>, Error> {
+    call.explainer()
 }
 
 /// Runs a call on the CPU, or queues it on a stream of a GPU. Gives the number of output tensors.

@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::{self as ir, DType, Graph, Scalar, Type, ValueKind};
 use gatherfuse_schedule::{Prepared, Target, Variant, compile};
 
@@ -15,6 +14,7 @@ use crate::Arg;
 use crate::Error;
 use crate::bound::Bound;
 use crate::cache::Cache;
+use crate::derivatives::Derivatives;
 use crate::executable::Executable;
 
 /// A checked kernel. It compiles on first use, once for each variant, and may be called from any number of threads.
@@ -25,8 +25,7 @@ pub struct Kernel {
     params: Vec<Param>,
     /// The first unfused form, and the first fused one.
     forms: [OnceLock<Box<Form>>; 2],
-    /// For each subset of the inputs in `#[grad(..)]`, by its bits.
-    backwards: OnceLock<Vec<OnceLock<Option<Box<Kernel>>>>>,
+    pub(crate) derivatives: Derivatives,
     /// If it has batch axes, the kernel for each number of them.
     pub(crate) ranks: [OnceLock<Box<Kernel>>; ir::Batch::MAX_AXES + 1],
     pub(crate) compilations: Arc<AtomicUsize>,
@@ -158,7 +157,7 @@ pub fn from_graph(graph: Graph) -> Kernel {
         params,
         forms: Default::default(),
         ranks: Default::default(),
-        backwards: OnceLock::new(),
+        derivatives: Derivatives::default(),
         compilations: Arc::default(),
     }
 }
@@ -182,45 +181,6 @@ impl Kernel {
     /// The names of its outputs, in order. A single unnamed output is `out`.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &str> {
         self.graph.signature.outputs.iter().map(|&id| self.graph[id].name.as_str())
-    }
-
-    /// The kernel that computes the gradients named by `#[grad(..)]`, if any are.
-    ///
-    /// It takes the gradient of each output that has one (`grad` for `out`, else `grad_<output>`), then this kernel's
-    /// parameters, and gives `grad_<input>` for each input named. Its own backward is with respect to those incoming
-    /// gradients.
-    pub fn backward(&self) -> Option<&Kernel> {
-        self.backward_of_subset((1 << self.graph.signature.differentiable.len()) - 1)
-    }
-
-    /// As [`backward`](Self::backward), with only the gradients of the parameters at these positions, in the order of
-    /// `#[grad(..)]`. Nothing is computed for the others, and an output that varies only with them has no incoming
-    /// gradient.
-    ///
-    /// There is none if `params` is empty, or holds one that is not [`differentiable`](Self::differentiable).
-    pub fn backward_for(&self, params: &[usize]) -> Option<&Kernel> {
-        let bit = |&param: &usize| self.differentiable().position(|other| other == param).map(|place| 1 << place);
-        self.backward_of_subset(params.iter().map(bit).try_fold(0, |subset, bit| Some(subset | bit?))?)
-    }
-
-    fn backward_of_subset(&self, subset: usize) -> Option<&Kernel> {
-        let all = &self.graph.signature.differentiable;
-        let make = || {
-            let wanted: Vec<_> =
-                (0..all.len()).filter(|place| subset >> place & 1 == 1).map(|place| all[place]).collect();
-            (subset != 0).then(|| differentiate(&self.graph, &wanted).ok()).flatten().map(from_graph).map(Box::new)
-        };
-        let backwards = self.backwards.get_or_init(|| Vec::from_iter((0..1 << all.len()).map(|_| OnceLock::new())));
-        backwards[subset].get_or_init(make).as_deref()
-    }
-
-    /// The positions of the parameters that `#[grad(..)]` names, in the order in which the backward gives their gradients.
-    pub fn differentiable(&self) -> impl ExactSizeIterator<Item = usize> {
-        let signature = &self.graph.signature;
-        signature.differentiable.iter().map(|&input| {
-            let is_input = |param: &ir::Param| matches!(param.kind, ir::ParamKind::Tensor(id) if id == input);
-            signature.params.iter().position(is_input).expect("only a parameter has a gradient")
-        })
     }
 
     /// How many variants of it have been compiled. Its backward keeps a count of its own.

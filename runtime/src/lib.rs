@@ -13,6 +13,7 @@ mod cache;
 mod call;
 mod cpu;
 pub mod cuda;
+mod derivatives;
 mod dump;
 mod element;
 mod error;

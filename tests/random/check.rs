@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use gatherfuse::{DType, Emit, Kernel, Param, ParamKind};
+use gatherfuse::{DType, Emit, Kernel, Param};
 use gatherfuse_runtime::testing::with_stage_limit;
 
 use crate::compare::{Likeness, Outcome, compare};
@@ -29,6 +29,10 @@ pub enum Fact {
     BackwardWithTables,
     BackwardOnlyWhereFinite,
     SecondDerivative,
+    SecondSlopeMeasured,
+    ThirdDerivative,
+    Tangent,
+    SearchKept,
     ZeroStride,
     ScatterOverBudget,
     SlopeMeasured,
@@ -67,6 +71,7 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     }
     let backward = kernel.backward_for(&wanted).ok_or("no backward: for inputs that have a gradient")?;
     let gradients: Vec<_> = wanted.iter().map(|&at| arguments[at].clone()).collect();
+    let forward_arguments = arguments.clone();
     let arguments = broadcast(&slopes::backward_arguments(backward, &Argument::each(&outputs), &[], rng), rng)
         .into_iter()
         .chain(arguments);
@@ -74,27 +79,76 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
     facts.push(Fact::Backward);
     facts.extend(check_derivative(program, backward, &arguments, rng)?);
 
-    // A constant index that is out of range can leave an incoming gradient with no use.
-    let is_read = |at: usize| matches!(backward.params()[at].kind, ParamKind::Tensor { is_read: true, .. });
-    if rng.usize(..3) == 0 && backward.differentiable().len() > 0 && backward.differentiable().all(is_read) {
-        let second = backward.backward().ok_or("no second derivative: for incoming gradients that have one")?;
-        check_derivative(program, second, &slopes::backward_arguments(second, &gradients, &arguments, rng), rng)?;
-        if !program.is_wild {
-            slopes::check_second(kernel, &wanted, &program.arguments(DType::F64), rng)
-                .map_err(|failure| format!("the second derivative is no transpose: {failure}"))?;
+    if let Some(keeping) = kernel.keeping() {
+        let kept = agree(keeping, &forward_arguments, likeness(is_regrouped), likeness(program.may_regroup), rng)?;
+        let kept = kept.map_err(|error| format!("only the kernel that keeps refuses the data: {error}"))?;
+        let resumed = keeping.backward_for(&wanted).ok_or("no backward: from what is kept")?;
+        let resumed_arguments = [arguments.clone(), Argument::each(&kept[outputs.len()..])].concat();
+        check_derivative(program, resumed, &resumed_arguments, rng)?;
+        let expected = run(backward, &arguments, Mode::Interpreted, rng);
+        like(resumed, &resumed_arguments, (&expected, Mode::Interpreted, derivative_likeness(program, true)), rng)
+            .map(drop)?;
+        facts.push(Fact::SearchKept);
+    }
+
+    match rng.usize(..4) {
+        0 => facts.extend(check_higher_orders(program, kernel, &wanted, (&arguments, &gradients), rng)?),
+        1 => {
+            let tangent = kernel.tangent_for(&wanted).ok_or("no tangent: for inputs that have a gradient")?;
+            check_derivative(program, tangent, &slopes::tangent_arguments(&wanted, &forward_arguments, rng), rng)?;
+            if !program.is_wild {
+                slopes::check_tangent(kernel, &wanted, &program.arguments(DType::F64), rng)
+                    .map_err(|failure| format!("forward mode is no transpose: {failure}"))?;
+            }
+            facts.push(Fact::Tangent);
         }
-        facts.push(Fact::SecondDerivative);
+        _ => {}
     }
 
     if !program.is_wild {
-        let is_measured = slopes::check(kernel, &wanted, &program.arguments(DType::F64), rng);
+        let is_measured = slopes::check(kernel, &wanted, &program.arguments(DType::F64), &[], rng);
         let is_measured = is_measured.map_err(|failure| format!("finite differences: {failure}"))?;
         facts.push(if is_measured { Fact::SlopeMeasured } else { Fact::SlopeNearKink });
     }
     Ok(facts)
 }
 
-/// Runs a backward, or the backward of one, in every mode.
+/// The second derivative, and now and then the third. The backward takes `arguments`, and gives the likes of `gradients`.
+fn check_higher_orders(
+    program: &Program,
+    kernel: &Kernel,
+    wanted: &[usize],
+    (arguments, gradients): (&[Argument], &[Argument]),
+    rng: &mut Rng,
+) -> Result<Vec<Fact>, String> {
+    let backward = kernel.backward_for(wanted).expect("it has been run");
+    let second = backward.backward().ok_or("no second derivative: for a backward")?;
+    let second_arguments = slopes::backward_arguments(second, gradients, arguments, rng);
+    check_derivative(program, second, &second_arguments, rng)?;
+    let mut facts = vec![Fact::SecondDerivative];
+    if !program.is_wild {
+        let is_measured = slopes::check_second(kernel, wanted, &program.arguments(DType::F64), rng);
+        let is_measured = is_measured.map_err(|failure| format!("finite differences of the backward: {failure}"))?;
+        facts.extend(is_measured.then_some(Fact::SecondSlopeMeasured));
+    }
+    if rng.usize(..8) == 0 {
+        let third = second.backward().ok_or("no third derivative: for a second")?;
+        let outputs = Vec::from_iter(backward.differentiable().map(|at| arguments[at].clone()));
+        check_derivative(program, third, &slopes::backward_arguments(third, &outputs, &second_arguments, rng), rng)?;
+        facts.push(Fact::ThirdDerivative);
+    }
+    Ok(facts)
+}
+
+fn derivative_likeness(program: &Program, may_regroup: bool) -> Likeness {
+    match (program.is_wild, may_regroup) {
+        (true, true) => Likeness::CloseIfFinite,
+        (true, false) => Likeness::CloseOrNotFinite,
+        (false, _) => Likeness::Close,
+    }
+}
+
+/// Runs a derivative in every mode.
 fn check_derivative(
     program: &Program,
     kernel: &Kernel,
@@ -102,14 +156,11 @@ fn check_derivative(
     rng: &mut Rng,
 ) -> Result<Vec<Fact>, String> {
     let is_regrouped = has_tables(kernel, arguments);
-    let likeness = |may_regroup| match (program.is_wild, may_regroup) {
-        (true, true) => Likeness::CloseIfFinite,
-        (true, false) => Likeness::CloseOrNotFinite,
-        (false, _) => Likeness::Close,
-    };
-    // Each schedule adds the terms of a scatter in an order of its own.
-    let is_split = ["a step of a long sum", "scan"].iter().any(|it| explanation(kernel, arguments).contains(it));
-    let is_exact = !is_regrouped && !is_split && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
+    let likeness = |may_regroup| derivative_likeness(program, may_regroup);
+    // Each schedule adds the terms of a scatter in an order of its own. For some sizes, a `let` gets one too.
+    let plan = explanation(kernel, arguments);
+    let is_reordered = ["a step of a long sum", "scan", "_gathered"].iter().any(|it| plan.contains(it));
+    let is_exact = !is_regrouped && !is_reordered && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
     let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
     let reference = agree(kernel, arguments, fused, likeness(true), rng)?;
     reference.as_ref().map_err(|error| format!("only `{}` refuses the data: {error}", kernel.name()))?;

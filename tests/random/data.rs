@@ -67,6 +67,13 @@ impl Argument {
         tensors.iter().cloned().map(Argument::Tensor).collect()
     }
 
+    /// Results in a row, with the first grouped as `likes` are. The others are tensors.
+    pub fn grouped(tensors: &[Data], likes: &[Argument]) -> Vec<Argument> {
+        let mut rest = tensors.iter().cloned();
+        let first = Vec::from_iter(likes.iter().map(|like| like.map(|_| rest.next().unwrap())));
+        first.into_iter().chain(rest.map(Argument::Tensor)).collect()
+    }
+
     pub fn tensors(&self) -> &[Data] {
         match self {
             Argument::Tensor(tensor) => std::slice::from_ref(tensor),

@@ -1,4 +1,4 @@
-//! Checks a backward against finite differences of its forward, and a second derivative against the backward, in `f64`.
+//! Checks a backward against finite differences of its forward, and forward mode against the backward, in `f64`.
 
 use fastrand::Rng;
 use gatherfuse::{DType, Kernel, ParamKind};
@@ -35,33 +35,48 @@ pub fn backward_arguments(
     incoming.chain(arguments.iter().cloned()).collect()
 }
 
-/// A backward is linear in its incoming gradients, so its own backward must be its transpose: `v . B(g) = B'(v) . g`.
-pub fn check_second(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Result<(), String> {
-    let backward = kernel.backward_for(wanted).unwrap();
-    let second = backward.backward().unwrap();
-    let Ok(outputs) = run(kernel, arguments, Mode::Interpreted, rng) else { return Ok(()) };
-    let first_arguments = backward_arguments(backward, &Argument::each(&outputs), arguments, rng);
-    let gradients: Vec<_> = wanted.iter().map(|&at| arguments[at].clone()).collect();
-    let second_arguments = backward_arguments(second, &gradients, &first_arguments, rng);
-    let mut results =
-        |kernel, arguments| run(kernel, arguments, Mode::Interpreted, rng).map_err(|error| error.to_string());
-    let (first_results, second_results) = (results(backward, &first_arguments)?, results(second, &second_arguments)?);
+/// Noise for the tangents of the parameters `wanted`, and then the forward's `arguments`.
+pub fn tangent_arguments(wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Vec<Argument> {
+    let tangents = wanted.iter().map(|&at| arguments[at].map(|data| noise_like(data, rng)));
+    tangents.chain(arguments.iter().cloned()).collect()
+}
 
-    let mut rest = first_results.into_iter();
-    let first_results: Vec<_> = gradients.iter().map(|like| like.map(|_| rest.next().unwrap())).collect();
-    let left = seeded(second)
-        .zip(&second_arguments)
-        .flat_map(|(output, v)| first_results[output].tensors().iter().zip(v.tensors()));
-    let right = second_results.iter().zip(backward.differentiable().map(|at| &first_arguments[at].tensors()[0]));
-    let terms = |(a, b): (&Data, &Data)| Vec::from_iter(a.floats().zip(b.floats()).map(|(a, b)| a * b));
-    let (left, right): (Vec<_>, Vec<_>) = (left.flat_map(terms).collect(), right.flat_map(terms).collect());
+/// Forward mode is the transpose of the backward: `T(v) . g = v . B(g)`.
+pub fn check_tangent(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Result<(), String> {
+    let (backward, tangent) = (kernel.backward_for(wanted).unwrap(), kernel.tangent_for(wanted).unwrap());
+    let Ok(outputs) = run(kernel, arguments, Mode::Interpreted, rng) else { return Ok(()) };
+    let incoming = backward_arguments(backward, &Argument::each(&outputs), arguments, rng);
+    let direction = tangent_arguments(wanted, arguments, rng);
+    let mut terms = |kernel, arguments, others: &[Argument]| {
+        let results = run(kernel, arguments, Mode::Interpreted, rng).map_err(|error| error.to_string())?;
+        let others = others.iter().flat_map(Argument::tensors).flat_map(Data::floats);
+        Ok::<_, String>(Vec::from_iter(results.iter().flat_map(Data::floats).zip(others).map(|(a, b)| a * b)))
+    };
+    let (left, right) = (terms(tangent, &direction, &incoming)?, terms(backward, &incoming, &direction)?);
     let scale = 1.0 + left.iter().chain(&right).map(|term| term.abs()).sum::<f64>();
     let [left, right] = [left, right].map(|terms| terms.iter().sum::<f64>());
-    if (left - right).abs() <= 1e-10 * scale { Ok(()) } else { Err(format!("its product is {right}, not {left}")) }
+    if (left - right).abs() <= 1e-10 * scale { Ok(()) } else { Err(format!("its product is {left}, not {right}")) }
+}
+
+/// Holds the backward of a backward, for all of its inputs, to finite differences.
+pub fn check_second(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Result<bool, String> {
+    let backward = kernel.backward_for(wanted).unwrap();
+    let Ok(outputs) = run(kernel, arguments, Mode::Interpreted, rng) else { return Ok(false) };
+    let gradients = Vec::from_iter(wanted.iter().map(|&at| arguments[at].clone()));
+    let arguments = backward_arguments(backward, &Argument::each(&outputs), arguments, rng);
+    check(backward, &Vec::from_iter(backward.differentiable()), &arguments, &gradients, rng)
 }
 
 /// Compares slopes along one random direction of the parameters `wanted`. Gives `false` if it is too near a kink to tell.
-pub fn check(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mut Rng) -> Result<bool, String> {
+///
+/// The outputs are [grouped](Argument::grouped) as `likes` are.
+pub fn check(
+    kernel: &Kernel,
+    wanted: &[usize],
+    arguments: &[Argument],
+    likes: &[Argument],
+    rng: &mut Rng,
+) -> Result<bool, String> {
     let backward = kernel.backward_for(wanted).unwrap();
     let direction: Vec<_> = wanted.iter().map(|&at| arguments[at].map(|data| noise_like(data, rng))).collect();
     let [Ok(behind), Ok(here), Ok(ahead)] = [-STEP, 0.0, STEP].map(|step| {
@@ -73,19 +88,20 @@ pub fn check(kernel: &Kernel, wanted: &[usize], arguments: &[Argument], rng: &mu
                 Data::of_floats(DType::F64, data.shape.clone(), || values.next().unwrap())
             });
         }
-        run(kernel, &moved, Mode::Interpreted, rng)
+        run(kernel, &moved, Mode::Interpreted, rng).map(|outputs| Argument::grouped(&outputs, likes))
     }) else {
         return Ok(false);
     };
-    let arguments = backward_arguments(backward, &Argument::each(&here), arguments, rng);
+    let arguments = backward_arguments(backward, &here, arguments, rng);
     let gradients = run(backward, &arguments, Mode::Interpreted, rng).map_err(|error| error.to_string())?;
     let along = direction.iter().flat_map(Argument::tensors).flat_map(Data::floats);
     let computed: f64 = gradients.iter().flat_map(Data::floats).zip(along).map(|(a, b)| a * b).sum();
 
     let (mut measured, mut bend, mut scale) = (0.0, 0.0, 1.0);
     for (output, incoming) in seeded(backward).zip(&arguments) {
-        let points = behind[output].floats().zip(here[output].floats()).zip(ahead[output].floats());
-        for (((behind, here), ahead), weight) in points.zip(incoming.tensors()[0].floats()) {
+        let floats = |of: &Argument| Vec::from_iter(of.tensors().iter().flat_map(Data::floats));
+        let points = floats(&behind[output]).into_iter().zip(floats(&here[output])).zip(floats(&ahead[output]));
+        for (((behind, here), ahead), weight) in points.zip(floats(incoming)) {
             let (left, right) = ((here - behind) / STEP, (ahead - here) / STEP);
             measured += weight * (left + right) / 2.0;
             bend += (left - right).abs();

@@ -30,6 +30,22 @@ fn each_tensor_has_a_file_and_gets_a_gradient() {
 }
 
 #[test]
+fn a_derivative_runs_by_its_name() {
+    let folder = with_maps();
+    let rest = "--inputs wide.npy tall.npy --rois r.npy --output-size 1";
+    folder.save("g.npy", "(1, 1, 1, 1)", &[4.0]);
+    folder.succeeds(&format!("run roi_align_list_backward --grad g.npy {rest} --out a b"));
+    assert_eq!(folder.load::<f32>("b").1, [2.0; 2]);
+    folder.succeeds(&format!("run roi_align_list_tangent --tangent-inputs a b {rest} --out y"));
+    assert_eq!(folder.load::<f32>("y").1, [2.0]);
+    folder
+        .succeeds(&format!("run roi_align_list_backward_backward --grad-grad-inputs a b --grad g.npy {rest} --out z"));
+    assert_eq!(folder.load::<f32>("z").1, [2.0]);
+    assert!(folder.succeeds("dump box_iou_tangent_backward").contains("grad_tangent_boxes1"));
+    assert!(folder.succeeds(&format!("plan roi_align_list_backward --grad g.npy {rest}")).contains("16 bytes"));
+}
+
+#[test]
 fn numbers_are_separated_by_commas_and_may_be_negative() {
     let folder = with_maps();
     folder.succeeds(&format!("{RESIZE} --heights 1,2 --widths 2,1 --mean -10 --std 2e1"));

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::{BinaryOp, Check, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, SymbolKind, Term, ValueId};
+use crate::{BinaryOp, Check, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Scan, SymbolKind, Term, ValueId};
 
 /// `flat` with `rank` batch axes. Values keep their ids, and the new sizes come after the other symbols.
 pub fn split(flat: &Graph, rank: usize) -> Graph {
@@ -130,11 +130,22 @@ impl Split<'_> {
         let definition = match &self.flat[value].definition {
             Definition::Input => Definition::Input,
             Definition::Map { axes, body } => Definition::Map { axes: self.domain(axes), body: self.done[body] },
-            Definition::Scatter(terms) => {
-                Definition::Scatter(terms.iter().map(|term| self.term(value, term)).collect())
-            }
+            Definition::Scatter(terms) => Definition::Scatter(self.terms(value, terms)),
+            Definition::ScatterMax(terms) => Definition::ScatterMax(self.terms(value, terms)),
+            Definition::Scan(scan) => Definition::Scan(Scan {
+                axes: self.domain(&scan.axes),
+                dim: self.domain(&scan.axes[..scan.dim]).len(),
+                term: self.done[&scan.term],
+                factor: scan.factor.map(|factor| self.done[&factor]),
+                ..*scan
+            }),
+            Definition::Collected(_) => unreachable!("chunks are made later"),
         };
         self.graph.redefine(value, shape, definition);
+    }
+
+    fn terms(&mut self, target: ValueId, terms: &[Term]) -> Vec<Term> {
+        terms.iter().map(|term| self.term(target, term)).collect()
     }
 
     fn term(&mut self, target: ValueId, Term { domain, index, guard, value }: &Term) -> Term {

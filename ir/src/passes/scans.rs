@@ -68,7 +68,8 @@ fn as_scan(graph: &mut Graph, id: ExprId) -> Option<(Scan, ExprId)> {
             exprs.binary(BinaryOp::Max, longest, zero)
         }
     };
-    if graph.is_capped(length) {
+    // The batch may yet be split into several axes.
+    if graph.is_capped(length) || graph.is_batch(length) {
         return None;
     }
 

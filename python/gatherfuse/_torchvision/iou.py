@@ -6,13 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from .. import ops
-from .._eligible import can_take, needs_gradient, widen_alike
+from .._eligible import can_take, widen_alike
 from ..ops._iou import FORMATS
 
 
 def _can_take(boxes1: Any, boxes2: Any) -> bool:
-    """Stock keeps what needs a gradient, because that may be differentiated again, which ours cannot be."""
-    if not can_take(boxes1, boxes2) or needs_gradient(boxes1, boxes2) or not widen_alike(boxes1, boxes2):
+    if not can_take(boxes1, boxes2) or not widen_alike(boxes1, boxes2):
         return False
     batches = zip(boxes1.shape[:-2][::-1], boxes2.shape[:-2][::-1], strict=False)
     are_boxes = all(boxes.dim() >= 2 and boxes.shape[-1] == 4 for boxes in (boxes1, boxes2))

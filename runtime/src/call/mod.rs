@@ -76,10 +76,17 @@ impl<Out: Outputs> Call<'_, Out> {
 
     /// The page that [`Emit::Plan`](crate::Emit::Plan) gives, for this call's own sizes and strides. It compiles nothing.
     pub fn explain(&self) -> Result<String, Error> {
+        Ok(self.explainer()?())
+    }
+
+    /// What writes that page, and needs the arguments no more.
+    pub(crate) fn explainer(&self) -> Result<impl Fn() -> String + use<Out>, Error> {
         let mut bound = self.request.bind()?;
         let form = self.request.compiled_form(&bound)?;
         form.clear_paddings(&mut bound);
-        Ok(form.prepared.show_plan(&form.variant(Target::Cpu, &bound), &form.variant(Target::Cuda, &bound)))
+        let (prepared, [cpu, cuda]) =
+            (form.prepared.clone(), [Target::Cpu, Target::Cuda].map(|it| form.variant(it, &bound)));
+        Ok(move || prepared.show_plan(&cpu, &cuda))
     }
 
     /// The element type and the shape of each output. A list counts as its tensors.

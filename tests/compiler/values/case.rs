@@ -99,6 +99,31 @@ impl Case {
         backward
     }
 
+    /// Forward mode at these arguments, with noise for the tangents.
+    pub fn tangent(&self) -> Case {
+        let mut tangent = Case { kernel: self.kernel.tangent().expect("there is a `#[grad]`"), inputs: vec![] };
+        for position in self.kernel.differentiable() {
+            tangent = match &self.inputs[position] {
+                Input::Tensor(tensor) => tangent.noise(tensor.dtype(), tensor.shape(), -1.0..1.0),
+                list => tangent.noises(DType::F64, &Vec::from_iter(list.tensors().iter().map(|it| it.shape()))),
+            };
+        }
+        tangent.inputs.extend(self.inputs.clone());
+        tangent
+    }
+
+    /// The kernel that keeps its searches, and its backward at the gradients of [`backward`](Self::backward).
+    pub fn keeping(&self) -> (Case, Case) {
+        let forward = Case { kernel: self.kernel.keeping().expect("there is a search"), ..self.clone() };
+        let backward = Case { kernel: forward.kernel.backward().unwrap(), ..self.backward() };
+        let kept = forward.interpret().unwrap().split_off(self.kernel.outputs().len());
+        (forward, kept.into_iter().fold(backward, |backward, kept| backward.with(kept)))
+    }
+
+    pub fn kernel(&self) -> &'static Kernel {
+        self.kernel
+    }
+
     fn outputs_with_gradients(&self) -> Vec<Tensor> {
         let params = self.kernel.backward().unwrap().params();
         let incoming = &params[..params.len() - self.inputs.len()];
@@ -195,6 +220,19 @@ impl Case {
             let is_close = (measured - computed).abs() <= 1e-6 * measured.abs().max(1.0);
             assert!(is_close, "{}: `{name}` gives a slope of {computed}, not {measured}", self.kernel);
         }
+    }
+
+    /// All modes agree in forward mode, which is the transpose of the backward. The data must be `f64`.
+    #[track_caller]
+    pub fn has_tangents(&self) {
+        let (tangent, backward) = (self.tangent(), self.backward());
+        tangent.agrees();
+        let product = |of: &Case, with: &Case| {
+            let others = with.inputs.iter().flat_map(Input::tensors).flat_map(|tensor| floats(tensor));
+            dot(of.interpret().unwrap().iter().flat_map(floats).collect(), others)
+        };
+        let (found, expected) = (product(&tangent, &backward), product(&backward, &tangent));
+        assert!((found - expected).abs() < 1e-10, "{}: the product is {found}, not {expected}", self.kernel);
     }
 
     /// The same case, with one input moved by `step` along a fixed direction.

@@ -135,20 +135,6 @@ fn an_input_read_twice_gets_both_terms() {
 }
 
 #[test]
-fn a_backward_can_be_differentiated_again() {
-    let kernel = case(
-        "#[grad(x, w)] fn f(x: f64[C, L], w: f64[K, I], at: i64[K, I]) -> f64[K, C] {
-            let scale[k] = max(i => w[k, i]);
-            out[k, c] = sum(i => w[k, i] * x[c, at[k, i]]) / scale[k];
-        }",
-    );
-    let call = kernel.noise(F64, &[9, 4], -1.0..1.0).noise(F64, &[5, 3], 1.0..2.0).noise(I64, &[5, 3], -2.0..5.0);
-    call.differentiates();
-    call.backward().differentiates();
-    call.backward().backward().differentiates();
-}
-
-#[test]
 fn a_half_precision_scatter_rounds_once() {
     let kernel = case("#[grad(x)] fn f<T: Float>(x: T[N], at: i64[K]) -> T[K] { out[k] = x[at[k]]; }");
     for (ty, count) in [(F16, 2100), (BF16, 300)] {

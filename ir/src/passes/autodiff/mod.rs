@@ -9,22 +9,26 @@
 //! ```
 //!
 //! A gather from a `let` is differentiated through that `let`'s definition, so that nothing has to be stored, or else
-//! scattered into it: see `stages`. The result can be differentiated again.
+//! scattered into it: see `stages`. Forward mode and higher orders are further such steps: see `derivatives`.
 
+mod activity;
+mod derivatives;
 mod maxima;
 mod rules;
 mod scans;
+mod searches;
 mod stages;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
+pub use derivatives::{Derivation, differentiate, specialised, tangent};
+pub use searches::{Keeping, keep_searches};
+
+use self::activity::Activity;
+use self::derivatives::{Step, derivative_name, names_in};
 use super::factor::{factored_sum, guarded_sum, has_steps, split_guard};
 use crate::guards::Oracle;
-use crate::{
-    BinaryOp, Bound, Definition, Element, Expr, ExprId, Exprs, Graph, Op, Param, ParamKind, Reduction, Term, UnaryOp,
-    Value, ValueId, ValueKind,
-};
+use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Term, ValueId, ValueKind};
 
 /// The most expressions that are differentiated. One inside a reduction is visited apart from its other uses.
 const MAX_STEPS: usize = 100_000;
@@ -48,96 +52,39 @@ enum Policy<'a> {
     ByCost(&'a mut Oracle),
 }
 
-/// The backward of `forward` with respect to the float inputs `wanted`, for any sizes.
-pub fn differentiate(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGradient> {
-    let mut graph = match derive(forward, wanted, Policy::Through) {
-        Err(NoGradient::TooLarge) => derive(forward, wanted, Policy::Scatter),
-        outcome => outcome,
-    }?;
-    graph.derivation = Some(Arc::new((forward.clone(), wanted.to_vec())));
-    Ok(graph)
-}
-
-/// `graph`, or if it is a backward, the one that is least work at a call's sizes. Parameters and outputs keep their ids.
-pub fn specialised(graph: &Graph, oracle: &mut Oracle) -> Graph {
-    let derived =
-        graph.derivation.as_deref().and_then(|(forward, wanted)| derive(forward, wanted, Policy::ByCost(oracle)).ok());
-    derived.unwrap_or_else(|| graph.clone())
-}
-
-fn derive(forward: &Graph, wanted: &[ValueId], policy: Policy) -> Result<Graph, NoGradient> {
-    let mut forward = forward.clone();
-    super::scans::extract(&mut forward);
-    let forward = &forward;
-    let order = forward.in_order().expect("the graph is valid");
+/// Takes each step of `derivation` in turn.
+fn derive(derivation: &Derivation, policy: Policy) -> Result<Graph, NoGradient> {
+    let Derivation { source, steps } = derivation;
+    let interface = steps.iter().flat_map(|step| step.signature.inputs().chain(step.signature.outputs.clone()));
     let mut pass = Autodiff {
         max_steps: if matches!(policy, Policy::Through) { MAX_STEPS_THROUGH } else { MAX_STEPS },
         policy,
-        graph: forward.clone(),
-        active_values: wanted.iter().copied().collect(),
-        active_exprs: HashMap::new(),
-        names: forward.live().iter().map(|&id| forward[id].name.clone()).collect(),
+        graph: source.clone(),
+        activity: Activity::default(),
+        names: names_in(source).into_iter().chain(interface.map(|id| source[id].name.clone())).collect(),
         received: HashMap::new(),
         steps: 0,
     };
-    pass.names.extend(forward.signature.params.iter().map(|param| param.name.clone()));
-    for &id in &order {
-        let values = match &forward[id].definition {
-            Definition::Input | Definition::Collected(_) => vec![],
-            Definition::Map { body, .. } => vec![*body],
-            Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms.iter().map(|term| term.value).collect(),
-            Definition::Scan(scan) => [scan.term].into_iter().chain(scan.factor).collect(),
-        };
-        if values.into_iter().any(|value| pass.is_active(value)) {
-            pass.active_values.insert(id);
+    for Step { seeds, wanted, signature } in steps {
+        super::scans::extract(&mut pass.graph);
+        let order = pass.graph.in_order().expect("the graph is valid");
+        (pass.activity, pass.steps) = (Activity::of(&pass.graph, wanted.iter().copied()), 0);
+        seeds.iter().for_each(|&(output, incoming)| pass.seed(output, incoming));
+        order.into_iter().rev().for_each(|id| pass.pull_back_let(id));
+        if pass.steps > pass.max_steps {
+            return Err(NoGradient::TooLarge);
         }
-    }
-
-    let mut params = vec![];
-    for &output in &forward.signature.outputs {
-        if pass.active_values.contains(&output) {
-            params.push(pass.seed(output));
+        for (&input, &output) in wanted.iter().zip(&signature.outputs) {
+            let terms = match pass.received.remove(&input) {
+                Some(terms) => terms,
+                None if steps.len() == 1 => return Err(NoGradient::Unreached(input)),
+                None => vec![pass.zeros(input)],
+            };
+            pass.define_gradient(input, output, terms);
         }
+        pass.graph.signature = signature.clone();
     }
-    let outputs = wanted.iter().map(|&input| {
-        let name = pass.gradient_name(input);
-        pass.graph.add(Value { name, ..forward[input].clone() })
-    });
-    let outputs: Vec<_> = outputs.collect();
-    order.into_iter().rev().for_each(|id| pass.pull_back_let(id));
-    if pass.steps > pass.max_steps {
-        return Err(NoGradient::TooLarge);
-    }
-    wanted.iter().zip(&outputs).try_for_each(|(&input, &output)| pass.define_gradient(input, output))?;
-
-    let mut graph = pass.graph;
-    graph.signature.name += "_backward";
-    graph.signature.doc = format!("The backward of `{}`.", forward.signature.name);
-    graph.signature.params.iter_mut().for_each(|param| param.gradient_of = None);
-    graph.signature.params.splice(0..0, params);
-    graph.signature.outputs = outputs;
-    for &input in wanted {
-        if let Element::Param(param) = graph[input].element {
-            graph.signature.type_params[param].bound = Bound::Float;
-        }
-    }
-    keep_free_checks(&mut graph);
-    graph.signature.differentiable = linear_inputs(&graph, forward);
-    Ok(graph)
-}
-
-/// Drops the checks that would make the backward read an input that it does not otherwise need.
-fn keep_free_checks(graph: &mut Graph) {
-    let checks = std::mem::take(&mut graph.checks);
-    let needed = graph.live();
-    let is_free = |id: &ValueId| !graph.is_input(*id) || graph[*id].kind == ValueKind::Numbers || needed.contains(id);
-    let kept = checks.into_iter().filter(|check| graph.needed_by(graph.values_read(check.roots())).iter().all(is_free));
-    graph.checks = kept.collect();
-}
-
-/// The incoming gradients, in which a backward is always differentiable.
-fn linear_inputs(backward: &Graph, forward: &Graph) -> Vec<ValueId> {
-    backward.signature.inputs().filter(|id| id.index() >= forward.value_count()).collect()
+    Ok(pass.graph)
 }
 
 /// The gradient of an expression: `seed` where `guard` holds. Elsewhere nothing flows, not even a NaN.
@@ -150,9 +97,7 @@ struct Adjoint {
 struct Autodiff<'a> {
     graph: Graph,
     policy: Policy<'a>,
-    /// What varies smoothly with the wanted inputs.
-    active_values: BTreeSet<ValueId>,
-    active_exprs: HashMap<ExprId, bool>,
+    activity: Activity,
     names: BTreeSet<String>,
     /// What each value's readers have sent back to it.
     received: HashMap<ValueId, Vec<Term>>,
@@ -162,36 +107,16 @@ struct Autodiff<'a> {
 
 impl Autodiff<'_> {
     fn is_active(&mut self, id: ExprId) -> bool {
-        if let Some(&active) = self.active_exprs.get(&id) {
-            return active;
-        }
-        let Expr { op, args, ty } = self.graph.exprs[id].clone();
-        let active = ty.is_float()
-            && match op {
-                Op::Read(value) => self.active_values.contains(&value),
-                Op::Detach | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => false,
-                _ => args.into_iter().any(|arg| self.is_active(arg)),
-            };
-        self.active_exprs.insert(id, active);
-        active
+        self.activity.includes(&self.graph.exprs, id)
     }
 
     fn gradient_name(&mut self, of: ValueId) -> String {
-        let mut name = match self.graph[of].name.as_str() {
-            "out" => "grad".to_owned(),
-            name => format!("grad_{name}"),
-        };
-        while !self.names.insert(name.clone()) {
-            name += "2";
-        }
-        name
+        derivative_name(&mut self.names, "grad", &self.graph[of].name)
     }
 
-    /// Adds the parameter that carries the gradient of `output`, and sends it into the output's definition.
-    fn seed(&mut self, output: ValueId) -> Param {
-        let name = self.gradient_name(output);
+    /// Sends the parameter `incoming`, which carries the gradient of `output`, into the output's definition.
+    fn seed(&mut self, output: ValueId, incoming: ValueId) {
         let value = self.graph[output].clone();
-        let incoming = self.graph.add(Value { name: name.clone(), definition: Definition::Input, ..value.clone() });
         let terms = match value.definition {
             Definition::Map { axes, body } => {
                 vec![Term { domain: axes.clone(), index: axes, guard: self.graph.exprs.always(), value: body }]
@@ -205,13 +130,6 @@ impl Autodiff<'_> {
             let guard = self.graph.exprs.all([term.guard, inside]);
             let seed = self.graph.read(incoming, term.index);
             self.propagate(&term.domain, term.value, Adjoint { guard, seed });
-        }
-        let gradient_of = self.graph.signature.outputs.iter().position(|&other| other == output);
-        Param {
-            name,
-            doc: format!("The gradient of `{}`.", value.name),
-            kind: ParamKind::Tensor(incoming),
-            gradient_of,
         }
     }
 
@@ -295,8 +213,16 @@ impl Autodiff<'_> {
         self.received.entry(value).or_default().push(term);
     }
 
-    fn define_gradient(&mut self, input: ValueId, output: ValueId) -> Result<(), NoGradient> {
-        let terms = self.received.remove(&input).ok_or(NoGradient::Unreached(input))?;
+    /// A term that adds nothing to each element of `input`.
+    fn zeros(&mut self, input: ValueId) -> Term {
+        let (shape, ty) = (self.graph[input].shape.clone(), self.graph[input].element.computed());
+        let exprs = &mut self.graph.exprs;
+        let axes =
+            Vec::from_iter(shape.into_iter().enumerate().map(|(dim, size)| exprs.new_axis(format!("d{dim}"), size)));
+        Term { domain: axes.clone(), index: axes, guard: exprs.always(), value: exprs.zero(ty) }
+    }
+
+    fn define_gradient(&mut self, input: ValueId, output: ValueId, terms: Vec<Term>) {
         let value = self.graph[input].clone();
         let exprs = &mut self.graph.exprs;
         let axes = terms[0].index.iter().zip(&value.shape).enumerate().map(|(position, (&index, &size))| {
@@ -310,7 +236,6 @@ impl Autodiff<'_> {
             None => Definition::Scatter(terms),
         };
         self.graph.redefine(output, value.shape, definition);
-        Ok(())
     }
 
     fn sum(&mut self, terms: Vec<ExprId>) -> Option<ExprId> {

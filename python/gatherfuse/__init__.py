@@ -1,10 +1,11 @@
-"""Fused, deterministic kernels for PyTorch. Call `patch()` to put them under torchvision, or use `ops` directly."""
+"""Fused, deterministic kernels for PyTorch. Call `patch()` to put them under your model, or use `ops` directly."""
 
 from . import ops
+from ._audit import Audit, Finding, audit
 from ._compile import Kernel, compile
 from ._launch import check
 from ._patch import Patch, patch
 from ._plan import Plan, plan
 from ._registry import stats
 
-__all__ = ["Kernel", "Patch", "Plan", "check", "compile", "ops", "patch", "plan", "stats"]
+__all__ = ["Audit", "Finding", "Kernel", "Patch", "Plan", "audit", "check", "compile", "ops", "patch", "plan", "stats"]

@@ -1,4 +1,7 @@
-"""Which calls the patch takes. Stock keeps the others, along with its own errors for bad input."""
+"""Which calls the patch takes. Stock keeps the others, along with its own errors for bad input.
+
+An `obstacle` gives the reason to leave a call to stock, or None.
+"""
 
 from typing import Any
 
@@ -8,6 +11,9 @@ from torch import Tensor
 from . import _gpus
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+ODD_ARGUMENTS = "the kernel takes no arguments of these types and shapes"
+REPLACED = "it would call a function or an object of your own"
+RECORDING = "a graph is being exported or traced"
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -22,24 +28,29 @@ def is_recording() -> bool:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _gpu_has_kernels(index: int) -> bool:
-    return _gpus.obstacle(index) is None
+def _gpu_obstacle(index: int) -> str | None:
+    return _gpus.obstacle(index)
 
 
-def has_kernels(tensor: Tensor) -> bool:
-    return not tensor.is_quantized and (tensor.is_cpu or (tensor.is_cuda and _gpu_has_kernels(tensor.device.index)))
-
-
-def can_take(*values: Any) -> bool:
-    """Whether these are dense tensors on one device of ours, in no graph that may be saved."""
-    if is_recording():
-        return False
+def device_obstacle(*values: Any) -> str | None:
+    """There is none for dense tensors on one device of ours."""
     for value in values:
-        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_nested or not has_kernels(value):
-            return False
+        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_nested or value.is_quantized:
+            return "an argument is not a dense tensor"
         if value.device != values[0].device:
-            return False
-    return True
+            return "the tensors are on several devices"
+    if values[0].is_cuda:
+        return _gpu_obstacle(values[0].device.index)
+    return None if values[0].is_cpu else "the device is neither the CPU nor a CUDA GPU"
+
+
+def obstacle(*values: Any) -> str | None:
+    """There is none for those, in a call that is not recorded."""
+    return RECORDING if is_recording() else device_obstacle(*values)
+
+
+def odd_unless(are_usual: object) -> str | None:
+    return None if are_usual else ODD_ARGUMENTS
 
 
 def needs_gradient(*tensors: Tensor) -> bool:

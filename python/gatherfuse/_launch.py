@@ -16,19 +16,19 @@ from ._op import DTYPES, Op
 _create_on_cpu: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
-def launch(op: Op, args: Sequence[Any], budget: int | None = None) -> list[Tensor]:
+def launch(op: Op, args: Sequence[Any], budget: int | None = None, channels_last: bool = False) -> list[Tensor]:
     """Gives the outputs' tensors in a row, and records no gradient. With a budget in bytes, the kernel runs unfused."""
     device = op.first_tensor(args).device
     if device.type == "cpu":
-        return launch_on_cpu(op, args, budget)
+        return launch_on_cpu(op, args, budget, channels_last)
     _gpus.require_kernels(device.index)
     gpu = device.index, torch.cuda.current_stream(device).cuda_stream
-    return _run(op, args, partial(create_on, device), 1, gpu, budget)
+    return _run(op, args, partial(create_on, device), 1, gpu, budget, channels_last)
 
 
-def launch_on_cpu(op: Op, args: Sequence[Any], budget: int | None = None) -> list[Tensor]:
+def launch_on_cpu(op: Op, args: Sequence[Any], budget: int | None = None, channels_last: bool = False) -> list[Tensor]:
     """The caller knows that every tensor is there, as the dispatcher does when it picks the CPU's key."""
-    return _run(op, args, _create_on_cpu, torch.get_num_threads(), None, budget)
+    return _run(op, args, _create_on_cpu, torch.get_num_threads(), None, budget, channels_last)
 
 
 def _run(
@@ -38,14 +38,15 @@ def _run(
     threads: int,
     gpu: tuple[int, int] | None,
     budget: int | None,
+    channels_last: bool,
 ) -> list[Tensor]:
     # The kernel refuses an unaligned tensor before it does anything. Looking for one first would slow every call.
     try:
-        return _fork.call(op.kernel.run, args, DTYPES, create, threads, gpu, budget)
+        return _fork.call(op.kernel.run, args, DTYPES, create, threads, gpu, budget, channels_last)
     except ValueError as error:
         if "is not aligned for" not in str(error):
             raise
-    return _fork.call(op.kernel.run, aligned(op, args), DTYPES, create, threads, gpu, budget)
+    return _fork.call(op.kernel.run, aligned(op, args), DTYPES, create, threads, gpu, budget, channels_last)
 
 
 def create_on(device: torch.device, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:

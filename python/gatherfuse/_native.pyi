@@ -51,6 +51,7 @@ class Kernel:
         threads: int,
         gpu: tuple[int, int] | None,
         budget: int | None,
+        channels_last: bool = False,
     ) -> list[_Tensor]: ...
     def plan(
         self, args: Sequence[object], dtypes: tuple[object, ...], threads: int, is_for_gpu: bool

@@ -1,22 +1,25 @@
-"""Turns the patch of torchvision and torch on and off."""
+"""Turns the patch of torch and torchvision on and off."""
 
 import threading
 from collections import Counter
 from importlib.util import find_spec
 
-from . import _fork
+from . import _fork, _functional, _torch
+from ._override import Override
 from ._swap import Swap
 
+Change = Swap | Override
+
 _lock = threading.Lock()
-# How many handles hold each swap.
-_holders = Counter[Swap]()
+# How many handles hold each change.
+_holders = Counter[Change]()
 
 
 class Patch:
     """What `patch()` returns. A function stays patched until every handle that covers it has been undone."""
 
     def __init__(self) -> None:
-        self._swaps: list[Swap] = []
+        self._changes: list[Change] = []
 
     def undo(self) -> None:
         """Withdraws this handle's patch. Doing so again has no effect."""
@@ -24,11 +27,11 @@ class Patch:
 
     def _undo(self) -> None:
         with _lock:
-            while self._swaps:
-                swap = self._swaps.pop()
-                _holders[swap] -= 1
-                if not _holders[swap]:
-                    swap.undo()
+            while self._changes:
+                change = self._changes.pop()
+                _holders[change] -= 1
+                if not _holders[change]:
+                    change.undo()
 
     def __enter__(self) -> "Patch":
         return self
@@ -40,32 +43,34 @@ class Patch:
 def patch(*, grid_sample: bool = False) -> Patch:
     """Puts our kernels under torchvision's pooling, box IoU, masks and target assignment, in this process.
 
+    In deterministic mode they also stand in for those of torch and torchvision that would raise or be slow on CUDA.
     It reaches earlier imports and existing models. A spawned worker starts unpatched, so call this at module level.
     The result is a context manager, and has `undo()`.
 
     Args:
-        grid_sample: Whether to put them under `torch.nn.functional.grid_sample` too. Then torchvision may be absent.
+        grid_sample: Whether `torch.nn.functional.grid_sample` is ours in both directions, and in either mode.
     """
-    # A child would inherit the lock, or that of a half-imported module, and swaps that are half done.
+    # A child would inherit the lock, or that of a half-imported module, and changes that are half done.
     return _fork.call(_patch, grid_sample)
 
 
 def _patch(grid_sample: bool) -> Patch:
-    swaps: list[Swap] = []
-    if grid_sample:
-        from . import _functional
-
-        swaps += _functional.SWAPS
-    if not grid_sample or find_spec("torchvision"):
+    changes: list[Change] = [*_torch.CHANGES, *(_functional.CHANGES if grid_sample else ())]
+    if find_spec("torchvision"):
         from . import _torchvision
 
-        swaps += _torchvision.SWAPS
+        changes += _torchvision.CHANGES
 
     handle = Patch()
     with _lock:
-        for swap in swaps:
-            if not _holders[swap]:
-                swap.apply()
-            _holders[swap] += 1
-            handle._swaps.append(swap)
+        for change in changes:
+            if not _holders[change]:
+                change.apply()
+            _holders[change] += 1
+            handle._changes.append(change)
     return handle
+
+
+def held() -> list[Change]:
+    """What the handles that have not been undone cover."""
+    return [change for change, count in list(_holders.items()) if count]

@@ -140,6 +140,9 @@ impl Kernel {
     ///
     /// `create(shape, strides, dtype)` gives a new tensor with `data_ptr()`, and this returns those that are outputs.
     /// `dtypes` are the framework's element types, in the module's order. With a `budget`, the kernel runs unfused.
+    /// With `channels_last`, the second axis of each output is innermost.
+    #[pyo3(signature = (args, dtypes, create, threads, gpu, budget, channels_last = false))]
+    #[expect(clippy::too_many_arguments, reason = "Python passes them with no object to make")]
     fn run(
         &self,
         args: Vec<Bound<PyAny>>,
@@ -148,6 +151,7 @@ impl Kernel {
         threads: usize,
         gpu: Option<(usize, usize)>,
         budget: Option<usize>,
+        channels_last: bool,
     ) -> PyResult<Vec<Py<PyAny>>> {
         let (py, device) = (create.py(), gpu.map(|(device, _)| device));
         // SAFETY: the package holds the tensors until this returns, and has found them on the call's device.
@@ -166,7 +170,7 @@ impl Kernel {
             let create = &mut |dtype, shape: &_, strides: &_| memory.create(dtype, shape, strides);
             // SAFETY: the tensors are new, and are kept until this returns. After that, torch reuses a GPU's only in
             // the order of the stream that was current when they were allocated, which is this one.
-            unsafe { interop::run(&call, device.as_ref().zip(stream), create, &is_interrupted) }
+            unsafe { interop::run(&call, device.as_ref().zip(stream), create, channels_last, &is_interrupted) }
         });
         let outputs =
             outcome.map_err(|error| memory.refusal.or(signalled.into_inner()).unwrap_or_else(|| raise(error)))?;

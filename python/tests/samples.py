@@ -41,6 +41,10 @@ def _warp(mode, padding_mode, *sizes):
     return ops.grid_sample, input, grid, mode, padding_mode, False
 
 
+def _resized(mode, *sizes, **options):
+    return partial(ops.interpolate, mode=mode, **options), *_leaves((2, 3, *sizes)), (3, 7, 4)[-len(sizes) :]
+
+
 def attention(shapes=((4, 5), (2, 3)), images=2, queries=7, heads=2, channels=3, dtype=torch.float32):
     """The arguments of `ms_deform_attn`, with some points outside."""
     shapes = torch.tensor(shapes)
@@ -85,6 +89,12 @@ SAMPLES = {
     "roi_align_rotated": lambda: (ops.roi_align_rotated, *_leaves((2, 5, 12, 14)), rotated(scene()[1], 25), 2, 1.0, 2),
     "roi_pool": lambda: (ops.roi_pool, *_leaves((2, 5, 12, 14)), scene()[1], (2, 3)),
     "ps_roi_align": lambda: (ops.ps_roi_align, *_leaves((2, 12, 12, 14)), scene()[1], (2, 3), 1.0, 2),
+    "ps_roi_pool": lambda: (ops.ps_roi_pool, *_leaves((2, 12, 12, 14)), scene()[1], (2, 3)),
+    "interpolate_bilinear": partial(_resized, "bilinear", 5, 6),
+    "interpolate_bicubic": partial(_resized, "bicubic", 5, 6),
+    "interpolate_trilinear": partial(_resized, "trilinear", 4, 5, 6),
+    "interpolate_antialiased": partial(_resized, "bilinear", 5, 6, antialias=True),
+    "adaptive_avg_pool": partial(_resized, "area", 5, 6),
 }
 
 

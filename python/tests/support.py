@@ -36,6 +36,17 @@ def counting():
     grown.update(Counter(gatherfuse.stats()) - before)
 
 
+@contextmanager
+def deterministic():
+    """Patched, and in deterministic mode."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        with gatherfuse.patch():
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def run_python(*args, **environment):
     """Runs a program in a new interpreter, which must succeed, and gives what it printed."""
     command = [sys.executable, *map(str, args)]

@@ -39,9 +39,13 @@ def replayed(calls, folder, *source):
     def tensor(data, dtype, shape):
         return torch.tensor(list(data), dtype=torch.uint8).view(DTYPES[dtype]).view(shape)
 
+    def described(op, args):
+        wanted = [int(position) for position in op.name.partition("_backward_of_")[2].split("_") if position]
+        return op.kernel.name, wanted, portable(list(op.from_dispatcher(args)))
+
     named = [(OPS[op.name().removeprefix("gatherfuse::")], args) for op, args, _ in calls]
     file = folder / "calls.pickle"
-    file.write_bytes(pickle.dumps([(op.kernel.name, portable(list(op.from_dispatcher(args)))) for op, args in named]))
+    file.write_bytes(pickle.dumps([described(*call) for call in named]))
     on_the_stand_in("replay.py", file, *source)
     return [[tensor(*output) for output in outputs] for outputs in pickle.loads(file.read_bytes())]
 

@@ -10,7 +10,7 @@ pub use crate::dump::EMIT_NAMES;
 use crate::view::Layout;
 use crate::{Call, Error, Kernel, Tensor, cpu, cuda};
 
-/// Gives the address of a new tensor with this element type, this shape and these row-major strides.
+/// Gives the address of a new tensor with this element type, this shape and these strides, which leave no gaps.
 pub type Create<'a> = dyn FnMut(DType, &[usize], &[isize]) -> Result<usize, Error> + 'a;
 
 /// The graph of a kernel, whose signature has each shape as an expression.
@@ -41,7 +41,8 @@ pub fn explainer(call: &Call<Vec<Tensor>>) -> Result<impl Fn() -> String + use<>
 /// Runs a call on the CPU, or queues it on a stream of a GPU. Gives the number of output tensors.
 ///
 /// `create` is asked for each of those in order, and then for any workspace, as a row of bytes. During a long call
-/// on the CPU, `is_interrupted` is asked on this thread ten times a second, and can end it with an error.
+/// on the CPU, `is_interrupted` is asked on this thread ten times a second, and can end it with an error. Outputs
+/// are row-major; with `channels_last`, the second axis of each that has one is innermost.
 ///
 /// # Safety
 /// Each new tensor is where the call runs, is aligned for any element, and is the call's alone until it has run. A
@@ -50,6 +51,7 @@ pub unsafe fn run(
     call: &Call<Vec<Tensor>>,
     gpu: Option<(&cuda::Device, *mut c_void)>,
     create: &mut Create,
+    channels_last: bool,
     is_interrupted: &dyn Fn() -> bool,
 ) -> Result<usize, Error> {
     let (request, device) = (&call.request, gpu.map(|(device, _)| device.ordinal()));
@@ -63,7 +65,8 @@ pub unsafe fn run(
         Ok(address)
     };
     let output = |extent: &Extent| {
-        let layout = Layout::row_major(extent.dtype, 0, &extent.shape);
+        let lay_out = if channels_last && extent.shape.len() > 1 { Layout::channels_last } else { Layout::row_major };
+        let layout = lay_out(extent.dtype, 0, &extent.shape);
         Ok(Layout { device, address: create(layout.dtype, &layout.shape, &layout.strides)?, ..layout })
     };
     let outputs: Vec<_> = bound.outputs.iter().map(output).collect::<Result<_, Error>>()?;

@@ -28,6 +28,16 @@ impl Layout {
         Layout { dtype, address, shape: shape.to_vec(), strides: (0..shape.len()).map(stride).collect(), device: None }
     }
 
+    /// With no gaps, and the second axis innermost. It needs two axes.
+    pub fn channels_last(dtype: DType, address: usize, shape: &[usize]) -> Layout {
+        let mut moved = shape.to_vec();
+        moved[1..].rotate_left(1);
+        let mut layout = Layout::row_major(dtype, address, &moved);
+        layout.shape[1..].rotate_right(1);
+        layout.strides[1..].rotate_right(1);
+        layout
+    }
+
     fn of_array<S: RawData<Elem: Element>, D: Dimension>(array: &ArrayBase<S, D>, first: *const S::Elem) -> Layout {
         let (shape, strides) = (array.shape().to_vec(), array.strides().to_vec());
         Layout { dtype: S::Elem::DTYPE, address: first.expose_provenance(), shape, strides, device: None }

@@ -1,18 +1,26 @@
 //! The library of kernels. Each is written in the kernel language, and gets no help that yours would not.
 
+mod deform;
 mod grid;
+mod interpolate;
 mod iou;
+mod loss;
 mod matching;
 mod pool;
 mod resize;
 mod roi;
+mod windows;
 
+pub use deform::*;
 pub use grid::*;
+pub use interpolate::*;
 pub use iou::*;
+pub use loss::*;
 pub use matching::*;
 pub use pool::*;
 pub use resize::*;
 pub use roi::*;
+pub use windows::*;
 
 use crate::Kernel;
 
@@ -46,5 +54,17 @@ pub fn all() -> Vec<&'static Kernel> {
         roi_align_rotated::kernel(),
         roi_pool::kernel(),
         ps_roi_align::kernel(),
+        ps_roi_pool::kernel(),
+        deform_columns::kernel(),
+        deform_conv2d::kernel(),
+        interpolate_bilinear::kernel(),
+        interpolate_bicubic::kernel(),
+        interpolate_trilinear::kernel(),
+        interpolate_antialiased::kernel(),
+        adaptive_avg_pool::kernel(),
+        avg_pool::kernel(),
+        take_maxima::kernel(),
+        pad_edges::kernel(),
+        nll_loss::kernel(),
     ]
 }

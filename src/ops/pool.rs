@@ -45,10 +45,10 @@ crate::kernel! {
         whole + (x - whole >= 0.5) as i64 - (x - whole <= -0.5) as i64
     }
 
-    /// The first pixel and the length of bin `p` of `n`, on an axis of `size`.
-    fn span(low, high, p, n, size, usable) {
+    /// The first pixel and the length of bin `p` of `n`, on an axis of `size`. The box has `extra` pixels past `high`.
+    fn span(low, high, extra, p, n, size, usable) {
         let start = round_away(low);
-        let bin = max(round_away(high) - start + 1, 1) * 1.0 / n;
+        let bin = max(round_away(high) - start + extra, 1) * 1.0 / n;
         let first = clamp(floor(p * bin) as i64 + start, 0, size);
         (first, if usable { clamp(ceil((p + 1) * bin) as i64 + start, first, size) - first } else { 0 })
     }
@@ -79,8 +79,8 @@ crate::kernel! {
         let finite[k] = is_finite_box(roi[k]);
         let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
 
-        let (top[k, p in 0..PH], rows[k, p]) = span(roi[k, 2], roi[k, 4], p, PH, H, usable[k]);
-        let (left[k, q in 0..PW], cols[k, q]) = span(roi[k, 1], roi[k, 3], q, PW, W, usable[k]);
+        let (top[k, p in 0..PH], rows[k, p]) = span(roi[k, 2], roi[k, 4], 1, p, PH, H, usable[k]);
+        let (left[k, q in 0..PW], cols[k, q]) = span(roi[k, 1], roi[k, 3], 1, q, PW, W, usable[k]);
         let pixel[k, c, p, q, i in 0..rows[k, p], j in 0..cols[k, q]] = {
             let value = input[rois[k, 0] as i64, c, top[k, p] + i, left[k, q] + j];
             if value > lowest(value) { value } else { lowest(value) }
@@ -117,5 +117,36 @@ crate::kernel! {
             let count[] = if !usable[k] { 1 } else if sampling_ratio > 0 { samples } else { ceil(bin_h) * ceil(bin_w) };
             total / count
         };
+    }
+
+    /// The mean of the pixels in each bin, as in torchvision's `ps_roi_pool`: each bin reads a channel of its own.
+    ///
+    /// An empty bin gives 0, and so does a box that is not finite.
+    #[grad(input)]
+    pub fn ps_roi_pool<T: Float, B: Element>(
+        /// The feature maps, where bin (p, q) of output channel c reads channel (c * PH + p) * PW + q.
+        input: T[N, C, H, W],
+        /// Each box as (image index, x1, y1, x2, y2).
+        rois: B[K, 5],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// From the boxes' coordinates to the feature maps'.
+        spatial_scale: Wide<T> = 1.0,
+        /// Whether bins reach the last row and column. In torchvision those of the backward do, but not the forward's.
+        whole_map: bool = false,
+    ) -> T[K, C / (PH * PW), PH, PW] {
+        require(C % (PH * PW) == 0, "`input` has {} channels, which is no multiple of {} x {} bins", C, PH, PW);
+        require(is_finite(spatial_scale), "`spatial_scale` is {}, but must be finite", spatial_scale);
+        let roi[k, n] = rois[k, n] as Wide<T> * spatial_scale;
+        let finite[k] = is_finite_box(roi[k]);
+        let usable[k] = finite[k] && is_image(rois[k, 0], N);
+        require[k](usable[k] || !finite[k], "row {} of `rois` has image index {}, outside 0..{}", k, rois[k, 0], N);
+
+        let (height, width) = if whole_map { (H, W) } else { (max(H - 1, 0), max(W - 1, 0)) };
+        let (top[k, p in 0..PH], rows[k, p]) = span(roi[k, 2], roi[k, 4], 0, p, PH, height, usable[k]);
+        let (left[k, q in 0..PW], cols[k, q]) = span(roi[k, 1], roi[k, 3], 0, q, PW, width, usable[k]);
+        let pixel[k, c in 0..C / (PH * PW), p, q, i in 0..rows[k, p], j in 0..cols[k, q]] =
+            input[rois[k, 0] as i64, (c * PH + p) * PW + q, top[k, p] + i, left[k, q] + j];
+        out[k, c, p, q] = sum(i, j => pixel[k, c, p, q, i, j]) / max(rows[k, p] * cols[k, q], 1);
     }
 }

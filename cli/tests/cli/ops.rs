@@ -7,9 +7,10 @@ use crate::folder::{Folder, npy};
 const POOLED: &str = "--input x.npy --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1";
 const PAIRS: &str = "--boxes1 b.npy --boxes2 b.npy --out 0 --grad g.npy --grad-out 1 2";
 const BATCHES: &str = "--boxes1 bb.npy --boxes2 bb.npy --out 0 --grad g.npy --grad-out 1 2";
+const RESIZED: &str = "--input x.npy --size 3,5 --out 0 --grad g.npy --grad-out 1";
 
 /// Each op's options, and the shape of the gradient that they take. Results go to files named by numbers.
-const CALLS: [(&str, &str, &[usize]); 27] = [
+const CALLS: [(&str, &str, &[usize]); 39] = [
     ("roi_align", POOLED, &[1; 4]),
     (
         "roi_align_list",
@@ -54,6 +55,31 @@ const CALLS: [(&str, &str, &[usize]); 27] = [
     ("roi_align_rotated", "--input x.npy --rois t.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 4]),
     ("roi_pool", POOLED, &[1; 4]),
     ("ps_roi_align", POOLED, &[1; 4]),
+    ("ps_roi_pool", POOLED, &[1; 4]),
+    (
+        "deform_columns",
+        "--input v.npy --offset o.npy --mask f.npy --stride 1 --dilation 1 --out 0 --grad g.npy --grad-out 1 2 3",
+        &[1; 7],
+    ),
+    (
+        "deform_conv2d",
+        "--input x.npy --offset d.npy --weight e.npy --bias c.npy --mask e.npy --stride 9 --padding 0 --dilation 1 \
+         --out 0 --grad g.npy --grad-out 1 2 3 4 5",
+        &[1; 4],
+    ),
+    ("interpolate_bilinear", RESIZED, &[1, 1, 3, 5]),
+    ("interpolate_bicubic", RESIZED, &[1, 1, 3, 5]),
+    ("interpolate_trilinear", "--input v.npy --size 1,1,2 --out 0 --grad g.npy --grad-out 1", &[1, 1, 1, 1, 2]),
+    ("interpolate_antialiased", RESIZED, &[1, 1, 3, 5]),
+    ("adaptive_avg_pool", "--input v.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 5]),
+    (
+        "avg_pool",
+        "--input v.npy --output-size 1 --kernel-size 1,1,2 --stride 2 --padding 0 --out 0 --grad g.npy --grad-out 1",
+        &[1; 5],
+    ),
+    ("take_maxima", "--input bb.npy --indices j.npy --out 0 --grad g.npy --grad-out 1", &[1; 5]),
+    ("pad_edges", "--input v.npy --size 1,1,5 --left 1 --out 0 --grad g.npy --grad-out 1", &[1, 1, 1, 1, 5]),
+    ("nll_loss", "--input e.npy --target k.npy --weight c.npy --mean --out 0 1", &[]),
 ];
 
 /// The files that a call writes.
@@ -67,6 +93,13 @@ fn results(folder: Folder, (op, options, grad): (&str, &str, &[usize]), device: 
     folder.save("v.npy", "(1, 1, 1, 1, 3)", &[0.125, -0.5, 0.25]);
     folder.save("l.npy", "(1, 1, 1, 1, 1, 2)", &[0.25, 0.75]);
     folder.save("w.npy", "(1, 1, 1, 1, 1)", &[0.5]);
+    folder.save("o.npy", "(1, 1, 1, 1, 2, 1, 1)", &[0.25, 0.5]);
+    folder.save("f.npy", "(1, 1, 1, 1, 1, 1)", &[0.5]);
+    folder.save("d.npy", "(1, 2, 1, 1)", &[0.25, 0.5]);
+    folder.save("e.npy", "(1, 1, 1, 1)", &[0.5]);
+    folder.save("c.npy", "(1,)", &[2.0]);
+    folder.write("j.npy", npy("|u1", "(1, 1, 1, 1, 1)", [2]));
+    folder.write("k.npy", npy("|u1", "(1, 1, 1)", [0]));
     folder.write("s.npy", npy("|u1", "(1, 2)", [1, 1]));
     folder.write("i.npy", npy("<i4", "(1,)", [0; 4]));
     folder.write("u.npy", npy("|u1", "(1, 2, 2)", [1, 2, 3, 4]));

@@ -10,32 +10,45 @@ from torch.fx import Proxy
 from torchvision.ops import poolers
 
 from .. import ops
-from .._eligible import FLOATS, are_boxes, can_take, has_kernels, is_recording, needs_gradient
+from .._eligible import (
+    FLOATS,
+    ODD_ARGUMENTS,
+    RECORDING,
+    REPLACED,
+    are_boxes,
+    device_obstacle,
+    is_recording,
+    needs_gradient,
+    obstacle,
+    odd_unless,
+)
+from .._stock import left, unless
 from ..ops._pooling import pool_pyramid
 from .originals import MAP_LEVELS, ROI_ALIGN
 
 
 def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
-    is_symbolic = isinstance(input, Proxy) or isinstance(boxes, Proxy)
-    if is_recording() or is_symbolic or (isinstance(input, Tensor) and not has_kernels(input)):
-        return stock(input, boxes, *options)
-    return ops.roi_align(input, boxes, *options)
+    if is_recording() or isinstance(input, Proxy) or isinstance(boxes, Proxy):
+        return left(stock, RECORDING)(input, boxes, *options)
+    reason = device_obstacle(input) if isinstance(input, Tensor) else None
+    return unless(reason, ops.roi_align, stock)(input, boxes, *options)
 
 
-def _can_pool(input: Any, boxes: Any) -> bool:
+def _obstacle(input: Any, boxes: Any) -> str | None:
     parts = boxes if isinstance(boxes, (list, tuple)) else [boxes]
-    if not (can_take(input, *parts) and input.dim() == 4 and input.dtype in FLOATS):
-        return False
+    if reason := obstacle(input, *parts) or odd_unless(input.dim() == 4 and input.dtype in FLOATS):
+        return reason
     # On a GPU these backwards do far more work than stock's atomic ones, which only their determinism repays.
-    return not (input.is_cuda and needs_gradient(input)) or torch.are_deterministic_algorithms_enabled()
+    is_slower = input.is_cuda and needs_gradient(input) and not torch.are_deterministic_algorithms_enabled()
+    return "deterministic mode is off" if is_slower else None
 
 
 def roi_pool(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
-    return (ops.roi_pool if _can_pool(input, boxes) else stock)(input, boxes, *options)
+    return unless(_obstacle(input, boxes), ops.roi_pool, stock)(input, boxes, *options)
 
 
 def ps_roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
-    return (ops.ps_roi_align if _can_pool(input, boxes) else stock)(input, boxes, *options)
+    return unless(_obstacle(input, boxes), ops.ps_roi_align, stock)(input, boxes, *options)
 
 
 def _is_inferred(mapper: Any, scales: Any) -> bool:
@@ -49,12 +62,11 @@ def _is_inferred(mapper: Any, scales: Any) -> bool:
     )
 
 
-def _is_pyramid(levels: Any, boxes: Any, scales: Any) -> bool:
+def _pyramid_obstacle(levels: Any, boxes: Any, scales: Any) -> str | None:
     if not all(isinstance(value, (list, tuple)) and value for value in (levels, boxes, scales)):
-        return False
-    return (
+        return ODD_ARGUMENTS
+    return obstacle(*levels, *boxes) or odd_unless(
         len(scales) == len(levels)
-        and can_take(*levels, *boxes)
         and all(are_boxes(part) for part in boxes)
         and levels[0].dtype in FLOATS
         and all(level.dim() == 4 for level in levels)
@@ -65,6 +77,7 @@ def _is_pyramid(levels: Any, boxes: Any, scales: Any) -> bool:
 def multiscale_roi_align(
     stock: Callable[..., Tensor], levels: Any, boxes: Any, output_size: Any, ratio: Any, scales: Any, mapper: Any
 ) -> Tensor:
-    if poolers.roi_align is ROI_ALIGN and _is_pyramid(levels, boxes, scales) and _is_inferred(mapper, scales):
-        return pool_pyramid(levels, boxes, output_size, scales, ratio, mapper.s0, mapper.lvl0)
-    return stock(levels, boxes, output_size, ratio, scales, mapper)
+    reason = _pyramid_obstacle(levels, boxes, scales)
+    if reason or poolers.roi_align is not ROI_ALIGN or not _is_inferred(mapper, scales):
+        return left(stock, reason or REPLACED)(levels, boxes, output_size, ratio, scales, mapper)
+    return pool_pyramid(levels, boxes, output_size, scales, ratio, mapper.s0, mapper.lvl0)

@@ -9,7 +9,8 @@ from torchvision.models.detection._utils import Matcher
 from torchvision.ops import boxes as box_ops
 
 from .. import ops
-from .._eligible import are_boxes, can_take, widen_alike
+from .._eligible import REPLACED, are_boxes, obstacle, odd_unless, widen_alike
+from .._stock import left
 from .originals import BOX_IOU, KEEP_LOW_QUALITY, MATCH
 
 _BELOW, _BETWEEN = -1, -2
@@ -29,17 +30,20 @@ def _is_plain(matcher: Any) -> bool:
     )
 
 
-def _can_match(gt: Any, anchors: Any) -> bool:
-    if not (can_take(anchors) and are_boxes(anchors) and len(anchors) and isinstance(gt, Tensor)):
-        return False
-    return not gt.numel() or (can_take(gt, anchors) and are_boxes(gt) and widen_alike(gt, anchors))
+def _obstacle(gt: Any, anchors: Any) -> str | None:
+    if reason := obstacle(anchors) or odd_unless(are_boxes(anchors) and len(anchors) and isinstance(gt, Tensor)):
+        return reason
+    return obstacle(gt, anchors) or odd_unless(are_boxes(gt) and widen_alike(gt, anchors)) if gt.numel() else None
 
 
-def _matches(similarity: Any, matcher: Any, gts: Sequence[Any], anchors: Sequence[Any]) -> list[Tensor] | None:
-    """The matcher's labels for each image, or None if the model or its boxes are not what the kernel computes."""
+def _matches(similarity: Any, matcher: Any, gts: Sequence[Any], anchors: Sequence[Any]) -> list[Tensor] | str:
+    """The matcher's labels for each image, or why the model or its boxes are not what the kernel computes."""
+    if similarity is not BOX_IOU or not _is_plain(matcher):
+        return REPLACED
     pairs = list(zip(gts, anchors, strict=False))
-    if similarity is not BOX_IOU or not _is_plain(matcher) or not all(_can_match(*pair) for pair in pairs):
-        return None
+    for pair in pairs:
+        if reason := _obstacle(*pair):
+            return reason
     options = (matcher.high_threshold, matcher.low_threshold, bool(matcher.allow_low_quality_matches))
     return [ops.match_boxes(gt if gt.numel() else boxes[:0], boxes, *options) for gt, boxes in pairs]
 
@@ -51,8 +55,8 @@ def _labels(positive: Tensor, matches: Tensor) -> Tensor:
 
 def assign_targets_to_anchors(stock: Callable[..., Any], rpn: Any, anchors: Sequence[Tensor], targets: Targets) -> Any:
     gts = [target["boxes"] for target in targets]
-    if (matches := _matches(rpn.box_similarity, rpn.proposal_matcher, gts, anchors)) is None:
-        return stock(rpn, anchors, targets)
+    if isinstance(matches := _matches(rpn.box_similarity, rpn.proposal_matcher, gts, anchors), str):
+        return left(stock, matches)(rpn, anchors, targets)
     labels = [_labels(torch.ones_like(match, dtype=torch.float32), match) for match in matches]
     boxes = [
         gt[match.clamp(min=0)] if gt.numel() else match.new_zeros((len(match), 4), dtype=torch.float32)
@@ -64,8 +68,8 @@ def assign_targets_to_anchors(stock: Callable[..., Any], rpn: Any, anchors: Sequ
 def assign_targets_to_proposals(
     stock: Callable[..., Any], heads: Any, proposals: Sequence[Tensor], gts: Sequence[Tensor], classes: Sequence[Tensor]
 ) -> Any:
-    if (matches := _matches(box_ops.box_iou, heads.proposal_matcher, gts, proposals)) is None:
-        return stock(heads, proposals, gts, classes)
+    if isinstance(matches := _matches(box_ops.box_iou, heads.proposal_matcher, gts, proposals), str):
+        return left(stock, matches)(heads, proposals, gts, classes)
     rows = [match.clamp(min=0) for match in matches]
     labels = [
         _labels(image_classes[row].to(torch.int64), match) if gt.numel() else torch.zeros_like(match)
@@ -76,6 +80,6 @@ def assign_targets_to_proposals(
 
 def compute_loss(stock: Callable[..., Any], net: Any, targets: Targets, outputs: Any, anchors: Sequence[Tensor]) -> Any:
     gts = [target["boxes"] for target in targets]
-    if (matches := _matches(box_ops.box_iou, net.proposal_matcher, gts, anchors)) is None:
-        return stock(net, targets, outputs, anchors)
+    if isinstance(matches := _matches(box_ops.box_iou, net.proposal_matcher, gts, anchors), str):
+        return left(stock, matches)(net, targets, outputs, anchors)
     return net.head.compute_loss(targets, outputs, anchors, matches)

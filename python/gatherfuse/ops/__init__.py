@@ -2,7 +2,9 @@
 
 import torch.fx
 
+from ._deformable import deform_conv2d
 from ._images import resize_pad
+from ._interpolation import interpolate
 from ._iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from ._masks import mask_targets, paste_masks_in_image, resize_masks
 from ._matching import label_boxes, match_boxes
@@ -11,6 +13,7 @@ from ._pooling import (
     RoIAlign,
     multi_scale_roi_align,
     ps_roi_align,
+    ps_roi_pool,
     roi_align,
     roi_align_rotated,
     roi_pool,
@@ -22,9 +25,11 @@ __all__ = [
     "RoIAlign",
     "box_iou",
     "complete_box_iou",
+    "deform_conv2d",
     "distance_box_iou",
     "generalized_box_iou",
     "grid_sample",
+    "interpolate",
     "label_boxes",
     "mask_targets",
     "match_boxes",
@@ -32,6 +37,7 @@ __all__ = [
     "multi_scale_roi_align",
     "paste_masks_in_image",
     "ps_roi_align",
+    "ps_roi_pool",
     "resize_masks",
     "resize_pad",
     "roi_align",

@@ -19,6 +19,7 @@ _multi_scale_roi_align = OPS["multi_scale_roi_align"].overload()
 _roi_align_rotated = OPS["roi_align_rotated"].overload()
 _roi_pool = OPS["roi_pool"].overload()
 _ps_roi_align = OPS["ps_roi_align"].overload()
+_ps_roi_pool = OPS["ps_roi_pool"].overload()
 
 
 def _pool(
@@ -102,12 +103,26 @@ def ps_roi_align(
 
     The input's channels must be a multiple of the bins, and the result is `[K, C / bins, *output_size]`.
     """
+    return _pool_by_position(_ps_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio)
+
+
+def ps_roi_pool(
+    input: Tensor, boxes: Tensor | Sequence[Tensor], output_size: int | Sequence[int], spatial_scale: float = 1.0
+) -> Tensor:
+    """The mean of the pixels in each bin, from a channel of its own, as `torchvision.ops.ps_roi_pool` gives it.
+
+    The arguments and the result are as for `ps_roi_align`. The last row and column of a map are never read.
+    """
+    return _pool_by_position(_ps_roi_pool, input, boxes, output_size, spatial_scale, False)
+
+
+def _pool_by_position(op: Any, input: Any, boxes: Any, output_size: int | Sequence[int], *options: Any) -> Tensor:
     rois, sides = as_rois(boxes), as_pair(output_size)
     bins = math.prod(sides) if len(sides) == 2 else 0
     # A GPU would report this late.
     if isinstance(input, Tensor) and input.dim() == 4 and bins > 0 and input.size(1) % bins != 0:
         raise ValueError(f"`input` has {input.size(1)} channels, which is no multiple of the {bins} bins")
-    return _pool(_ps_roi_align, input, rois, output_size, spatial_scale, sampling_ratio)
+    return _pool(op, input, rois, output_size, *options)
 
 
 def multi_scale_roi_align(

@@ -19,9 +19,11 @@ def on_device(arg):
     return [on_device(part) for part in arg] if isinstance(arg, list) else arg
 
 
-def run(name, args):
+def run(name, wanted, args):
+    """A backward that gives only some of the gradients has their positions in `wanted`."""
+    kernel = KERNELS[name.removesuffix("_backward")].backward_for(wanted) if wanted else KERNELS[name]
     args, before = on_device(args), counters()
-    outputs = launch(KERNELS[name], args, stream.value)
+    outputs = launch(kernel, args, stream.value)
     grown = {counter for counter, count in counters().items() if count > before[counter]}
     # Loading a module may allocate the word in which bad rows are reported.
     allowed = {"launches", "module_loads", "allocations"} if "module_loads" in grown else {"launches"}

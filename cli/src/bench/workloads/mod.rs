@@ -1,5 +1,6 @@
 //! The named workloads: each is a kernel and its arguments.
 
+mod layers;
 mod overlap;
 mod pooling;
 mod resizing;
@@ -61,6 +62,18 @@ workloads! {
     "rotated" roi_align_rotated pooling::rotated;
     "roi_pool" roi_pool pooling::maxima;
     "ps_roi_align" ps_roi_align pooling::position_sensitive;
+    "ps_roi_pool" ps_roi_pool pooling::position_sensitive_means;
+    "deform_columns" deform_columns layers::deformed_columns;
+    "deform_conv" deform_conv2d layers::deformed;
+    "bilinear" interpolate_bilinear |random| layers::resized(random, &[2, 256, 50, 84], &[100, 168]);
+    "bicubic" interpolate_bicubic |random| layers::resized(random, &[2, 256, 50, 84], &[100, 168]);
+    "trilinear" interpolate_trilinear |random| layers::resized(random, &[2, 16, 32, 32, 32], &[64; 3]);
+    "antialiased" interpolate_antialiased layers::antialiased;
+    "adaptive_avg_pool" adaptive_avg_pool layers::bins;
+    "avg_pool" avg_pool layers::windows;
+    "take_maxima" take_maxima layers::maxima;
+    "pad" pad_edges layers::padded;
+    "nll_loss" nll_loss layers::segmentation;
 }
 
 /// Appends options.

@@ -137,3 +137,10 @@ pub fn position_sensitive(random: &mut Random) -> Vec<Value> {
     let [bins, scale, ratio, _] = BOX.options();
     with(RoiAlign { shape: [2, 490, 100, 168], ..BOX }.tensors(random), [bins, scale, ratio])
 }
+
+/// [`position_sensitive`], for `ps_roi_pool`.
+pub fn position_sensitive_means(random: &mut Random) -> Vec<Value> {
+    let mut values = position_sensitive(random);
+    values.pop();
+    with(values, [Arg::Bool(false)])
+}

@@ -132,4 +132,16 @@ ops! {
     roi_align_rotated Close
     roi_pool Exact
     ps_roi_align Close
+    ps_roi_pool Close
+    deform_columns Close
+    deform_conv2d Close
+    interpolate_bilinear Close
+    interpolate_bicubic Close
+    interpolate_trilinear Close
+    interpolate_antialiased Close
+    adaptive_avg_pool Close
+    avg_pool Close
+    take_maxima Exact
+    pad_edges Exact
+    nll_loss Close
 }

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.models.detection import roi_heads
 
+import patched
 import peers
 import workloads
 from gatherfuse import ops
@@ -233,4 +234,7 @@ CASES = {
     "rotated": _scattering(lambda device: _regions("roi_align_rotated", 256, 2, device=device)),
     "roi_pool": _scattering(lambda device: _regions("roi_pool", 256, device=device)),
     "ps_roi_align": _scattering(lambda device: _regions("ps_roi_align", 490, 2, device=device)),
+    **{name: _scattering(build, speedup=1, turns=3) for name, build in patched.BACKWARDS.items()},
+    **{name: _scattering(build, speedup=3) for name, build in patched.DEFORMABLE.items()},
+    **{name: Case(build, turns=3) for name, build in patched.FORWARDS.items()},
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
-    autodiff, batch, choices, chunks, flags, fusion, invert, layout, limits, padding, presum, scans, separate, simplify,
-    split_scans, split_sums, taps, widen,
+    autodiff, batch, choices, chunks, flags, fusion, invert, layout, limits, padding, presum, scans, separate,
+    simplify, split_scans, split_sums, taps, widen,
 };
 use gatherfuse_ir::{Definition, ExprId, Graph, ValueId};
 

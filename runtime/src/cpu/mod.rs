@@ -67,10 +67,6 @@ pub(crate) fn run(
     let start = |position: usize, values: HostValues| {
         launch(&team, (&module, program.preflight.iter().len() + position), &values, scratch, interrupt)
     };
-    if std::env::var("GF_GRAPH").is_ok() {
-        eprintln!("{}", executable.prepared.graph);
-    if std::env::var("GF_LOOPS").is_ok() {
-        program.kernels.iter().for_each(|k| eprintln!("{k}"));
     match program.has_chunks() {
         true => program.for_launches(&answer, &mut { start }),
         false => (0..).zip(workspace.launches).try_for_each(|(position, it)| start(position, it.complete(answer))),

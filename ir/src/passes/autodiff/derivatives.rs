@@ -82,7 +82,11 @@ pub fn specialised(graph: &Graph, oracle: &mut Oracle) -> Graph {
 
 impl Derivation {
     fn of(graph: &Graph) -> Derivation {
-        graph.derivation.as_deref().cloned().unwrap_or_else(|| Derivation { source: graph.clone(), steps: vec![], checks: vec![] })
+        graph.derivation.as_deref().cloned().unwrap_or_else(|| Derivation {
+            source: graph.clone(),
+            steps: vec![],
+            checks: vec![],
+        })
     }
 
     /// Adds the step that gives the backward of `forward`, which the steps so far make.

@@ -54,7 +54,7 @@ enum Policy<'a> {
 
 /// Takes each step of `derivation` in turn.
 fn derive(derivation: &Derivation, policy: Policy) -> Result<Graph, NoGradient> {
-    let Derivation { source, steps } = derivation;
+    let Derivation { source, steps, .. } = derivation;
     let interface = steps.iter().flat_map(|step| step.signature.inputs().chain(step.signature.outputs.clone()));
     let mut pass = Autodiff {
         max_steps: if matches!(policy, Policy::Through) { MAX_STEPS_THROUGH } else { MAX_STEPS },

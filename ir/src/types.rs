@@ -18,6 +18,16 @@ pub enum DType {
     F64,
     /// An unsigned byte.
     U8,
+    /// An unsigned 16-bit integer.
+    U16,
+    /// An unsigned 32-bit integer.
+    U32,
+    /// An unsigned 64-bit integer, computed as the `i64` with the same bits.
+    U64,
+    /// A signed byte.
+    I8,
+    /// A signed 16-bit integer.
+    I16,
     /// A signed 32-bit integer.
     I32,
     /// A signed 64-bit integer.
@@ -28,16 +38,29 @@ pub enum DType {
 
 impl DType {
     /// Every element type.
-    pub const ALL: &[DType] =
-        &[Self::F16, Self::BF16, Self::F32, Self::F64, Self::U8, Self::I32, Self::I64, Self::Bool];
+    pub const ALL: &[DType] = &[
+        Self::F16,
+        Self::BF16,
+        Self::F32,
+        Self::F64,
+        Self::U8,
+        Self::U16,
+        Self::U32,
+        Self::U64,
+        Self::I8,
+        Self::I16,
+        Self::I32,
+        Self::I64,
+        Self::Bool,
+    ];
 
     /// The size of one element.
     pub fn bytes(self) -> usize {
         match self {
-            Self::U8 | Self::Bool => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 => 8,
+            Self::U8 | Self::I8 | Self::Bool => 1,
+            Self::F16 | Self::BF16 | Self::U16 | Self::I16 => 2,
+            Self::F32 | Self::U32 | Self::I32 => 4,
+            Self::F64 | Self::U64 | Self::I64 => 8,
         }
     }
 
@@ -54,6 +77,11 @@ impl DType {
             Self::F32 => "f32",
             Self::F64 => "f64",
             Self::U8 => "u8",
+            Self::U16 => "u16",
+            Self::U32 => "u32",
+            Self::U64 => "u64",
+            Self::I8 => "i8",
+            Self::I16 => "i16",
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::Bool => "bool",
@@ -83,8 +111,8 @@ impl Prim {
         match dtype {
             DType::F16 | DType::BF16 | DType::F32 => Prim::F32,
             DType::F64 => Prim::F64,
-            DType::U8 | DType::I32 | DType::I64 => Prim::I64,
             DType::Bool => Prim::Bool,
+            _ => Prim::I64,
         }
     }
 

@@ -6,19 +6,21 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::Unit;
 use super::demand::{Demand, demands};
+use super::gpu::divide::divide_signed;
 use super::reduce::Accumulator;
+use super::{Target, Unit};
 use crate::loops::{Builder, Input, IntoVal, Val, Var};
 use gatherfuse_ir::passes::limits::SampleLimit;
 use gatherfuse_ir::passes::unroll::{MAX_COPIES, MAX_UNROLLED};
 use gatherfuse_ir::{
-    DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId, ValueKind,
+    BinaryOp, DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Reduction, Scalar, Type, ValueId, ValueKind,
 };
 
 pub(crate) struct Lowering<'b> {
     pub b: &'b Builder,
     pub graph: &'b Graph,
+    target: Target,
     dtypes: &'b [DType],
     max_extent: ExprId,
     limits: &'b [SampleLimit],
@@ -64,9 +66,9 @@ impl<'b> Strided<'b> {
 }
 
 impl<'b> Lowering<'b> {
-    pub fn new(b: &'b Builder, &Unit { ref graph, max_extent, ref dtypes, ref limits, .. }: &'b Unit) -> Self {
+    pub fn new(b: &'b Builder, &Unit { target, ref graph, max_extent, ref dtypes, ref limits }: &'b Unit) -> Self {
         let (axes, done, reductions, demands) = Default::default();
-        Lowering { b, graph, dtypes, max_extent, limits, axes, done, reductions, demands, copies: 1.into() }
+        Lowering { b, graph, target, dtypes, max_extent, limits, axes, done, reductions, demands, copies: 1.into() }
     }
 
     pub fn prim(&self, ty: Type) -> Prim {
@@ -299,7 +301,7 @@ impl<'b> Lowering<'b> {
         (id, self.positions(id).iter().map(|position| position.var).collect())
     }
 
-    fn known(&self, id: ExprId) -> Option<Val<'b>> {
+    pub fn known(&self, id: ExprId) -> Option<Val<'b>> {
         self.done.borrow().get(&self.key(id)).copied().filter(|&value| self.b.is_visible(value))
     }
 
@@ -327,6 +329,10 @@ impl<'b> Lowering<'b> {
             Op::Chunk(_) => (self.value(args[0]) - self.chunk_start(id)).min(self.value(args[1])),
             Op::ChunkStart => self.chunk_start(args[0]),
             Op::Unary(op) => self.value(args[0]).unary(op),
+            Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem)) if self.multiplies_to_divide(id) => {
+                let (quotient, remainder) = divide_signed(b, self.value(args[0]), self.value(args[1]));
+                if op == BinaryOp::Div { quotient } else { remainder }
+            }
             Op::Binary(op) => self.value(args[0]).binary(op, self.value(args[1])),
             Op::Select => self.value(args[0]).select(self.value(args[1]), self.value(args[2])),
             Op::Cast | Op::Detach => self.value(args[0]).cast(prim),
@@ -340,6 +346,12 @@ impl<'b> Lowering<'b> {
         };
         self.provide(id, value);
         value
+    }
+
+    /// Whether a GPU would divide integers for `id`, by one that the host has.
+    fn multiplies_to_divide(&self, id: ExprId) -> bool {
+        let (exprs, Expr { args, ty, .. }) = (&self.graph.exprs, &self.graph.exprs[id]);
+        self.target == Target::Cuda && *ty == Type::Int && exprs.is_uniform(args[1]) && !exprs.is_uniform(args[0])
     }
 
     fn chunk_start(&self, chunk: ExprId) -> Val<'b> {

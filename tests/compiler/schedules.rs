@@ -88,14 +88,14 @@ fn each_separable_sum_takes_two_passes() {
 }
 
 #[test]
-fn a_hidden_layer_is_stored_though_it_is_larger_than_the_call() {
+fn a_hidden_layer_that_is_larger_than_the_call_is_stored_in_chunks() {
     let source = "fn f(x: f32[N, D], a: f32[D, H], b: f32[H, D]) -> f32[N, D] {
         let hidden[n, h] = max(sum(d => x[n, d] * a[d, h]), 0);
         out[n, o] = sum(h => hidden[n, h] * b[h, o]);
     }";
     let args = [[100_000, 128], [128, 512], [512, 128]].map(|shape| Arg::Shape(DType::F32, shape.into()));
     let page = gatherfuse::compile(source).unwrap()[0].call(args).explain().unwrap();
-    assert!(page.contains("launch 1: hidden[N, H]"), "{page}");
+    assert!(page.contains("launch 1, for each chunk(N): hidden_chunk[chunk(N), H]"), "{page}");
 }
 
 #[test]

@@ -78,7 +78,18 @@ fn every_element_type_of_the_other_inputs() {
     let widest = |(kernel, other): (&Kernel, _)| {
         (every_ptx(kernel, DType::F16, other).next().unwrap(), format!("{} with {other}", kernel.name()))
     };
-    check_more(kernels().flat_map(|kernel| DType::ALL.iter().map(move |&other| (kernel, other))).map(widest));
+    let others = [DType::BF16, DType::F32, DType::F64, DType::U8, DType::I64, DType::Bool];
+    check_more(kernels().flat_map(|kernel| others.map(|other| (kernel, other))).map(widest));
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn a_load_and_a_store_of_every_element_type() {
+    for dtype in DType::ALL {
+        let source = format!("fn shift(x: {dtype}[N]) -> {dtype}[N] {{ out[i] = x[i + 1]; }}");
+        let ptx = every_ptx(&gatherfuse::compile(&source).unwrap()[0], DType::F32, DType::F32).next().unwrap();
+        assert_eq!(assemble(&ptx, "sm_75", true).err(), None);
+    }
 }
 
 #[test]

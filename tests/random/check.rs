@@ -221,6 +221,7 @@ fn agree(
     if plan.contains("in chunks") && (unfused != Likeness::Exact || !plan.contains("_total")) {
         for mode in [Mode::Fused { threads: 2 }, Mode::Cuda { table_budget: usize::MAX }] {
             like(&chunked, arguments, (&reference, mode, unfused), rng)
+                .map(drop)
                 .map_err(|failure| format!("in chunks, {failure}"))?;
         }
     }

@@ -118,6 +118,8 @@ impl Program {
             "f32" => Data::of_floats(DType::F32, shape, || rng.choice(FAR).filter(|_| rng.bool()).unwrap_or(1.5)),
             "i64" => Data::of_bits(DType::I64, shape, || integer(rng) as u64),
             "i32" => Data::of_bits(DType::I32, shape, || (integer(rng) as u32).into()),
+            "i16" => Data::of_bits(DType::I16, shape, || (integer(rng) as u16).into()),
+            "u32" => Data::of_bits(DType::U32, shape, || (integer(rng) as u32).into()),
             "u8" => Data::of_bits(DType::U8, shape, || (integer(rng) as u8).into()),
             _ => Data::of_bits(DType::Bool, shape, || rng.bool().into()),
         }

@@ -20,8 +20,8 @@ type Npy = NpyFile<BufReader<Box<dyn Read>>>;
 pub fn read(path: &Path, dtype: Option<DType>) -> Result<(Tensor, DType)> {
     let tensor = open(path).and_then(elements).with_context(|| format!("cannot read {}", input_name(path)))?;
     let stored = tensor.dtype();
-    let tensor =
-        convert(tensor, dtype.unwrap_or(stored)).with_context(|| format!("cannot use {}", input_name(path)))?;
+    let dtype = dtype.unwrap_or(if stored == DType::U64 { DType::I64 } else { stored });
+    let tensor = convert(tensor, dtype).with_context(|| format!("cannot use {}", input_name(path)))?;
     Ok((tensor, stored))
 }
 
@@ -60,7 +60,7 @@ fn elements(file: Npy) -> Result<Tensor> {
         (TypeChar::Uint, Some(1)) => load::<u8, u8>(file),
         (TypeChar::Uint, Some(2)) => load::<u16, i32>(file),
         (TypeChar::Uint, Some(4)) => load::<u32, i64>(file),
-        (TypeChar::Uint, Some(8)) => load::<u64, i64>(file),
+        (TypeChar::Uint, Some(8)) => load::<u64, u64>(file),
         (TypeChar::Complex, _) => bail!("it holds complex numbers; save their real part"),
         (TypeChar::Object, _) => bail!("it holds Python objects; save an array of numbers"),
         _ => bail!("it holds `{element}`, not bools, integers or floats of at most 64 bits"),

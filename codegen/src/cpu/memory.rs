@@ -68,6 +68,10 @@ impl Translator<'_> {
                 builder.ins().icmp(IntCC::NotEqual, byte, zero)
             }
             DType::U8 => builder.ins().uload8(target, FLAGS, address, offset),
+            DType::U16 => builder.ins().uload16(target, FLAGS, address, offset),
+            DType::U32 => builder.ins().uload32(FLAGS, address, offset),
+            DType::I8 => builder.ins().sload8(target, FLAGS, address, offset),
+            DType::I16 => builder.ins().sload16(target, FLAGS, address, offset),
             DType::I32 if target == types::I64 => builder.ins().sload32(FLAGS, address, offset),
             _ => builder.ins().load(target, FLAGS, address, offset),
         }
@@ -104,8 +108,11 @@ impl Translator<'_> {
                 let four = builder.ins().extractlane(bytes, 0);
                 builder.ins().store(FLAGS, four, address, offset)
             }
-            DType::U8 => builder.ins().istore8(FLAGS, value, address, offset),
-            DType::I32 if machine_type(ty) == types::I64 => builder.ins().istore32(FLAGS, value, address, offset),
+            DType::U8 | DType::I8 => builder.ins().istore8(FLAGS, value, address, offset),
+            DType::U16 | DType::I16 => builder.ins().istore16(FLAGS, value, address, offset),
+            DType::U32 | DType::I32 if machine_type(ty) == types::I64 => {
+                builder.ins().istore32(FLAGS, value, address, offset)
+            }
             _ => builder.ins().store(FLAGS, value, address, offset),
         };
     }

@@ -41,6 +41,7 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -
         values: HashMap::new(),
         cells: HashMap::new(),
         constants: HashMap::new(),
+        loaded_in: HashMap::new(),
         shared_addresses: memory::shared_addresses(kernel),
     };
     for (word, &var) in (0..).zip(&kernel.arguments) {
@@ -77,7 +78,9 @@ pub(super) struct Translator<'a> {
     pub params: [Value; 5],
     pub values: HashMap<Var, Value>,
     cells: HashMap<Var, Variable>,
+    /// Of a vector, what every lane holds.
     pub constants: HashMap<Var, Scalar>,
+    loaded_in: HashMap<Var, Option<Block>>,
     shared_addresses: HashSet<Var>,
 }
 
@@ -85,17 +88,25 @@ impl Translator<'_> {
     fn block(&mut self, block: &[Stmt]) {
         for stmt in block {
             match stmt {
+                Stmt::Let(var, Operation::Splat(scalar)) if let Some(&lane) = self.constants.get(scalar) => {
+                    self.constants.insert(*var, lane);
+                }
                 Stmt::Let(var, operation) => {
+                    operation.operands().into_iter().for_each(|operand| self.rematerialise(operand));
                     let value = self.operation(*var, operation);
                     let value = if self.shared_addresses.contains(var) { self.in_register(value) } else { value };
                     self.values.insert(*var, value);
                 }
                 Stmt::Set(cell, value) => {
+                    self.rematerialise(*value);
                     let ty = machine_type(self.kernel.ty(*cell));
                     let variable = *self.cells.entry(*cell).or_insert_with(|| self.builder.declare_var(ty));
                     self.builder.def_var(variable, self.values[value]);
                 }
-                Stmt::Store(access, value) => self.store(*access, *value),
+                Stmt::Store(access, value) => {
+                    self.rematerialise(*value);
+                    self.store(*access, *value)
+                }
                 Stmt::Poll => self.poll(),
                 Stmt::Prefetch(address) => self.prefetch(self.values[address]),
                 Stmt::For { counter, start, end, step, body } if self.carries_vectors(body) => {
@@ -141,6 +152,17 @@ impl Translator<'_> {
                 Stmt::Fence | Stmt::Note(_) => {}
                 Stmt::Barrier => unreachable!("a barrier in a schedule for CPUs"),
             }
+        }
+    }
+
+    /// A constant vector is loaded in each block that uses it. Made before a loop, it would be spilled at every step.
+    fn rematerialise(&mut self, var: Var) {
+        let (ty, block) = (self.kernel.ty(var), self.builder.current_block());
+        let Some(lane) = self.constants.get(&var).filter(|_| ty.is_vector) else { return };
+        if self.loaded_in.insert(var, block) != Some(block) {
+            let lane = &lane.to_bits().to_le_bytes()[..ty.prim.bytes() as usize];
+            let bytes = self.builder.func.dfg.constants.insert(lane.repeat(ty.width() as usize).into());
+            self.values.insert(var, self.builder.ins().vconst(machine_type(ty), bytes));
         }
     }
 

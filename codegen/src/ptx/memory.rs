@@ -10,12 +10,15 @@ use super::templates;
 fn access_type(dtype: DType) -> &'static str {
     match dtype {
         DType::F16 => "b16",
-        DType::BF16 => "u16",
+        DType::BF16 | DType::U16 => "u16",
         DType::F32 => "f32",
         DType::F64 => "f64",
         DType::U8 | DType::Bool => "u8",
+        DType::U32 => "u32",
+        DType::I8 => "s8",
+        DType::I16 => "s16",
         DType::I32 => "s32",
-        DType::I64 => "s64",
+        DType::I64 | DType::U64 => "s64",
     }
 }
 

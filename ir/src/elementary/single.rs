@@ -63,7 +63,10 @@ fn exp<A: Arithmetic>(x: Number<A>) -> Number<A> {
     let x = held(x, -120.0, 120.0);
     let doublings = x * LOG2_E + ROUNDER - ROUNDER;
     let rest = x - doublings * LN_2[0] - doublings * LN_2[1];
-    let near_one = rest * rest * polynomial(rest, &EXP) + rest + 1;
+    // Estrin's scheme, whose chain of dependent steps is shorter than Horner's.
+    let square = rest * rest;
+    let tail = (square * EXP[4] + polynomial(rest, &EXP[2..4])) * square + polynomial(rest, &EXP[..2]);
+    let near_one = square * tail + rest + 1;
     // In two steps, each of which is a normal number.
     let first = doublings * 0.5 + (ROUNDER + BIAS);
     let second = doublings - (first - (ROUNDER + BIAS)) + (ROUNDER + BIAS);

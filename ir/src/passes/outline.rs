@@ -17,7 +17,7 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
     let mut users = HashMap::<ExprId, BTreeSet<ValueId>>::new();
     for &value in &pending {
         for id in graph.exprs.reachable(graph[value].definition.roots()) {
-            if graph.exprs.is_loop(id) {
+            if is_costly(graph, id) && (graph.exprs.is_loop(id) || graph.exprs.as_reduction(id).is_none()) {
                 users.entry(graph.exprs.canonical(id).0).or_default().insert(value);
             }
         }
@@ -42,7 +42,7 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
                             let stage = graph.add_let(name(graph, id), axes.clone(), id);
                             // What lies within it now has one user for all of those.
                             for inner in graph.exprs.reachable([id]) {
-                                if graph.exprs.as_reduction(inner).is_some() {
+                                if is_costly(graph, inner) {
                                     let sharers = users.get(&key).cloned().unwrap_or_default();
                                     let inner = users.entry(graph.exprs.canonical(inner).0).or_default();
                                     *inner = &(&*inner - &sharers) | &BTreeSet::from([stage]);

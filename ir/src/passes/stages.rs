@@ -21,8 +21,12 @@ const MIN_SHARE: f64 = 0.02;
 /// A loop that a read does not depend on still repeats it: once for each thread of a GPU, and for each tile of a CPU.
 /// This many steps of such loops count as one.
 const HOISTED_STEPS: f64 = 8.0;
+/// But so many count in full: a loop as short as that is not the one that gets the vectors.
+const FEW_STEPS: f64 = 3.0;
 /// A stage of fewer operations, with no reduction or series, is recomputed twice rather than stored.
 const CHEAP: f64 = 64.0;
+/// Nor is it cheap if it reads more rows than this.
+const FEW_ROWS: usize = 3;
 /// A stage of over 16 MiB must save so many operations for each of its elements.
 const LARGE_SAVING: f64 = 256.0;
 /// A stage that cannot be cut into chunks may be this many times as large as others.
@@ -90,7 +94,13 @@ impl Chooser<'_> {
         let parts = graph.exprs.reachable([body]);
         let loops = parts.iter().filter(|&&id| graph.exprs.is_loop(id)).count();
         let has_loop = loops > 0;
-        let is_costly = parts.iter().any(|&id| is_costly(graph, id));
+        let is_in_row = |&&id: &&ExprId| {
+            let last = axes.last().filter(|&&axis| !graph.exprs.is_short(axis));
+            let index = if matches!(graph.exprs[id].op, Op::Read(_)) { graph.exprs[id].args.last() } else { None };
+            index.zip(last).is_some_and(|(&index, &axis)| graph.exprs.depends_on(index, axis))
+        };
+        let is_costly =
+            parts.iter().any(|&id| is_costly(graph, id)) || parts.iter().filter(is_in_row).count() > FEW_ROWS;
         let Reads { count: reads, copies, readers } = Reads::of(graph, id, is_costly);
         if readers.is_empty() {
             return (false, "only a check reads it".into());
@@ -182,13 +192,16 @@ impl Reads {
 }
 
 fn repeats(graph: &mut Graph, loops: Vec<ExprId>) -> Count {
-    let steps = cost::points(graph, loops) * (1.0 / HOISTED_STEPS);
+    let steps = cost::points(graph, loops);
     if let Some(steps) = steps.as_const() {
-        return steps.max(1.0).into();
+        return (steps / HOISTED_STEPS).max(steps.clamp(1.0, FEW_STEPS)).into();
     }
-    let (steps, one) = (steps.expr(&mut graph.exprs), graph.exprs.float(1.0, Type::F64));
-    let repeats = graph.exprs.binary(BinaryOp::Max, steps, one);
-    Count::of(&graph.exprs, repeats)
+    let exprs = &mut graph.exprs;
+    let (hoisted, steps) = ((steps.clone() * (1.0 / HOISTED_STEPS)).expr(exprs), steps.expr(exprs));
+    let few = exprs.float(FEW_STEPS, Type::F64);
+    let least = exprs.binary(BinaryOp::Min, steps, few);
+    let repeats = exprs.binary(BinaryOp::Max, hoisted, least);
+    Count::of(exprs, repeats)
 }
 
 /// What is equal for readers that will likely share a launch, and so their equal reads: the shape, fields aside, of a

@@ -24,6 +24,6 @@ kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = 9223372036854775808; } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = if i > 0 { 1 }; } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = * 2; } }
 kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = { x[i]; }; } }
-kernel! { fn f(x: f32[N]) -> f32[N] { out[i] = { let y[j] = x[j]; y[i] }; } }
+kernel! { fn f(x: f32[N]) -> f32[N] { for i { out[i] *= x[i]; } } }
 
 fn main() {}

@@ -36,29 +36,38 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId], vector_dim: Option<us
         return vectorised::map(lowering, values, dim);
     }
     let workers = map_workers(lowering, values);
-    lowering.expect(values.iter().map(|&value| lowering.map(value).1));
-    for_elements(lowering, values, (lowering.shared_axes(values), workers), &|| lowering.store_maps(values))
+    let (bodies, shared) =
+        (Vec::from_iter(values.iter().map(|&value| lowering.map(value).1)), lowering.shared_axes(values));
+    lowering.expect(bodies.clone());
+    let (arrays, axes) = (vectorised::TileArrays::new(lowering.b), shared.0);
+    let tasks = for_elements(lowering, shared, workers, &|| {
+        vectorised::reduce_in_tiles(lowering, &arrays, &bodies, axes);
+        lowering.store_maps(values)
+    });
+    arrays.reserve();
+    lowering.b.finish(lowering.name(values), tasks, workers, lowering.b.int(0))
 }
 
 pub(super) fn collect(lowering: &Lowering, value: ValueId, axes: &[ExprId]) -> Kernel {
     let sizes = Vec::from_iter(axes.iter().map(|&axis| lowering.extent(axis)));
     let workers = workers(lowering.b, lowering.b.product(sizes.clone()));
-    for_elements(lowering, &[value], ((axes, sizes), workers), &|| collect_element(lowering, value))
+    let tasks = for_elements(lowering, (axes, sizes), workers, &|| collect_element(lowering, value));
+    lowering.b.finish(lowering.name(&[value]), tasks, workers, lowering.b.int(0))
 }
 
-/// The launch of `values` that runs `body` at every point of some axes.
+/// Runs `body` at a task's share of the points of some axes. Gives the number of tasks.
 fn for_elements<'b>(
     lowering: &Lowering<'b>,
-    values: &[ValueId],
-    ((axes, sizes), workers): ((&[ExprId], Vec<Val<'b>>), Val<'b>),
+    (axes, sizes): (&[ExprId], Vec<Val<'b>>),
+    workers: Val<'b>,
     body: &dyn Fn(),
-) -> Kernel {
+) -> Val<'b> {
     let (b, elements) = (lowering.b, lowering.b.product(sizes.clone()));
     let per_task = elements.div_ceil(wanted_tasks(workers));
     let first = b.place(Place::Task) * per_task;
     let run = Run::new(lowering, axes, &sizes, first..(first + per_task).min(elements));
     run.visit(&|_, repeat| repeat(), body);
-    b.finish(lowering.name(values), elements.div_ceil(per_task), workers, b.int(0))
+    elements.div_ceil(per_task)
 }
 
 /// Some consecutive points of `axes`, in row-major order.

@@ -19,10 +19,21 @@ pub(super) fn divide<'b>(b: &'b Builder, number: Val<'b>, size: impl IntoVal<'b>
             let reciprocal = if prim == Prim::I32 { i32::MAX.into() } else { i64::MAX }.like(number) / size * 2;
             let estimate = b.mask(MaskOp::MulHigh, &[number, reciprocal]);
             let rest = number - estimate * size;
-            let is_short = rest.ge(size);
+            let is_short = rest.gt(size - 1);
             (estimate + is_short.cast(prim), is_short.select(rest - size, rest))
         }
     }
+}
+
+/// The language's quotient and remainder of any two `i64`s, of which the host has the `divisor`.
+pub(crate) fn divide_signed<'b>(b: &'b Builder, number: Val<'b>, divisor: Val<'b>) -> (Val<'b>, Val<'b>) {
+    let sign = |x: Val<'b>| x.gt(0).cast(Prim::I64) - x.lt(0).cast(Prim::I64);
+    let (size, is_negative) = (divisor.eq(0).select(b.int(1), divisor * sign(divisor)), number.lt(0));
+    // One less than its magnitude, which the least integer has too. The one is then added to the remainder.
+    let (quotient, rest) = divide(b, is_negative.select(b.int(-1) - number, number), size);
+    let is_carried = rest.eq(size - 1);
+    let negated = (b.int(0) - quotient - is_carried.cast(Prim::I64), is_carried.select(b.int(0), b.int(-1) - rest));
+    (is_negative.select(negated.0, quotient) * sign(divisor), is_negative.select(negated.1, rest))
 }
 
 /// The digits of a row-major position in an array of `sizes`.

@@ -8,7 +8,7 @@
 
 mod block_reduction;
 mod copies;
-mod divide;
+pub(crate) mod divide;
 mod footprints;
 mod gather;
 mod lanes;

@@ -186,7 +186,9 @@ impl Checker<'_> {
             _ if self.helpers.enums.find(name, self.layer()).is_some() => misplaced_enum(name),
             _ => fail(
                 name.span(),
-                format!("unknown type `{name}`; use a type parameter, f16, bf16, f32, f64, u8, i32, i64 or bool"),
+                format!(
+                    "unknown type `{name}`; use a type parameter, f16, bf16, f32, f64, i8 to i64, u8 to u64, or bool"
+                ),
             ),
         }
     }

@@ -62,6 +62,16 @@ fn integer_operations_have_the_interpreters_bits() {
 }
 
 #[test]
+fn division_by_an_option_is_that_of_any_two_integers() {
+    let kernel = case("fn f(x: i64[N], by: i64) -> (q: i64[N], r: i64[N]) { (q[i], r[i]) = (x[i] / by, x[i] % by); }");
+    let numbers =
+        Vec::from_iter(INTEGERS.iter().flat_map(|&x| [x, x.wrapping_neg(), x.wrapping_sub(1), x.wrapping_mul(7)]));
+    for &by in INTEGERS {
+        kernel.with(list(&numbers)).option(gatherfuse::Arg::Int(by)).agrees_exactly();
+    }
+}
+
+#[test]
 fn min_and_max_propagate_nan_and_order_the_zeros() {
     let at = |body| pairwise(F32, F32, body).list(F32, &[NAN, 1.0, 0.0, -0.0]).list(F32, &[1.0, NAN, -0.0, 0.0]);
     at("1 / min(a, b)").gives(&[&[NAN, NAN, -INF, -INF]]);
@@ -111,7 +121,26 @@ fn a_float_saturates_on_its_way_to_an_integer() {
 fn a_narrow_integer_output_keeps_the_low_bits() {
     let at = |ty| pairwise(I64, ty, "a + b").with(array![257i64, -1, 1 << 31]).with(array![0i64, 0, 0]);
     at(U8).gives(&[&[1.0, 255.0, 0.0]]);
+    at(DType::I8).gives(&[&[1.0, -1.0, 0.0]]);
+    at(DType::U16).gives(&[&[257.0, 65535.0, 0.0]]);
+    at(DType::I16).gives(&[&[257.0, -1.0, 0.0]]);
+    at(DType::U32).gives(&[&[257.0, u32::MAX.into(), 2147483648.0]]);
     at(I32).gives(&[&[257.0, -1.0, i32::MIN.into()]]);
+    at(DType::U64).gives(&[&[257.0, u64::MAX as f64, 2147483648.0]]);
+}
+
+#[test]
+fn an_integer_is_read_with_its_sign_and_a_u64_as_its_bits() {
+    for (ty, least, most) in [
+        (DType::I8, -128.0, 127.0),
+        (DType::I16, -32768.0, 32767.0),
+        (DType::U16, 0.0, 65535.0),
+        (DType::U32, 0.0, 4294967295.0),
+        (DType::U64, 0.0, -1.0),
+    ] {
+        let kernel = case(&format!("fn f(x: {ty}[N]) -> i64[N + 1] {{ out[i in 0..N + 1] = x[i]; }}"));
+        kernel.list(ty, &[-INF, INF]).gives(&[&[least, most, 0.0]]);
+    }
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub const INPUTS: &[Input] = &[
     input("rows", "i64", &["R"]),
     input("words", "i32", &["C"]),
     input("bytes", "u8", &["R", "2"]),
+    input("shorts", "i16", &["R"]),
+    input("codes", "u32", &["C"]),
     input("on", "bool", &["R", "C"]),
     input("far", "f32", &["R", "2"]),
 ];
@@ -37,7 +39,7 @@ pub(super) fn inputs() -> Vec<Readable> {
     let readable = INPUTS.iter().filter(|input| input.name != "far").map(|&Input { name, element, shape }| {
         let kind = match element {
             "bool" => Kind::Condition,
-            "i64" | "i32" | "u8" => Kind::Integer,
+            "i64" | "i32" | "i16" | "u32" | "u8" => Kind::Integer,
             _ => Kind::Float,
         };
         Readable { name: name.into(), kind, shape: shape.to_vec(), cost: 1 }

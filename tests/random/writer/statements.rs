@@ -104,7 +104,7 @@ impl Writer<'_> {
         let ((last, cost), elements) = (previous.clone(), self.steps("R") * self.steps("C"));
         let moved = ["c - 1", "c + 1", "C - 1 - c", "c / 2", "2 * c", "abs(c - 2)", "min(c + 1, C - 1)", "(c + r) % 3"];
         let (place, row) = (self.choices.pick(&moved), self.choices.pick(&["r", "r", "r - 1", "R - 1 - r"]));
-        let (reads, value) = match self.choices.below(8) {
+        let (reads, value) = match self.choices.below(9) {
             0 => (2, format!("0.5 * {last}[r, c] + 0.25 * {last}[{row}, {place}]")),
             1 => (2, format!("{last}[r, c] * sin({last}[{row}, {place}])")),
             2 => (3, format!("sum(j in 0..3 => y[j] * {last}[{row}, c + j - 1]) / 2")),
@@ -117,6 +117,10 @@ impl Writer<'_> {
                 let (range, kind) =
                     (self.choices.pick(&RUNNING), self.choices.pick(&["sum", "prod", "prod", "max", "min"]));
                 (self.steps("C"), format!("atan({kind}(d in {range} => cos({last}[{row}, d])))"))
+            }
+            8 => {
+                let row = format!("let e[d in 0..C] = cos({last}[{row}, d]); let all[] = sum(d => e[d] * e[d]);");
+                (self.steps("C") + 1, format!("{{ {row} e[{place}] / (1 + all) }}"))
             }
             _ => (self.steps("C") + 1, format!("{last}[r, {place}] - sum(d in 0..C => {last}[r, d]) / (C + 1)")),
         };
@@ -136,7 +140,7 @@ impl Writer<'_> {
         let sizes: Vec<_> = shape.iter().map(|size| self.named(size)).collect();
         let element = match kind {
             Kind::Float => "T",
-            Kind::Integer => self.choices.pick(&["i64", "i64", "i32", "u8"]),
+            Kind::Integer => self.choices.pick(&["i64", "i64", "i64", "u64", "i32", "u32", "i16", "u16", "i8", "u8"]),
             Kind::Condition => "bool",
         };
         let depth = if is_large { 1 } else { self.choices.pick(&[2, 3, 3, 4]) };

@@ -10,12 +10,13 @@ use super::widened::Registers;
 use crate::cpu::plain::{Run, map_workers};
 use crate::cpu::wanted_tasks;
 use crate::items::even_piece;
-use crate::loops::{Kernel, Place};
+use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
 use crate::lower::Lowering;
 use gatherfuse_ir::{ExprId, Exprs, Op, ValueId};
 
-/// The tile where each lane reads a row of its own, as caches follow only a few rows at once.
+/// The tile where each lane reads a row of its own, as caches follow only a few rows at once. Of short rows it has more.
 const ACROSS_ROWS_VECTORS: i64 = 4;
+const ACROSS_ROWS_BYTES: i64 = 16 << 10;
 /// So many rows repay a task's arrays.
 const MAX_TASK_ROWS: i64 = 256;
 
@@ -26,12 +27,17 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
     let varying = varying(exprs, bodies.clone(), axes[dim]).expect("the plan chose an axis that can have vectors");
     let lane = axes[dim];
     let registers = Registers::for_most(lowering, &varying);
-    let is_across_rows = varying.iter().any(|&id| reads_across_rows(exprs, id, lane, axes));
-    let most_vectors = if is_across_rows { ACROSS_ROWS_VECTORS } else { MAX_TILE_VECTORS };
-    // Rows that move no gather go innermost, where they share its offsets.
+    let across_rows = varying.iter().filter_map(|&id| read_across_rows(exprs, id, lane, axes));
+    let longest = across_rows.filter_map(|tensor| lowering.sizes(tensor).pop()).fold(b.int(1), Val::max);
+    let most_vectors =
+        (b.int(ACROSS_ROWS_BYTES / VECTOR_BYTES) / longest).max(ACROSS_ROWS_VECTORS).min(MAX_TILE_VECTORS);
+    // Rows that move no gather go innermost, where they share its offsets. Next come windows, whose reads overlap.
     let mut rows: Vec<_> = axes.iter().copied().filter(|&axis| axis != lane).collect();
     let indices: Vec<_> = varying.iter().flat_map(|&id| moved_indices(exprs, id, lane)).collect();
-    rows.sort_by_key(|&row| !indices.iter().any(|&index| exprs.depends_on(index, row)));
+    rows.sort_by_key(|&row| {
+        let moves = indices.iter().any(|&index| exprs.depends_on(index, row));
+        (!moves, moves && exprs.as_const(exprs.extent(row)).is_some())
+    });
     let contraction = Contraction::find(lowering, &bodies, lane, &rows, registers.prim);
     rows.sort_by_key(|row| contraction.as_ref().is_some_and(|contraction| contraction.sharing.contains(row)));
 
@@ -90,9 +96,8 @@ fn store(vectoriser: &Vectoriser, values: &[ValueId], bodies: &[ExprId], dim: us
     });
 }
 
-/// Whether `id` is a read in a reduction whose neighbouring lanes are in different rows.
-fn reads_across_rows(exprs: &Exprs, id: ExprId, lane: ExprId, axes: &[ExprId]) -> bool {
-    matches!(exprs[id].op, Op::Read(_))
-        && exprs[id].args.last().is_some_and(|&last| !exprs.depends_on(last, lane))
-        && exprs.free_axes(id).iter().any(|axis| !axes.contains(axis))
+/// The tensor of `id`, if that is a read in a reduction whose neighbouring lanes are in different rows.
+fn read_across_rows(exprs: &Exprs, id: ExprId, lane: ExprId, axes: &[ExprId]) -> Option<ValueId> {
+    let (Op::Read(tensor), &last) = (exprs[id].op, exprs[id].args.last()?) else { return None };
+    (!exprs.depends_on(last, lane) && exprs.free_axes(id).iter().any(|axis| !axes.contains(axis))).then_some(tensor)
 }

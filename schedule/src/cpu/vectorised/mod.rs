@@ -28,7 +28,7 @@ mod widened;
 
 pub(super) use arrays::TileArrays;
 pub(super) use map::map;
-pub(super) use points::for_points;
+pub(super) use points::{for_points, reduce_in_tiles};
 pub(super) use scatter::scatter;
 
 use crate::plan::varying;

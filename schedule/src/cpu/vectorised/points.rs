@@ -1,5 +1,5 @@
-//! Walks the points of a scatter that has no axis for vectors to pass along. Its terms are computed in vectors along
-//! the walk, and then added one by one, in order.
+//! Walks the points of a scatter, or the steps of a reduction, that has no axis for vectors to pass along. Its terms are
+//! computed in vectors along the walk, and then added one by one, in order.
 //!
 //! ```text
 //! for e { out[at[e]] += f(e) }     =>     for e in tile { F[e] = f(e) };  for e in tile { out[at[e]] += F[e] }
@@ -11,10 +11,12 @@ use std::ops::Range;
 use super::arrays::TileArrays;
 use super::varying;
 use super::vectoriser::Vectoriser;
+use super::walk::outermost;
 use super::widened::Registers;
 use crate::loops::Val;
 use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Op, cost};
+use crate::reduce::Accumulator;
+use gatherfuse_ir::{ExprId, Op, Reduction, cost};
 
 /// The points that are computed together.
 const POINT_VECTORS: i64 = 32;
@@ -49,17 +51,48 @@ pub fn for_points<'b>(
     visit: &dyn Fn(),
 ) {
     let Some(position) = vector_axis(lowering, roots, walked) else {
-        return for_pieces(lowering, walked, pieces, visit);
+        return for_pieces(lowering, walked, pieces, &|| {
+            reduce_in_tiles(lowering, arrays, roots, &[bound, walked].concat());
+            visit()
+        });
     };
     let (outer, axis, inner) = (&walked[..position], walked[position], &walked[position + 1..]);
     let varying = varying(&lowering.graph.exprs, roots.to_vec(), axis).unwrap_or_default();
     let (registers, bound) = (Registers::for_most(lowering, &varying), [bound, outer].concat());
     for_pieces(lowering, outer, pieces, &|| {
+        reduce_in_tiles(lowering, arrays, roots, &bound);
         let range = pieces.get(&axis).cloned().unwrap_or_else(|| lowering.b.int(0)..lowering.extent(axis));
         for_tiles(lowering, (registers, arrays), (axis, range), &bound, |points| {
             points.for_positions(roots, vec![], &|_| for_pieces(lowering, inner, pieces, visit))
         })
     });
+}
+
+/// Computes each reduction under `roots` that needs only the axes `bound`, and whose terms hold loops that repay vectors.
+pub fn reduce_in_tiles<'b>(lowering: &Lowering<'b>, arrays: &TileArrays<'b>, roots: &[ExprId], bound: &[ExprId]) {
+    let (b, exprs) = (lowering.b, &lowering.graph.exprs);
+    // The loops of an extent run before it is known to be within its limit.
+    let is_open = |id| !exprs.is_axis(id);
+    let is_ready = |id| exprs.is_loop(id) && exprs.free_axes(id).iter().all(|axis| bound.contains(axis));
+    for id in outermost(exprs, roots, is_open, is_ready).into_iter().rev().filter(|&id| lowering.known(id).is_none()) {
+        let (_, axis, body) = exprs.as_reduction(id).expect("a loop");
+        let Some(varying) = varying(exprs, [body], axis).filter(|_| !bound.contains(&axis)) else { continue };
+        if !varying.iter().any(|&part| exprs.is_loop(part) && exprs[part].ty.is_float()) {
+            continue;
+        }
+        reduce_in_tiles(lowering, arrays, &[body], bound);
+        let reduce = || {
+            let (accumulator, registers) = (Accumulator::new(lowering, id), Registers::for_most(lowering, &varying));
+            let block = |range| {
+                let terms = Vectoriser::new(lowering, (registers, arrays), axis, range, bound);
+                terms.for_positions(&[body], vec![], &|_| accumulator.add(lowering.value(body), lowering.value(axis)));
+            };
+            let steps = lowering.steps(&[id], None);
+            b.when(steps.gt(0), || b.in_blocks(b.int(0)..steps, Reduction::BLOCK, block, || accumulator.end_block()));
+            accumulator.result()
+        };
+        lowering.provide(id, b.hoisted(&lowering.values(exprs.free_axes(id)), || lowering.scoped(reduce)));
+    }
 }
 
 /// Gives `body` each tile of points along a range of an axis.

@@ -132,6 +132,21 @@ fn the_workspace_is_under_128_mib_at_any_size() {
 }
 
 #[test]
+fn a_forward_scatter_of_any_size_takes_under_128_mib() {
+    for operator in ["+=", "max="] {
+        let source =
+            format!("fn f(x: f32[K], at: i64[K], n: Size) -> f32[n] {{ for k {{ out[at[k]] {operator} x[k]; }} }}");
+        let kernel = &gatherfuse::compile(&source).unwrap()[0];
+        for (values, cells) in [(10_000_000, 1), (10_000_000, 1_000_000), (1 << 32, 1_000_000)] {
+            let args =
+                [Arg::Shape(DType::F32, vec![values]), Arg::Shape(DType::I64, vec![values]), Arg::Sizes(vec![cells])];
+            let bytes = kernel.call(args).plan_cuda().unwrap().workspace_bytes;
+            assert!(bytes < 128 << 20, "`{operator}` of {values} into {cells} takes {bytes}");
+        }
+    }
+}
+
+#[test]
 fn a_count_of_taps_past_64_bits_does_not_wrap() {
     for ragged in ["", ", k in 0..a[i]"] {
         let body = format!("out[i] = sum(j{ragged} => x[a[i] + b[j]{}]);", if ragged.is_empty() { "" } else { " + k" });

@@ -16,6 +16,7 @@ mod long_sums;
 mod operators;
 mod points;
 mod reductions;
+mod rows;
 mod scans;
 mod scatters;
 mod searches;

@@ -188,6 +188,8 @@ pub struct Graph {
     pub storage: BTreeMap<ValueId, Storage>,
     /// For tests: a stage of more bytes is taken in chunks, however large the call's tensors are.
     pub stage_limit: Option<f64>,
+    /// Whether each range that options set is [known to be within its limit](crate::passes::limits::bound_options).
+    pub are_options_bounded: bool,
     /// Of a derivative: how it was made.
     #[serde(skip)]
     pub derivation: Option<Arc<Derivation>>,
@@ -339,7 +341,7 @@ impl Graph {
     /// Whether an extent is held to [`max_extent`](crate::passes::limits::max_extent): all are, but those made of
     /// sizes alone, and a choice between two such.
     pub fn is_capped(&self, extent: ExprId) -> bool {
-        let is_option = |id| matches!(self.symbol_kind(id), Some(SymbolKind::Scalar(_)));
+        let is_option = |id| !self.are_options_bounded && matches!(self.symbol_kind(id), Some(SymbolKind::Scalar(_)));
         let parts = || self.exprs.reachable(self.exprs.alternatives(&extent).iter().copied());
         !self.exprs.is_uniform(extent) || parts().into_iter().any(is_option)
     }

@@ -18,6 +18,9 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
     let graph = if is_fused { autodiff::specialised(source, &mut oracle) } else { source.clone() };
     let mut program = Pipeline { graph: batch::split_like(graph, source), oracle, decisions: vec![] };
     program.pass(choices::fix);
+    if is_fused {
+        program.pass(limits::bound_options);
+    }
     program.pass(|graph, _| scans::extract(graph));
     program.pass(|graph, _| limits::limit_extents(graph));
     let launches = if is_fused {

@@ -163,6 +163,29 @@ fn products_whole_and_running() {
 }
 
 #[test]
+fn a_product_over_a_range_from_data() {
+    let body = "out[r] = prod(j in 0..C - (x[r, 0] < 0) as i64 => 1 - x[r, j] / C);";
+    check("R", body, WIDER, elements);
+}
+
+#[test]
+fn scans_whose_ranges_options_set() {
+    let source = "enum Way { Up, Down }
+    #[grad(x)] fn f(x: f32[N], way: Way, is_exclusive: bool, steps: i64) -> f32[N] {
+        let s[i in 0..steps] = prod(j in (if way == Way::Up { 0 } else { i + is_exclusive as i64 })..N => x[j]);
+        out[i] = s[i + 0];
+    }";
+    let kernel = gatherfuse::compile(source).unwrap().remove(0);
+    let operations = |steps: usize| {
+        let x = tensor(&[steps]);
+        let options = [Arg::Choice("down".into()), Arg::Bool(true), Arg::Int(steps as i64)];
+        let tensors = [(); 2].map(|()| Arg::from(View::from(&x)));
+        cpu_operations(&kernel.backward().unwrap().call(tensors.into_iter().chain(options))).unwrap() as f64
+    };
+    assert!(operations(800) < SLACK * 8.0 * operations(100));
+}
+
+#[test]
 fn an_integral_image() {
     check("R, C", "out[r, c] = sum(a in 0..=r, b in 0..=c => x[a, b]);", LARGER, elements);
 }

@@ -81,3 +81,23 @@ fn a_hidden_layer_of_any_size_takes_a_bounded_workspace_both_ways() {
         }
     }
 }
+
+#[test]
+fn a_scan_whose_every_row_is_large_and_a_maximum_of_sums_take_little_workspace() {
+    let compositing = "#[grad(x)] fn f(x: f32[G, 2], size: [H, W]) -> f32[H, W] {
+        let alpha[v in 0..H, u in 0..W, g] = exp(-abs(v - x[g, 0]) - abs(u - x[g, 1]));
+        out[v, u] = sum(g => g * alpha[v, u, g] * prod(j in 0..g => 1 - alpha[v, u, j]));
+    }";
+    let pillars = "#[grad(x)] fn f(x: f32[P, 4], size: [S, C]) -> f32[S, C] {
+        for p, c in 0..C { out[x[p, 0] as i64, c] max= sum(e => x[p, e] * (c + e)); }
+    }";
+    let _turn = counting::turn();
+    // Whole, each stage would take 4 GiB or more.
+    for (source, x, size) in [(compositing, [10_000, 2], [512, 512]), (pillars, [4_000_000, 4], [10_000, 256])] {
+        let kernel = gatherfuse::compile(source).unwrap().remove(0);
+        let args = [Arg::Shape(DType::F32, size.into()), Arg::Shape(DType::F32, x.into()), Arg::Sizes(size.into())];
+        for call in [kernel.call(args[1..].to_vec()), kernel.backward().unwrap().call(args.clone())] {
+            assert!(call.plan().unwrap().workspace_bytes < 256 << 20, "{}", call.explain().unwrap());
+        }
+    }
+}

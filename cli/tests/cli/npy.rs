@@ -92,7 +92,6 @@ fn a_bad_file_is_named_with_its_cause() {
         (npy("<c8", "(1,)", [0; 8]), "it holds complex numbers; save their real part"),
         (npy("<U1", "(1,)", [0; 4]), "it holds `<U1`, not bools, integers or floats of at most 64 bits"),
         (npy_with_header(1, records, []), "it holds records; save one field of them"),
-        (npy("<u8", "(1,)", [255; 8]), "it holds 18446744073709551615, which does not fit i64"),
         (
             npy("<f4", "(1000000000000,)", [0; 8]),
             "it is truncated: shape [1000000000000] has 1000000000000 elements, but it holds 2",
@@ -102,9 +101,24 @@ fn a_bad_file_is_named_with_its_cause() {
         folder.write("r.npy", bytes);
         folder.fails(&format!("{POOL} --out y.npy"), &format!("--rois: cannot read r.npy: {cause}\n"));
     }
+    folder.write("r.npy", npy("<u8", "(1,)", [255; 8]));
+    folder.fails(
+        &format!("{POOL} --out y.npy"),
+        "--rois: cannot use r.npy: it holds 18446744073709551615, which does not fit i64\n",
+    );
     std::fs::remove_file(folder.path("r.npy")).unwrap();
     let missing = std::fs::File::open(folder.path("r.npy")).unwrap_err();
     folder.fails(&format!("{POOL} --out y.npy"), &format!("--rois: cannot read r.npy: {missing}\n"));
     std::fs::create_dir(folder.path("r.npy")).unwrap();
     folder.fails(&format!("{POOL} --out y.npy"), "--rois: cannot read r.npy: it is a folder\n");
+}
+
+#[test]
+fn a_fixed_integer_type_keeps_its_whole_range() {
+    let folder = Folder::new();
+    folder.write("k.gf", "fn mix(x: u64[N], y: i8[N]) -> u64[N] { out[n] = x[n] + y[n]; }");
+    folder.write("x.npy", npy("<u8", "(1,)", [255; 8]));
+    folder.write("y.npy", npy("|i1", "(1,)", [254]));
+    folder.succeeds("run --file k.gf mix --x x.npy --y y.npy --out z.npy");
+    assert_eq!(folder.load::<u64>("z.npy").1, [u64::MAX - 2]);
 }

@@ -1,5 +1,5 @@
 //! Gives each option that chooses among names the value that the call has. This comes before the other passes, so a
-//! kernel gets the plan that it would have with that name written in.
+//! kernel gets the plan that it would have with that name written in. So does a `bool` that may choose between scans.
 //!
 //! ```text
 //! if padding == Padding::Border { clamp(x, 0, W - 1) } else { x }     =>     x
@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 
 use crate::guards::Oracle;
-use crate::{BinaryOp, Check, Definition, Expr, ExprId, Graph, ValueId, ValueKind};
+use crate::{BinaryOp, Check, Definition, Expr, ExprId, Graph, Scalar, Type, ValueId, ValueKind};
 
 pub fn fix(graph: &mut Graph, oracle: &mut Oracle) {
     let mut fixed = HashMap::new();
@@ -20,6 +20,10 @@ pub fn fix(graph: &mut Graph, oracle: &mut Oracle) {
             oracle.holds(graph, is_chosen)
         });
         fixed.insert(option, chosen.expect("a call chooses one of the names"));
+    }
+    for flag in flags_in_moving_ranges(graph) {
+        let is_set = Scalar::Bool(oracle.holds(graph, flag));
+        fixed.insert(flag, graph.exprs.constant(is_set, Type::Bool));
     }
     if fixed.is_empty() {
         return;
@@ -39,6 +43,16 @@ pub fn fix(graph: &mut Graph, oracle: &mut Oracle) {
     }
     let always = graph.exprs.always();
     graph.checks.retain(|check| check.holds != always);
+}
+
+/// The `bool` options in the ranges that depend on an index, and on no data.
+fn flags_in_moving_ranges(graph: &Graph) -> Vec<ExprId> {
+    let exprs = &graph.exprs;
+    let parts = exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots()));
+    let extents = parts.into_iter().filter(|&id| exprs.is_axis(id)).map(|axis| exprs.extent(axis));
+    let moving = extents.filter(|&extent| !exprs.is_uniform(extent) && graph.values_read([extent]).is_empty());
+    let is_flag = |&id: &ExprId| graph.symbol_kind(id).is_some() && exprs[id].ty == Type::Bool;
+    exprs.reachable(moving).into_iter().filter(is_flag).collect()
 }
 
 fn drop_terms_never_added(graph: &mut Graph, value: ValueId) {

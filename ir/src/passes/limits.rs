@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::inline::{Inliner, inline_checks};
+use crate::guards::Oracle;
 use crate::{BinaryOp, Check, ExprId, Exprs, Graph, Op, SymbolKind, Type, ValueId, ValueKind, cost};
 
 /// A capped range may always have so many steps.
@@ -27,6 +28,19 @@ pub fn max_extent(graph: &mut Graph) -> ExprId {
         let elements = shape.into_iter().reduce(|a, b| exprs.binary(BinaryOp::Mul, a, b));
         elements.map_or(largest, |elements| exprs.binary(BinaryOp::Max, largest, elements))
     })
+}
+
+/// Where every range that options alone set is within its limit, has the passes take those ranges for sizes.
+pub fn bound_options(graph: &mut Graph, oracle: &mut Oracle) {
+    let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
+    let parts = graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots)));
+    let extents = parts.into_iter().filter(|&id| graph.exprs.is_axis(id)).map(|axis| graph.exprs.extent(axis));
+    let extents = Vec::from_iter(extents.filter(|&extent| graph.exprs.is_uniform(extent) && graph.is_capped(extent)));
+    if !extents.is_empty() {
+        let limits = vec![graph.exprs.int(FREE_STEPS + 1); extents.len()];
+        let are_within = graph.exprs.in_range(&extents, &limits);
+        graph.are_options_bounded = oracle.holds(graph, are_within);
+    }
 }
 
 /// Adds a check of [`max_extent`] for each capped axis, ahead of the kernel's own checks, which may loop over one.
@@ -130,7 +144,7 @@ fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
     };
     let counts = |&axis: &ExprId| {
         let extent = exprs.extent(axis);
-        let is_option = |id| graph.symbol_kind(id) == Some(SymbolKind::Size);
+        let is_option = |id| matches!(graph.symbol_kind(id), Some(SymbolKind::Size | SymbolKind::Scalar(_)));
         graph.is_capped(extent) || exprs.reachable([extent]).into_iter().any(is_option)
     };
     let counted = nest.iter().copied().filter(|&axis| !is_row(axis)).filter(counts);

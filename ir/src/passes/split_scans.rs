@@ -6,7 +6,8 @@
 //!                                    s[t] = carry[t / 128 - 1] + local[t / 128, t % 128]
 //! ```
 //!
-//! So the order of a scan depends on its length alone.
+//! So the order of a scan depends on its length alone. One that multiplies stays whole, as a block's own product could
+//! overflow.
 
 use super::split_sums::is_long;
 use crate::guards::Oracle;
@@ -28,7 +29,8 @@ pub fn split(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Vec<Valu
             *part = graph.read(added[added.len() - 1], scan.axes.clone());
         }
     }
-    let definition = match !scan.reduction.is_search() && is_long(graph, graph[value].shape[scan.dim], oracle) {
+    let stays_whole = scan.reduction.is_search() || scan.reduction == Reduction::Product || scan.factor.is_some();
+    let definition = match !stays_whole && is_long(graph, graph[value].shape[scan.dim], oracle) {
         true => in_blocks(graph, value, &scan, &mut added),
         false => Definition::Scan(scan),
     };
@@ -46,11 +48,8 @@ fn in_blocks(graph: &mut Graph, value: ValueId, scan: &Scan, added: &mut Vec<Val
     let start = exprs.binary(BinaryOp::Mul, block, size);
     let position = exprs.binary(BinaryOp::Add, start, step);
     let (exists, identity) = (exprs.binary(BinaryOp::Lt, position, length), exprs.float(reduction.identity(), ty));
-    let mut in_block = |id| {
-        let element = exprs.substitute(id, &[axis], &[position]);
-        exprs.select(exists, element, identity)
-    };
-    let (term, factor) = (in_block(scan.term), scan.factor.map(in_block));
+    let element = exprs.substitute(scan.term, &[axis], &[position]);
+    let term = exprs.select(exists, element, identity);
     let (end, towards_start) = if is_reversed { (exprs.int(0), exprs.int(1)) } else { (last, exprs.int(-1)) };
     let own = [BinaryOp::Div, BinaryOp::Rem].map(|op| exprs.binary(op, axis, size));
     let previous = exprs.binary(BinaryOp::Add, own[0], towards_start);
@@ -61,20 +60,11 @@ fn in_blocks(graph: &mut Graph, value: ValueId, scan: &Scan, added: &mut Vec<Val
         added.push(graph.add_scan(format!("{}_{role}", graph[value].name), scan));
         added[added.len() - 1]
     };
-    let within = Scan { axes: at(&[block, step]), dim: dim + 1, is_reversed, reduction, term, factor };
-    let gains = factor.map(|term| Scan { reduction: Reduction::Product, term, factor: None, ..within.clone() });
-    let (gains, local) = (gains.map(|gains| add(graph, "gains", gains)), add(graph, "local", within));
-    let (term, factor) = (graph.read(local, at(&[block, end])), gains.map(|it| graph.read(it, at(&[block, end]))));
-    let carries = add(graph, "carries", Scan { axes: at(&[block]), dim, is_reversed, reduction, term, factor });
+    let local = add(graph, "local", Scan { axes: at(&[block, step]), dim: dim + 1, term, ..*scan });
+    let term = graph.read(local, at(&[block, end]));
+    let carries = add(graph, "carries", Scan { axes: at(&[block]), term, ..*scan });
 
-    let (local, mut carry) = (graph.read(local, at(&own)), graph.read(carries, at(&[previous])));
-    if let Some(gains) = gains {
-        // A gain may overflow where there is nothing to carry.
-        let (gain, exprs) = (graph.read(gains, at(&own)), &mut graph.exprs);
-        let (zero, gained) = (exprs.zero(ty), exprs.binary(BinaryOp::Mul, gain, carry));
-        let is_carried = exprs.binary(BinaryOp::Ne, carry, zero);
-        carry = exprs.guarded(is_carried, gained);
-    }
+    let (local, carry) = (graph.read(local, at(&own)), graph.read(carries, at(&[previous])));
     let carry = graph.exprs.select(has_previous, carry, identity);
     let body = graph.exprs.binary(reduction.operator().expect("it is no search"), carry, local);
     Definition::Map { axes: scan.axes.clone(), body }

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use super::shares::{Share, piece};
 use super::vectorised::{TileArrays, for_points};
-use crate::loops::Val;
+use crate::items::length;
+use crate::loops::{Ty, Val};
 use crate::lower::{Lowering, Tensor};
 use crate::reduce::Fold;
 use gatherfuse_ir::{DType, ExprId, Prim, Term, ValueId};
@@ -175,8 +176,21 @@ impl<'a, 'b> Slices<'a, 'b> {
         let b = self.lowering.b;
         match part.get(outer.len()) {
             None => self.store(positions, &outer, self.empty()),
-            Some(range) => b.for_each(range.clone(), |at| self.clear(positions, part, [outer, vec![at]].concat())),
+            Some(range) => {
+                let is_row = outer.len() + 1 == part.len() && !self.lowering.is_list(self.value);
+                let start = if is_row { self.clear_vectors(positions, &outer, range) } else { range.start };
+                b.for_each(start..range.end, |at| self.clear(positions, part, [outer, vec![at]].concat()))
+            }
         }
+    }
+
+    /// Clears the whole vectors of one row, if its elements adjoin. Gives the first position that is left.
+    fn clear_vectors(&self, positions: &[Val<'b>], outer: &[Val<'b>], range: &Range<Val<'b>>) -> Val<'b> {
+        let (b, ty, bytes) = (self.lowering.b, Ty::vector(self.wide()), self.wide().bytes());
+        let [row, second] = [0, 1].map(|at| self.element(positions, &[outer, &[b.int(at)]].concat()).0);
+        let end = (second - row).eq(bytes).select(range.start + (length(range) & -ty.width()), range.start);
+        b.for_step(range.start..end, ty.width(), |at| b.store(self.dtype, row + at * bytes, 0, self.empty().splat(ty)));
+        end
     }
 
     fn add_terms(&self, (positions, share): (&[Val<'b>], Share<'b>), arrays: &TileArrays<'b>, locate: &Locate<'_, 'b>) {

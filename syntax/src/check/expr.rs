@@ -179,7 +179,12 @@ impl Checker<'_> {
                 return Ok(Operand::Scalar(self.graph.exprs.unary(UnaryOp::Neg, value)));
             }
             (_, [x]) => {
-                let value = self.typed(x, Type::Bool)?;
+                let value = self.scalar(x)?;
+                if self.graph.exprs[value].ty == Type::Int {
+                    let ones = self.graph.exprs.int(-1);
+                    return Ok(Operand::Scalar(self.graph.exprs.binary(BinaryOp::BitXor, value, ones)));
+                }
+                let value = self.convert(Operand::Scalar(value), Type::Bool, x.span)?;
                 return Ok(Operand::Scalar(self.graph.exprs.unary(UnaryOp::Not, value)));
             }
             ("&&" | "||", [a, b]) => {

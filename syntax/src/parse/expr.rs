@@ -32,6 +32,12 @@ fn binary(input: ParseStream, weakest: u8) -> Result<Expr> {
         let (_, method): (Token![.], _) = (input.parse()?, name(input)?);
         let call = match method.to_string().as_str() {
             "powi" | "powf" => "pow(x, y)".into(),
+            "len" | "shape" | "size" => {
+                return Err(Error::new(
+                    method.span(),
+                    "there are no methods; name a size in the signature: `x: f32[N]`",
+                ));
+            }
             "min" | "max" | "atan2" | "clamp" => format!("{method}(x, ..)"),
             _ => format!("{method}(x)"),
         };
@@ -71,9 +77,13 @@ pub(super) fn unary(input: ParseStream) -> Result<Expr> {
         ExprKind::Operator(operator, vec![unary(input)?])
     } else if input.peek(Lit) {
         match input.parse()? {
-            Lit::Int(int) if int.suffix().is_empty() => ExprKind::Int(
-                int.base10_parse().map_err(|_| Error::new(span, "this does not fit an `i64`; write it as a float"))?,
-            ),
+            // A mask or a hash's multiplier is its bits.
+            Lit::Int(int) if int.suffix().is_empty() && int.to_string().starts_with("0x") => {
+                ExprKind::Int(int.base10_parse::<u64>()?.cast_signed())
+            }
+            Lit::Int(int) if int.suffix().is_empty() => ExprKind::Int(int.base10_parse().map_err(|_| {
+                Error::new(span, "this does not fit an `i64`; write it as a float, or its bits as `0x..`")
+            })?),
             Lit::Float(float) if float.suffix().is_empty() => ExprKind::Float(float.base10_parse()?),
             Lit::Bool(bool) => ExprKind::Bool(bool.value),
             Lit::Str(_) => {
@@ -103,6 +113,7 @@ pub(super) fn unary(input: ParseStream) -> Result<Expr> {
         let is_loop = input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]);
         let remedy = match is_loop {
             true => "; a loop in one is a reduction, such as `sum(i => ..)`, or a `for` after a `let total: [N];`",
+            false if input.peek(Token![return]) => "; a block's value is its last expression, with no `return`",
             false if input.peek(Token![..]) => "; one plain index runs over all batch axes, as in `x[b, i]`",
             false => "",
         };

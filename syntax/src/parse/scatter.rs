@@ -41,6 +41,12 @@ fn step(input: ParseStream) -> Result<Step> {
         };
         return Ok(Step::If(condition, [then, otherwise]));
     }
+    if input.peek(Token![continue]) || input.peek(Token![break]) || input.peek(Token![return]) {
+        return Err(input.error("a `for` takes all its steps; put what some must skip under an `if`"));
+    }
+    if input.cursor().ident().is_some_and(|(word, _)| word == "require") {
+        return Err(input.error("a `require` stands outside the `for`, with indices of its own: `require[k](..);`"));
+    }
     let step = if input.parse::<Option<Token![let]>>()?.is_some() {
         let names = one_or_tuple(input, name)?;
         if input.peek(token::Bracket) {
@@ -61,6 +67,7 @@ fn step(input: ParseStream) -> Result<Step> {
 pub(super) fn operator(input: ParseStream) -> Result<Reduction> {
     let reduction = match input.cursor().ident() {
         None if input.peek(Token![+=]) => return input.parse::<Token![+=]>().map(|_| Reduction::Sum),
+        None if input.peek(Token![-=]) => return Err(input.error("there is no `-=`; write `+= -(..)`")),
         Some((word, _)) if word == "max" && input.peek2(Token![=]) => Reduction::Max,
         Some((word, _)) if word == "min" && input.peek2(Token![=]) => Reduction::Min,
         _ => return Err(input.error("expected `+=`, `max=` or `min=`; `out[i] = ..;` needs no `for`")),

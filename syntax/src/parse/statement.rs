@@ -14,6 +14,9 @@ impl Parse for Binder {
         if input.parse::<Option<Token![in]>>()?.is_none() {
             return Ok(Binder { name, range: None });
         }
+        if input.peek(Token![..]) {
+            return Err(input.error("a range has a start, as in `0..n`"));
+        }
         let start = expr::expression(input)?;
         let end = if input.parse::<Option<Token![..=]>>()?.is_some() {
             let (span, last) = (input.span(), expr::expression(input)?);
@@ -83,11 +86,17 @@ fn up_to_semicolon(input: ParseStream) -> Result<Statement> {
     if is_let && storage.is_none() && input.peek2(Token![:]) {
         return accumulator(input);
     }
-    let mut targets = one_or_tuple(input, Target::parse)?;
-    if let Ok(operator) = scatter::operator(&input.fork()).map(scatter::spelling) {
+    let ahead = input.fork();
+    if name(&ahead).and_then(|_| maybe_in_brackets(&ahead, expr::expression)).is_ok()
+        && let Ok(operator) = scatter::operator(&ahead.fork()).map(scatter::spelling)
+    {
         let example = format!("for k {{ out[cell[k]] {operator} x[k]; }}");
-        return Err(input.error(format!("`{operator}` belongs in a `for`, as in `{example}`")));
+        return Err(ahead.error(format!("`{operator}` belongs in a `for`, as in `{example}`")));
     }
+    if input.peek(Token![return]) {
+        return Err(input.error("there is no `return`; define an output, as in `out[i] = ..;`"));
+    }
+    let mut targets = one_or_tuple(input, Target::parse)?;
     if !is_let && targets[0].name == "require" {
         let content;
         parenthesized!(content in input);

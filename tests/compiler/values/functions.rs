@@ -113,6 +113,13 @@ fn the_functions_of_the_prelude_agree_with_the_standard_library() {
 }
 
 #[test]
+fn a_constant_power_has_its_derivatives_at_a_tiny_base() {
+    let call = case("#[grad(x)] fn f(x: f32[N]) -> f32[N] { out[i] = pow(x[i], 2); }").list(F32, &[0.5f64.powi(140)]);
+    call.backward_of_sum().gives(&[&[0.5f64.powi(139)]]);
+    call.backward_of_sum().backward_of_sum().gives(&[&[0.5f64.powi(139)], &[2.0]]);
+}
+
+#[test]
 fn small_whole_powers_are_exact() {
     let kernel = case("fn f(x: f32[2]) -> i64[2, 7] { out[b, i] = pow(x[b], i) as i64; }");
     let expected = [10f64, -2.0].map(|base| [0, 1, 2, 3, 4, 5, 6].map(|power| base.powi(power)));

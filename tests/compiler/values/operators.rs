@@ -72,6 +72,14 @@ fn division_by_an_option_is_that_of_any_two_integers() {
 }
 
 #[test]
+fn a_hexadecimal_literal_is_its_bits_and_not_flips_an_integers() {
+    pairwise(I64, I64, "(!a & 0xFFFFFFFFFFFFFFF0) + b")
+        .with(array![5i64, -33])
+        .with(array![0i64, 1])
+        .gives(&[&[-16.0, 33.0]]);
+}
+
+#[test]
 fn min_and_max_propagate_nan_and_order_the_zeros() {
     let at = |body| pairwise(F32, F32, body).list(F32, &[NAN, 1.0, 0.0, -0.0]).list(F32, &[1.0, NAN, -0.0, 0.0]);
     at("1 / min(a, b)").gives(&[&[NAN, NAN, -INF, -INF]]);

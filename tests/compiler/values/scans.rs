@@ -45,6 +45,24 @@ fn a_product_has_its_gradient_where_factors_are_zero() {
 }
 
 #[test]
+fn a_product_over_a_range_from_data_has_its_derivatives_where_factors_are_zero() {
+    let kernel =
+        case("#[grad(x)] fn f(x: f64[N], p: i64[K + 1]) -> f64[K] { out[k] = prod(j in p[k]..p[k + 1] => x[j]); }");
+    let factors = [2.0, 4.0, 2.0, 0.0, 3.0, 0.0, 0.0, 3.0, 0.0, 5.0, 0.0, 0.0];
+    let call = kernel.list(F64, &factors).list(I64, &[0.0, 2.0, 5.0, 5.0, 8.0, 12.0]);
+    call.backward_of_sum().gives(&[&[4.0, 2.0, 0.0, 6.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]);
+    call.backward().differentiates();
+    call.backward().backward().differentiates();
+}
+
+#[test]
+fn a_long_running_product_does_not_overflow_in_a_block_of_its_own() {
+    let kernel = case("fn f(x: f32[N]) -> f32[] { let s[i in 0..N] = prod(j in 0..=i => x[j]); out = s[N - 1]; }");
+    let factors = Vec::from_iter([0.5; 128].into_iter().chain([2.0; 128]).chain([1.0; 8000]));
+    kernel.list(F32, &factors).gives(&[&[1.0]]);
+}
+
+#[test]
 fn a_term_that_no_range_has_passes_back_nothing() {
     for (body, expected) in
         [("sum(j in 0..i => sqrt(x[j]))", [1.0, 0.25, 0.0]), ("prod(j in 0..i => 1 / x[j])", [-1.25, -0.0625, 0.0])]
@@ -71,7 +89,7 @@ fn gradients_pass_through_scans_along_any_axis() {
 /// The interpreter takes each range alone, so only a few are read.
 #[test]
 fn a_long_scan_is_taken_in_blocks() {
-    for reduction in ["sum(j in 0..i => x[j])", "prod(j in i..N => 1 + x[j] / 99)", "min(j in i + 1..N => x[j])"] {
+    for reduction in ["sum(j in 0..i => x[j])", "sum(j in i..N => x[j])", "min(j in i + 1..N => x[j])"] {
         let kernel = case(&format!(
             "#[grad(x)] fn f(x: f64[N]) -> f64[8] {{ let s[i in 0..N] = {reduction}; out[k] = s[1151 * k + 1]; }}"
         ));

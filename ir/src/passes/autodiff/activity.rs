@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{Definition, Expr, ExprId, Exprs, Graph, Op, UnaryOp, ValueId};
+use crate::{BinaryOp, Definition, Expr, ExprId, Exprs, Graph, Op, UnaryOp, ValueId};
 
 #[derive(Default)]
 pub(super) struct Activity {
@@ -38,9 +38,16 @@ impl Activity {
             && match op {
                 Op::Read(value) => self.values.contains(value),
                 Op::Detach | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => false,
+                Op::Binary(BinaryOp::Mul) if args.iter().any(|&arg| is_exactly_zero(exprs, arg)) => false,
                 _ => args.iter().any(|&arg| self.includes(exprs, arg)),
             };
         self.exprs.insert(id, active);
         active
     }
+}
+
+/// Whether `id` is `a - detach(a)` of an `a` that no tensor moves. That is how a helper carries a slope alone.
+fn is_exactly_zero(exprs: &Exprs, id: ExprId) -> bool {
+    let (Op::Binary(BinaryOp::Sub), &[a, b]) = (exprs[id].op, exprs[id].args.as_slice()) else { return false };
+    exprs.is_uniform(a) && exprs[b].op == Op::Detach && exprs[b].args == [a]
 }

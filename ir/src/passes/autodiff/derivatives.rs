@@ -13,6 +13,7 @@ use std::sync::Arc;
 use super::activity::Activity;
 use super::{NoGradient, Policy, derive};
 use crate::guards::Oracle;
+use crate::passes::{choices, limits};
 use crate::{Bound, Check, Definition, Element, Graph, Param, ParamKind, Signature, Value, ValueId, ValueKind};
 
 /// How a derivative is made, so that it can be made again for other sizes.
@@ -71,8 +72,11 @@ pub fn tangent(forward: &Graph, wanted: &[ValueId]) -> Result<Graph, NoGradient>
 /// `graph`, or if it is a derivative, the one that is least work at a call's sizes. Its signature stays.
 pub fn specialised(graph: &Graph, oracle: &mut Oracle) -> Graph {
     let Some(derivation) = graph.derivation.as_deref() else { return graph.clone() };
-    let Ok(mut derived) = derive(derivation, Policy::ByCost(oracle)) else { return graph.clone() };
-    derived.checks = derivation.checks.clone();
+    let mut derivation = derivation.clone();
+    choices::fix(&mut derivation.source, oracle);
+    limits::bound_options(&mut derivation.source, oracle);
+    let Ok(mut derived) = derive(&derivation, Policy::ByCost(oracle)) else { return graph.clone() };
+    derived.checks = derivation.checks;
     // A call gives only the shape of a tensor that `graph` does not read.
     let given = graph.live();
     let is_given =

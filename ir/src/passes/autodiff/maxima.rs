@@ -5,8 +5,11 @@
 //!                                        grad_x[k] = if x[k] == top[at[k]] { grad[at[k]] / ties[at[k]] } else { 0 }
 //! ```
 
-use super::{Adjoint, Autodiff};
-use crate::{BinaryOp, Definition, Op, Reduction, Storage, Term, Value, ValueId};
+use super::{Adjoint, Autodiff, Policy};
+use crate::{BinaryOp, Definition, Op, Reduction, Storage, Term, Value, ValueId, cost};
+
+/// No sum of fewer operations is [split](crate::passes::split_sums).
+const LONG_OPERATIONS: f64 = 4096.0;
 
 impl Autodiff<'_> {
     pub(super) fn pull_back_maxima(&mut self, id: ValueId, terms: Vec<Term>) {
@@ -34,7 +37,8 @@ impl Autodiff<'_> {
         }
     }
 
-    /// `term` with its value stored, if that has a sum. Two launches may regroup one differently, and then disagree.
+    /// `term` with its value in a `let`, if that has a sum. Two launches may regroup a long one differently, and then
+    /// disagree, so that is stored.
     fn settled(&mut self, id: ValueId, term: &Term) -> Term {
         let graph = &mut self.graph;
         let sources = graph.needed_by(graph.values_read([term.value])).into_iter();
@@ -46,7 +50,12 @@ impl Autodiff<'_> {
         }
         let values =
             graph.add_let(format!("{}_terms{}", graph[id].name, graph.value_count()), axes.clone(), term.value);
-        graph.storage.insert(values, Storage::Store);
+        let is_long = cost::operations(graph, &[term.value], &axes).exceeds(&LONG_OPERATIONS.into(), &mut graph.exprs);
+        let is_stored = match &mut self.policy {
+            Policy::ByCost(oracle) => oracle.holds_rarely(graph, is_long),
+            _ => true,
+        };
+        graph.storage.extend(is_stored.then_some((values, Storage::Store)));
         Term { value: graph.read(values, axes), ..term.clone() }
     }
 }

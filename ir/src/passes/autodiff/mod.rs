@@ -14,6 +14,7 @@
 mod activity;
 mod derivatives;
 mod maxima;
+mod products;
 mod rules;
 mod scans;
 mod searches;
@@ -64,8 +65,10 @@ fn derive(derivation: &Derivation, policy: Policy) -> Result<Graph, NoGradient> 
         names: names_in(source).into_iter().chain(interface.map(|id| source[id].name.clone())).collect(),
         received: HashMap::new(),
         steps: 0,
+        orders_left: 0,
     };
-    for Step { seeds, wanted, signature } in steps {
+    for (done, Step { seeds, wanted, signature }) in steps.iter().enumerate() {
+        pass.orders_left = steps.len() - done;
         super::scans::extract(&mut pass.graph);
         let order = pass.graph.in_order().expect("the graph is valid");
         (pass.activity, pass.steps) = (Activity::of(&pass.graph, wanted.iter().copied()), 0);
@@ -103,6 +106,8 @@ struct Autodiff<'a> {
     received: HashMap<ValueId, Vec<Term>>,
     steps: usize,
     max_steps: usize,
+    /// How often the current graph will be differentiated, this time included.
+    orders_left: usize,
 }
 
 impl Autodiff<'_> {

@@ -1,13 +1,11 @@
-//! The gradients of scans and of products. Neither divides, so both are right where a factor is zero.
-//!
-//! The gradient of a scan is a scan in the other direction:
+//! The gradient of a scan is a scan in the other direction. It does not divide, so it is right where a factor is zero.
 //!
 //! ```text
 //! s[t] = a[t] * s[t - 1] + x[t]     =>     grad_x[t] = a[t + 1] * grad_x[t + 1] + grad[t];  grad_a[t] = grad_x[t] * s[t - 1]
 //! ```
 
 use super::{Adjoint, Autodiff};
-use crate::{BinaryOp, ExprId, Reduction, Scan, ValueId};
+use crate::{BinaryOp, Reduction, Scan, ValueId};
 
 impl Autodiff<'_> {
     pub(super) fn pull_back_scan(&mut self, id: ValueId, scan: Scan) {
@@ -59,21 +57,5 @@ impl Autodiff<'_> {
         if !is_product {
             self.propagate(axes, scan.term, Adjoint { guard, seed });
         }
-    }
-
-    /// Each factor gets the product of those before it, and of those after it. Those then become scans.
-    pub(super) fn propagate_product(&mut self, domain: &[ExprId], (axis, body): (ExprId, ExprId), to: Adjoint) {
-        let exprs = &mut self.graph.exprs;
-        let (own, one) = (exprs.renamed_axis(axis), exprs.int(1));
-        let next = exprs.binary(BinaryOp::Add, own, one);
-        let rest = exprs.binary(BinaryOp::Sub, exprs.extent(axis), next);
-        let (before, after) = (exprs.new_axis("before", own), exprs.new_axis("after", rest));
-        let others = [(before, before), (after, exprs.binary(BinaryOp::Add, next, after))].map(|(other, position)| {
-            let factor = exprs.substitute(body, &[axis], &[position]);
-            exprs.reduce(Reduction::Product, other, factor)
-        });
-        let others = exprs.binary(BinaryOp::Mul, others[0], others[1]);
-        let (body, seed) = (exprs.substitute(body, &[axis], &[own]), exprs.binary(BinaryOp::Mul, to.seed, others));
-        self.propagate(&[domain, &[own]].concat(), body, Adjoint { seed, ..to });
     }
 }

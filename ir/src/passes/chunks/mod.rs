@@ -18,7 +18,7 @@ use region::Region;
 
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
-use crate::{Definition, ExprId, Graph, Op, Storage, UnaryOp, ValueId};
+use crate::{BinaryOp, Definition, ExprId, Graph, Op, Storage, UnaryOp, ValueId};
 
 /// What became of the stages that are too large.
 #[derive(Default)]
@@ -47,12 +47,24 @@ pub fn take(graph: &mut Graph, stages: &[ValueId], oracle: &mut Oracle) -> Outco
     let large = stages.into_iter().zip(fits).filter(|&(_, fits)| !oracle.holds(graph, fits));
     let mut large = BTreeSet::from_iter(large.map(|(id, _)| id));
     while let Some(&seed) = large.first() {
-        let attempts = (0..graph[seed].shape.len()).filter_map(|dim| {
+        let attempt = |dim, must_fit, oracle: &mut Oracle| {
             let mut trial = graph.clone();
-            let added = rewrite::rewrite(Region::grow(&mut trial, (seed, dim), &large)?, oracle)?;
+            let added = rewrite::rewrite(Region::grow(&mut trial, (seed, dim), &large)?, must_fit, oracle)?;
             phases(&trial).map(|_| (trial, added))
-        });
-        match attempts.into_iter().next() {
+        };
+        let dims = 0..graph[seed].shape.len();
+        let mut found = dims.clone().find_map(|dim| attempt(dim, true, oracle));
+        // A scan or a scatter cannot be recomputed, so it takes one position at a time of its longest axis.
+        if found.is_none() && !matches!(graph[seed].definition, Definition::Map { .. }) {
+            let attempts =
+                Vec::from_iter(dims.filter_map(|dim| Some((graph[seed].shape[dim], attempt(dim, false, oracle)?))));
+            let longest = attempts.into_iter().reduce(|best, other| {
+                let is_longer = graph.exprs.binary(BinaryOp::Lt, best.0, other.0);
+                if oracle.holds(graph, is_longer) { other } else { best }
+            });
+            found = longest.map(|(_, attempt)| attempt);
+        }
+        match found {
             Some((trial, added)) => {
                 *graph = trial;
                 outcome.added.extend(added);

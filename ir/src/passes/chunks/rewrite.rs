@@ -10,15 +10,15 @@ use crate::{
     BinaryOp, Collected, Definition, Element, ExprId, Exprs, Graph, Op, Reduction, Scan, Term, Type, Value, ValueId,
 };
 
-/// Gives the new values, each with its origin; nothing, if the region would not have room.
-pub(super) fn rewrite(region: Region, oracle: &mut Oracle) -> Option<Vec<(ValueId, ValueId)>> {
+/// Gives the new values, each with its origin; nothing, if a position of the region `must_fit` and would not.
+pub(super) fn rewrite(region: Region, must_fit: bool, oracle: &mut Oracle) -> Option<Vec<(ValueId, ValueId)>> {
     let Region { graph, large, size, members, split: mut added } = region;
     // Limits know a capped axis by its extent, which must stay as it is.
     let parts = graph.exprs.reachable(members.keys().flat_map(|&id| graph[id].definition.roots()));
     if parts.into_iter().any(|id| graph.exprs.is_axis(id) && graph.is_capped(graph.exprs.extent(id))) {
         return None;
     }
-    let length = chunk_length(graph, size, &members, oracle)?;
+    let length = chunk_length(graph, size, (&members, must_fit), oracle)?;
     let start = graph.exprs.make(Op::ChunkStart, vec![length], Type::Int);
     let mut chunk = Chunk { length, start, locals: BTreeMap::new() };
     for id in graph.in_order()?.into_iter().filter(|id| members.contains_key(id)) {
@@ -36,11 +36,11 @@ pub(super) fn rewrite(region: Region, oracle: &mut Oracle) -> Option<Vec<(ValueI
     (&graph.live() & large).iter().all(|id| !members.contains_key(id)).then_some(added)
 }
 
-/// As many positions as the budget has room for, in chunks that are about equal. Nothing, if not even one fits.
+/// As many positions as the budget has room for, in chunks that are about equal.
 fn chunk_length(
     graph: &mut Graph,
     size: ExprId,
-    members: &BTreeMap<ValueId, Member>,
+    (members, must_fit): (&BTreeMap<ValueId, Member>, bool),
     oracle: &mut Oracle,
 ) -> Option<ExprId> {
     let (mut per_position, mut sizes) = (Count::default(), vec![]);
@@ -58,7 +58,7 @@ fn chunk_length(
         sizes.iter().chain([&per_position]).map(|bytes| cost::fits(graph, bytes, cost::FREE_BYTES, oracle)),
     );
     let all_fit = graph.exprs.all(fit);
-    oracle.holds(graph, all_fit).then_some(())?;
+    (!must_fit || oracle.holds(graph, all_fit)).then_some(())?;
 
     let (budget, exprs) = (graph.stage_limit.unwrap_or(cost::FREE_BYTES), &mut graph.exprs);
     let (budget, per_position, one) = (exprs.float(budget, Type::F64), per_position.expr(exprs), exprs.int(1));

@@ -87,8 +87,12 @@ struct Pipeline {
 
 impl Pipeline {
     fn pass<R>(&mut self, run: impl FnOnce(&mut Graph, &mut Oracle) -> R) -> R {
-        let result = run(&mut self.graph, &mut self.oracle);
-        self.graph.verify().expect("each pass keeps the graph valid");
+        let size = |graph: &Graph| (graph.exprs.count(), graph.value_count());
+        let (before, result) = (size(&self.graph), run(&mut self.graph, &mut self.oracle));
+        // Some passes are tried on each value, and most of those times do nothing.
+        if size(&self.graph) != before {
+            self.graph.verify().expect("each pass keeps the graph valid");
+        }
         result
     }
 

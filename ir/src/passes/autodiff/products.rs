@@ -5,6 +5,7 @@
 //! ```
 
 use super::{Adjoint, Autodiff};
+use crate::passes::limits::upper_bound;
 use crate::{BinaryOp, ExprId, Exprs, Reduction, UnaryOp};
 
 impl Autodiff<'_> {
@@ -12,8 +13,12 @@ impl Autodiff<'_> {
         let graph = &mut self.graph;
         let is_ragged =
             graph.exprs.free_axes(body).iter().chain([&axis]).any(|&it| graph.is_capped(graph.exprs.extent(it)));
+        let most = upper_bound(graph, axis);
         let (own, exprs) = (graph.exprs.renamed_axis(axis), &mut graph.exprs);
-        let others = match is_ragged && !exprs.is_short(axis) {
+        let others = match is_ragged {
+            _ if exprs.as_const(most).is_some_and(|most| most.to_i64() <= Exprs::MAX_SHORT) => {
+                without_own(exprs, (axis, body), own)
+            }
             true => by_division(exprs, (axis, body), own, self.orders_left),
             false => before_and_after(exprs, (axis, body), own),
         };
@@ -22,7 +27,15 @@ impl Autodiff<'_> {
     }
 }
 
-/// The factors but `own`, in two products that then become scans.
+/// The few factors but `own`.
+fn without_own(exprs: &mut Exprs, (axis, body): (ExprId, ExprId), own: ExprId) -> ExprId {
+    let (over, one) = (exprs.renamed_axis(axis), exprs.float(1.0, exprs[body].ty));
+    let (factor, is_own) = (exprs.substitute(body, &[axis], &[over]), exprs.binary(BinaryOp::Eq, over, own));
+    let other = exprs.select(is_own, one, factor);
+    exprs.reduce(Reduction::Product, over, other)
+}
+
+/// The same of many, in two products that then become scans.
 fn before_and_after(exprs: &mut Exprs, (axis, body): (ExprId, ExprId), own: ExprId) -> ExprId {
     let one = exprs.int(1);
     let next = exprs.binary(BinaryOp::Add, own, one);

@@ -33,6 +33,19 @@ pub fn lists_like_outputs(kernel: &Kernel) -> impl Iterator<Item = Option<usize>
     })
 }
 
+/// Each parameter's position and axis where the signature has the size `name` alone. A list's own axis does not count.
+pub fn axes_of_size(kernel: &Kernel, name: &str) -> Vec<(usize, usize)> {
+    let graph = &kernel.graph;
+    let axes = graph.signature.params.iter().enumerate().flat_map(|(position, param)| {
+        let shape = match param.kind {
+            ParamKind::Tensor(id) => &graph[id].shape[usize::from(graph[id].kind != ValueKind::Tensor)..],
+            _ => &[],
+        };
+        (0..shape.len()).filter(move |&axis| graph.show(shape[axis]) == name).map(move |axis| (position, axis))
+    });
+    axes.collect()
+}
+
 /// What gives [`Call::explain`] later, when the arguments may be gone.
 pub fn explainer(call: &Call<Vec<Tensor>>) -> Result<impl Fn() -> String + use<>, Error> {
     call.explainer()

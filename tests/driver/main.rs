@@ -8,6 +8,7 @@ mod growth;
 mod launches;
 mod lists;
 mod memory;
+mod profiles;
 mod scatters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -4,6 +4,7 @@ mod gpu;
 mod measure;
 mod random;
 mod report;
+mod sizes;
 mod workloads;
 
 use anyhow::{Context, Result};
@@ -24,6 +25,8 @@ pub fn command() -> Command {
     Command::new("bench").about("Measure time and peak memory, fused against unfused").args([
         Arg::new("workload").value_name("WORKLOAD").value_parser(names).help("Run only this workload"),
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON, not a table"),
+        sizes::option(),
+        Arg::new("once").long("once").action(ArgAction::SetTrue).hide(true).help("Run each fused call once, untimed"),
         options::device(),
         options::threads(),
         options::budget(),
@@ -41,13 +44,23 @@ pub fn respond(matches: &ArgMatches) -> Result<String> {
         executor,
         device: executor.gpu.map(Device::new).transpose()?,
         budget: options::get(matches, "budget"),
+        sizes: matches.get_many("size").into_iter().flatten().cloned().collect(),
         progress,
     };
+    if matches.get_flag("once") {
+        let run = |_, kernel: &Kernel, values: &[Value]| Ok(executor.run(kernel, values).map(drop)?);
+        return chosen
+            .into_iter()
+            .try_for_each(|workload| bench.for_calls(workload, run).map(drop))
+            .map(|()| String::new());
+    }
 
     let device = bench.device.as_ref().map_or("cpu".into(), |device| format!("{device:?}"));
     let mut report = Report { device, threads: bench.executor.threads, budget_bytes: bench.budget, results: vec![] };
     for workload in chosen {
-        report.results.extend(bench.rows(workload).with_context(|| format!("workload `{}`", workload.name))?);
+        let rows =
+            bench.for_calls(workload, |direction, kernel, values| bench.row(workload, direction, kernel, values));
+        report.results.extend(rows.with_context(|| format!("workload `{}`", workload.name))?);
         bench.progress.inc(1);
     }
     Ok(if matches.get_flag("json") { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() })
@@ -57,22 +70,29 @@ struct Bench {
     executor: Executor,
     device: Option<Device>,
     budget: usize,
+    sizes: Vec<(String, usize)>,
     progress: ProgressBar,
 }
 
 impl Bench {
-    fn rows(&self, workload: &Workload) -> Result<Vec<Row>> {
+    /// What `visit` makes of a workload's forward, and of its backward if it has one.
+    fn for_calls<R>(
+        &self,
+        workload: &Workload,
+        visit: impl Fn(&'static str, &Kernel, &[Value]) -> Result<R>,
+    ) -> Result<Vec<R>> {
         self.progress.set_message(format!("{}: making its data", workload.name));
         let (kernel, mut random) = ((workload.kernel)(), Random::new());
         let mut values = (workload.values)(&mut random);
-        let mut rows = vec![self.row(workload, "forward", kernel, &values)?];
+        self.sizes.iter().try_for_each(|size| sizes::cut(kernel, &mut values, size))?;
+        let mut rows = vec![visit("forward", kernel, &values)?];
         if let Some(backward) = gradients::backward_for(kernel, &values) {
             let gradient =
                 |(dtype, shape): (_, Vec<_>)| convert::convert(random.normal(&shape), dtype).map(Value::Tensor);
             let incoming: Vec<_> =
                 gradients::shapes(kernel, &values)?.into_iter().map(gradient).collect::<Result<_>>()?;
             values.splice(0..0, incoming);
-            rows.push(self.row(workload, "backward", backward, &values)?);
+            rows.push(visit("backward", backward, &values)?);
         }
         Ok(rows)
     }

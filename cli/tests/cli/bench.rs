@@ -39,3 +39,12 @@ fn an_unknown_workload_lists_the_known_ones() {
     let known = "[possible values: box, mask, adaptive, yolo, one_box, mask_targets";
     Folder::new().fails("bench boxes", &format!("invalid value 'boxes' for '[WORKLOAD]'\n  {known}"));
 }
+
+#[test]
+fn a_size_cuts_a_workload_down() {
+    let folder = Folder::new();
+    let report: Value = serde_json::from_str(&folder.succeeds("bench one_box --size C=1 --json --budget 0")).unwrap();
+    assert!(report["results"][0]["fused"]["peak_bytes"].as_u64().unwrap() < 256 * 48 * 64, "{report}");
+    folder.fails("bench one_box --size D=1", "no tensor has a size called `D`");
+    folder.fails("bench one_box --size C=257", "`C` is 256, and can only be made smaller");
+}

@@ -83,3 +83,15 @@ fn bench_names_the_device_and_counts_its_memory() {
     assert_eq!(forward["fused"]["peak_bytes"], 256 * 48 * 64 * 4);
     assert!(forward["unfused"]["needed_bytes"].as_u64().unwrap() > 256 * 48 * 64 * 4);
 }
+
+#[test]
+fn the_stand_in_prints_the_counts_of_a_workload_that_is_cut_down() {
+    let mut command = with_driver().command("bench one_box --size C=4 --once --device cuda");
+    let output = command.env("GATHERFUSE_STAND_IN_COUNTERS", "1").output().unwrap();
+    let table = String::from_utf8(output.stdout).unwrap();
+    let names = Vec::from_iter(table.lines().filter_map(|line| line.split_whitespace().last()));
+    assert!(
+        output.status.success() && names[0] == "launch" && names[names.len() - 1].ends_with("grad_input"),
+        "{table}"
+    );
+}

@@ -3,17 +3,20 @@
 //! The copy of `driver` that is linked into a test is never run. The state that cudarc sees is in
 //! the shared library, so the hooks are looked up there.
 
+use std::cell::RefCell;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use gatherfuse_ptx_interpreter::Profile;
 use libloading::Library;
 
-use crate::driver::Counters;
+use crate::driver::{Counters, Listener};
 
 struct Hooks {
     counters: extern "C" fn() -> Counters,
     longest_warp: extern "C" fn(u64) -> u64,
+    listen: extern "C" fn(Option<Listener>),
     fail_next_module_load: extern "C" fn(),
     set_capturing: extern "C" fn(bool),
     _libraries: [Library; 2],
@@ -36,6 +39,7 @@ fn load() -> Result<Hooks, libloading::Error> {
         Ok(Hooks {
             counters: *alias.get("gatherfuse_stand_in_counters")?,
             longest_warp: *library.get("gatherfuse_stand_in_longest_warp")?,
+            listen: *library.get("gatherfuse_stand_in_listen")?,
             fail_next_module_load: *library.get("gatherfuse_stand_in_fail_next_module_load")?,
             set_capturing: *library.get("gatherfuse_stand_in_set_capturing")?,
             _libraries: [library, alias],
@@ -67,6 +71,22 @@ pub fn counters() -> Counters {
 /// The instructions along the longest warp of each of the calling thread's launches since a reading of its counters.
 pub fn longest_warps_since(earlier: Counters) -> Vec<u64> {
     (earlier.launches..counters().launches).map(|launch| (HOOKS.longest_warp)(launch)).collect()
+}
+
+/// The name and the profile of each launch that `work` makes on this thread.
+pub fn profiles(work: impl FnOnce()) -> Vec<(String, Profile)> {
+    thread_local! {
+        static HEARD: RefCell<Vec<(String, Profile)>> = RefCell::default();
+    }
+    unsafe extern "C" fn hear(name: *const u8, length: usize, profile: Profile) {
+        // SAFETY: the driver gives the parts of a string.
+        let name = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(name, length) });
+        HEARD.with_borrow_mut(|heard| heard.push((name.into(), profile)));
+    }
+    (HOOKS.listen)(Some(hear));
+    work();
+    (HOOKS.listen)(None);
+    HEARD.take()
 }
 
 /// Makes the calling thread's next module load fail, with [`crate::FORCED_FAILURE_LOG`] as its log.

@@ -15,4 +15,7 @@ mod driver;
 mod install;
 
 pub use driver::{Counters, DEVICE_BYTES, DEVICE_COUNT, DEVICE_NAME, FORCED_FAILURE_LOG};
-pub use install::{counters, fail_next_module_load, install, library_path, longest_warps_since, set_capturing};
+pub use gatherfuse_ptx_interpreter::Profile;
+pub use install::{
+    counters, fail_next_module_load, install, library_path, longest_warps_since, profiles, set_capturing,
+};

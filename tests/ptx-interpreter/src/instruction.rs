@@ -64,6 +64,17 @@ pub(crate) enum Operation {
     Warp { mask: Slot, collective: Collective },
 }
 
+impl Operation {
+    /// Where it accesses memory, and how many bytes.
+    pub fn access(&self) -> Option<(&Address, usize)> {
+        match self {
+            Operation::Load(transfer) | Operation::Store(transfer) => Some((&transfer.address, transfer.size())),
+            Operation::Atomic(atomic) => Some((&atomic.address, atomic.size)),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Address {
     pub space: Space,

@@ -19,7 +19,7 @@ mod semantics;
 mod types;
 
 pub use error::{Fault, FaultKind, LaunchError, ParseError, Space};
-pub use execute::{Launch, Statistics};
+pub use execute::{Launch, Profile, Statistics};
 pub use global_memory::{Allocation, GlobalMemory, UNINITIALISED_BYTE};
 pub use kernel::{
     Kernel, MAX_BLOCK, MAX_GRID, MAX_PARAMETER_BYTES, MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES, MAX_THREADS_PER_BLOCK,

@@ -10,7 +10,7 @@ use super::hooks::count_launch;
 use super::state::{self, Handle};
 use super::status::{Error, Status};
 use super::stream::stream_device;
-use super::{host_memory, planted};
+use super::{host_memory, planted, profiles};
 
 /// No two launches get the same seed, so repeating one tries another schedule.
 static NEXT_SEED: AtomicU64 = AtomicU64::new(0);
@@ -52,6 +52,11 @@ unsafe extern "C" fn cuLaunchKernel(
     let limit = function.max_dynamic_shared_bytes;
     let outcome = if launch.dynamic_shared_bytes > limit {
         Err(LaunchError::Configuration(format!("dynamic shared memory exceeds {limit} bytes")))
+    } else if profiles::are_wanted() {
+        function.kernel().profile(&launch, &memory).map(|(statistics, profile)| {
+            profiles::report(function.kernel().name(), profile);
+            statistics
+        })
     } else {
         function.kernel().launch(&launch, &memory)
     };

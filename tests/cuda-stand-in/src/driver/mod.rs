@@ -13,6 +13,7 @@ mod memory;
 mod module;
 mod planted;
 mod pool;
+mod profiles;
 mod state;
 mod status;
 mod stream;
@@ -20,3 +21,4 @@ mod transfer;
 
 pub use device::{DEVICE_BYTES, DEVICE_COUNT, DEVICE_NAME};
 pub use hooks::{Counters, FORCED_FAILURE_LOG};
+pub use profiles::Listener;

@@ -3,6 +3,7 @@
 //! `bar.sync` is read strictly: every thread of the block must reach the same instruction.
 
 use super::memory::Memory;
+use super::profile::Event;
 use super::registers::{RegisterFile, Template};
 use super::thread::{State, Thread, Turn};
 use super::{Launch, Statistics, coordinates, opening, volume, warp};
@@ -52,7 +53,13 @@ impl<'a> Block<'a> {
         }
     }
 
-    pub fn run(&mut self, block: [u32; 3]) -> Result<Statistics, Fault> {
+    /// Those of the last block, if it was traced.
+    pub fn traces(&self) -> Vec<&[Event]> {
+        self.threads.iter().filter_map(|thread| thread.trace.as_deref()).collect()
+    }
+
+    pub fn run(&mut self, block: [u32; 3], is_traced: bool) -> Result<Statistics, Fault> {
+        self.threads.fill_with(|| Thread { trace: is_traced.then(Vec::new), ..Thread::default() });
         self.schedule(block).map_err(|(index, kind)| Fault {
             kernel: self.kernel.name.clone(),
             line: self.kernel.instructions[self.threads[index].next_instruction - 1].line,
@@ -63,7 +70,6 @@ impl<'a> Block<'a> {
     }
 
     fn schedule(&mut self, block: [u32; 3]) -> Blamed<Statistics> {
-        self.threads.fill_with(Thread::default);
         self.memory.shared.start_block();
         let mut instructions = (self.opening.0 * self.threads.len()) as u64;
         loop {

@@ -30,8 +30,9 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// Like the others, it gives its address.
     #[inline(always)]
-    pub fn load(&mut self, load: &Transfer, thread: usize, registers: &mut Registers) -> Checked<()> {
+    pub fn load(&mut self, load: &Transfer, thread: usize, registers: &mut Registers) -> Checked<u64> {
         let (width, size) = (load.element.bytes(), load.size());
         let address = resolve(&load.address, size, registers)?;
         let slots = load.slots.iter().take(load.count.into()).enumerate();
@@ -46,17 +47,17 @@ impl<'a> Memory<'a> {
                     };
                     registers.write(slot, load.element.extend(value));
                 }
-                return Ok(());
+                return Ok(address);
             }
         };
         for (index, &slot) in slots {
             registers.write(slot, load.element.extend(decode(&bytes[index * width..][..width])));
         }
-        Ok(())
+        Ok(address)
     }
 
     #[inline(always)]
-    pub fn store(&mut self, store: &Transfer, thread: usize, registers: &Registers) -> Checked<()> {
+    pub fn store(&mut self, store: &Transfer, thread: usize, registers: &Registers) -> Checked<u64> {
         let (width, size) = (store.element.bytes(), store.size());
         let address = resolve(&store.address, size, registers)?;
         let slots = store.slots.iter().take(store.count.into()).enumerate();
@@ -71,11 +72,11 @@ impl<'a> Memory<'a> {
                 allocation.store(offset + index * width, width, registers.read(slot)?);
             }
         }
-        Ok(())
+        Ok(address)
     }
 
     #[inline(always)]
-    pub fn atomic(&mut self, atomic: &Atomic, thread: usize, registers: &mut Registers) -> Checked<()> {
+    pub fn atomic(&mut self, atomic: &Atomic, thread: usize, registers: &mut Registers) -> Checked<u64> {
         let Atomic { size, update, operands: [a, b], result, .. } = *atomic;
         let address = resolve(&atomic.address, size, registers)?;
         let (a, b) = (registers.read(a)?, registers.read(b)?);
@@ -93,7 +94,7 @@ impl<'a> Memory<'a> {
             allocation.store(offset, size, update(old, a, b));
             registers.write(result, old);
         }
-        Ok(())
+        Ok(address)
     }
 
     #[inline]
@@ -127,7 +128,7 @@ fn resolve(operand: &Address, size: usize, registers: &Registers) -> Checked<u64
     Ok(address)
 }
 
-fn uninitialised_global(address: u64, size: usize) -> Checked<()> {
+fn uninitialised_global(address: u64, size: usize) -> Checked<u64> {
     fault(FaultKind::UninitialisedMemory { space: Space::Global, address, size })
 }
 

@@ -3,6 +3,7 @@
 mod block;
 mod memory;
 mod opening;
+mod profile;
 mod races;
 mod registers;
 mod shared_memory;
@@ -13,6 +14,7 @@ use crate::error::LaunchError;
 use crate::global_memory::GlobalMemory;
 use crate::kernel::{Kernel, MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES};
 use block::Block;
+pub use profile::Profile;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
@@ -46,12 +48,29 @@ pub struct Statistics {
 
 impl Kernel {
     pub fn launch(&self, launch: &Launch, memory: &GlobalMemory) -> Result<Statistics, LaunchError> {
+        self.run(launch, memory, None)
+    }
+
+    /// The same, several times as slowly, with more counts.
+    pub fn profile(&self, launch: &Launch, memory: &GlobalMemory) -> Result<(Statistics, Profile), LaunchError> {
+        let mut profile = Profile::default();
+        self.run(launch, memory, Some(&mut profile)).map(|statistics| (statistics, profile))
+    }
+
+    fn run(
+        &self,
+        launch: &Launch,
+        memory: &GlobalMemory,
+        mut profile: Option<&mut Profile>,
+    ) -> Result<Statistics, LaunchError> {
         self.check(launch).map_err(LaunchError::Configuration)?;
         let mut random = fastrand::Rng::with_seed(launch.seed);
         let mut block = Block::new(self, launch, memory, random.fork());
         let mut statistics = Statistics::default();
         for index in shuffled(volume(launch.grid), &mut random) {
-            let Statistics { instructions, longest_warp_instructions } = block.run(coordinates(index, launch.grid))?;
+            let Statistics { instructions, longest_warp_instructions } =
+                block.run(coordinates(index, launch.grid), profile.is_some())?;
+            profile.iter_mut().for_each(|profile| profile.add_block(self, &block.traces()));
             statistics.instructions += instructions;
             statistics.longest_warp_instructions = statistics.longest_warp_instructions.max(longest_warp_instructions);
         }

@@ -1,6 +1,7 @@
 //! One thread, and the loop that runs its instructions for one turn.
 
 use super::memory::Memory;
+use super::profile::Event;
 use super::registers::{RegisterFile, Registers};
 use crate::error::{Checked, FaultKind, Space, fault};
 use crate::instruction::{Address, Collective, Operation};
@@ -28,6 +29,7 @@ pub(super) struct Thread<'kernel> {
     pub next_instruction: usize,
     /// Instructions run, plus those it sat out while waiting for lanes of its own warp.
     pub elapsed: u64,
+    pub trace: Option<Vec<Event>>,
 }
 
 /// The limits of one turn.
@@ -55,8 +57,12 @@ impl Turn {
 impl<'kernel> Thread<'kernel> {
     /// Runs until the thread must wait, exits or uses up its turn. Gives the instructions run.
     pub fn run(&mut self, kernel: &'kernel Kernel, memory: &mut Memory, turn: Turn) -> Checked<u64> {
-        let mut cursor = Cursor { next: self.next_instruction, executed: 0 };
-        let outcome = cursor.run(kernel, self.registers.open(kernel), memory, turn);
+        let (mut cursor, registers) =
+            (Cursor { next: self.next_instruction, executed: 0 }, self.registers.open(kernel));
+        let outcome = match &mut self.trace {
+            Some(trace) => cursor.run(kernel, registers, memory, turn, |event| trace.push(event)),
+            None => cursor.run(kernel, registers, memory, turn, |_| {}),
+        };
         self.next_instruction = cursor.next;
         self.elapsed += cursor.executed;
         self.state = outcome?;
@@ -77,6 +83,7 @@ impl Cursor {
         mut registers: Registers,
         memory: &mut Memory,
         mut turn: Turn,
+        mut note: impl FnMut(Event),
     ) -> Checked<State<'kernel>> {
         let instructions = &kernel.instructions[..];
         loop {
@@ -88,6 +95,7 @@ impl Cursor {
             {
                 continue;
             }
+            let event = Event { instruction: self.next - 1, address: 0 };
             match instruction.operation {
                 Operation::Move(to, a) => registers.write(to, registers.read(a)?),
                 Operation::Unary(to, a, function) => registers.write(to, function(registers.read(a)?)),
@@ -112,16 +120,19 @@ impl Cursor {
                     if load.volatile && turn.ends_before(&load.address) {
                         return Ok(self.postpone());
                     }
-                    memory.load(load, turn.thread_index, &mut registers)?;
+                    let address = memory.load(load, turn.thread_index, &mut registers)?;
+                    if load.address.space != Space::Parameter {
+                        note(Event { address, ..event });
+                    }
                 }
                 Operation::Store(ref store) => {
                     if turn.ends_before(&store.address) {
                         return Ok(self.postpone());
                     }
-                    memory.store(store, turn.thread_index, &registers)?;
+                    note(Event { address: memory.store(store, turn.thread_index, &registers)?, ..event });
                 }
                 Operation::Atomic(ref atomic) => {
-                    memory.atomic(atomic, turn.thread_index, &mut registers)?;
+                    note(Event { address: memory.atomic(atomic, turn.thread_index, &mut registers)?, ..event });
                     // The thread may be spinning on a lock that another one holds.
                     return Ok(State::Ready);
                 }
@@ -129,10 +140,16 @@ impl Cursor {
                 Operation::Branch(_) if self.executed > turn.budget => {
                     return fault(FaultKind::BudgetExceeded);
                 }
-                Operation::Branch(target) => self.next = target,
+                Operation::Branch(target) => {
+                    note(event);
+                    self.next = target;
+                }
                 // Every access takes effect at once, so there is nothing to wait for.
                 Operation::Fence => {}
-                Operation::Return => return Ok(State::Exited),
+                Operation::Return => {
+                    note(event);
+                    return Ok(State::Exited);
+                }
                 Operation::BlockBarrier => return Ok(State::AtBlockBarrier),
                 Operation::Warp { mask, ref collective } => {
                     return Ok(State::AtCollective { mask: registers.read(mask)? as u32, collective });

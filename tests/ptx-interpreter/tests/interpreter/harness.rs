@@ -3,7 +3,9 @@
 //! The lines start with `%thread` and `%block` set, `%buffer` at the buffer, `%mine` at the
 //! thread's word of it, and `%cell` at the thread's word of the 64-word shared array `tile`.
 
-use gatherfuse_ptx_interpreter::{Allocation, Fault, GlobalMemory, Launch, LaunchError, Module, Statistics};
+use gatherfuse_ptx_interpreter::{
+    Allocation, Fault, GlobalMemory, Kernel, Launch, LaunchError, Module, Profile, Statistics,
+};
 
 pub const HEADER: &str = ".version 6.3\n.target sm_70\n.address_size 64\n";
 pub const FIRST_LINE: u32 = 12;
@@ -40,6 +42,17 @@ pub fn run(threads: u32, body: &str) -> Run<'_> {
 
 impl Run<'_> {
     pub fn outcome(self) -> Result<(Vec<u32>, Statistics), LaunchError> {
+        self.launched(Kernel::launch)
+    }
+
+    pub fn profile(self) -> Profile {
+        self.launched(Kernel::profile).unwrap().1.1
+    }
+
+    fn launched<R>(
+        self,
+        how: fn(&Kernel, &Launch, &GlobalMemory) -> Result<R, LaunchError>,
+    ) -> Result<(Vec<u32>, R), LaunchError> {
         let module = Module::parse(module_text(self.body)).unwrap_or_else(|error| panic!("{error}"));
         let buffer = Allocation::new(256);
         buffer.write(0, &self.input.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>());
@@ -54,9 +67,9 @@ impl Run<'_> {
             block_instruction_budget: 1_000_000,
             ..Launch::new([self.blocks, 1, 1], [self.threads, 1, 1], &parameters)
         };
-        let statistics = module.kernels()[0].launch(&launch, &memory)?;
+        let counts = how(&module.kernels()[0], &launch, &memory)?;
         let bytes = buffer.read(0, 256);
-        Ok((bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect(), statistics))
+        Ok((bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect(), counts))
     }
 
     pub fn words(self) -> Vec<u32> {

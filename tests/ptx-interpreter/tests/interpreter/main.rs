@@ -5,5 +5,6 @@ mod faults;
 mod harness;
 mod memory;
 mod parsing;
+mod profiles;
 mod races;
 mod warps;

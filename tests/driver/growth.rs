@@ -109,6 +109,11 @@ fn a_separable_blur_written_as_one_sum() {
 }
 
 #[test]
+fn a_function_of_a_stencil_that_has_no_let() {
+    check("R, C", "out[r, c] = { let s = sum(k => w[k] * x[r, c + k]); s * sin(s) };", MORE_TAPS, taps);
+}
+
+#[test]
 fn an_opening_in_two_passes() {
     let body =
         "let eroded[r, c in 0..C] = min(j => x[r, c + j] - w[j]); out[r, c] = max(i => eroded[r, c - i] + w[i]);";

@@ -8,6 +8,7 @@
 use std::collections::HashMap;
 
 use super::factor::guarded_sum;
+use super::outline::outline_factors;
 use super::rewrite::rewritten;
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
@@ -43,6 +44,7 @@ pub fn invert(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
     let axes: Vec<_> = axes.collect();
     let (elements, mut conditions, mut addends) = (Count::elements(&graph.exprs, &shape), vec![], vec![]);
     for term in terms {
+        let term = outline_factors(graph, value, term);
         let most = (cost::points(graph, term.domain.clone()) + elements.clone()) * MAX_GROWTH;
         let mut solver = Solver { exprs: &mut graph.exprs, term, conditions: &mut conditions };
         solver.split_divided_axes();

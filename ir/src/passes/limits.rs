@@ -35,10 +35,18 @@ pub fn bound_options(graph: &mut Graph, oracle: &mut Oracle) {
     let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
     let parts = graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots)));
     let extents = parts.into_iter().filter(|&id| graph.exprs.is_axis(id)).map(|axis| graph.exprs.extent(axis));
-    let extents = Vec::from_iter(extents.filter(|&extent| graph.exprs.is_uniform(extent) && graph.is_capped(extent)));
-    if !extents.is_empty() {
-        let limits = vec![graph.exprs.int(FREE_STEPS + 1); extents.len()];
-        let are_within = graph.exprs.in_range(&extents, &limits);
+    // A scan makes a range of its own from the `lag` in `0..i + lag`.
+    let mut open = BTreeSet::from_iter(extents.filter(|&extent| graph.values_read([extent]).is_empty()));
+    let (limits, mut conditions) = ([-FREE_STEPS, FREE_STEPS].map(|limit| graph.exprs.int(limit)), vec![]);
+    while let Some(id) = open.pop_last() {
+        if !graph.exprs.is_uniform(id) {
+            open.extend(&graph.exprs[id].args);
+        } else if graph.exprs[id].ty == Type::Int && graph.is_capped(id) {
+            conditions.extend([(limits[0], id), (id, limits[1])].map(|(a, b)| graph.exprs.binary(BinaryOp::Le, a, b)));
+        }
+    }
+    if !conditions.is_empty() {
+        let are_within = graph.exprs.all(conditions);
         graph.are_options_bounded = oracle.holds(graph, are_within);
     }
 }

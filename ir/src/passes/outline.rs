@@ -7,8 +7,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::rewrite::rewrite;
-use crate::{Definition, ExprId, Graph, Op, Storage, ValueId, cost};
+use super::rewrite::{rewrite, rewritten};
+use crate::{Definition, ExprId, Graph, Op, Storage, Term, ValueId, cost};
 
 /// Gives the new `let`s.
 pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
@@ -68,6 +68,28 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
         }
     }
     lets.into_values().map(|(stage, _)| stage).collect()
+}
+
+/// Gives a `let` to each largest costly part of a scatter's term that some of its axes do not move. Once the term's
+/// index has been solved for, those axes would move it too, and it would no longer be seen to repeat.
+pub(super) fn outline_factors(graph: &mut Graph, target: ValueId, term: Term) -> Term {
+    let (mut open, mut reads) = (BTreeSet::from([term.guard, term.value]), HashMap::new());
+    while let Some(id) = open.pop_last() {
+        let axes = graph.exprs.free_axes(id).to_vec();
+        if graph.exprs.is_axis(id) || !graph.exprs.reachable([id]).into_iter().any(|part| is_costly(graph, part)) {
+            continue;
+        }
+        if axes.len() < term.domain.len() && axes.iter().all(|axis| term.domain.contains(axis)) {
+            let factor =
+                graph.add_let(format!("{}_factor{}", graph[target].name, graph.value_count()), axes.clone(), id);
+            reads.insert(id, graph.read(factor, axes));
+        } else {
+            open.extend(&graph.exprs[id].args);
+        }
+    }
+    let [guard, value] =
+        [term.guard, term.value].map(|id| rewritten(&mut graph.exprs, id, (), &|_, id, ()| reads.get(&id).copied()));
+    Term { guard, value, ..term }
 }
 
 pub(super) fn is_costly(graph: &Graph, id: ExprId) -> bool {

@@ -171,8 +171,12 @@ impl Checker<'_> {
                 && !is_one_more(exprs, size, exprs.extent(position))
                 && self.calls.is_empty()
             {
+                let is_one_past = is_one_more(exprs, exprs.extent(position), size);
                 let (extent, size) = (self.graph.show(exprs.extent(position)), self.graph.show(size));
-                let remedy = format!("give both one size, or write `{axis} in 0..{extent}` to read 0 past the end");
+                let remedy = match is_one_past {
+                    true => format!("write `{axis} in 0..{size}`"),
+                    false => format!("give both one size, or write `{axis} in 0..{extent}` to read 0 past the end"),
+                };
                 return fail(
                     expr.span,
                     format!("`{axis}` runs over `{extent}`, but axis {dim} of `{name}` has size `{size}`; {remedy}"),

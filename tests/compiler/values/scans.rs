@@ -1,5 +1,6 @@
 //! Reductions over `0..i` and `i..n`, and products.
 
+use gatherfuse::Arg;
 use gatherfuse::DType::*;
 
 use super::case::{Case, case};
@@ -109,4 +110,18 @@ fn a_range_or_a_check_may_depend_on_a_running_sum() {
     let values = kernel.list(F32, &[1.0, 2.0, 4.0, 8.0]);
     values.list(I64, &[1.0, 0.0, 3.0]).gives(&[&[1.0, 0.0, 14.0]]);
     values.list(I64, &[1.0, 2.0]).fails("the lengths add up to 3");
+}
+
+#[test]
+fn an_option_in_a_scans_range_keeps_to_the_limit() {
+    let kernel = case(
+        "fn f(x: f32[N], back: i64, lag: i64) -> f32[N] {
+            let s[i in 0..N] = sum(j in 0..i + lag => x[j]);
+            out[i] = sum(k in 1..back => s[i - k]);
+        }",
+    );
+    let call = |back, lag| kernel.list(F32, &[1.0, 2.0, 4.0]).option(Arg::Int(back)).option(Arg::Int(lag));
+    call(2, 1).gives(&[&[0.0, 1.0, 3.0]]);
+    call(-3, -2).gives(&[&[0.0; 3]]);
+    call(2, 1 << 40).fails("samples along `j`");
 }

@@ -45,7 +45,8 @@ impl Nest {
         nest.include(vectoriser, reduction, &[]).then_some(())?;
         let is_stepped = |id| nest.axes.iter().any(|&axis| exprs.depends_on(id, axis));
         let scalars = exprs.reachable([reduction]).into_iter().filter(|&id| !vectoriser.varies(id) && is_stepped(id));
-        (scalars.count() <= MAX_SCALAR_OPERATIONS).then_some(nest)
+        let scalars = Vec::from_iter(scalars);
+        (scalars.len() <= MAX_SCALAR_OPERATIONS && !scalars.iter().any(|&id| exprs.is_loop(id))).then_some(nest)
     }
 
     /// Whether `id`, which lies in loops over `around`, is cheap and stays in vectors.
@@ -212,12 +213,12 @@ impl<'b> Block<'_, 'b> {
     }
 
     fn source(&self, id: ExprId, axis: ExprId) -> Source<'b> {
-        let (vectoriser, floats) = (self.vectoriser, self.vectoriser.registers.floats());
+        let vectoriser = self.vectoriser;
         match (vectoriser.array_of(id), vectoriser.panel_of(id)) {
             (Some(array), _) => self.in_array(array),
             (_, Some(panel)) => {
                 let address = panel.address(vectoriser, self.first);
-                Source::Memory { ty: floats, dtype: floats.prim.dtype(), address, offset: 0 }
+                Source::Memory { ty: panel.ty, dtype: panel.ty.prim.dtype(), address, offset: 0 }
             }
             _ if vectoriser.interval(id).is_some() => self.in_mask(id),
             _ if vectoriser.exprs.as_reduction(id).is_some() => self.reduce(id),

@@ -38,7 +38,7 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
         let moves = indices.iter().any(|&index| exprs.depends_on(index, row));
         (!moves, moves && exprs.as_const(exprs.extent(row)).is_some())
     });
-    let contraction = Contraction::find(lowering, &bodies, lane, &rows, registers.prim);
+    let contraction = Contraction::find(lowering, &bodies, lane, &rows, registers);
     rows.sort_by_key(|row| contraction.as_ref().is_some_and(|contraction| contraction.sharing.contains(row)));
 
     // An axis that is past its limit has no steps.

@@ -8,10 +8,11 @@
 use super::blocked::BLOCK_VECTORS;
 use super::vectoriser::Vectoriser;
 use super::walk::outermost;
+use super::widened::Registers;
 use crate::cpu::clear;
-use crate::loops::{VECTOR_BYTES, Val};
+use crate::loops::{Ty, VECTOR_BYTES, Val};
 use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Op, Prim};
+use gatherfuse_ir::{ExprId, Op};
 
 /// One step of a block's panel.
 const STEP_BYTES: i64 = BLOCK_VECTORS * VECTOR_BYTES;
@@ -26,6 +27,8 @@ const MAX_BLOCKS: i64 = 8;
 #[derive(Clone)]
 pub(super) struct Panel<'b> {
     operand: ExprId,
+    /// Floats, or the mask of a condition.
+    pub ty: Ty,
     axes: Vec<ExprId>,
     start: Val<'b>,
     block_bytes: Val<'b>,
@@ -56,8 +59,14 @@ pub(super) struct Contraction<'b> {
 }
 
 impl<'b> Contraction<'b> {
-    /// Reserves the panels of the maps with these `bodies`, whose vectors hold `prim`, if they are a contraction.
-    pub fn find(lowering: &Lowering<'b>, bodies: &[ExprId], lane: ExprId, rows: &[ExprId], prim: Prim) -> Option<Self> {
+    /// Reserves the panels of the maps with these `bodies`, if they are a contraction.
+    pub fn find(
+        lowering: &Lowering<'b>,
+        bodies: &[ExprId],
+        lane: ExprId,
+        rows: &[ExprId],
+        registers: Registers,
+    ) -> Option<Self> {
         let (b, exprs) = (lowering.b, &lowering.graph.exprs);
         let reductions = exprs.reachable(bodies.to_vec()).into_iter().filter_map(|id| exprs.as_reduction(id));
         let summed: Vec<_> = reductions.map(|(_, axis, _)| axis).collect();
@@ -72,7 +81,7 @@ impl<'b> Contraction<'b> {
             operands.retain(|&id| own_axes(id).iter().any(|&axis| axis != lane));
             let has_panel = |&id: &ExprId| {
                 let is_uniform = |&axis: &ExprId| axis != lane && exprs.is_uniform(exprs.extent(axis));
-                is_shared(id) && lowering.prim_of(id) == prim && own_axes(id).iter().all(is_uniform)
+                is_shared(id) && registers.ty(lowering.prim_of(id)).is_some() && own_axes(id).iter().all(is_uniform)
             };
             (!exprs.is_short(row) && !operands.is_empty() && operands.iter().all(has_panel)).then_some(operands)
         };
@@ -86,11 +95,12 @@ impl<'b> Contraction<'b> {
         let total = operands.iter().fold(b.int(0), |total, &id| total + steps(id));
         let fits = total.le(MAX_STEPS);
         let blocks = (b.int(CACHED_BYTES / STEP_BYTES) / total).min(MAX_BLOCKS);
-        let blocks = blocks.min(lowering.extent(lane).div_ceil(STEP_BYTES / prim.bytes())).max(1);
+        let blocks = blocks.min(lowering.extent(lane).div_ceil(STEP_BYTES / registers.prim.bytes())).max(1);
         let panel = |&operand: &ExprId| {
             let block_bytes = fits.select(steps(operand) * STEP_BYTES, 0);
             Panel {
                 operand,
+                ty: registers.ty(lowering.prim_of(operand)).expect("it has vectors"),
                 axes: own_axes(operand),
                 start: b.scratch(blocks * block_bytes).named("panel"),
                 block_bytes,
@@ -110,11 +120,11 @@ impl<'b> Contraction<'b> {
 
     /// Packs the panels, at the current positions of the rows that do not share them.
     pub fn pack(&self, vectoriser: &Vectoriser<'_, 'b>) {
-        let (b, dtype) = (vectoriser.lowering.b, vectoriser.registers.prim.dtype());
-        for panel @ &Panel { operand, ref axes, .. } in &self.panels {
+        let b = vectoriser.lowering.b;
+        for panel @ &Panel { operand, ty, ref axes, .. } in &self.panels {
             vectoriser.for_axes(&[operand], axes, &|| {
                 vectoriser.for_vectors_of(&[operand], |current| {
-                    b.store(dtype, panel.address(vectoriser, current.first), 0, current.vector(operand))
+                    b.store(ty.prim.dtype(), panel.address(vectoriser, current.first), 0, current.vector(operand))
                 })
             });
         }

@@ -41,8 +41,10 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
     let wanted = longest.min(BUFFERED_VECTORS);
     let (cached, room) = (b.int(CACHED_BYTES) / (elements * VECTOR_BYTES), share_of(b, 16 << 20, 2 << 20..=8 << 20));
     let lanes_adjoin = target.strides[lane_dim].eq(registers.prim.bytes());
+    let repays_long_tiles =
+        cached.lt(wanted) | b.boolean(slices.terms.iter().any(|term| repeats_a_loop(lowering, term, lane_dim)));
     let is_direct = b.boolean(registers.prim.dtype() == target.dtype)
-        & ((elements * VECTOR_BYTES).gt(room) | (lanes_adjoin & cached.lt(wanted)));
+        & ((elements * VECTOR_BYTES).gt(room) | (lanes_adjoin & repays_long_tiles));
     let tile = even_piece(vectors, is_direct.select(lanes_adjoin.select(longest, wanted.min(2)), wanted.min(cached)))
         * registers.width();
     let (tiles, tile_bytes) = (size.div_ceil(tile), tile * registers.prim.bytes());
@@ -96,6 +98,13 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
     }
     arrays.reserve();
     b.finish(lowering.name(&[value]), count * tiles, workers, b.int(0))
+}
+
+/// Whether each tile would run the same loop for a point of `term`.
+fn repeats_a_loop(lowering: &Lowering, term: &Term, lane_dim: usize) -> bool {
+    let exprs = &lowering.graph.exprs;
+    let mut parts = exprs.reachable([term.value, term.guard]).into_iter();
+    parts.any(|id| exprs.is_loop(id) && !exprs.depends_on(id, term.index[lane_dim]))
 }
 
 /// Adds some terms over one domain, of which the axes `bound` have their positions. Along its last long axis, what the

@@ -147,8 +147,8 @@ impl<'b> VectorStep<'_, 'b> {
         let widened = match self.vectoriser.array_of(id) {
             Some(array) => self.load(array),
             None if let Some(panel) = self.vectoriser.panel_of(id) => {
-                let (floats, address) = (self.registers.floats(), panel.address(self.vectoriser, self.first));
-                Widened::Varying(self.lowering.b.load_as(floats, floats.prim.dtype(), address, 0))
+                let address = panel.address(self.vectoriser, self.first);
+                Widened::Varying(self.lowering.b.load_as(panel.ty, panel.ty.prim.dtype(), address, 0))
             }
             None if id == self.vectoriser.lane => self.registers.each(|lane| self.position(lane)),
             None if let Some(offsets) = self.vectoriser.offsets_of(id) => self.gathered(id, offsets),

@@ -11,16 +11,11 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch._guards import TracingContext
-from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
-from torch.utils._pytree import tree_map_only
+from torch.autograd.forward_ad import unpack_dual
 
-from ._op import Op, flattened, grouped, lengths, parts, shaped
-
-_BELOW_AUTOGRAD: DispatchKeySet = torch._C._after_autograd_keyset
+from . import _private
+from ._op import Op, Shaped, flattened, grouped, lengths, parts, shaped
+from ._private import BELOW_AUTOGRAD, DispatchKey, DispatchKeySet, is_in_forward_mode, is_in_torch_func, tree_map_only
 
 #: Gives the outputs' tensors in a row.
 Compute = Callable[[Op, Sequence[Any]], list[Tensor]]
@@ -35,11 +30,11 @@ def as_tuple(outputs: Any) -> tuple[Any, ...]:
 
 def _may_be_captured() -> bool:
     """A graph that torch.compile has captured opens its level of forward mode without telling `forward_ad`."""
-    return torch._C._are_functorch_transforms_active() or TracingContext.try_get() is not None
+    return is_in_torch_func() or _private.is_being_compiled()
 
 
 def _has_tangent(arg: Any) -> bool:
-    return any(torch._unpack_dual(part, 0).tangent is not None for part in parts(arg))
+    return any(unpack_dual(part, level=0).tangent is not None for part in parts(arg))
 
 
 def autograd_kernel(
@@ -51,8 +46,8 @@ def autograd_kernel(
     overload, routes = op.overload(), dict[int, Compute | None]()
 
     def redispatch(keys: DispatchKeySet, op: Op, args: Sequence[Any]) -> list[Tensor]:
-        with torch._C._AutoDispatchBelowAutograd():
-            return flattened(as_tuple(overload.redispatch(keys & _BELOW_AUTOGRAD, *op.to_dispatcher(args))))
+        with _private.below_autograd():
+            return flattened(as_tuple(overload.redispatch(keys & BELOW_AUTOGRAD, *op.to_dispatcher(args))))
 
     @cache
     def function_for(asking: tuple[int, ...], moving: tuple[int, ...]) -> Any:
@@ -61,7 +56,7 @@ def autograd_kernel(
     def kernel(keys: DispatchKeySet, *packed: Any) -> Any:
         bits = keys.raw_repr()
         if bits not in routes:
-            routes[bits] = launches.get((keys & _BELOW_AUTOGRAD).highestPriorityTypeId())
+            routes[bits] = launches.get((keys & BELOW_AUTOGRAD).highestPriorityTypeId())
         direct, args = routes[bits], op.from_dispatcher(packed)
         compute = direct or partial(redispatch, keys)
         if not op.differentiable:
@@ -74,7 +69,7 @@ def autograd_kernel(
                 arg = args[position]
                 if any(part.requires_grad for part in arg) if type(arg) is list else arg.requires_grad:
                     asking += (position,)
-        if forward_ad._current_level >= 0 or (not direct and _may_be_captured()):
+        if is_in_forward_mode() or (not direct and _may_be_captured()):
             moving = tuple(position for position in op.read if _has_tangent(args[position]))
         if not (asking or moving):
             return op.returned(compute(op, args), args)
@@ -85,9 +80,9 @@ def autograd_kernel(
         apply, tensors = function_for(asking, moving), [args[position] for position in op.read]
         if op.has_lists:
             tensors = flattened(tensors)
-        if direct or not torch._C._are_functorch_transforms_active():
+        if direct or not is_in_torch_func():
             return op.returned(apply((compute, args), *tensors), args)
-        with enable_single_level_autograd_function():
+        with _private.single_level_functions():
             return op.returned(
                 apply((partial(_in_outer_modes, torch.is_grad_enabled(), compute), args), *tensors), args
             )
@@ -97,7 +92,7 @@ def autograd_kernel(
 
 def _in_outer_modes(is_grad_enabled: bool, compute: Compute, op: Op, args: Sequence[Any]) -> list[Tensor]:
     """A function's forward runs with both modes off, but the outer levels of `torch.func` have yet to see the call."""
-    with torch.set_grad_enabled(is_grad_enabled), forward_ad._set_fwd_grad_enabled(True):
+    with torch.set_grad_enabled(is_grad_enabled), _private.forward_mode_enabled():
         return compute(op, args)
 
 
@@ -130,7 +125,10 @@ def _function(op: Op, derive: Derive, asking: tuple[int, ...], moving: tuple[int
         rest = [*args, *outputs[-op.kept :]] if op.kept else [*args]
         if moving:
             ctx.call = rest.copy(), grouped(outputs, op.output_lengths(args))
+        if moving or op.kept:
             ctx.set_materialize_grads(False)
+        if op.kept:
+            ctx.outputs = outputs[0].device, shaped(outputs[: -op.kept])
         if to:
             for position in saved:
                 kept.append(rest[position])
@@ -152,6 +150,8 @@ def _function(op: Op, derive: Derive, asking: tuple[int, ...], moving: tuple[int
     def backward(ctx: Any, *flat_grads: Tensor) -> tuple[Tensor | None, ...]:
         if wanted and not to:
             raise too_large()
+        if op.kept:
+            flat_grads = _with_zeros(flat_grads, *ctx.outputs)
         grads: Sequence[Any] = flat_grads
         kept, results = ctx.saved_tensors if to else (), no_results.copy()
         if op.has_lists:
@@ -173,12 +173,12 @@ def _function(op: Op, derive: Derive, asking: tuple[int, ...], moving: tuple[int
         if varied and not along:
             raise too_large()
         (primals, outputs), found = vars(ctx).pop("call"), {}
-        ctx.set_materialize_grads(True)
+        ctx.set_materialize_grads(not op.kept)
         if along:
             given = dict(zip(op.read, grouped(flat_tangents, lengths(primals[at] for at in op.read)), strict=True))
             # Forward mode is off here, which would hide the call from an outer `torch.func.jvp`.
-            with forward_ad._set_fwd_grad_enabled(True):
-                primals = tree_map_only(Tensor, lambda dual: torch._unpack_dual(dual, 0).primal, primals)
+            with _private.forward_mode_enabled():
+                primals = tree_map_only(Tensor, lambda dual: unpack_dual(dual, level=0).primal, primals)
                 tangents = [_or_zeros(given[position], primals[position]) for position in varied]
                 found = dict(
                     zip(moved, as_tuple(along.overload()(*along.to_dispatcher(tangents + primals))), strict=True)
@@ -189,7 +189,16 @@ def _function(op: Op, derive: Derive, asking: tuple[int, ...], moving: tuple[int
         return tuple(flattened(found[index] for index in range(len(outputs))))
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
-    return type(f"gatherfuse_{op.name}", (_SingleLevelFunction,), methods)
+    return type(f"gatherfuse_{op.name}", (_private.SingleLevelFunction,), methods)
+
+
+def _with_zeros(grads: Sequence[Any], device: torch.device, outputs: Sequence[Shaped]) -> tuple[Any, ...]:
+    """Zeros for the missing gradients of the first `outputs`. Autograd would make them for the kept positions too."""
+    filled = (
+        torch.zeros(like.shape, dtype=like.dtype, device=device) if grad is None else grad
+        for grad, like in zip(grads, outputs, strict=False)
+    )
+    return *filled, *grads[len(outputs) :]
 
 
 def _or_zeros(tangent: Any, primal: Any) -> Any:

@@ -4,11 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ._fake import fake_outputs
 from ._op import Op
+from ._private import is_legacy_batched, legacy_batched, legacy_unbatched, tree_leaves, tree_map, tree_map_only
 
 # The older batching has so many levels, and cannot be asked for a tensor's.
 _LEGACY_LEVELS = 64
@@ -23,18 +22,14 @@ def under_legacy_vmap(op: Op, *packed: Any) -> Any:
 
     def size_at(level: int, arg: Any) -> int:
         """Zero if `arg` is not batched at that level."""
-        is_batched = isinstance(arg, Tensor) and is_legacy_batchedtensor(arg)
-        return len(torch._remove_batch_dim(arg, level, 0, 0)) if is_batched else 0
+        is_batched = isinstance(arg, Tensor) and is_legacy_batched(arg)
+        return len(legacy_unbatched(arg, level, 0)) if is_batched else 0
 
     found = ((level, size_at(level, arg)) for level in reversed(range(_LEGACY_LEVELS)) for arg in tree_leaves(packed))
     level, size = next((level, size) for level, size in found if size)
     dims = tree_map(lambda arg: 0 if size_at(level, arg) else None, packed)
-    packed = tree_map(
-        lambda dim, arg: arg if dim is None else torch._remove_batch_dim(arg, level, size, 0), dims, packed
-    )
-    return tree_map_only(
-        Tensor, lambda output: torch._add_batch_dim(output, 0, level), _in_turn(op, size, dims, packed)
-    )
+    packed = tree_map(lambda dim, arg: arg if dim is None else legacy_unbatched(arg, level, size), dims, packed)
+    return tree_map_only(Tensor, lambda output: legacy_batched(output, level), _in_turn(op, size, dims, packed))
 
 
 def _in_turn(op: Op, size: int, dims: Any, packed: tuple[Any, ...]) -> Any:

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
+from . import _native, _private
 from ._formula import evaluate, for_each_axis
 from ._op import DTYPES, Op, parts
 
 
 def _check_sizes(op: Op, args: Sequence[Any]) -> None:
     def require(position: int, sizes: Sequence[Any], condition: Any) -> None:
-        torch._check_value(condition, lambda: op.problem(position, f"cannot have the sizes {list(sizes)}"))
+        _private.check_value(condition, lambda: op.problem(position, f"cannot have the sizes {list(sizes)}"))
 
     # The position, sizes and formulas of each tensor or tuple of sizes, and its place in a list.
     given: list[tuple[int, Sequence[Any], list[_native.Formula], int | None]] = []

@@ -11,9 +11,7 @@ from torch import Tensor
 from . import _fork, _gpus, _native
 from ._alignment import aligned
 from ._op import DTYPES, Op
-
-# Like `create_on`, in a quarter of the time. Inductor's generated code uses it.
-_create_on_cpu: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+from ._private import create_on_cpu
 
 
 def launch(op: Op, args: Sequence[Any], budget: int | None = None, channels_last: bool = False) -> list[Tensor]:
@@ -28,7 +26,7 @@ def launch(op: Op, args: Sequence[Any], budget: int | None = None, channels_last
 
 def launch_on_cpu(op: Op, args: Sequence[Any], budget: int | None = None, channels_last: bool = False) -> list[Tensor]:
     """The caller knows that every tensor is there, as the dispatcher does when it picks the CPU's key."""
-    return _run(op, args, _create_on_cpu, torch.get_num_threads(), None, budget, channels_last)
+    return _run(op, args, create_on_cpu, torch.get_num_threads(), None, budget, channels_last)
 
 
 def _run(

@@ -32,7 +32,7 @@ class Override:
 
     def apply(self) -> None:
         namespace, name = self.name.split("::")
-        op = getattr(getattr(getattr(torch.ops, namespace), name, None), "default", None)
+        op: Any = getattr(getattr(getattr(torch.ops, namespace), name, None), "default", None)
         found = op and ", ".join(_private.parameter_names(op))
         if found != self._params:
             self.obstacle = (

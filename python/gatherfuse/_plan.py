@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from . import _fork
 from ._alignment import aligned, copied_bytes
 from ._fake import fake_outputs
 from ._op import DTYPES, Op, grouped, parts, shaped
+from ._private import TorchDispatchMode, tree_leaves
 from ._registry import OPS, backward_for
 
 
@@ -66,7 +65,7 @@ def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None =
 
 def _is_wrapped(tensor: Tensor) -> bool:
     """Whether Python code stands for its elements, as for a fake or a distributed tensor."""
-    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 class _Planner(TorchDispatchMode):

@@ -6,21 +6,19 @@ round once, which is what torchvision's rule does by copying.
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import DispatchKey
-from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 
 from . import _fork, _native
-from ._autograd import Compute, Mode, as_tuple, autograd_kernel
+from ._autograd import Compute, Mode, autograd_kernel
 from ._batching import under_legacy_vmap, under_vmap
 from ._fake import fake_outputs
 from ._launch import launch, launch_on_cpu
-from ._op import Op, flattened
+from ._op import Op
+from ._private import DispatchKey
 
 _LIBRARY = torch.library.Library("gatherfuse", "DEF")
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
@@ -44,23 +42,6 @@ def register(kernel: _native.Kernel, name: str | None = None) -> Op:
             backward_for(op.keeping or op, op.differentiable)
 
     return _once(name or kernel.name, define)
-
-
-def with_forward(op: Op, name: str, forward: Callable[..., Any]) -> Op:
-    """Defines an op with the arguments and the derivatives of `op`, whose results are those of `forward`.
-
-    `forward` takes the op's arguments, on real and on fake tensors, and gives new tensors of the op's shapes and types.
-    """
-
-    def compute(_: Op, args: Sequence[Any]) -> list[Tensor]:
-        return flattened(as_tuple(forward(*args)))
-
-    def define(name: str) -> None:
-        own = Op(op.kernel, name)
-        own.stepwise = op.stepwise
-        _define(own, dict.fromkeys(_LAUNCHES, compute), compute, differentiated=op)
-
-    return _once(name, define)
 
 
 def backward_for(forward: Op, wanted: tuple[int, ...]) -> Op:
@@ -92,14 +73,8 @@ def _once(name: str, define: Callable[[str], object]) -> Op:
     return _fork.call(locked)
 
 
-def _define(
-    op: Op,
-    launches: Mapping[DispatchKey, Compute] = _LAUNCHES,
-    fake: Compute = fake_outputs,
-    differentiated: Op | None = None,
-    keeping: Callable[..., Any] | None = None,
-) -> Callable[..., Any]:
-    """Gives the op's autograd kernel. Its derivatives are those of `differentiated`, or else its own."""
+def _define(op: Op, keeping: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Gives the op's autograd kernel."""
 
     def for_dispatcher(compute: Compute) -> Callable[..., Any]:
         def implementation(*packed: Any) -> Any:
@@ -110,24 +85,16 @@ def _define(
 
     _LIBRARY.define(op.schema(), tags=_TAGS)
     OPS[op.name] = op
-    for key in ("CPU", "CUDA"):
-        _LIBRARY.impl(op.name, _untraced(for_dispatcher(launches[getattr(DispatchKey, key)])), key)
-    autograd = _untraced(autograd_kernel(op, launches, partial(_derivative, differentiated or op), keeping))
-    _LIBRARY.impl(op.name, autograd, "Autograd", with_keyset=True)
-    torch.library.register_fake(op.overload(), for_dispatcher(fake), lib=_LIBRARY)
+    # Dynamo must stay out of a kernel that runs under a compiled function, as one may in `backward()`.
+    for key, compute in _LAUNCHES.items():
+        _LIBRARY.impl(op.name, torch.compiler.disable(for_dispatcher(compute)), key.name)
+    autograd = autograd_kernel(op, _LAUNCHES, partial(_derivative, op), keeping)
+    _LIBRARY.impl(op.name, torch.compiler.disable(autograd), "Autograd", with_keyset=True)
+    torch.library.register_fake(op.overload(), for_dispatcher(fake_outputs), lib=_LIBRARY)
     torch.library.register_vmap(op.overload(), partial(under_vmap, op), lib=_LIBRARY)
     if op.has_lists:
         _LIBRARY.impl(op.name, partial(under_legacy_vmap, op), "Batched")
     return autograd
-
-
-def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps Dynamo out of a kernel that runs under a compiled function, as one may in `backward()`.
-
-    Unlike `torch.compiler.disable`, this adds nothing to a call.
-    """
-    set_code_exec_strategy(function.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
-    return function
 
 
 def stats() -> dict[str, int]:

@@ -6,7 +6,7 @@ Rebinding a name would miss earlier imports, and break pickling. Swapping the co
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -24,7 +24,9 @@ def is_own(function: object, module: str, name: str) -> bool:
 
 def original(module: str, name: str) -> FunctionType | None:
     """That function of an imported module, from under any wrappers; or None if it is gone or has been replaced."""
-    found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules[module])
+    found: Any = sys.modules[module]
+    for part in name.split("."):
+        found = getattr(found, part, None)
     function = inspect.unwrap(found)
     return function if is_own(function, module, name) else None
 

@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import gatherfuse
 from gatherfuse import ops
-from gatherfuse._registry import OPS, with_forward
 from samples import SAMPLES
 from support import counting, random_boxes, scene
 
@@ -58,7 +57,14 @@ def of_its_leaves(name):
     return call, [flat[place].detach().double().requires_grad_() for place in places]
 
 
-WITHOUT_GRADIENTS = {"mask_targets", "match_boxes", "label_boxes", "paste_binary_masks", "resize_masks"}
+WITHOUT_GRADIENTS = {
+    "mask_targets",
+    "match_boxes",
+    "label_boxes",
+    "paste_binary_masks",
+    "paste_aligned_masks",
+    "resize_masks",
+}
 
 
 @pytest.mark.parametrize("name", [name for name in SAMPLES if name not in WITHOUT_GRADIENTS and "complete" not in name])
@@ -212,24 +218,3 @@ def test_a_vectorised_jacobian_through_the_patched_pyramid():
         for found in (jacobian(pool, x, vectorize=True), func.jacrev(pool)(x), func.jacfwd(pool)(x)):
             assert_close(found, expected)
     assert grown["multi_scale_roi_align"] == 3
-
-
-def test_another_forward_keeps_its_bits_and_gets_our_derivatives():
-    def stock(input, grid, border, reflection, align_corners):
-        return torch.grid_sampler(input, grid, 0, 0, align_corners)
-
-    def sample(input, grid):
-        return overload(input, grid, False, False, True)
-
-    def ours(input, grid):
-        return ops.grid_sample(input, grid, align_corners=True)
-
-    overload = with_forward(OPS["grid_sample"], "test_stock_grid_sample", stock).overload()
-    args = [leaf.requires_grad_() for leaf in doubles((1, 2, 4, 5), (1, 2, 3, 2))]
-    with counting() as grown:
-        assert torch.equal(sample(*args), functional.grid_sample(*args, align_corners=True))
-        assert gradgradcheck(sample, args, fast_mode=True, check_fwd_over_rev=True)
-        compiled = torch.compile(sample, backend="aot_eager", fullgraph=True, dynamic=True)
-        found = func.hessian(total(sample), 1)(*args), grad(total(compiled)(*args), args)
-    assert grown["grid_sample"] == 0
-    assert_close(found, (func.hessian(total(ours), 1)(*args), grad(total(ours)(*args), args)))

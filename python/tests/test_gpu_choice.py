@@ -46,11 +46,9 @@ def test_the_patch_takes_only_gpus_that_can_run_the_ptx(gpu, name, capability, h
 
 def test_each_gpu_is_judged_alone(gpu, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", [(6, 1), (8, 0)].__getitem__)
-    tensors = [
-        SimpleNamespace(is_quantized=False, is_cpu=False, is_cuda=True, device=torch.device("cuda", at))
-        for at in (0, 1)
-    ]
-    assert [_eligible.has_kernels(tensor) for tensor in tensors] == [False, True]
+    with FakeTensorMode():
+        tensors = [torch.empty(1, device=f"cuda:{index}") for index in (0, 1)]
+    assert [_eligible.device_obstacle(tensor) for tensor in tensors] == ["it has compute capability 6.1", None]
 
 
 @pytest.mark.parametrize(

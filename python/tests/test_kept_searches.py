@@ -42,6 +42,14 @@ def test_positions_are_kept_only_for_a_gradient():
     assert_close(both_ways(CHAMFER, a, b), both_ways(chamfer_in_torch, a, b))
 
 
+def test_an_output_that_is_not_used_gets_a_gradient_of_zeros():
+    def second(function):
+        return grad(function(*leaves)[1].sum(), leaves)
+
+    leaves = clouds()
+    assert_close(second(CHAMFER), second(chamfer_in_torch))
+
+
 def test_every_order_uses_them():
     leaves = clouds(torch.float64)
     assert gradcheck(CHAMFER, leaves, fast_mode=True, check_forward_ad=True)

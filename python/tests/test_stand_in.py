@@ -41,7 +41,7 @@ def replayed(calls, folder, *source):
 
     def described(op, args):
         wanted = [int(position) for position in op.name.partition("_backward_of_")[2].split("_") if position]
-        return op.kernel.name, wanted, portable(list(op.from_dispatcher(args)))
+        return op.kernel.name, "_keeping" in op.name, wanted, portable(list(op.from_dispatcher(args)))
 
     named = [(OPS[op.name().removeprefix("gatherfuse::")], args) for op, args, _ in calls]
     file = folder / "calls.pickle"

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _chunked
 from .._arguments import as_pair, check_tensor
 from .._eligible import FLOATS
-from .._private import is_transformed
+from .._private import is_in_forward_mode, is_in_torch_func
 from .._registry import OPS
 
 _whole = OPS["deform_conv2d"].overload()
@@ -57,7 +57,7 @@ def deform_conv2d(
         raise ValueError(problem)
     bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
     tensors = [tensor.to(dtype) for tensor in (input, offset, weight, bias, no_mask(offset) if mask is None else mask)]
-    result: Tensor = (_whole if is_transformed() else _in_parts)(*tensors, *geometry)
+    result: Tensor = (_whole if is_in_forward_mode() or is_in_torch_func() else _in_parts)(*tensors, *geometry)
     return result.to(input.dtype)
 
 

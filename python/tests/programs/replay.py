@@ -10,7 +10,7 @@ from pathlib import Path
 from device import DEVICE, counters, launch, native, stream, upload
 
 FORWARDS = native.compile(sys.argv[3]) if sys.argv[3:] else native.library()
-KERNELS = {kernel.name: kernel for forward in FORWARDS for kernel in (forward, forward.backward()) if kernel}
+KERNELS = {kernel.name: kernel for kernel in FORWARDS}
 
 
 def on_device(arg):
@@ -19,9 +19,12 @@ def on_device(arg):
     return [on_device(part) for part in arg] if isinstance(arg, list) else arg
 
 
-def run(name, wanted, args):
+def run(name, is_keeping, wanted, args):
     """A backward that gives only some of the gradients has their positions in `wanted`."""
-    kernel = KERNELS[name.removesuffix("_backward")].backward_for(wanted) if wanted else KERNELS[name]
+    kernel = KERNELS[name.removesuffix("_backward")]
+    kernel = kernel.keeping() if is_keeping else kernel
+    if name.endswith("_backward"):
+        kernel = kernel.backward_for(wanted or kernel.differentiable)
     args, before = on_device(args), counters()
     outputs = launch(kernel, args, stream.value)
     grown = {counter for counter, count in counters().items() if count > before[counter]}

@@ -27,6 +27,12 @@ def _pyramid():
     return partial(ops.multi_scale_roi_align, canonical_scale=32), levels, boxes, 2, [1 / 4, 1 / 8, 1 / 16], 2
 
 
+def _assigned():
+    _, levels, boxes, size, scales, ratio = _pyramid()
+    assigned = torch.tensor([0, 2, 1, 3, 0, 0, 2, -1])
+    return ops.multi_scale_roi_align_assigned, levels, boxes, size, assigned, scales, ratio, True
+
+
 def _bytes(*shape):
     return torch.randint(256, shape, dtype=torch.uint8)
 
@@ -71,6 +77,7 @@ SAMPLES = {
     "roi_align": lambda: (ops.roi_align, scene()[0].requires_grad_(), scene()[1], 2),
     "roi_align_list": lambda: (ops.roi_align, _leaves((3, 6, 14), (3, 12, 5)), scene()[1], (2, 3)),
     "multi_scale_roi_align": _pyramid,
+    "multi_scale_roi_align_assigned": _assigned,
     "mask_targets": lambda: (ops.mask_targets, _bytes(3, 12, 14), random_boxes(4, side=10), torch.arange(4) % 3, 3),
     **{name: partial(_pairs, getattr(ops, name)) for name in IOU_FAMILY},
     **{f"batched_{name}": partial(_pairs, getattr(ops, name), 2) for name in IOU_FAMILY},
@@ -78,6 +85,7 @@ SAMPLES = {
     "label_boxes": lambda: (ops.label_boxes, tied_boxes(5), tied_boxes(40), [0.3, 0.7], [0, -1, 1], True),
     "paste_masks": _paste,
     "paste_binary_masks": partial(_paste, threshold=0.4),
+    "paste_aligned_masks": lambda: (ops.paste_aligned_masks, torch.rand(3, 4, 5), random_boxes(3, side=12), (11, 13)),
     "resize_masks": lambda: (ops.resize_masks, _bytes(2, 5, 7), (8, 6)),
     "resize_pad": lambda: (ops.resize_pad, _leaves((2, 4, 7), (2, 6, 3)), [(5, 9), (4, 2)], (1, 2), (3, 0.5), 4),
     "grid_sample": partial(_warp, "bilinear", "zeros", 5, 6),
@@ -94,7 +102,8 @@ SAMPLES = {
     "interpolate_bicubic": partial(_resized, "bicubic", 5, 6),
     "interpolate_trilinear": partial(_resized, "trilinear", 4, 5, 6),
     "interpolate_antialiased": partial(_resized, "bilinear", 5, 6, antialias=True),
-    "adaptive_avg_pool": partial(_resized, "area", 5, 6),
+    "adaptive_avg_pool2d": partial(_resized, "area", 5, 6),
+    "adaptive_avg_pool3d": partial(_resized, "area", 4, 5, 6),
 }
 
 

@@ -1,6 +1,8 @@
 //! Resizing of masks and images, into a box or a canvas.
 
 crate::kernel! {
+    use std::sampling;
+
     /// Where position `at` of `to` lies among `from`, with pixel centres aligned: between two, and how far along.
     fn source(at, from, to) {
         let x = max((from * 1.0) / to * (at + 0.5) - 0.5, 0);
@@ -73,8 +75,41 @@ crate::kernel! {
         out[k, c, y, x] = round_like(image[k, c, y, x], masks) > round_like(threshold, masks);
     }
 
+    /// Where the centre of pixel `at` lies on one side of a box, from -1 to 1. If it is cropped away, infinitely far.
+    fn across_box(at, low, high, crop) {
+        let is_near = at >= floor(low) - 1 && at < ceil(high) + 1;
+        if is_near || !crop { (at + 0.5 - low) / round_like(high - low, low) * 2 - 1 } else { INFINITY }
+    }
+
+    /// Samples each mask at the centre of each pixel of an image, as detectron2's `paste_masks_in_image` does.
+    ///
+    /// Gives whether the sample reaches the threshold. A box with no area gives false.
+    pub fn paste_aligned_masks<T: Float, B: Element>(
+        /// The probabilities for each box, with zeros around them.
+        masks: T[K, MH, MW],
+        /// Each box as (x1, y1, x2, y2).
+        boxes: B[K, 4],
+        /// The image's height and width.
+        image_shape: [H, W],
+        /// The probability that a pixel must reach.
+        threshold: Wide<T> = 0.5,
+        /// Whether only the pixels under a box or next to it are sampled, as detectron2 does on the CPU.
+        crop: bool = false,
+    ) -> bool[K, H, W] {
+        let down[k, y in 0..H] = across_box(y as Wide<B>, boxes[k, 1], boxes[k, 3], crop) as Wide<T>;
+        let across[k, x in 0..W] = across_box(x as Wide<B>, boxes[k, 0], boxes[k, 2], crop) as Wide<T>;
+        out[k, y, x] = {
+            let row = unnormalize(round_like(down[k, y], masks), MH);
+            let column = unnormalize(round_like(across[k, x], masks), MW);
+            let is_inside = (row > -1 && row < MH) && (column > -1 && column < MW);
+            // Outside, a position that is not finite gives NaN, which reaches no threshold.
+            let sample = if is_inside { round_like(linear_2d(masks[k], row, column), masks) } else { 0 * row * column };
+            sample >= round_like(threshold, masks)
+        };
+    }
+
     /// The position among `from` that nearest-neighbour resizing takes for position `at` of `to`.
-    fn nearest(at, from, to) {
+    fn nearest_source(at, from, to) {
         min((at * (from as f32 / to)) as i64, from - 1)
     }
 
@@ -85,7 +120,7 @@ crate::kernel! {
         /// The new height and width.
         size: [OH, OW],
     ) -> u8[G, OH, OW] {
-        out[g, y, x] = masks[g, nearest(y, H, OH), nearest(x, W, OW)];
+        out[g, y, x] = masks[g, nearest_source(y, H, OH), nearest_source(x, W, OW)];
     }
 
     /// Resizes each image bilinearly, normalises it, and puts it in the top left corner of a canvas of zeros.

@@ -59,7 +59,7 @@ crate::kernel! {
     }
 
     /// `roi_align` of each box on the level of a feature pyramid that suits its size, as in torchvision's
-    /// `MultiScaleRoIAlign` and detectron2's `ROIPooler`.
+    /// `MultiScaleRoIAlign`.
     ///
     /// Among several levels, a box whose area is negative or NaN gives zeros.
     #[grad(levels)]
@@ -105,9 +105,39 @@ crate::kernel! {
         };
     }
 
+    /// `roi_align` of each box on the level that it has been assigned, as in detectron2's `ROIPooler`.
+    ///
+    /// A box whose level is not in the pyramid gives zeros.
+    #[grad(levels)]
+    pub fn multi_scale_roi_align_assigned<T: Float, B: Element>(
+        /// The feature maps of each level.
+        levels: [T[N, C, H[L], W[L]]; L],
+        /// Each box as (image index, x1, y1, x2, y2).
+        rois: B[K, 5],
+        /// The bins down and across a box.
+        output_size: [PH, PW],
+        /// The position of each box's level in `levels`.
+        assigned: i64[K],
+        /// From the boxes' coordinates to each level's.
+        scales: [Wide<T>; L],
+        /// The samples along each side of a bin; if not positive, one for each pixel that the side spans.
+        sampling_ratio: i64 = -1,
+        /// Whether pixel centres lie at half-integer coordinates.
+        aligned: bool = false,
+    ) -> T[K, C, PH, PW] {
+        require[l](is_finite(scales[l]), "`scales` has {} at {}, but must be finite", scales[l], l);
+        let roi[k, n] = rois[k, n] as Wide<T>;
+        let finite[k] = is_finite_box(roi[k]);
+        let usable[k] = is_usable(finite[k], rois[k, 0], k, N);
+        out[k, c, p, q] = {
+            let plane = levels[assigned[k], rois[k, 0] as i64, c];
+            bin_mean(plane, roi[k], p, q, PH, PW, scales[assigned[k]], sampling_ratio, aligned, usable[k])
+        };
+    }
+
     /// The training targets of a mask head: each box's part of its matched mask, read straight from bytes or booleans.
     ///
-    /// This is `roi_align` at full size, adaptive and not aligned, as in torchvision's `project_masks_on_boxes`.
+    /// This is adaptive `roi_align` at full size, as in torchvision's `project_masks_on_boxes`.
     pub fn mask_targets<E: Element, T: Float>(
         /// The ground-truth masks, usually with one channel.
         masks: E[G, C, H, W],
@@ -117,12 +147,14 @@ crate::kernel! {
         matched: i64[K],
         /// The bins down and across a box.
         output_size: [PH, PW],
+        /// Whether pixel centres lie at half-integer coordinates, as in detectron2.
+        aligned: bool = false,
     ) -> T[K, C, PH, PW] {
         let finite[k] = is_finite_box(boxes[k]);
         let usable[k] = finite[k] && matched[k] >= 0 && matched[k] < G;
         require[k](usable[k] || !finite[k], "row {} of `matched` is {}, outside 0..{}", k, matched[k], G);
 
         let pixel[g, c, y, x] = masks[g, c, y, x] as Wide<T>;
-        out[k, c, p, q] = bin_mean(pixel[matched[k], c], boxes[k], p, q, PH, PW, 1, -1, false, usable[k]);
+        out[k, c, p, q] = bin_mean(pixel[matched[k], c], boxes[k], p, q, PH, PW, 1, -1, aligned, usable[k]);
     }
 }

@@ -1,4 +1,4 @@
-//! PyTorch's pooling and padding of whole volumes. An image is a volume of one layer.
+//! PyTorch's pooling and padding of whole volumes. To most of these, an image is a volume of one layer.
 
 crate::kernel! {
     /// The first position and the length of bin `at` of `to`, on an axis of `from`.
@@ -7,9 +7,24 @@ crate::kernel! {
         (first, ((at + 1) * from + to - 1) / to - first)
     }
 
-    /// The mean of each of a grid of bins that covers the input. It is also `interpolate`'s area mode.
+    /// The mean of each of a grid of bins that covers an image. It is also `interpolate`'s area mode.
     #[grad(input)]
-    pub fn adaptive_avg_pool<T: Float>(
+    pub fn adaptive_avg_pool2d<T: Float>(
+        /// What to pool.
+        input: T[N, C, H, W],
+        /// The bins along each axis.
+        output_size: [OH, OW],
+    ) -> T[N, C, OH, OW] {
+        let (top[p in 0..OH], rows[p]) = bin(p, H, OH);
+        let (left[q in 0..OW], cols[q]) = bin(q, W, OW);
+        out[n, c, p, q] = sum(i in 0..rows[p], j in 0..cols[q] => {
+            (1.0 / rows[p]) * (1.0 / cols[q]) * input[n, c, top[p] + i, left[q] + j]
+        });
+    }
+
+    /// The mean of each of a grid of bins that covers a volume.
+    #[grad(input)]
+    pub fn adaptive_avg_pool3d<T: Float>(
         /// What to pool.
         input: T[N, C, D, H, W],
         /// The bins along each axis.
@@ -66,6 +81,26 @@ crate::kernel! {
         indices: i64[N, C, OD, OH, OW],
     ) -> T[N, C, OD, OH, OW] {
         out[n, c, r, p, q] = input[n, c, indices[n, c, r, p, q]];
+    }
+
+    /// Puts each value at its index, in a row of zeros. Of several with one index the last is kept, as on PyTorch's CPU.
+    pub fn max_unpool<T: Float>(
+        /// The maxima, with those of each channel in a row.
+        input: T[N, C, K],
+        /// Where each belongs.
+        indices: i64[N, C, K],
+        /// The elements of a channel of the result.
+        size: Size,
+    ) -> T[N, C, size] {
+        require[n, c, k](
+            indices[n, c, k] >= 0 && indices[n, c, k] < size,
+            "Found an invalid max index: {} (output volumes are of size {})", indices[n, c, k], size
+        );
+        let last: f64[N, C, size];
+        for n, c, k {
+            last[n, c, indices[n, c, k]] max= k + 1;
+        }
+        out[n, c, s] = input[n, c, last[n, c, s] as i64 - 1];
     }
 
     /// The position inside an axis that one outside it shows.

@@ -124,8 +124,10 @@ fn masks_and_images_take_16_mib_beside_their_result() {
     let pasted = [floats(&[100, 1, 28, 28]), floats(&[100, 4]), Arg::Sizes(vec![800, 1344]), Arg::Int(1)];
     check(ops::paste_masks::kernel(), &[&pasted]);
     check(ops::paste_binary_masks::kernel(), &[&pasted, &[Arg::Float(0.5)]]);
+    let options = [Arg::Float(0.5), Arg::Bool(false)];
+    check(ops::paste_aligned_masks::kernel(), &[&[floats(&[100, 28, 28])], &pasted[1..3], &options]);
     check(ops::resize_masks::kernel(), &[&[bytes(&[100, 480, 640]), Arg::Sizes(vec![800, 1066])]]);
-    let targets = [floats(&[128, 4]), Arg::Shape(DType::I64, vec![128]), Arg::Sizes(vec![28, 28])];
+    let targets = [floats(&[128, 4]), Arg::Shape(DType::I64, vec![128]), Arg::Sizes(vec![28, 28]), Arg::Bool(true)];
     check(ops::mask_targets::kernel(), &[&[bytes(&[100, 1, 800, 1344])], &targets]);
     let images =
         [list(floats, [&[3, 384, 640], &[3, 640, 384]]), list(Arg::Int, [800, 1333]), list(Arg::Int, [1333, 800])];
@@ -165,7 +167,7 @@ fn calls_on_masks_and_images_keep_to_their_plans() {
         (Array4::<f32>::ones((20, 1, 28, 28)), boxes(20, 4), Array4::<u8>::ones((20, 1, 90, 120)));
     check_kept(ops::paste_masks(&heads, &boxes, [200, 300], 1));
     check_kept(ops::paste_binary_masks(&heads, &boxes, [200, 300], 1, 0.5));
-    check_kept(ops::mask_targets(&masks, &boxes, &Array1::from_iter(0..20), [28, 28]));
+    check_kept(ops::mask_targets(&masks, &boxes, &Array1::from_iter(0..20), [28, 28], false));
     let images = [(3, 60, 90), (3, 90, 60)].map(Array3::<u8>::ones);
     check_kept(ops::resize_masks(&images[0], [400, 600]));
     check_kept(ops::resize_pad(&images, &[200, 300], &[300, 200], &[0.5; 3], &[0.25; 3], [300, 300]));

@@ -10,7 +10,7 @@ const BATCHES: &str = "--boxes1 bb.npy --boxes2 bb.npy --out 0 --grad g.npy --gr
 const RESIZED: &str = "--input x.npy --size 3,5 --out 0 --grad g.npy --grad-out 1";
 
 /// Each op's options, and the shape of the gradient that they take. Results go to files named by numbers.
-const CALLS: [(&str, &str, &[usize]); 39] = [
+const CALLS: [(&str, &str, &[usize]); 43] = [
     ("roi_align", POOLED, &[1; 4]),
     (
         "roi_align_list",
@@ -20,6 +20,12 @@ const CALLS: [(&str, &str, &[usize]); 39] = [
     (
         "multi_scale_roi_align",
         "--levels x.npy x.npy --scales 1,.5 --rois r.npy --output-size 1 --out 0 --grad g.npy --grad-out 1 2",
+        &[1; 4],
+    ),
+    (
+        "multi_scale_roi_align_assigned",
+        "--levels x.npy x.npy --assigned i.npy --scales 1,.3 --rois r.npy --output-size 1 \
+         --out 0 --grad g.npy --grad-out 1 2",
         &[1; 4],
     ),
     ("mask_targets", "--masks x.npy --boxes b.npy --matched i.npy --output-size 2 --out 0", &[]),
@@ -35,6 +41,7 @@ const CALLS: [(&str, &str, &[usize]); 39] = [
     ("label_boxes", "--gt b.npy --anchors b.npy --thresholds .3,.7 --band-labels 0,-1,1 --out 0 1", &[]),
     ("paste_masks", "--masks x.npy --boxes b.npy --img-shape 3,5 --out 0 --grad g.npy --grad-out 1", &[1, 1, 3, 5]),
     ("paste_binary_masks", "--masks x.npy --boxes b.npy --img-shape 3,5 --threshold .25 --out 0", &[]),
+    ("paste_aligned_masks", "--masks m.npy --boxes b.npy --image-shape 3,5 --threshold 1.1 --crop --out 0", &[]),
     ("resize_masks", "--masks u.npy --size 3,5 --out 0", &[]),
     (
         "resize_pad",
@@ -71,13 +78,15 @@ const CALLS: [(&str, &str, &[usize]); 39] = [
     ("interpolate_bicubic", RESIZED, &[1, 1, 3, 5]),
     ("interpolate_trilinear", "--input v.npy --size 1,1,2 --out 0 --grad g.npy --grad-out 1", &[1, 1, 1, 1, 2]),
     ("interpolate_antialiased", RESIZED, &[1, 1, 3, 5]),
-    ("adaptive_avg_pool", "--input v.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 5]),
+    ("adaptive_avg_pool2d", "--input x.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 4]),
+    ("adaptive_avg_pool3d", "--input v.npy --output-size 1 --out 0 --grad g.npy --grad-out 1", &[1; 5]),
     (
         "avg_pool",
         "--input v.npy --output-size 1 --kernel-size 1,1,2 --stride 2 --padding 0 --out 0 --grad g.npy --grad-out 1",
         &[1; 5],
     ),
     ("take_maxima", "--input bb.npy --indices j.npy --out 0 --grad g.npy --grad-out 1", &[1; 5]),
+    ("max_unpool", "--input q.npy --indices k.npy --size 3 --out 0", &[]),
     ("pad_edges", "--input v.npy --size 1,1,5 --left 1 --out 0 --grad g.npy --grad-out 1", &[1, 1, 1, 1, 5]),
     ("nll_loss", "--input e.npy --target k.npy --weight c.npy --mean --out 0 1", &[]),
 ];
@@ -97,6 +106,7 @@ fn results(folder: Folder, (op, options, grad): (&str, &str, &[usize]), device: 
     folder.save("f.npy", "(1, 1, 1, 1, 1, 1)", &[0.5]);
     folder.save("d.npy", "(1, 2, 1, 1)", &[0.25, 0.5]);
     folder.save("e.npy", "(1, 1, 1, 1)", &[0.5]);
+    folder.save("q.npy", "(1, 1, 1)", &[0.5]);
     folder.save("c.npy", "(1,)", &[2.0]);
     folder.write("j.npy", npy("|u1", "(1, 1, 1, 1, 1)", [2]));
     folder.write("k.npy", npy("|u1", "(1, 1, 1)", [0]));

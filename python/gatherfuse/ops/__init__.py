@@ -6,12 +6,13 @@ from ._deformable import deform_conv2d
 from ._images import resize_pad
 from ._interpolation import interpolate
 from ._iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
-from ._masks import mask_targets, paste_masks_in_image, resize_masks
+from ._masks import mask_targets, paste_aligned_masks, paste_masks_in_image, resize_masks
 from ._matching import label_boxes, match_boxes
 from ._pooling import (
     MultiScaleRoIAlign,
     RoIAlign,
     multi_scale_roi_align,
+    multi_scale_roi_align_assigned,
     ps_roi_align,
     ps_roi_pool,
     roi_align,
@@ -35,6 +36,8 @@ __all__ = [
     "match_boxes",
     "ms_deform_attn",
     "multi_scale_roi_align",
+    "multi_scale_roi_align_assigned",
+    "paste_aligned_masks",
     "paste_masks_in_image",
     "ps_roi_align",
     "ps_roi_pool",

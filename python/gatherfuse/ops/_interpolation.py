@@ -12,8 +12,7 @@ from .._registry import OPS
 
 AXES = {"linear": 3, "bilinear": 4, "bicubic": 4, "trilinear": 5}
 NAMES = [f"interpolate_{name}" for name in ("bilinear", "bicubic", "trilinear", "antialiased")]
-_overloads = {name: OPS[name].overload() for name in NAMES}
-_adaptive_avg_pool = OPS["adaptive_avg_pool"].overload()
+_overloads = {name: OPS[name].overload() for name in (*NAMES, "adaptive_avg_pool2d", "adaptive_avg_pool3d")}
 
 
 def interpolate(
@@ -58,14 +57,14 @@ def interpolate(
     if any(side <= 0 for side in (*input.shape[2:], *sizes)):
         raise ValueError(f"`input` is to go from {list(input.shape[2:])} to {sizes}, but sizes must be positive")
 
-    resized: Tensor
     if mode == "area":
-        ones = [1] * (5 - axes)
-        resized = _adaptive_avg_pool(input.view(*input.shape[:2], *ones, *input.shape[2:]), [*ones, *sizes])
-        return resized.flatten(2, 2 + len(ones))
-    name, args = kernel_call(mode, antialias, input.shape[2:], sizes, scales, bool(align_corners), not input.is_cuda)
-    resized = _overloads[name](input.unsqueeze(2) if mode == "linear" else input, *args)
-    return resized.squeeze(2) if mode == "linear" else resized
+        name, args = f"adaptive_avg_pool{max(axes - 2, 2)}d", [[1] * (axes == 3) + sizes]
+    else:
+        name, args = kernel_call(
+            mode, antialias, input.shape[2:], sizes, scales, bool(align_corners), not input.is_cuda
+        )
+    resized: Tensor = _overloads[name](input.unsqueeze(2) if axes == 3 else input, *args)
+    return resized.squeeze(2) if axes == 3 else resized
 
 
 def output_size(input: Tensor, size: Any, scale_factor: Any, recompute: Any) -> tuple[list[Any], list[Any]]:

@@ -16,6 +16,7 @@ from .._registry import OPS
 _roi_align = OPS["roi_align"].overload()
 _roi_align_list = OPS["roi_align_list"].overload()
 _multi_scale_roi_align = OPS["multi_scale_roi_align"].overload()
+_multi_scale_roi_align_assigned = OPS["multi_scale_roi_align_assigned"].overload()
 _roi_align_rotated = OPS["roi_align_rotated"].overload()
 _roi_pool = OPS["roi_pool"].overload()
 _ps_roi_align = OPS["ps_roi_align"].overload()
@@ -136,7 +137,7 @@ def multi_scale_roi_align(
     canonical_scale: float = 224,
     canonical_level: int = 4,
 ) -> Tensor:
-    """`roi_align` of each box on the level of a feature pyramid that suits its size, as detectron2's `ROIPooler` does.
+    """`roi_align` of each box on the level of a feature pyramid that suits its size, by torchvision's rule.
 
     Args:
         levels: The `[N, C, H, W]` feature maps of each level, finest first. Every level gets a gradient.
@@ -155,6 +156,25 @@ def multi_scale_roi_align(
         raise ValueError(f"`scales` is {list(scales)}, but must be powers of two, each half the one before")
     options = (list(scales), sampling_ratio, aligned, canonical_scale, canonical_level)
     return _pool(_multi_scale_roi_align, as_tensors("levels", levels), boxes, output_size, *options, is_list=True)
+
+
+def multi_scale_roi_align_assigned(
+    levels: Sequence[Tensor],
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    assigned: Tensor,
+    scales: Sequence[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """`multi_scale_roi_align` with a rule of your own for the levels, such as that of detectron2's `ROIPooler`.
+
+    `assigned` is the position of each box's level in `levels`, as `[K]` in int64. A box whose level is not there gives
+    zeros. The scales may be any finite numbers.
+    """
+    check_tensor("assigned", assigned)
+    levels, options = as_tensors("levels", levels), (assigned, list(scales), sampling_ratio, aligned)
+    return _pool(_multi_scale_roi_align_assigned, levels, boxes, output_size, *options, is_list=True)
 
 
 def _are_halving(scales: Sequence[float]) -> bool:

@@ -47,8 +47,8 @@ fn an_infinity_in_two_strips_is_added_once() {
 fn bytes_and_conditions_load_as_their_numbers() {
     let bytes = Array4::from_shape_fn((1, 1, 20, 45), |(_, _, y, x)| (y * 45 + x * 7) as u8);
     let (boxes, matched) = (array![[0.5f32, 1.0, 44.0, 19.0]], array![0i64]);
-    let of_floats = |masks: Array4<f32>| mask_targets(&masks, &boxes, &matched, [2, 3]).run().unwrap();
-    assert_eq!(mask_targets(&bytes, &boxes, &matched, [2, 3]).run().unwrap(), of_floats(bytes.mapv(f32::from)));
+    let of_floats = |masks: Array4<f32>| mask_targets(&masks, &boxes, &matched, [2, 3], false).run().unwrap();
+    assert_eq!(mask_targets(&bytes, &boxes, &matched, [2, 3], false).run().unwrap(), of_floats(bytes.mapv(f32::from)));
     let odd = bytes.mapv(|byte| byte % 2 == 1);
-    assert_eq!(mask_targets(&odd, &boxes, &matched, [2, 3]).run().unwrap(), of_floats(odd.mapv(f32::from)));
+    assert_eq!(mask_targets(&odd, &boxes, &matched, [2, 3], false).run().unwrap(), of_floats(odd.mapv(f32::from)));
 }

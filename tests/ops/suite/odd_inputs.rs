@@ -94,7 +94,7 @@ fn a_target_that_is_not_finite_or_has_no_mask() {
     let (masks, boxes) =
         (Tensor::from(Array::from_elem((2, 1, 4, 4), true)), array![[NAN, 0., 2., 2.], [0., 0., 2., 2.]]);
     let (boxes, [good, bad]) = (Tensor::from(boxes), [array![-1i64, 1], array![0, -1]].map(Tensor::from));
-    let args = |matched| [(&masks).into(), (&boxes).into(), matched, Arg::Sizes(vec![2, 2])];
+    let args = |matched| [(&masks).into(), (&boxes).into(), matched, Arg::Sizes(vec![2, 2]), Arg::Bool(false)];
     check_sums(ops::mask_targets::kernel(), &args((&good).into()), &[0.0, 4.0]);
     check_refuses(ops::mask_targets::kernel(), &args((&bad).into()), "row 1 of `matched` is -1, outside 0..2");
 }

@@ -26,9 +26,8 @@ pub fn antialiased(random: &mut Random) -> Vec<Value> {
     with(resized(random, &[8, 3, 512, 512], &[224; 2]), [Arg::Bool(true)])
 }
 
-/// The finest level of PSPNet's pyramid.
-pub fn bins(random: &mut Random) -> Vec<Value> {
-    with(normal(random, &[&[4, 512, 1, 64, 64]]), [sizes(&[1, 6, 6])])
+pub fn bins(random: &mut Random, shape: &[usize], size: &[usize]) -> Vec<Value> {
+    with(normal(random, &[shape]), [sizes(size)])
 }
 
 pub fn windows(random: &mut Random) -> Vec<Value> {
@@ -44,6 +43,15 @@ pub fn maxima(random: &mut Random) -> Vec<Value> {
         ((z * height + y) * width + x) as i64
     });
     [random.normal(&[batch, channels, depth * height * width]), indices.into()].map(Value::Tensor).into()
+}
+
+/// A level of SegNet's decoder: each value goes to one pixel of a square of four.
+pub fn unpooled(random: &mut Random) -> Vec<Value> {
+    let indices = Array3::from_shape_fn((4, 64, 64 * 64), |(_, _, k)| {
+        let [y, x] = [k / 64, k % 64].map(|at| 2 * at + usize::from(random.noise() > 0.0));
+        (y * 128 + x) as i64
+    });
+    with([random.normal(indices.shape()), indices.into()].map(Value::Tensor).into(), [sizes(&[128 * 128])])
 }
 
 pub fn padded(random: &mut Random) -> Vec<Value> {

@@ -37,6 +37,7 @@ workloads! {
     "byte_targets" mask_targets pooling::byte_targets;
     "wide_and_tall" roi_align_list pooling::wide_and_tall;
     "fpn" multi_scale_roi_align pooling::fpn;
+    "fpn_assigned" multi_scale_roi_align_assigned pooling::fpn_assigned;
     "crowd" match_boxes |random| with(overlap::crowd(random, 500), overlap::MATCHER);
     "crowd_5000" match_boxes |random| with(overlap::crowd(random, 5000), overlap::MATCHER);
     "crowd_label" label_boxes |random| with(overlap::crowd(random, 500), overlap::labeller());
@@ -50,6 +51,7 @@ workloads! {
     "queries_ciou" batched_complete_box_iou |random| with(overlap::queries(random), overlap::EPS);
     "paste" paste_masks resizing::paste;
     "paste_binary" paste_binary_masks |random| with(resizing::paste(random), [Arg::Float(0.5)]);
+    "paste_aligned" paste_aligned_masks resizing::paste_aligned;
     "resize_masks" resize_masks resizing::masks;
     "resize_pad" resize_pad resizing::images;
     "warp" grid_sample |random| sampling::warp(random, 64, &[128; 2]);
@@ -69,9 +71,11 @@ workloads! {
     "bicubic" interpolate_bicubic |random| layers::resized(random, &[2, 256, 50, 84], &[100, 168]);
     "trilinear" interpolate_trilinear |random| layers::resized(random, &[2, 16, 32, 32, 32], &[64; 3]);
     "antialiased" interpolate_antialiased layers::antialiased;
-    "adaptive_avg_pool" adaptive_avg_pool layers::bins;
+    "adaptive_avg" adaptive_avg_pool2d |random| layers::bins(random, &[4, 512, 64, 64], &[6; 2]);
+    "adaptive_avg_3d" adaptive_avg_pool3d |random| layers::bins(random, &[2, 32, 32, 64, 64], &[7; 3]);
     "avg_pool" avg_pool layers::windows;
     "take_maxima" take_maxima layers::maxima;
+    "max_unpool" max_unpool layers::unpooled;
     "pad" pad_edges layers::padded;
     "nll_loss" nll_loss layers::segmentation;
 }

@@ -1,7 +1,7 @@
 //! Workloads that pool regions of interest.
 
 use gatherfuse::Arg;
-use gatherfuse::ndarray::{Array2, s};
+use gatherfuse::ndarray::{Array2, Axis, s};
 
 use super::{IMAGE, Random, Value, list, with};
 
@@ -94,7 +94,7 @@ pub fn byte_targets(random: &mut Random) -> Vec<Value> {
     let rois = random.rois(count, shape[0], IMAGE, sides);
     let (boxes, matched) = (rois.slice(s![.., 1..]).to_owned(), rois.column(0).mapv(|image| image as i64));
     let tensors = [random.bytes(&shape, 1), boxes.into(), matched.into()];
-    with(tensors.map(Value::Tensor).into(), [Arg::Sizes(output_size.into())])
+    with(tensors.map(Value::Tensor).into(), [Arg::Sizes(output_size.into()), Arg::Bool(false)])
 }
 
 /// [`BOX`], with its second image turned upright.
@@ -105,14 +105,28 @@ pub fn wide_and_tall(random: &mut Random) -> Vec<Value> {
     with(vec![Value::List(maps.into()), Value::Tensor(rois.into())], BOX.options())
 }
 
-/// Four pyramid levels for two images, and 512 proposals an image.
-pub fn fpn(random: &mut Random) -> Vec<Value> {
+/// Four pyramid levels for two images, 512 proposals an image, and the levels' scales.
+fn pyramid(random: &mut Random) -> (Value, Array2<f32>, Arg<'static>) {
     let strides = [4, 8, 16, 32];
     let levels = strides.map(|stride| Value::Tensor(random.normal(&[2, 256, IMAGE[0] / stride, IMAGE[1] / stride])));
     let rois = random.rois_for_each(512, &[IMAGE; 2], [16.0, 600.0]);
-    let scales = list(Arg::Float, strides.map(|stride| 1.0 / stride as f64));
+    (Value::List(levels.into()), rois, list(Arg::Float, strides.map(|stride| 1.0 / stride as f64)))
+}
+
+/// A [`pyramid`], whose kernel chooses the levels.
+pub fn fpn(random: &mut Random) -> Vec<Value> {
+    let (levels, rois, scales) = pyramid(random);
     let options = [Arg::Sizes(vec![7, 7]), scales, Arg::Int(2), Arg::Bool(false), Arg::Float(224.0), Arg::Int(4)];
-    with(vec![Value::List(levels.into()), Value::Tensor(rois.into())], options)
+    with(vec![levels, Value::Tensor(rois.into())], options)
+}
+
+/// [`fpn`], with the levels given.
+pub fn fpn_assigned(random: &mut Random) -> Vec<Value> {
+    let (levels, rois, scales) = pyramid(random);
+    let sides = rois.map_axis(Axis(1), |roi| ((roi[3] - roi[1]) * (roi[4] - roi[2])).sqrt());
+    let assigned = Value::Tensor(sides.mapv(|side| ((side / 56.0).log2() as i64).clamp(0, 3)).into());
+    let values = vec![levels, Value::Tensor(rois.into()), Value::Plain(Arg::Sizes(vec![7, 7])), assigned];
+    with(values, [scales, Arg::Int(2), Arg::Bool(false)])
 }
 
 /// [`BOX`], with each box turned by any angle.

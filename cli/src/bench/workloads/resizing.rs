@@ -10,6 +10,12 @@ pub fn paste(random: &mut Random) -> Vec<Value> {
     with(tensors.map(Value::Tensor).into(), [Arg::Sizes(IMAGE.into()), Arg::Int(1)])
 }
 
+/// [`paste`], with detectron2's geometry.
+pub fn paste_aligned(random: &mut Random) -> Vec<Value> {
+    let tensors = [random.probabilities(&[100, 28, 28]), random.boxes(100, IMAGE, [32.0, 600.0]).into()];
+    with(tensors.map(Value::Tensor).into(), [Arg::Sizes(IMAGE.into()), Arg::Float(0.5), Arg::Bool(false)])
+}
+
 /// The 100 masks of a COCO image, to its size in training.
 pub fn masks(random: &mut Random) -> Vec<Value> {
     with(vec![Value::Tensor(random.bytes(&[100, 480, 640], 1))], [Arg::Sizes(vec![800, 1066])])

@@ -108,6 +108,7 @@ macro_rules! ops {
 ops! {
     roi_align_list Close
     multi_scale_roi_align Close
+    multi_scale_roi_align_assigned Close
     mask_targets Close
     box_iou Exact
     generalized_box_iou Repeatable
@@ -121,6 +122,7 @@ ops! {
     label_boxes Exact
     paste_masks Repeatable
     paste_binary_masks Exact
+    paste_aligned_masks Exact
     resize_masks Exact
     resize_pad Repeatable
     grid_sample Close
@@ -139,9 +141,11 @@ ops! {
     interpolate_bicubic Close
     interpolate_trilinear Close
     interpolate_antialiased Close
-    adaptive_avg_pool Close
+    adaptive_avg_pool2d Close
+    adaptive_avg_pool3d Close
     avg_pool Close
     take_maxima Exact
+    max_unpool Exact
     pad_edges Exact
     nll_loss Close
 }

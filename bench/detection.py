@@ -232,9 +232,12 @@ CASES = {
     "warp_3d": _scattering(partial(_warp_volume, "bilinear")),
     "warp_3d_nearest": _scattering(partial(_warp_volume, "nearest")),
     "rotated": _scattering(lambda device: _regions("roi_align_rotated", 256, 2, device=device)),
-    "roi_pool": _scattering(lambda device: _regions("roi_pool", 256, device=device)),
+    # As torchvision does, it keeps the position of each maximum, which takes 49 MiB.
+    "roi_pool": Case(
+        lambda device: _regions("roi_pool", 256, device=device), spare_mib=49 + 32, gpu_spare_mib=49 + 128
+    ),
     "ps_roi_align": _scattering(lambda device: _regions("ps_roi_align", 490, 2, device=device)),
     **{name: _scattering(build, speedup=1, turns=3) for name, build in patched.BACKWARDS.items()},
     **{name: _scattering(build, speedup=3) for name, build in patched.DEFORMABLE.items()},
-    **{name: Case(build, turns=3) for name, build in patched.FORWARDS.items()},
+    **{name: _scattering(build, turns=3) for name, build in patched.FORWARDS.items()},
 }

@@ -62,6 +62,18 @@ def _resize(mode: str, size: int | tuple[int, int], antialias: bool = False) -> 
     return partial(functional.interpolate, size=size, mode=mode, antialias=antialias)
 
 
+def _fractional_max_pool(input: Tensor) -> Tensor:
+    samples = _normal((*input.shape[:2], 2), input.device).sigmoid()
+    pooled: Tensor = functional.fractional_max_pool2d(input, 2, output_ratio=(0.7, 0.7), _random_samples=samples)
+    return pooled
+
+
+def _warp(input: Tensor, noise: Tensor) -> Tensor:
+    identity = torch.eye(2, 3, device=input.device).expand(len(input), 2, 3)
+    grid = functional.affine_grid(identity, list(input.shape), align_corners=False) + noise / 32
+    return functional.grid_sample(input, grid, align_corners=False)
+
+
 def _ps_roi_pool(input: Tensor) -> Tensor:
     boxes = [workloads.boxes(np.random.default_rng(seed), 512, workloads.IMAGE, (32, 448)) for seed in (0, 1)]
     pooled: Tensor = torchvision.ops.ps_roi_pool(input, [torch.from_numpy(part).to(input) for part in boxes], 7, 1 / 8)
@@ -72,6 +84,11 @@ def _nll_loss(device: torch.device) -> tuple[Call, Call]:
     input = _normal((4, 19, 512, 512), device).log_softmax(1)
     target = torch.from_numpy(np.random.default_rng(0).integers(0, 19, (4, 512, 512))).to(device)
     return _sides(lambda: [functional.nll_loss(input, target)])
+
+
+def _max_unpool(device: torch.device) -> tuple[Call, Call]:
+    pooled, indices = functional.max_pool2d(_normal((4, 64, 128, 128), device), 2, return_indices=True)
+    return _sides(lambda: [functional.max_unpool2d(pooled, indices, [2, 2])])
 
 
 def _deform(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor) -> Tensor:
@@ -100,9 +117,11 @@ BACKWARDS = {
     "adaptive_max": _backward(torch.nn.AdaptiveMaxPool2d(7), FEATURES),
     "avg_pool3d": _backward(torch.nn.AvgPool3d(3, 2, 1), VOLUME),
     "max_pool3d": _backward(torch.nn.MaxPool3d(3, 2, 1), VOLUME),
+    "fractional_max": _backward(_fractional_max_pool, FEATURES),
     "reflect_1d": _backward(torch.nn.ReflectionPad1d(3), (8, 128, 4000)),
     "reflect_3d": _backward(torch.nn.ReflectionPad3d(1), VOLUME),
     "replicate": _backward(torch.nn.ReplicationPad2d(3), FEATURES),
+    "grid_sample": _backward(_warp, (4, 64, 128, 128), (4, 128, 128, 2)),
     "ps_roi_pool": _backward(_ps_roi_pool, (2, 490, 100, 168)),
 }
 #: Each should be three times as fast as torchvision's.
@@ -112,4 +131,4 @@ DEFORMABLE = {
     "deform_8_forward": _forward(_deform, *_deformed(64, 128, 128, 8)),
     "deform_8_backward": _backward(_deform, *_deformed(64, 128, 128, 8)),
 }
-FORWARDS: dict[str, Build] = {"nll_loss": _nll_loss}
+FORWARDS: dict[str, Build] = {"nll_loss": _nll_loss, "max_unpool": _max_unpool}

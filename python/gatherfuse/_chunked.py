@@ -14,7 +14,7 @@ from torch import Tensor
 from . import _direct
 
 # The most that one part's columns take. A GPU needs larger ones to be kept busy.
-_CPU_BYTES, _GPU_BYTES = 6 << 20, 48 << 20
+_CPU_BYTES, _GPU_BYTES = 3 << 20, 48 << 20
 
 
 @dataclass(frozen=True)
@@ -33,21 +33,23 @@ class _Part:
     taps: Sequence[int]
 
     def of_input(self, input: Tensor) -> Tensor:
-        return input[self.images, self.channels].unflatten(1, (self.offset_groups.stop - self.offset_groups.start, -1))
+        return torch.unflatten(
+            input[self.images, self.channels], 1, (self.offset_groups.stop - self.offset_groups.start, -1)
+        )
 
     def of_taps(self, tensor: Tensor, *inner: int) -> Tensor:
         """For the offsets, with an `inner` axis of 2, and the mask."""
         each = tensor[self.images, :, self.rows]
         groups = tensor.shape[1] // (self.taps[0] * self.taps[1] * (inner or (1,))[0])
-        return each.unflatten(1, (groups, *self.taps, *inner))[:, self.offset_groups]
+        return torch.unflatten(each, 1, (groups, *self.taps, *inner))[:, self.offset_groups]
 
     def of_weight(self, weight: Tensor) -> Tensor:
         """`[groups, filters, channels * taps]`"""
-        return weight.unflatten(0, (self.group_count, -1))[self.groups, :, self.in_group].flatten(2)
+        return torch.unflatten(weight, 0, (self.group_count, -1))[self.groups, :, self.in_group].flatten(2)
 
     def of_result(self, result: Tensor) -> Tensor:
         """`[images, groups, filters, pixels]`. It is a copy if the rows cannot be joined."""
-        return result[self.images, :, self.rows].unflatten(1, (self.group_count, -1))[:, self.groups].flatten(3)
+        return torch.unflatten(result[self.images, :, self.rows], 1, (self.group_count, -1))[:, self.groups].flatten(3)
 
     def as_matrices(self, columns: Tensor) -> Tensor:
         """`[images, groups, channels * taps, pixels]`"""
@@ -84,10 +86,11 @@ def _parts(input: Tensor, offset: Tensor, weight: Tensor) -> Iterator[_Part]:
         for some_rows in _spans(rows, room // (pixel * row)):
             for first in range(0, channels, count):
                 last, start = first + count - 1, first % per_group
-                groups = (slice(first // size, last // size + 1) for size in (per_offset_group, per_group))
+                offset_groups, groups = (slice(first // n, last // n + 1) for n in (per_offset_group, per_group))
                 in_group = slice(start, start + min(count, per_group))
+                some_channels = slice(first, last + 1)
                 yield _Part(
-                    some_images, slice(first, last + 1), some_rows, *groups, in_group, channels // per_group, taps
+                    some_images, some_channels, some_rows, offset_groups, groups, in_group, channels // per_group, taps
                 )
 
 
@@ -103,7 +106,9 @@ def _widened(*tensors: Tensor) -> list[Tensor]:
     return [tensor.float() if tensor.element_size() < 4 else tensor for tensor in tensors]
 
 
-def convolve(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, *geometry: list[int]) -> Tensor:
+def convolve(
+    input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, *geometry: Sequence[int]
+) -> Tensor:
     dtype = input.dtype
     input, offset, weight, bias, mask = _widened(input, offset, weight.contiguous(), bias, mask)
     result = bias[:, None, None].expand(len(input), -1, *offset.shape[2:]).clone(memory_format=torch.contiguous_format)
@@ -122,7 +127,7 @@ def gradients(
     offset: Tensor,
     weight: Tensor,
     mask: Tensor,
-    *geometry: list[int],
+    *geometry: Sequence[int],
 ) -> list[Tensor]:
     """Those of the input, the offsets, the filters, the bias and the mask. One that is not wanted is empty."""
     dtype = input.dtype
@@ -133,7 +138,8 @@ def gradients(
     sampled = tuple(position for position, total in enumerate((of_input, of_offset, of_mask)) if total.numel())
     if wanted[3]:
         torch.sum(grad, (0, 2, 3), out=of_bias)
-    for part in _parts(input, offset, weight):
+
+    def add(part: _Part) -> None:
         args, grads = _arguments(part, input, offset, mask, geometry), part.of_result(grad)
         if wanted[2]:
             [columns] = _direct.forward("deform_columns", *args)
@@ -151,8 +157,9 @@ def gradients(
                     part.of_input(of_input).add_(term)
                 else:
                     (part.of_taps(of_offset, 2) if position == 1 else part.of_taps(of_mask)).add_(term)
-            del found, term
-        columns = matrices = None
+
+    for part in _parts(input, offset, weight):
+        add(part)
     return [result.to(dtype) for result in results]
 
 

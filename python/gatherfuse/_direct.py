@@ -8,8 +8,8 @@ from ._launch import launch
 from ._registry import OPS, backward_for
 
 
-def forward(name: str, *args: Any) -> list[Tensor]:
-    return launch(OPS[name], args)
+def forward(name: str, *args: Any, channels_last: bool = False) -> list[Tensor]:
+    return launch(OPS[name], args, channels_last=channels_last)
 
 
 def backward(

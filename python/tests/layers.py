@@ -23,6 +23,11 @@ def _resize(mode, **options):
     return partial(F.interpolate, mode=mode, **options)
 
 
+def _places(input, count):
+    """Indices into a larger plane, some of which are equal."""
+    return (torch.arange(count, device=input.device) * 7 % (count - 9) * 2).view(input.shape[2:]).expand_as(input)
+
+
 #: The kernel that stands under it, the shape of its input, and a function of that.
 LAYERS = {
     "linear": ("interpolate_bilinear_backward", SIGNAL, _resize("linear", size=14)),
@@ -30,8 +35,8 @@ LAYERS = {
     "bicubic": ("interpolate_bicubic_backward", IMAGE, _resize("bicubic", size=(9, 4), align_corners=True)),
     "trilinear": ("interpolate_trilinear_backward", VOLUME, _resize("trilinear", scale_factor=2)),
     "antialiased": ("interpolate_antialiased_backward", IMAGE, _resize("bicubic", size=(3, 11), antialias=True)),
-    "area": ("adaptive_avg_pool_backward", IMAGE, _resize("area", size=(3, 4))),
-    "adaptive_avg_pool3d": ("adaptive_avg_pool_backward", VOLUME, torch.nn.AdaptiveAvgPool3d((2, None, 3))),
+    "area": ("adaptive_avg_pool2d_backward", IMAGE, _resize("area", size=(3, 4))),
+    "adaptive_avg_pool3d": ("adaptive_avg_pool3d_backward", VOLUME, torch.nn.AdaptiveAvgPool3d((2, None, 3))),
     "avg_pool3d": ("avg_pool_backward", VOLUME, torch.nn.AvgPool3d(3, 2, 1, True, False)),
     "max_pool3d": ("take_maxima_backward", VOLUME, torch.nn.MaxPool3d(3, 2, 1)),
     "adaptive_max_pool2d": ("take_maxima_backward", IMAGE, torch.nn.AdaptiveMaxPool2d((3, 4))),
@@ -46,6 +51,8 @@ LAYERS = {
         VOLUME,
         lambda x: F.fractional_max_pool3d(x, 2, (3, 3, 4), _random_samples=_SAMPLES[:, :3].to(x)),
     ),
+    "max_unpool2d": ("max_unpool", IMAGE, lambda x: F.max_unpool2d(x, _places(x, 7 * 9), 3, 2, 1, (14, 17))),
+    "max_unpool3d": ("max_unpool", VOLUME, lambda x: F.max_unpool3d(x, _places(x, 5 * 6 * 7), (1, 2, 1))),
     "reflection_pad1d": ("pad_edges_backward", SIGNAL, torch.nn.ReflectionPad1d((3, -1))),
     "reflection_pad3d": ("pad_edges_backward", VOLUME, torch.nn.ReflectionPad3d((1, 2, 3, 0, 2, 4))),
     "replication_pad2d": ("pad_edges_backward", IMAGE, torch.nn.ReplicationPad2d((12, -2, 1, 3))),

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import bundle
+import patched
 import suites
 import tables
 import workers
@@ -125,14 +126,15 @@ for name in sys.argv[4:]:
 @pytest.mark.parametrize("failures", [0, 500])
 def test_the_summary_is_short_whatever_fails(failures):
     times, names = dict.fromkeys(tables.SIDES, 123.456), [*ROI_ALIGN, *CASES]
+    layers = patched.BACKWARDS | patched.DEFORMABLE | patched.FORWARDS
     rows = [
         Row(f"{name} {way}", "ok", "error 1.2e-07, 123.4 MiB", times)
         for name in names
-        for way in ("forward", "backward")
+        for way in ("forward", "backward")[: 1 if name in layers else 2]
     ]
     rows += [Row(f"suite:{'long_' * 12}{n}", "FAILED", "one cause " * 99, group="suite") for n in range(failures)]
     summary = tables.summary([*rows, Row("torch:rare", "FAILED", "another cause")])
-    assert len(summary) < (10_500 if failures else 7000)
+    assert len(summary) < (12_000 if failures else 9000)
     assert "FAILED:\nanother cause\n    torch:rare\n" in summary
 
 

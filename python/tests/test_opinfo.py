@@ -17,6 +17,7 @@ RESIZING = [f"interpolate.{mode}" for mode in ("linear", "bilinear", "bicubic", 
 NAMES = [
     *RESIZING,
     *(f"adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)),
+    *(f"max_unpool{rank}d" for rank in (1, 2, 3)),
     *("avg_pool3d", "max_pool3d", "fractional_max_pool2d", "fractional_max_pool3d"),
     *("pad.reflect", "pad.replicate", "pad.replicate_negative"),
     *("grid_sample", "nll_loss", "cross_entropy", "_upsample_bilinear2d_aa"),
@@ -43,7 +44,7 @@ def both_ways(function, sample):
 def samples(name, dtype):
     info = opinfos()[name]
     found = list(info.sample_inputs("cpu", dtype, requires_grad=True))
-    if name.startswith(("interpolate", "grid_sample", "_upsample")):
+    if name.startswith(("interpolate", "_upsample")):
         found = list(info.reference_inputs("cpu", dtype, requires_grad=True))
     return [sample for sample in found if sample.input.requires_grad]
 

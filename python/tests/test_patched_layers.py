@@ -66,7 +66,7 @@ def test_it_is_decided_at_each_call(name):
             for is_on in (False, True, False):
                 torch.use_deterministic_algorithms(is_on)
                 both_ways(function, torch.randn(shape))
-        torch.use_deterministic_algorithms(True)
+        torch.use_deterministic_algorithms(True, warn_only=True)
         both_ways(function, torch.randn(shape))
     assert grown[kernel] == 1
 
@@ -198,6 +198,27 @@ def test_cuda_reaches_no_decomposition(name, needs_gradient, monkeypatch):
     assert (output.shape, output.device, output.requires_grad) == (expected, input.device, needs_gradient)
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_fake_and_compiled_unpooling_takes_stocks_options(rank):
+    unpool, shape = getattr(F, f"max_unpool{rank}d"), [2, *[3] * rank]
+    calls = [(2,), (3, 2, 1), ([2] * rank, None, 0, [7] * rank), (2, 2, 0, [1, 2, *[5] * rank])]
+    expected = [unpool(torch.zeros(shape), torch.zeros(shape).long(), *options).shape for options in calls]
+    with deterministic(), FakeTensorMode():
+        args = torch.empty(shape, device="cuda"), torch.empty(shape, dtype=torch.int64, device="cuda")
+        assert [unpool(*args, *options).shape for options in calls] == expected
+        with pytest.raises(ValueError, match="invalid output_size"):
+            unpool(*args, 2, output_size=[8] * rank)
+
+
+def test_unpooling_keeps_stocks_layout_and_refuses_a_bad_index():
+    input, unpool = channels_last(torch.randn(IMAGE)), LAYERS["max_unpool2d"][2]
+    expected = unpool(input).stride()
+    with deterministic():
+        assert unpool(input).stride() == expected
+        with pytest.raises(RuntimeError, match="Found an invalid max index: 4"):
+            F.max_unpool1d(torch.ones(1, 2), torch.tensor([[0, 4]]), 2)
+
+
 @each_layer
 def test_a_compiled_model_follows_the_patch(name):
     kernel, shape, function = LAYERS[name]
@@ -206,7 +227,7 @@ def test_a_compiled_model_follows_the_patch(name):
     with deterministic(), counting() as grown:
         assert_near(both_ways(compiled, input), expected)
     assert grown[kernel]
-    torch.use_deterministic_algorithms(True)
+    torch.use_deterministic_algorithms(True, warn_only=True)
     with counting() as grown:
         both_ways(compiled, input)
     assert not grown[kernel]
@@ -235,7 +256,7 @@ def test_inductor_calls_our_backwards():
     expected = both_ways(model, input)
     with deterministic(), counting() as grown:
         assert_near(both_ways(torch.compile(model, fullgraph=True), input), expected)
-    assert grown["interpolate_bilinear_backward"] == grown["adaptive_avg_pool_backward"] == 1
+    assert grown["interpolate_bilinear_backward"] == grown["adaptive_avg_pool2d_backward"] == 1
 
 
 class Decoder(torch.nn.Module):
@@ -268,6 +289,6 @@ with warnings.catch_warnings(record=True) as caught:
     gatherfuse.patch()
 torch.use_deterministic_algorithms(True)
 torch.nn.AdaptiveAvgPool1d(2)(torch.ones(1, 1, 5, requires_grad=True)).sum().backward()
-print(gatherfuse.stats()["adaptive_avg_pool_backward"], [w.message for w in caught if "kernel" in str(w.message)])
+print(gatherfuse.stats()["adaptive_avg_pool2d_backward"], [w.message for w in caught if "kernel" in str(w.message)])
 """
     assert run_python("-c", program) == "1 []\n"

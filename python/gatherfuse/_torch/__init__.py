@@ -1,19 +1,22 @@
 """Which of torch's own functions and ops are patched, and with what."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from .._override import Override
 from .._swap import Swap, TracedSwap
-from . import functional, kernels
+from . import functional, kernels, unpooling
 
 _RESIZED = "grad_output, output_size, input_size, align_corners"
 _RESIZED_2D = f"{_RESIZED}, scales_h, scales_w"
 _POOLED = "grad_output, self"
 _WINDOW = f"{_POOLED}, kernel_size, stride, padding"
 _FRACTIONAL = f"{_POOLED}, kernel_size, output_size, indices"
+_UNPOOLED = "input, indices, kernel_size, stride, padding, output_size"
 _SAMPLED = "grad_output, input, grid, interpolation_mode, padding_mode, align_corners, output_mask"
 
-_OVERRIDES = [
+_OVERRIDES: list[tuple[str, str, Callable[..., Any]]] = [
     ("upsample_linear1d_backward", f"{_RESIZED}, scales", partial(kernels.interpolation_backward, "linear", False)),
     ("upsample_bilinear2d_backward", _RESIZED_2D, partial(kernels.interpolation_backward, "bilinear", False)),
     ("upsample_bicubic2d_backward", _RESIZED_2D, partial(kernels.interpolation_backward, "bicubic", False)),
@@ -45,15 +48,18 @@ _OVERRIDES = [
     ("grid_sampler_2d_backward", _SAMPLED, kernels.grid_sampler_backward),
     ("grid_sampler_3d_backward", _SAMPLED, kernels.grid_sampler_backward),
     ("cudnn_grid_sampler_backward", "self, grid, grad_output", kernels.cudnn_grid_sampler_backward),
+    ("max_unpool2d", "self, indices, output_size", partial(unpooling.kernel, 2)),
+    ("max_unpool3d", "self, indices, output_size, stride, padding", partial(unpooling.kernel, 3)),
     ("nll_loss2d_forward", "self, target, weight, reduction, ignore_index", kernels.nll_loss2d),
 ]
-_SWAPS = [
+_SWAPS: list[tuple[str, str, Callable[..., Any]]] = [
     (
         "interpolate",
         "input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias",
         functional.interpolate,
     ),
     ("pad", "input, pad, mode, value", functional.pad),
+    *((f"max_unpool{rank}d", _UNPOOLED, partial(unpooling.function, rank)) for rank in (1, 2, 3)),
 ]
 
 CHANGES: list[Swap | Override] = [

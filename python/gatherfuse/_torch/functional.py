@@ -24,7 +24,7 @@ _BACKWARDS = {name: backward_for(OPS[name], (0,)) for name in NAMES}
 _overloads = {name: op.overload() for name, op in _BACKWARDS.items()}
 
 
-def _is_concerned(input: Any) -> bool:
+def is_concerned(input: Any) -> bool:
     """If a subclass or a mode has a say, stock asks it, and it calls the patched function again."""
     return torch.are_deterministic_algorithms_enabled() and not has_torch_function_unary(input)
 
@@ -43,7 +43,8 @@ class _CompiledUpsampling(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        name, options = kernel_call(ctx.mode, False, ctx.shape[2:], *ctx.options, grad.is_cpu)
+        size, scales, align_corners = ctx.options
+        name, options = kernel_call(ctx.mode, False, ctx.shape[2:], size, scales, align_corners, grad.is_cpu)
         shape = [*ctx.shape[:2], 1, ctx.shape[2]] if ctx.mode == "linear" else ctx.shape
         args = [grad.unsqueeze(2) if ctx.mode == "linear" else grad, Shaped(shape, grad.dtype), *options]
         return _overloads[name](*_BACKWARDS[name].to_dispatcher(args)).view(ctx.shape), None, None, None, None
@@ -51,7 +52,7 @@ class _CompiledUpsampling(torch.autograd.Function):
 
 def interpolate(stock: Callable[..., Tensor], input: Any, *options: Any) -> Any:
     size, scale_factor, mode, align_corners, recompute_scale_factor, antialias = options
-    if not _is_concerned(input) or antialias or mode not in _UPSAMPLING:
+    if not is_concerned(input) or antialias or mode not in _UPSAMPLING:
         return stock(input, *options)
     if reason := _obstacle(input) or odd_unless(input.dim() == AXES[mode] and input.dtype in FLOATS):
         return left(stock, reason)(input, *options)
@@ -60,12 +61,12 @@ def interpolate(stock: Callable[..., Tensor], input: Any, *options: Any) -> Any:
     except (TypeError, ValueError) as error:
         return left(stock, str(error))(input, *options)
     if torch.compiler.is_compiling():
-        return _CompiledUpsampling.apply(input, mode, size, bool(align_corners), scales)
+        return _CompiledUpsampling.apply(input, mode, size, bool(align_corners), scales)  # type: ignore[no-untyped-call]
     return _UPSAMPLING[mode](input, size, bool(align_corners), *scales)
 
 
 def pad(stock: Callable[..., Tensor], input: Any, pad: Any, mode: Any, value: Any) -> Any:
-    if not _is_concerned(input) or mode != "replicate":
+    if not is_concerned(input) or mode != "replicate":
         return stock(input, pad, mode, value)
     if reason := _obstacle(input) or odd_unless(input.dtype != torch.bool and not value):
         return left(stock, reason)(input, pad, mode, value)

@@ -19,6 +19,7 @@ from ..ops._sampling import KERNELS, PADDINGS
 # In the order in which ATen numbers them.
 MODES, PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 _NO_REDUCTION, _MEAN = 0, 1
+_FEW_CHANNELS = 32
 
 
 def _gives_channels_last(op: Any, *args: Any) -> bool:
@@ -56,13 +57,22 @@ def _are_alike(grad: Tensor, input: Tensor, rank: int) -> bool:
     )
 
 
+def _plane_gradients(name: str, grad: Tensor, shape: Sequence[int], *args: Any, is_last: bool = False) -> Tensor:
+    """For a kernel that treats each channel of an input of this shape by itself."""
+    given = shape
+    if shape[1] < _FEW_CHANNELS and not is_last and grad.is_contiguous():
+        # The batch fills the vectors that the channels cannot. No bit changes.
+        planes = shape[0] * shape[1]
+        grad, given = grad.view(1, planes, *grad.shape[2:]), [1, planes, *shape[2:]]
+    return _direct.backward(name, grad, Shaped(given, grad.dtype), *args, channels_last=is_last)[0].view(shape)
+
+
 def _volume_gradient(name: str, rank: int, grad: Tensor, input: Tensor, *options: Any, is_last: bool) -> Tensor | str:
     """For a kernel that takes a volume, the sizes of its result, and options."""
     if not _are_alike(grad, input, rank):
         return ODD_ARGUMENTS
-    grad, shaped = _as_volume(grad, rank), Shaped(_volume_shape(input.shape, rank), input.dtype)
-    [result] = _direct.backward(name, grad, shaped, list(grad.shape[2:]), *options, channels_last=is_last)
-    return result.view(input.shape)
+    grad, shape = _as_volume(grad, rank), _volume_shape(input.shape, rank)
+    return _plane_gradients(name, grad, shape, list(grad.shape[2:]), *options, is_last=is_last).view(input.shape)
 
 
 def interpolation_backward(mode: str, antialias: bool, op: Any, *args: Any) -> Tensor | str:
@@ -73,13 +83,16 @@ def interpolation_backward(mode: str, antialias: bool, op: Any, *args: Any) -> T
     is_last = _gives_channels_last(op, *args)
     name, options = kernel_call(mode, antialias, shape[2:], size, scales, align_corners, grad.is_cpu)
     if mode == "linear":
-        [result] = _direct.backward(name, grad.unsqueeze(2), Shaped([*shape[:2], 1, shape[2]], grad.dtype), *options)
-        return result.squeeze(2)
-    return _direct.backward(name, grad, Shaped(shape, grad.dtype), *options, channels_last=is_last)[0]
+        return _plane_gradients(name, grad.unsqueeze(2), [*shape[:2], 1, shape[2]], *options).squeeze(2)
+    return _plane_gradients(name, grad, shape, *options, is_last=is_last)
 
 
 def adaptive_avg_pool_backward(rank: int, op: Any, grad: Tensor, input: Tensor) -> Tensor | str:
-    return _volume_gradient("adaptive_avg_pool", rank, grad, input, is_last=_gives_channels_last(op, grad, input))
+    if not _are_alike(grad, input, rank):
+        return ODD_ARGUMENTS
+    is_last, batch = _gives_channels_last(op, grad, input), [1] * (rank + 2 - input.dim())
+    args = grad.view(*batch, *grad.shape), [*batch, *input.shape], list(grad.shape[-rank:])
+    return _plane_gradients(f"adaptive_avg_pool{rank}d", *args, is_last=is_last).view(input.shape)
 
 
 def avg_pool3d_backward(op: Any, *args: Any) -> Tensor | str:

@@ -40,7 +40,8 @@ def device_obstacle(*values: Any) -> str | None:
         if value.device != values[0].device:
             return "the tensors are on several devices"
     if values[0].is_cuda:
-        return _gpu_obstacle(values[0].device.index)
+        reason: str | None = _gpu_obstacle(values[0].device.index)
+        return reason
     return None if values[0].is_cpu else "the device is neither the CPU nor a CUDA GPU"
 
 
@@ -65,4 +66,17 @@ def widen_alike(first: Tensor, second: Tensor) -> bool:
     """Whether both are floats whose areas stock computes in one type, so that converting them first changes no bit."""
     return (
         first.dtype in FLOATS and second.dtype in FLOATS and (first.element_size() == 8) == (second.element_size() == 8)
+    )
+
+
+def pyramid_obstacle(levels: Any, boxes: Any, scales: Any) -> str | None:
+    """For the maps of each level, the boxes of each image, and something for each level."""
+    if not all(isinstance(value, (list, tuple)) and value for value in (levels, boxes, scales)):
+        return ODD_ARGUMENTS
+    return obstacle(*levels, *boxes) or odd_unless(
+        len(scales) == len(levels)
+        and all(are_boxes(part) for part in boxes)
+        and levels[0].dtype in FLOATS
+        and all(level.dim() == 4 for level in levels)
+        and all(level.dtype == levels[0].dtype and level.shape[:2] == levels[0].shape[:2] for level in levels)
     )

@@ -1,10 +1,12 @@
-"""Turns the patch of torch and torchvision on and off."""
+"""Turns the patch of torch, torchvision and detectron2 on and off."""
 
 import threading
 from collections import Counter
+from functools import partial
 from importlib.util import find_spec
 
-from . import _fork, _functional, _torch
+from . import _detectron2, _fork, _functional, _torch
+from ._imports import ImportWatcher
 from ._override import Override
 from ._swap import Swap
 
@@ -13,6 +15,19 @@ Change = Swap | Override
 _lock = threading.Lock()
 # How many handles hold each change.
 _holders = Counter[Change]()
+
+
+def _patch_module(name: str) -> None:
+    """Its functions are new, even if it has been imported before."""
+    with _lock:
+        for change in _detectron2.CHANGES:
+            if change.module == name and _holders[change]:
+                change.undo()
+                change.apply()
+
+
+# Importing detectron2 is slow and changes the environment, so that is left to the user.
+_watcher = ImportWatcher({change.module for change in _detectron2.CHANGES}, partial(_fork.call, _patch_module))
 
 
 class Patch:
@@ -32,6 +47,8 @@ class Patch:
                 _holders[change] -= 1
                 if not _holders[change]:
                     change.undo()
+            if not held():
+                _watcher.stop()
 
     def __enter__(self) -> "Patch":
         return self
@@ -41,11 +58,11 @@ class Patch:
 
 
 def patch(*, grid_sample: bool = False) -> Patch:
-    """Puts our kernels under torchvision's pooling, box IoU, masks and target assignment, in this process.
+    """Puts our kernels under the pooling, box IoU, masks and matching of torchvision and detectron2, in this process.
 
     In deterministic mode they also stand in for those of torch and torchvision that would raise or be slow on CUDA.
-    It reaches earlier imports and existing models. A spawned worker starts unpatched, so call this at module level.
-    The result is a context manager, and has `undo()`.
+    It reaches earlier and later imports, and existing models. A spawned worker starts unpatched, so call this at module
+    level. The result is a context manager, and has `undo()`.
 
     Args:
         grid_sample: Whether `torch.nn.functional.grid_sample` is ours in both directions, and in either mode.
@@ -55,7 +72,7 @@ def patch(*, grid_sample: bool = False) -> Patch:
 
 
 def _patch(grid_sample: bool) -> Patch:
-    changes: list[Change] = [*_torch.CHANGES, *(_functional.CHANGES if grid_sample else ())]
+    changes: list[Change] = [*_torch.CHANGES, *_detectron2.CHANGES, *(_functional.CHANGES if grid_sample else ())]
     if find_spec("torchvision"):
         from . import _torchvision
 
@@ -63,6 +80,7 @@ def _patch(grid_sample: bool) -> Patch:
 
     handle = Patch()
     with _lock:
+        _watcher.start()
         for change in changes:
             if not _holders[change]:
                 change.apply()

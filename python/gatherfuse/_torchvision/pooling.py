@@ -12,15 +12,14 @@ from torchvision.ops import poolers
 from .. import ops
 from .._eligible import (
     FLOATS,
-    ODD_ARGUMENTS,
     RECORDING,
     REPLACED,
-    are_boxes,
     device_obstacle,
     is_recording,
     needs_gradient,
     obstacle,
     odd_unless,
+    pyramid_obstacle,
 )
 from .._stock import left, unless
 from ..ops._pooling import pool_pyramid
@@ -30,7 +29,8 @@ from .originals import MAP_LEVELS, ROI_ALIGN
 def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:
     if is_recording() or isinstance(input, Proxy) or isinstance(boxes, Proxy):
         return left(stock, RECORDING)(input, boxes, *options)
-    reason = device_obstacle(input) if isinstance(input, Tensor) else None
+    # Our own error for what is no dense tensor names the argument.
+    reason = device_obstacle(input) if isinstance(input, Tensor) and input.layout == torch.strided else None
     return unless(reason, ops.roi_align, stock)(input, boxes, *options)
 
 
@@ -62,22 +62,10 @@ def _is_inferred(mapper: Any, scales: Any) -> bool:
     )
 
 
-def _pyramid_obstacle(levels: Any, boxes: Any, scales: Any) -> str | None:
-    if not all(isinstance(value, (list, tuple)) and value for value in (levels, boxes, scales)):
-        return ODD_ARGUMENTS
-    return obstacle(*levels, *boxes) or odd_unless(
-        len(scales) == len(levels)
-        and all(are_boxes(part) for part in boxes)
-        and levels[0].dtype in FLOATS
-        and all(level.dim() == 4 for level in levels)
-        and all(level.dtype == levels[0].dtype and level.shape[:2] == levels[0].shape[:2] for level in levels)
-    )
-
-
 def multiscale_roi_align(
     stock: Callable[..., Tensor], levels: Any, boxes: Any, output_size: Any, ratio: Any, scales: Any, mapper: Any
 ) -> Tensor:
-    reason = _pyramid_obstacle(levels, boxes, scales)
+    reason = pyramid_obstacle(levels, boxes, scales)
     if reason or poolers.roi_align is not ROI_ALIGN or not _is_inferred(mapper, scales):
         return left(stock, reason or REPLACED)(levels, boxes, output_size, ratio, scales, mapper)
     return pool_pyramid(levels, boxes, output_size, scales, ratio, mapper.s0, mapper.lvl0)

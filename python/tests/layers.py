@@ -39,6 +39,7 @@ LAYERS = {
     "adaptive_avg_pool3d": ("adaptive_avg_pool3d_backward", VOLUME, torch.nn.AdaptiveAvgPool3d((2, None, 3))),
     "avg_pool3d": ("avg_pool_backward", VOLUME, torch.nn.AvgPool3d(3, 2, 1, True, False)),
     "max_pool3d": ("take_maxima_backward", VOLUME, torch.nn.MaxPool3d(3, 2, 1)),
+    "max_pool3d_with_indices": ("take_maxima_backward", VOLUME, lambda x: F.max_pool3d(x, 2, return_indices=True)[0]),
     "adaptive_max_pool2d": ("take_maxima_backward", IMAGE, torch.nn.AdaptiveMaxPool2d((3, 4))),
     "adaptive_max_pool3d": ("take_maxima_backward", VOLUME, torch.nn.AdaptiveMaxPool3d(4)),
     "fractional_max_pool2d": (

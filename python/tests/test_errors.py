@@ -38,7 +38,7 @@ BAD = [
     ("boxes", ROIS.numpy, AssertionError),
     ("boxes", list, ValueError),
     ("boxes", ROIS.tolist, TypeError),
-    ("boxes", ROIS.short, TypeError),
+    ("boxes", ROIS.cfloat, TypeError),
     ("boxes", lambda: ROIS.to("meta"), ValueError),
     ("boxes", lambda: with_row(2, 0, 0, 1, 1), ValueError),
     ("boxes", lambda: with_row(-1, 0, 0, 1, 1), ValueError),

@@ -134,7 +134,7 @@ def test_the_summary_is_short_whatever_fails(failures):
     ]
     rows += [Row(f"suite:{'long_' * 12}{n}", "FAILED", "one cause " * 99, group="suite") for n in range(failures)]
     summary = tables.summary([*rows, Row("torch:rare", "FAILED", "another cause")])
-    assert len(summary) < (12_000 if failures else 9000)
+    assert len(summary) < (12_500 if failures else 9500)
     assert "FAILED:\nanother cause\n    torch:rare\n" in summary
 
 

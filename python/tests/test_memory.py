@@ -15,8 +15,8 @@ def test_a_call_holds_little_but_its_results(name):
     torch.set_num_threads(2)
     ours, _ = CASES[name].build(CPU)
     peak, results = peak_mib(ours, CPU)
-    if peak - results > CASES[name].spare_mib:
-        # A first call also compiles, and may start the BLAS.
+    if not -8 < peak - results <= CASES[name].spare_mib:
+        # A first call also compiles, may start the BLAS, and may find memory that is still resident.
         peak, results = peak_mib(ours, CPU)
     print(f"{peak:.1f} MiB, of which the results are {results:.1f}")
     # Well under zero, the measurement has missed the results themselves.

@@ -59,6 +59,11 @@ _SWAPS: list[tuple[str, str, Callable[..., Any]]] = [
         functional.interpolate,
     ),
     ("pad", "input, pad, mode, value", functional.pad),
+    (
+        "max_pool3d_with_indices",
+        "input, kernel_size, stride, padding, dilation, ceil_mode, return_indices",
+        functional.max_pool3d_with_indices,
+    ),
     *((f"max_unpool{rank}d", _UNPOOLED, partial(unpooling.function, rank)) for rank in (1, 2, 3)),
 ]
 

@@ -71,3 +71,13 @@ def pad(stock: Callable[..., Tensor], input: Any, pad: Any, mode: Any, value: An
     if reason := _obstacle(input) or odd_unless(input.dtype != torch.bool and not value):
         return left(stock, reason)(input, pad, mode, value)
     return _aten.pad.default(input, pad, mode)
+
+
+def max_pool3d_with_indices(stock: Callable[..., Any], input: Any, *options: Any) -> Any:
+    """Torch 2.16 turns away here too."""
+    if not is_concerned(input):
+        return stock(input, *options)
+    if reason := _obstacle(input) or odd_unless(input.dtype in FLOATS):
+        return left(stock, reason)(input, *options)
+    kernel_size, stride, padding, dilation, ceil_mode, _ = options
+    return _aten.max_pool3d_with_indices.default(input, kernel_size, stride or [], padding, dilation, ceil_mode)

@@ -10,7 +10,7 @@ native = importlib.util.module_from_spec(importlib.util.spec_from_file_location(
 native.__spec__.loader.exec_module(native)
 driver = ctypes.CDLL("libcuda.so.1")
 DEVICE = 1
-BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8, "u8": 1, "i32": 4, "i64": 8, "bool": 1}
+BYTES = {name: 1 if name == "bool" else int(name.lstrip("bfiu")) // 8 for name in native.dtypes()}
 COUNTERS = ["launches", "allocations", "copies", "memsets", "synchronisations", "module_loads"]
 
 

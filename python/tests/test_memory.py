@@ -15,9 +15,9 @@ def test_a_call_holds_little_but_its_results(name):
     torch.set_num_threads(2)
     ours, _ = CASES[name].build(CPU)
     peak, results = peak_mib(ours, CPU)
-    if not -8 < peak - results <= CASES[name].spare_mib:
-        # A first call also compiles, may start the BLAS, and may find memory that is still resident.
+    if peak - results > CASES[name].spare_mib:
+        # A first call also compiles, and may start the BLAS.
         peak, results = peak_mib(ours, CPU)
     print(f"{peak:.1f} MiB, of which the results are {results:.1f}")
-    # Well under zero, the measurement has missed the results themselves.
-    assert -8 < peak - results <= CASES[name].spare_mib
+    # The allocator may hold a heap of 64 MiB ready. Below that, the measurement has missed the results themselves.
+    assert -64 < peak - results <= CASES[name].spare_mib

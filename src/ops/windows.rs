@@ -75,12 +75,14 @@ crate::kernel! {
     /// Max pooling of any kind, once the maxima have been found. Its backward is that of them all.
     #[grad(input)]
     pub fn take_maxima<T: Float>(
-        /// What to pool, with the elements of each channel in a row.
+        /// What to pool, with the pixels of each channel in a row.
         input: T[N, C, S],
-        /// Where each maximum is in that row.
-        indices: i64[N, C, OD, OH, OW],
-    ) -> T[N, C, OD, OH, OW] {
-        out[n, c, r, p, q] = input[n, c, indices[n, c, r, p, q]];
+        /// The pixel of each maximum.
+        indices: i64[N, C, P, Q],
+        /// Whether each pixel of a row has `Q` elements, as when channels are last. Each maximum is then from its own.
+        interleaved: bool = false,
+    ) -> T[N, C, P, Q] {
+        out[n, c, p, q] = input[n, c, if interleaved { indices[n, c, p, q] * Q + q } else { indices[n, c, p, q] }];
     }
 
     /// Puts each value at its index, in a row of zeros. Of several with one index the last is kept, as on PyTorch's CPU.

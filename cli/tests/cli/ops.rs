@@ -85,7 +85,7 @@ const CALLS: [(&str, &str, &[usize]); 43] = [
         "--input v.npy --output-size 1 --kernel-size 1,1,2 --stride 2 --padding 0 --out 0 --grad g.npy --grad-out 1",
         &[1; 5],
     ),
-    ("take_maxima", "--input bb.npy --indices j.npy --out 0 --grad g.npy --grad-out 1", &[1; 5]),
+    ("take_maxima", "--input bb.npy --indices j.npy --out 0 --grad g.npy --grad-out 1", &[1; 4]),
     ("max_unpool", "--input q.npy --indices k.npy --size 3 --out 0", &[]),
     ("pad_edges", "--input v.npy --size 1,1,5 --left 1 --out 0 --grad g.npy --grad-out 1", &[1, 1, 1, 1, 5]),
     ("nll_loss", "--input e.npy --target k.npy --weight c.npy --mean --out 0 1", &[]),
@@ -108,7 +108,7 @@ fn results(folder: Folder, (op, options, grad): (&str, &str, &[usize]), device: 
     folder.save("e.npy", "(1, 1, 1, 1)", &[0.5]);
     folder.save("q.npy", "(1, 1, 1)", &[0.5]);
     folder.save("c.npy", "(1,)", &[2.0]);
-    folder.write("j.npy", npy("|u1", "(1, 1, 1, 1, 1)", [2]));
+    folder.write("j.npy", npy("|u1", "(1, 1, 1, 1)", [2]));
     folder.write("k.npy", npy("|u1", "(1, 1, 1)", [0]));
     folder.write("s.npy", npy("|u1", "(1, 2)", [1, 1]));
     folder.write("i.npy", npy("<i4", "(1,)", [0; 4]));

@@ -107,10 +107,15 @@ def max_pool_backward(rank: int, op: Any, *args: Any) -> Tensor | str:
     grad, input, *_, indices = args
     if not (_are_alike(grad, input, rank) and indices.shape == grad.shape and indices.dtype == torch.int64):
         return ODD_ARGUMENTS
-    is_last = _gives_channels_last(op, *args)
-    grad, indices = _as_volume(grad, rank), _as_volume(indices, rank)
-    rows = Shaped([*grad.shape[:2], prod(input.shape[-rank:])], input.dtype)
-    return _direct.backward("take_maxima", grad, rows, indices, channels_last=is_last)[0].view(input.shape)
+    # Each row is dense in the result, since clearing it takes most of the time.
+    is_last, (images, channels, *sides) = _gives_channels_last(op, *args), _volume_shape(input.shape, rank)
+    grad, indices = (_as_volume(tensor, rank).flatten(2) for tensor in (grad, indices))
+    if is_last:
+        rows = Shaped([images, 1, prod(sides) * channels], input.dtype)
+        [result] = _direct.backward("take_maxima", grad.mT[:, None], rows, indices.mT[:, None], True)
+        return result.view(images, prod(sides), channels).mT.view(input.shape)
+    rows = Shaped([images, channels, prod(sides)], input.dtype)
+    return _direct.backward("take_maxima", grad[:, :, None], rows, indices[:, :, None], False)[0].view(input.shape)
 
 
 def pad_backward(reflection: bool, op: Any, grad: Tensor, input: Tensor, padding: Sequence[int]) -> Tensor | str:

@@ -52,7 +52,7 @@ class _TracedUnpooling(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _take_maxima(grad, ctx.saved_tensors[0][:, :, None, None]).flatten(2), None, None
+        return _take_maxima(grad, ctx.saved_tensors[0][:, :, None], False).flatten(2), None, None
 
 
 def function(rank: int, stock: Callable[..., Tensor], input: Any, indices: Any, *options: Any) -> Any:

@@ -42,7 +42,9 @@ pub fn maxima(random: &mut Random) -> Vec<Value> {
         let [z, y, x] = [z, y, x].map(|at| 2 * at + usize::from(random.noise() > 0.0));
         ((z * height + y) * width + x) as i64
     });
-    [random.normal(&[batch, channels, depth * height * width]), indices.into()].map(Value::Tensor).into()
+    let (shape, pooled) = ([batch, channels, depth * height * width], (batch, channels, 1, depth * height * width / 8));
+    let indices = indices.into_shape_with_order(pooled).expect("it has so many elements");
+    with([random.normal(&shape), indices.into()].map(Value::Tensor).into(), [Arg::Bool(false)])
 }
 
 /// A level of SegNet's decoder: each value goes to one pixel of a square of four.

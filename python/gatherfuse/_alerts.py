@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 
 def _always(*args: Any, **kwargs: Any) -> bool:
     return True
@@ -32,8 +34,19 @@ RAISES: dict[str, Callable[..., bool]] = {
     "aten::median": lambda input, *dim, **__: bool(dim),
     "aten::nanmedian": lambda input, *dim, **__: bool(dim),
     "aten::scatter_reduce": lambda input, dim, index, source, reduce, **_: reduce == "prod",
+    "aten::scatter": lambda input, dim, index, source, reduce=None, **_: (
+        reduce == "multiply" and torch.is_tensor(source)
+    ),
+    # These two add with atomics, and give no alert.
+    "aten::cudnn_grid_sampler_backward": _always,
+    "aten::adaptive_max_pool3d_backward": lambda grad, input, *_, **__: any(
+        side % bins for side, bins in zip(input.shape[-3:], grad.shape[-3:], strict=True) if bins
+    ),
     "aten::_embedding_bag_backward": lambda *args, **_: args[8] == _MAX_MODE,
 }
+
+#: Those that are made of the ops here. In inference mode they are seen whole.
+COMPOSITE = {f"aten::{name}" for name in ("pad", "_pad_enum", "cross_entropy_loss", "nll_loss_nd", "nll_loss2d")}
 
 #: The functions that turn to slow Python code there, by module and name.
 DECOMPOSING = {

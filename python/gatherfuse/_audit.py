@@ -12,13 +12,13 @@ from typing import Any, Literal
 import torch
 
 from . import _lines, _patch, _stock
-from ._alerts import DECOMPOSED, DECOMPOSING, RAISES
+from ._alerts import COMPOSITE, DECOMPOSED, DECOMPOSING, RAISES
 from ._private import TorchDispatchMode
 
 Kind = Literal["raises", "decomposes", "stock", "setting"]
 
 _HEADINGS: dict[Kind, str] = {
-    "raises": "Ops that would raise on CUDA",
+    "raises": "Ops that would raise, or not repeat, on CUDA",
     "decomposes": "Calls that would fall to a slow decomposition on CUDA",
     "stock": "Left to stock by the patch",
     "setting": "Settings that break repeatability",
@@ -123,10 +123,13 @@ class _Watcher(TorchDispatchMode):
 
     def hear(self, name: str, reason: str) -> None:
         self._left.add(name)
-        self._report._add(Finding("stock", name, reason, *_lines.callers(name.endswith("_backward"))))
+        self._report._add(Finding("stock", name, reason, *_callers(name)))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = func.name().partition(".")[0].removesuffix("_"), kwargs or {}
+        if name in COMPOSITE:
+            with self:
+                return func.decompose(*args, **kwargs)
         self.has_benchmarked |= name == "aten::convolution" and torch.backends.cudnn.benchmark
         if name in DECOMPOSED and (function := _decomposing_caller()):
             self._found("decomposes", function, _lines.callers(False))
@@ -136,7 +139,7 @@ class _Watcher(TorchDispatchMode):
         with _no_alerts():
             result = func(*args, **kwargs)
         if name in self._left or not (_is_patched(name) and torch.are_deterministic_algorithms_enabled()):
-            lines = _lines.callers(name.endswith("_backward"))
+            lines = _callers(name)
             # On CUDA a decomposition would have had another backward.
             decomposed = [
                 (found.line, found.inner_line) for found in self._report.findings if found.kind == "decomposes"
@@ -155,16 +158,24 @@ class _Watcher(TorchDispatchMode):
         self._report._add(Finding(kind, name, reason, *lines))
 
 
+def _callers(name: str) -> tuple[str, str]:
+    """A backward may use any op. A forward that is computed again in one has gradients enabled."""
+    return _lines.callers(name.endswith("_backward") or not torch.is_grad_enabled())
+
+
 def _is_patched(name: str) -> bool:
     return any(change.name == name and not change.obstacle for change in _patch.held())
 
 
 def _decomposing_caller() -> str | None:
-    """The stock function that this thread is in, if it is one that decomposes."""
+    """The stock function that this thread is in, if it is one that decomposes.
+
+    The innermost one counts. Under a subclass or a mode, stock calls the patched function again.
+    """
     for frame, _ in traceback.walk_stack(sys._getframe()):
         function = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if function in DECOMPOSING and not frame.f_code.co_filename.startswith("<gatherfuse"):
-            return "{}.{}".format(*function)
+        if function in DECOMPOSING:
+            return None if frame.f_code.co_filename.startswith("<gatherfuse") else "{}.{}".format(*function)
     return None
 
 

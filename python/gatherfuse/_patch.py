@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 
@@ -79,13 +80,16 @@ def _patch(grid_sample: bool) -> Patch:
         changes += _torchvision.CHANGES
 
     handle = Patch()
-    with _lock:
-        _watcher.start()
-        for change in changes:
-            if not _holders[change]:
-                change.apply()
-            _holders[change] += 1
-            handle._changes.append(change)
+    with ExitStack() as failure:
+        failure.callback(handle._undo)
+        with _lock:
+            _watcher.start()
+            for change in changes:
+                if not _holders[change]:
+                    change.apply()
+                _holders[change] += 1
+                handle._changes.append(change)
+        failure.pop_all()
     return handle
 
 

@@ -98,8 +98,12 @@ class TracedSwap(Swap):
     """For a function of torch's, which Dynamo would put in its graph unseen: its caches would mix up ours and stock."""
 
     def _enter(self, function: FunctionType) -> None:
-        super()._enter(function)
-        self._stop_tracing = _private.trace_into(function)
+        try:
+            self._stop_tracing = _private.trace_into(function)
+        except ImportError as error:
+            self.obstacle = f"torch.compile cannot be told of the change: {error}"
+        else:
+            super()._enter(function)
 
     def undo(self) -> None:
         if self._function:

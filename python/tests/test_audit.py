@@ -55,7 +55,7 @@ def test_it_gives_the_line_of_each_forward(capsys):
     assert printed == f"{report}\n" and line_of(step, "interpolate") in printed and "patch() is not in force" in printed
 
 
-@pytest.mark.parametrize("name", sorted(name for name in LAYERS if name != "adaptive_max_pool3d"))
+@pytest.mark.parametrize("name", sorted(LAYERS))
 def test_each_layer_is_found_until_it_is_patched(name):
     _, shape, function = LAYERS[name]
 
@@ -69,6 +69,34 @@ def test_each_layer_is_found_until_it_is_patched(name):
     assert finding.kind in ("raises", "decomposes")
 
 
+@pytest.mark.parametrize("name", ["bilinear", "replication_pad2d"])
+def test_a_subclass_or_a_mode_leaves_a_patched_step_clean(name):
+    _, shape, function = LAYERS[name]
+    subclass = type("Subclass", (torch.Tensor,), {})
+    with deterministic():
+        assert audited(lambda: function(torch.randn(shape).as_subclass(subclass))).findings == []
+        with torch.device("cpu"):
+            assert audited(lambda: function(torch.randn(shape))).findings == []
+
+
+@pytest.mark.parametrize("name", ["replication_pad2d", "cross_entropy"])
+def test_inference_mode_hides_nothing(name):
+    _, shape, function = LAYERS[name]
+    torch.use_deterministic_algorithms(True)
+    with torch.inference_mode():
+        assert not audited(lambda: function(torch.randn(shape))).is_clean
+
+
+def test_any_op_in_a_backward_has_the_line_of_its_forward():
+    def step():
+        taken = torch.ones(3, requires_grad=True).take(torch.tensor([1, 1]))
+        taken.sum().backward()
+
+    with deterministic():
+        [finding] = audited(step).findings
+    assert (finding.name, finding.line) == ("aten::put", line_of(step, ".take("))
+
+
 def test_a_forward_alone_raises_nothing():
     torch.use_deterministic_algorithms(True)
     assert audited(lambda: F.adaptive_avg_pool2d(torch.randn(IMAGE, requires_grad=True), 3)).is_clean
@@ -78,12 +106,13 @@ def test_what_the_patch_does_not_cover_is_reported_and_does_not_raise():
     def step():
         values = torch.randn(9)
         values.median(), values.histc(), values.median(0)
+        values.scatter(0, torch.tensor([1]), values, reduce="multiply")
         values.put_(torch.tensor([1]), torch.tensor([2.0]))
 
     with deterministic():
         report = audited(step)
         assert not torch.is_deterministic_algorithms_warn_only_enabled()
-    assert summary(report) == [("raises", f"aten::{name}") for name in ("histc", "median", "put")]
+    assert summary(report) == [("raises", f"aten::{name}") for name in ("histc", "median", "scatter", "put")]
     assert {finding.reason for finding in report.findings} == {"the patch does not cover it"}
 
 
@@ -177,3 +206,17 @@ def test_an_op_that_has_changed_stays_stock(name, params, monkeypatch):
     monkeypatch.setattr(change, *(("name", name) if name else ("_params", params)))
     with deterministic():
         assert summary(audited(step)) == [("raises", "aten::_adaptive_avg_pool2d_backward"), ("stock", change.name)]
+
+
+def test_a_function_that_dynamo_cannot_be_told_of_stays_stock(monkeypatch):
+    monkeypatch.delattr(torch._dynamo.trace_rules, "get_torch_obj_rule_map")
+    with deterministic():
+        assert ("stock", "torch.nn.functional.pad") in summary(audited(lambda: None))
+        assert not hasattr(F.pad, "__wrapped__")
+
+
+def test_a_patch_that_fails_leaves_nothing_behind(monkeypatch):
+    monkeypatch.setattr(_torch.CHANGES[-1], "apply", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        gatherfuse.patch()
+    assert gatherfuse._patch.held() == [] and not hasattr(F.pad, "__wrapped__")

@@ -3,8 +3,10 @@
 import re
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
+import torchvision
 from torch._decomp import decompositions
 from torch._inductor import config as inductor_config
 from torch._subclasses import FakeTensorMode
@@ -97,6 +99,32 @@ def test_autocast_gives_stocks_results(name):
         expected = both_ways(function, input)
         with deterministic():
             assert_close(both_ways(function, input), expected, rtol=0.03, atol=0.03)
+
+
+def test_a_deformable_convolution_runs_under_the_cpus_autocast():
+    def step():
+        result = layer(input, offset)
+        return result, *torch.autograd.grad(result.sum(), [input, layer.weight])
+
+    layer, input = torchvision.ops.DeformConv2d(2, 2, 3, padding=1), torch.randn(1, 2, 4, 4, requires_grad=True)
+    offset = torch.randn(1, 18, 4, 4).bfloat16().float()
+    expected, offset = step(), offset.bfloat16()
+    with deterministic(), torch.autocast("cpu"):
+        assert_close(step(), expected)
+
+
+def test_a_half_precision_mean_that_has_no_gradient_is_nan_as_in_stock():
+    with deterministic():
+        assert F.cross_entropy(torch.zeros(1, 2, 300, 300).half(), torch.zeros(1, 300, 300).long()).isnan()
+
+
+def test_a_numpy_size_compiles_whole():
+    def resize(input):
+        return F.interpolate(input, (np.int64(3), np.int64(4)), mode="bilinear")
+
+    input = torch.randn(IMAGE)
+    with deterministic():
+        assert_close(torch.compile(resize, fullgraph=True, backend="aot_eager")(input), resize(input))
 
 
 @pytest.mark.parametrize("name", ["bicubic", "area", "max_pool3d", "replication_pad2d", "cross_entropy"])

@@ -159,8 +159,12 @@ def nll_loss2d(
         return ODD_ARGUMENTS
     weight = input.new_empty(0) if weight is None else weight
     try:
-        return tuple(_direct.forward("nll_loss", input, target, weight, ignore_index, reduction == _MEAN))
+        loss, total_weight = _direct.forward("nll_loss", input, target, weight, ignore_index, reduction == _MEAN)
     except ValueError as error:
         if not input.is_cpu:
             raise
         raise IndexError(*error.args) from None
+    if input.dtype == torch.float16 and reduction == _MEAN:
+        # Stock's backward divides by the total. Where that has overflowed, its gradient is 0 and its loss says so.
+        loss = loss.masked_fill(total_weight.isinf(), torch.nan)
+    return loss, total_weight

@@ -22,14 +22,18 @@ def _arguments(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias
         return problem
     mask = mask if use_mask else no_mask(offset)
     counts = input.shape[1] // weight.shape[1], offset.shape[1] // (2 * weight.shape[2] * weight.shape[3])
-    if counts != (groups, offset_groups) or not input.dtype == weight.dtype == offset.dtype == mask.dtype in FLOATS:
+    tensors = [input, offset, weight, bias, mask]
+    # The CPU's autocast leaves types that differ. CUDA's has made them all float32.
+    is_mixed = len({tensor.dtype for tensor in tensors}) > 1
+    allowed = FLOATS[:-1] if is_mixed else FLOATS
+    if counts != (groups, offset_groups) or any(tensor.dtype not in allowed for tensor in tensors):
         return ODD_ARGUMENTS
-    return (input, offset, weight, bias, mask, *geometry) if bias.dtype == input.dtype else ODD_ARGUMENTS
+    return *(tensor.float() if is_mixed else tensor for tensor in tensors), *geometry
 
 
 def deform_conv2d(op: Any, *given: Any) -> Tensor | str:
     args = _arguments(*given)
-    return args if isinstance(args, str) else _chunked.convolve(*args)
+    return args if isinstance(args, str) else _chunked.convolve(*args).to(given[0].dtype)
 
 
 def deform_conv2d_backward(op: Any, grad: Tensor, *given: Any) -> Sequence[Tensor] | str:
@@ -37,7 +41,8 @@ def deform_conv2d_backward(op: Any, grad: Tensor, *given: Any) -> Sequence[Tenso
     if isinstance(args, str):
         return args
     of_input, of_offset, of_weight, of_bias, of_mask = _chunked.gradients([True] * 5, grad, *args[:3], *args[4:])
-    return of_input, of_weight, of_offset, of_mask if use_mask else mask.new_zeros(mask.shape), of_bias
+    found = of_input, of_weight, of_offset, of_mask if use_mask else mask.new_zeros(mask.shape), of_bias
+    return tuple(gradient.to(tensor.dtype) for gradient, tensor in zip(found, given, strict=False))
 
 
 def ps_roi_pool_backward(op: Any, grad: Tensor, rois: Tensor, _: Tensor, scale: float, *sizes: int) -> Tensor | str:

@@ -78,7 +78,10 @@ def output_size(input: Tensor, size: Any, scale_factor: Any, recompute: Any) -> 
     if len(each) != rank:
         raise ValueError(f"`{'scale_factor' if size is None else 'size'}` is {each}, but must have {rank} numbers")
     if size is not None:
-        return [side if isinstance(side, (int, torch.SymInt)) else operator.index(side) for side in each], [None] * rank
+        # Dynamo takes a NumPy integer for a tensor, which has no index.
+        if not torch.compiler.is_compiling():
+            each = [side if isinstance(side, torch.SymInt) else operator.index(side) for side in each]
+        return each, [None] * rank
     scales = [float(scale) for scale in each]
     sizes = [torch.sym_int(side * scale) for side, scale in zip(input.shape[2:], scales, strict=True)]
     return sizes, [None] * rank if recompute else scales

@@ -70,11 +70,8 @@ def test_check_asks_the_driver_only_where_kernels_run(gpu, monkeypatch, capabili
 
 
 @pytest.mark.parametrize("name", ["roi_pool", "ps_roi_align"])
-def test_slow_backwards_stay_stock_on_a_gpu_outside_deterministic_mode(gpu, name):
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_a_call_that_needs_a_gradient_is_ours_on_a_gpu_in_either_mode(gpu, name, is_deterministic):
     gpu((9, 0))
-    assert not is_ours(name, requires_grad=True)
-    assert is_ours(name) and is_ours(name, "cpu", requires_grad=True) and is_ours("roi_align", requires_grad=True)
-    with torch.no_grad():
-        assert is_ours(name, requires_grad=True)
-    torch.use_deterministic_algorithms(True)
+    torch.use_deterministic_algorithms(is_deterministic)
     assert is_ours(name, requires_grad=True)

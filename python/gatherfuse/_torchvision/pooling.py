@@ -16,7 +16,6 @@ from .._eligible import (
     REPLACED,
     device_obstacle,
     is_recording,
-    needs_gradient,
     obstacle,
     odd_unless,
     pyramid_obstacle,
@@ -36,11 +35,7 @@ def roi_align(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: An
 
 def _obstacle(input: Any, boxes: Any) -> str | None:
     parts = boxes if isinstance(boxes, (list, tuple)) else [boxes]
-    if reason := obstacle(input, *parts) or odd_unless(input.dim() == 4 and input.dtype in FLOATS):
-        return reason
-    # On a GPU these backwards do far more work than stock's atomic ones, which only their determinism repays.
-    is_slower = input.is_cuda and needs_gradient(input) and not torch.are_deterministic_algorithms_enabled()
-    return "deterministic mode is off" if is_slower else None
+    return obstacle(input, *parts) or odd_unless(input.dim() == 4 and input.dtype in FLOATS)
 
 
 def roi_pool(stock: Callable[..., Tensor], input: Any, boxes: Any, *options: Any) -> Tensor:

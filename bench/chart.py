@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from sides import DIRECTIONS
+from gatherfuse._workloads.case import DIRECTIONS
 
 #: The label, the colour and the marker of each side.
 STYLES = {

@@ -1,18 +1,10 @@
 """Measures the steps of detectron2 that `patch()` takes, stock and patched, on an image of 800 x 1344."""
 
-import argparse
-import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-# First, because it sets what torch reads when it loads.
-import sides
-
-# isort: split
 import detectron2
-import numpy as np
 import torch
 from detectron2.config import get_cfg
 from detectron2.layers import ShapeSpec, mask_ops
@@ -23,15 +15,16 @@ from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
-import blocks
 import gatherfuse
-import options
-import workloads
-from measures import distance, peak_mib
-from workloads import IMAGE
+from gatherfuse._check import devices
+from gatherfuse._workloads import data
+from gatherfuse._workloads.case import CPU, Call
+from gatherfuse._workloads.data import IMAGE
+from gatherfuse._workloads.measures import distance, peak_mib
+from gatherfuse._workloads.timer import median_ms
 
-Call = Callable[[], Sequence[Tensor]]
-CPU = torch.device("cpu")
+from . import options
+
 # A mask target within rounding of one half may fall on either side, and each moves the loss by about 1e-5.
 TOLERANCE = 1e-4
 
@@ -45,7 +38,7 @@ def config(file: str, *settings: object) -> Any:
 
 
 def _boxes(count: int) -> Tensor:
-    return torch.from_numpy(workloads.boxes(np.random.default_rng(count), count, IMAGE, (32, 600)))
+    return data.boxes(count, IMAGE, (32, 600))
 
 
 def _label_anchors() -> Call:
@@ -85,11 +78,11 @@ def _paste() -> Call:
 
 
 def _pool() -> Call:
-    levels, boxes = ([torch.from_numpy(array) for array in arrays] for arrays in workloads.fpn())
-    pooler = ROIPooler(7, [1 / stride for stride in workloads.FPN_STRIDES], 0, "ROIAlignV2")
+    levels, boxes = data.pyramid(1)
+    pooler = ROIPooler(7, [1 / stride for stride in data.FPN_STRIDES], 0, "ROIAlignV2")
 
     def call() -> Sequence[Tensor]:
-        pooled = pooler([level.requires_grad_() for level in levels], list(map(Boxes, boxes)))
+        pooled = pooler(levels, list(map(Boxes, boxes)))
         return pooled.detach(), *torch.autograd.grad(pooled, levels, pooled.detach())
 
     return call
@@ -111,26 +104,24 @@ def _difference(result: Tensor, oracle: Tensor) -> tuple[float, str]:
     return count / max(int(oracle.count_nonzero()), 1), f"{count} differ"
 
 
+def _measure(call: Call, repeats: int) -> tuple[Sequence[Tensor], tuple[float, float], float]:
+    return call(), peak_mib(call, CPU), median_ms({0: call}, repeats)[0]
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser("scripts/bench detectron2", description=__doc__)
-    options.add_repeats(parser)
-    repeats, are_right = parser.parse_args().repeats, True
-    sides.configure(2)
-    print(f"{sides.cpu_name()}, 2 threads, {sides.VERSIONS}")
+    repeats, are_right = options.parser("detectron2", __doc__).parse_args().repeats, True
+    torch.set_num_threads(2)
+    print(*devices.describe(CPU), "2 threads", sep=", ")
     print(f"{'':26}{'stock ms':>10}{'ours ms':>10}{'stock MiB':>11}{'ours MiB':>10}{'results':>9}  against stock")
     for name, (build, spare_mib) in STEPS.items():
         torch.manual_seed(0)
         call = build()
-        measure = partial(blocks.median_ms, [call], repeats)
-        oracles, (stock_mib, _), [stock_ms] = call(), peak_mib(call, CPU), measure()
+        oracles, (stock_mib, _), stock_ms = _measure(call, repeats)
         with gatherfuse.patch():
-            results, (our_mib, results_mib), [our_ms] = call(), peak_mib(call, CPU), measure()
+            results, (our_mib, results_mib), our_ms = _measure(call, repeats)
         errors, details = zip(*map(_difference, results, oracles), strict=True)
         are_right &= all(error <= TOLERANCE for error in errors)
         figures = f"{stock_ms:10.1f}{our_ms:10.1f}{stock_mib:11.0f}{our_mib:10.1f}{results_mib:9.1f}"
-        print(f"{name:26}{figures}  {', '.join(details)} {sides.verdict(our_mib <= results_mib + spare_mib)}".rstrip())
+        excess = [f"over {spare_mib} MiB beyond its results"] * (our_mib > results_mib + spare_mib)
+        print(f"{name:26}{figures}  {', '.join([*details, *excess])}")
     return 0 if are_right else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

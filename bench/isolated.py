@@ -1,39 +1,36 @@
-"""Runs a function in a fork that has limits on time and memory, so that one slow or failing case spoils no other."""
+"""Runs a function in a new process that has limits on time and memory, so that its first call is a true first."""
 
-import multiprocessing
 import os
 import resource
 import signal
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import TypeVar, cast
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from gatherfuse._check.worker import Worker
 
 MEMORY_GIB = 8
+START_SECONDS = 120
 Result = TypeVar("Result")
 
 
-def run(function: Callable[[], Result], seconds: float) -> Result | str:
+def _confine(is_gpu: bool) -> int:
+    """Gives the process group that it has started. A GPU's driver reserves far more addresses than the limit."""
+    if not is_gpu:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_GIB << 30, MEMORY_GIB << 30))
+    os.setpgid(0, 0)
+    return os.getpid()
+
+
+def run(function: Callable[[], Result], seconds: float, is_gpu: bool = False) -> Result | str:
     """Its result, or the reason that there is none."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_report, args=(sender, function))
-    process.start()
-    assert process.pid
-    # A compiler that it starts must end with it.
-    os.setpgid(process.pid, process.pid)
-    sender.close()
-    try:
-        return cast("Result | str", receiver.recv()) if receiver.poll(seconds) else f"stopped after {seconds} s"
-    except EOFError:
-        return "its process died"
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.join()
-
-
-def _report(sender: Connection, function: Callable[[], object]) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_GIB << 30, MEMORY_GIB << 30))
-    try:
-        sender.send(function())
-    except Exception as error:
-        sender.send(f"failed: {type(error).__name__}: {str(error).partition(chr(10))[0]}")
+    with Worker("spawn" if is_gpu else "fork") as worker:
+        if isinstance(group := worker.run(partial(_confine, is_gpu), START_SECONDS), str):
+            return group
+        try:
+            return worker.run(function, seconds)
+        finally:
+            # A compiler that it has started must end with it.
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)

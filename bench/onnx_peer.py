@@ -5,25 +5,24 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from sides import Pool, converting
-from workloads import RoiAlign
+from gatherfuse._workloads.case import Function
 
 VERSION = f"ONNX Runtime {onnxruntime.__version__}"
 
 
-def pool(options: RoiAlign, dtype: torch.dtype = torch.float32) -> Pool:
-    """For these options alone, at torch's present thread count. It computes in float32 unless `dtype` is float64."""
+def pool(input: Tensor, _: Tensor, size: tuple[int, int], scale: float, ratio: int, aligned: bool) -> Function:
+    """For these options alone, at torch's present thread count. It takes float32, or float64 if the input is that."""
     node = helper.make_node(
         "RoiAlign",
         ["input", "boxes", "images"],
         ["output"],
-        output_height=options.output_size[0],
-        output_width=options.output_size[1],
-        spatial_scale=float(options.spatial_scale),
-        sampling_ratio=max(options.sampling_ratio, 0),
-        coordinate_transformation_mode="half_pixel" if options.aligned else "output_half_pixel",
+        output_height=size[0],
+        output_width=size[1],
+        spatial_scale=float(scale),
+        sampling_ratio=max(ratio, 0),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
     )
-    floats = TensorProto.DOUBLE if dtype == torch.float64 else TensorProto.FLOAT
+    floats = TensorProto.DOUBLE if input.dtype == torch.float64 else TensorProto.FLOAT
     types = {"input": floats, "boxes": floats, "images": TensorProto.INT64, "output": floats}
     *inputs, output = (helper.make_tensor_value_info(name, code, None) for name, code in types.items())
     graph = helper.make_graph([node], "roi_align", inputs, [output])
@@ -39,4 +38,4 @@ def pool(options: RoiAlign, dtype: torch.dtype = torch.float32) -> Pool:
         feeds = {"input": input.detach().contiguous().numpy(), "boxes": rows[:, 1:], "images": rows[:, 0].astype("i8")}
         return torch.from_numpy(session.run(None, feeds)[0])
 
-    return converting(run, dtype)
+    return run

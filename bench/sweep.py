@@ -5,23 +5,27 @@ A broken rule is printed, and leaves the exit status alone.
 """
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-# First, because it sets what torch reads when it loads.
-import sides
-
-# isort: split
 import torch
+import torchvision
+from torch import Tensor
 
-import blocks
-import onnx_peer
-import options
-from problems import Problem
-from sides import DIRECTIONS, OURS, THEIRS, Side
-from workloads import IMAGE, RoiAlign
+from gatherfuse import ops
+from gatherfuse._check import devices
+from gatherfuse._workloads.case import CPU, DIRECTIONS, Call, Function, Side, detached
+from gatherfuse._workloads.data import IMAGE, RoiAlign
+from gatherfuse._workloads.timer import median_ms
 
+from . import onnx_peer, options
+
+LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "nchw": lambda input: input,
+    "channels_last": lambda input: input.contiguous(memory_format=torch.channels_last),
+    "transposed": lambda input: input.mT.contiguous().mT,
+}
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "f64": torch.float64}
 FACTORS: dict[str, Sequence[Any]] = {
     "channels": (1, 3, 17, 96, 1024),
@@ -29,7 +33,7 @@ FACTORS: dict[str, Sequence[Any]] = {
     "plane": (7, 25, 100, 500, 2000),
     "output": (1, 2, 7, 14, 28, 56),
     "sampling": (1, 2, 4, 0),
-    "layout": tuple(sides.LAYOUTS),
+    "layout": tuple(LAYOUTS),
     "dtype": tuple(DTYPES),
 }
 BASE = {"images": 1, "channels": 64, "boxes": 100, "plane": 100, "output": 7, "sampling": 2}
@@ -52,24 +56,33 @@ class Row:
     peer_ms: float
 
 
-def problem_of(case: dict[str, Any]) -> Problem:
+def workload_of(case: dict[str, Any]) -> RoiAlign:
     """The boxes cover the same parts of the plane at every size."""
     shape = (case["images"], case["channels"], case["plane"], case["plane"])
     size, scale = (case["output"], case["output"]), case["plane"] / IMAGE[0]
-    workload = RoiAlign(shape, case["boxes"], (32, 448), size, scale, case["sampling"], True)
-    return Problem("sweep", workload, *workload.arrays())
+    return RoiAlign(shape, case["boxes"], (32, 448), size, scale, case["sampling"], True)
 
 
-def measure(cases: dict[Any, tuple[Problem, dict[str, Any]]], repeats: int) -> list[list[Row]]:
+def converting(pool: Function, dtype: torch.dtype) -> Function:
+    """Gives half precision to a peer as float32, as torchvision does under autocast."""
+    return pool if dtype.itemsize >= 4 else lambda input, *rest: pool(input.float(), *rest).to(dtype)
+
+
+def measure(cases: dict[Any, tuple[RoiAlign, dict[str, Any]]], repeats: int) -> list[list[Row]]:
     """The rows of each direction. The blocks of all these cases alternate, since the rules compare them."""
-    calls: dict[tuple[str, Any, str], blocks.Call] = {}
-    for value, (problem, case) in cases.items():
-        dtype = DTYPES[case["dtype"]]
-        side = Side(OURS, problem, dtype, case["layout"])
-        calls["forward", value, "ONNX Runtime"] = side.through(onnx_peer.pool(problem.options, dtype)).forward
-        for name, each in (("torchvision", side.through(sides.converting(THEIRS, dtype))), ("ours", side)):
-            calls["forward", value, name], calls["backward", value, name] = each.calls()
-    times = dict(zip(calls, blocks.median_ms(list(calls.values()), repeats), strict=True))
+    calls: dict[tuple[str, Any, str], Call] = {}
+    for value, (workload, case) in cases.items():
+        torch.manual_seed(0)
+        dtype, (input, rois, *rest) = DTYPES[case["dtype"]], workload()
+        input, rois = LAYOUTS[case["layout"]](input.to(dtype)), rois.to(torch.promote_types(dtype, torch.float32))
+        arguments = detached((input, rois, *rest))
+        sides = {
+            "ONNX Runtime": Side(converting(onnx_peer.pool(*arguments), dtype), arguments, ["forward"]),
+            "torchvision": Side(converting(torchvision.ops.roi_align, dtype), arguments),
+            "ours": Side(ops.roi_align, arguments),
+        }
+        calls |= {(way, value, name): call for name, side in sides.items() for way, call in side.calls().items()}
+    times = median_ms(calls, repeats)
 
     def row(direction: str, value: Any) -> Row:
         found = {key[2]: ms for key, ms in times.items() if key[:2] == (direction, value)}
@@ -123,31 +136,24 @@ def show(case: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("scripts/bench sweep", description=__doc__)
-    parser.add_argument("factors", nargs="*", metavar="FACTOR", help=f"of {', '.join(FACTORS)} (default: all)")
+    parser = options.parser("sweep", __doc__)
+    options.add_names(parser, "factor", FACTORS)
     about = f"change the base case, which is {show(BASE | BASE_FORM)}"
     parser.add_argument("--base", nargs="+", type=setting, default=[], metavar="NAME=VALUE", help=about)
     parser.add_argument("--boxes", type=options.boxes, help="also time this CSV of image_id,x,y,width,height")
     parser.add_argument("--threads", type=options.positive, default=2, help="for all sides (default: 2)")
-    options.add_repeats(parser)
     args = parser.parse_args()
-    if unknown := [name for name in args.factors if name not in FACTORS]:
-        parser.error(f"no factor is named {unknown[0]}")
 
     base = BASE | BASE_FORM | dict(args.base)
-    sides.configure(args.threads)
-    print(f"{sides.cpu_name()}, {args.threads} threads, {sides.VERSIONS}, {onnx_peer.VERSION}\nBase: {show(base)}\n")
+    torch.set_num_threads(args.threads)
+    print(*devices.describe(CPU), onnx_peer.VERSION, f"{args.threads} threads\nBase: {show(base)}\n", sep=", ")
     print(f"{'':23}" + "".join(f"{name:>10}{'fastest peer':>17}{'ratio':>13}" for name in DIRECTIONS))
     print(f"{'':23}" + f"{'ours ms':>10}{'ms':>10}{'':20}" * len(DIRECTIONS), end="")
     broken = []
-    for factor in args.factors or FACTORS:
+    for factor in args.names or FACTORS:
         cases = {value: base | {factor: value} for value in FACTORS[factor]}
-        problems = {value: (problem_of(case), case) for value, case in cases.items()}
-        broken += report(factor, measure(problems, args.repeats))
+        workloads = {value: (workload_of(case), case) for value, case in cases.items()}
+        broken += report(factor, measure(workloads, args.repeats))
     if args.boxes:
-        broken += report("file", measure({problem.name: (problem, base) for problem in args.boxes}, args.repeats))
+        broken += report("file", measure({name: (each, base) for name, each in args.boxes.items()}, args.repeats))
     print(f"\nBroken rules: {len(broken)}", *broken, sep="\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -94,6 +94,11 @@ def parameter_names(overload: Any) -> list[str]:
     return [argument.name for argument in overload._schema.arguments]
 
 
+def keep_gpu_busy(cycles: int) -> None:
+    """Queues a kernel that spins on the current stream."""
+    torch.cuda._sleep(cycles)
+
+
 def running_node() -> Any:
     """The node of autograd's graph whose backward this thread is in, or None."""
     return torch._C._current_autograd_node()

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import gatherfuse
-from measures import distance
+from gatherfuse._workloads.measures import distance
 
 ROOT = Path(__file__).resolve().parents[2]
 IOU_FAMILY = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
@@ -87,6 +87,13 @@ def gradients(function, leaves, *args):
     output = function(leaves, *args)
     grad = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output.dtype)
     return [output.detach(), *torch.autograd.grad(output, leaves, grad)]
+
+
+def pooled_both_ways(pool, input, rois, grad, *options):
+    """The output and the input's gradient. The options are those after the output size."""
+    input = input.detach().requires_grad_()
+    output = pool(input, rois, tuple(grad.shape[2:]), *(options or (1 / 8,)))
+    return [output.detach(), *torch.autograd.grad(output, input, grad)]
 
 
 def assert_near(results, oracles, exact=None):

@@ -9,7 +9,7 @@ import torchvision
 from torch.testing import assert_close
 
 from gatherfuse import _chunked, ops
-from measures import peak_mib
+from gatherfuse._workloads.measures import peak_mib
 from support import assert_near, assert_repeats, counting, deterministic, gradients
 from test_opinfo import launches  # noqa: F401
 from test_stand_in import replayed

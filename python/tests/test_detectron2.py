@@ -17,11 +17,11 @@ from detectron2.modeling.proposal_generator import rpn
 from detectron2.structures import BitMasks, Boxes, Instances, RotatedBoxes
 from detectron2.utils.events import EventStorage
 
-import detectron
 import gatherfuse
-import peers
+from bench import detectron
 from gatherfuse import _detectron2
-from measures import peak_mib
+from gatherfuse._workloads import peers
+from gatherfuse._workloads.measures import peak_mib
 from samples import FAR, INVERTED, NOT_A_BOX, Recorder, rotated, tie_rich
 from support import assert_near, counting, gradients, needs_torchscript, random_boxes, run_python, scene
 

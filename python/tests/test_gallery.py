@@ -3,8 +3,8 @@
 import torch
 from torch.testing import assert_close
 
+from bench.kernel_cases import CASES, gallery
 from gallery import draw
-from kernel_cases import CASES, gallery
 
 
 def test_each_text_is_a_case():

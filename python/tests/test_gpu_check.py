@@ -6,18 +6,17 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 import bundle
-import patched
+import commands
+import main
+import report
 import suites
-import tables
-import workers
-from detection import CASES
+from gatherfuse._check import report as table
+from gatherfuse._workloads import CASES
 from processes import Launcher
-from report import Row, merged
+from report import Row
 from support import stand_in_driver
-from workloads import ROI_ALIGN
 
 COPIED = "scatters::pasted_masks_repeat_in_copies"
 RAGGED = "scatters::ragged_terms_with_no_lane"
@@ -91,63 +90,49 @@ def test_the_sanitiser_gets_every_module_that_is_meant_for_it(folder, monkeypatc
     assert all(any(name.startswith(module) for name in names) for module in suites.SANITISED)
 
 
-def test_each_direction_of_a_workload_gets_every_time(rehearse, tmp_path):
-    rows, printed = rehearse("one_box", "warp_rgb")
-    for name, sides in (("one_box", {"unfused", "deterministic"}), ("warp_rgb", set())):
-        for direction in ("forward", "backward"):
-            row = rows[f"{name} {direction}"]
-            assert (row["status"], set(row["milliseconds"])) == ("ok", {"ours", "peer", *sides})
-            assert {"backward" in kernel for kernel, _ in row["launches"]} == {direction == "backward"}
-            assert row["detail"] in printed and row["launches"][0][0] in (tmp_path / "out/launches.txt").read_text()
+def test_a_workload_s_name_alone_goes_to_every_command():
+    expected = {"check": ["warp", "bad_row"], "bench": ["warp"], "launches": ["warp"], "random": [""]}
+    assert main.chosen(["warp", "check:bad_row", "random"]) == expected
 
 
-def test_the_cases_after_one_that_ends_its_worker_still_run(tmp_path, monkeypatch):
-    (tmp_path / "worker.py").write_text("""
-import os, sys
-for name in sys.argv[4:]:
-    if name == "raises":
-        sys.exit("error: an illegal access")
-    if name == "crashes":
-        os._exit(9)
-    print('row: {"check": "%s"}' % name, "done: " + name, sep="\\n")
+def test_each_direction_of_a_workload_is_timed_apart(rehearse, tmp_path):
+    rows, printed = rehearse("bench:warp_rgb", "launches:warp_rgb")
+    assert statuses(rows) == {"bench:warp_rgb": "ok", "launches": "ok"}
+    [measured] = json.loads((tmp_path / "out/results.json").read_text())["bench"]
+    assert set(measured["ms"]) == {"ours forward", "ours backward", "stock forward", "stock backward"}
+    assert table.Row(**measured).line(table.MEMORY) in printed
+    forward, backward = (tmp_path / "out/launches.txt").read_text().split("warp_rgb backward\n")
+    assert "gatherfuse::grid_sample\n" in forward and "gatherfuse::grid_sample_backward\n" in backward
+
+
+@pytest.mark.parametrize(
+    ("faults", "status", "expected"),
+    [
+        (["wrong"], 1, [Row("bench:box", "FAILED", "wrong")]),
+        ([], 1, [Row("bench:box"), Row("bench", "FAILED", "it broke")]),
+        (["wrong"], 9, [Row("bench:box", "FAILED", "wrong"), Row("bench", "FAILED", "it broke")]),
+    ],
+)
+def test_a_command_s_failures_are_named_and_so_is_its_early_end(tmp_path, monkeypatch, faults, status, expected):
+    (tmp_path / "fake.py").write_text(f"""
+import json, pathlib, sys
+pathlib.Path(sys.argv[-1]).write_text(json.dumps([dict(name="box", faults={faults}, omissions=[])]))
+print("scripts/bench: error: it broke", file=sys.stderr)
+sys.exit({status})
 """)
-    monkeypatch.setattr(workers, "BUNDLE", tmp_path)
+    monkeypatch.setattr(commands, "BUNDLE", tmp_path)
+    monkeypatch.setitem(commands.PARTS, "bench", ["fake"])
     launcher = Launcher(tmp_path / "log.txt", 600)
-    run = workers.Workers(launcher, "cpu").run
-    assert run("ops", ["first", "raises", "crashes", "last"], launcher.deadline()) == [
-        Row("first"),
-        Row("ops:raises", "FAILED", "an illegal access"),
-        Row("ops:crashes", "FAILED", "exit status 9"),
-        Row("last"),
-    ]
-    assert run("ops", ["late"], 0) == [Row("ops:late", "FAILED", "not run: out of time")]
+    assert commands.run(launcher, "bench", [], "cpu", launcher.deadline())[0] == expected
+    assert commands.run(launcher, "bench", [], "cpu", 0)[0] == [Row("bench", "FAILED", "not run: out of time")]
 
 
 @pytest.mark.parametrize("failures", [0, 500])
-def test_the_summary_is_short_whatever_fails(failures):
-    times, names = dict.fromkeys(tables.SIDES, 123.456), [*ROI_ALIGN, *CASES]
-    layers = patched.BACKWARDS | patched.DEFORMABLE | patched.FORWARDS
-    rows = [
-        Row(f"{name} {way}", "ok", "error 1.2e-07, 123.4 MiB", times)
-        for name in names
-        for way in ("forward", "backward")[: 1 if name in layers else 2]
-    ]
-    rows += [Row(f"suite:{'long_' * 12}{n}", "FAILED", "one cause " * 99, group="suite") for n in range(failures)]
-    summary = tables.summary([*rows, Row("torch:rare", "FAILED", "another cause")])
-    assert len(summary) < (12_500 if failures else 9500)
-    assert "FAILED:\nanother cause\n    torch:rare\n" in summary
-
-
-def test_a_comparison_refuses_what_is_wrong():
-    exact, near, ones = CASES["crowd_iou"], CASES["fpn"], torch.ones(3)
-    assert exact.compare([ones], [ones])[0] and near.compare([ones + 1e-6], [ones])[0]
-    assert not exact.compare([ones + 1e-6], [ones])[0]
-    assert not near.compare([ones, ones + 1e-3], [ones, ones])[0]
-    assert not near.compare([ones + 1e-6, ones * torch.nan], [ones, ones])[0]
-
-
-def test_a_peers_time_alone_passes_nothing():
-    peer = Row("box forward", "timed", milliseconds={"deterministic": 1.0})
-    assert merged([peer])[0].status == "timed"
-    assert merged([Row("box forward"), peer])[0].status == "ok"
-    assert merged([Row("box forward", "FAILED"), Row("box forward"), peer])[0].status == "FAILED"
+def test_the_summary_has_every_workload_and_is_short_whatever_fails(failures):
+    ms = {f"{side} {way}": 0.123 for side in ("ours", "stock") for way in ("forward", "backward")}
+    figures = {"notes": ["under 1x"], "error": 1e-7, "ms": ms, "mib": dict.fromkeys(table.MEMORY, 1234)}
+    lines = "\n".join(["heading " * 50, *(table.Row(name, **figures).line(table.MEMORY) for name in CASES)])
+    rows = [Row(f"suite:{'long_' * 12}{n}", "FAILED", "one cause " * 99) for n in range(failures)]
+    summary = report.summary(lines, [*rows, Row("check:rare", "FAILED", "another cause")])
+    assert lines in summary and len(summary) < 11_500
+    assert "FAILED:\nanother cause\n    check:rare\n" in summary

@@ -15,8 +15,7 @@ from torch.utils.data import DataLoader
 
 from gatherfuse import _fork, _launch
 from gatherfuse.ops import roi_align
-from support import counting, scene
-from torch_cases import both_ways
+from support import counting, pooled_both_ways, scene
 
 
 def large():
@@ -79,9 +78,9 @@ def test_python_runs_while_a_kernel_does():
 
 def test_several_python_threads():
     problems = [large() for _ in range(4)]
-    expected = [both_ways(roi_align, *problem) for problem in problems]
+    expected = [pooled_both_ways(roi_align, *problem) for problem in problems]
     with counting() as grown, ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda problem: both_ways(roi_align, *problem), problems * 5))
+        results = list(pool.map(lambda problem: pooled_both_ways(roi_align, *problem), problems * 5))
     assert_close(results, expected * 5, rtol=0, atol=0)
     assert (grown["roi_align"], grown["roi_align_backward"]) == (20, 20)
 

@@ -8,7 +8,7 @@ import torchvision
 from torch.testing import assert_close
 
 from gatherfuse import ops
-from measures import distance, have_same_bits
+from gatherfuse._workloads.measures import distance, have_same_bits
 from samples import INVERTED, NOT_A_BOX
 from support import IOU_FAMILY, gradients, random_boxes, signature, tied_boxes
 

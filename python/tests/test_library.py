@@ -12,8 +12,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from gatherfuse.ops import roi_align
-from support import counting, scene
-from torch_cases import both_ways
+from support import counting, pooled_both_ways, scene
 
 OPS = torch.ops.gatherfuse
 
@@ -75,9 +74,11 @@ def test_one_graph_serves_every_box_count(backend, as_list):
     for count in (7, 2, 5, 30):
         args = (*scene(count), torch.randn(count * (1 + as_list), 5, 3, 4))
         with counting() as grown:
-            results = both_ways(lambda input, rois, size, _: compiled(input, rois, size), *args)
+            results = pooled_both_ways(lambda input, rois, size, _: compiled(input, rois, size), *args)
         assert (grown["roi_align"], grown["roi_align_backward"]) == (1, 1)
-        assert_close(results, both_ways(lambda input, rois, size, _: pool(input, rois, size), *args), rtol=0, atol=0)
+        assert_close(
+            results, pooled_both_ways(lambda input, rois, size, _: pool(input, rois, size), *args), rtol=0, atol=0
+        )
     assert counter.frame_count == 1
 
 

@@ -10,9 +10,10 @@ from torch import nn
 
 import gatherfuse
 import mask_rcnn
-from measures import distance
+from gatherfuse._workloads.measures import distance
 from support import ROOT, counting, run_program
-from torch_cases import PYRAMID
+
+PYRAMID = ("multi_scale_roi_align", "multi_scale_roi_align_backward")
 
 
 class SameGates:

@@ -7,9 +7,9 @@ import torch
 from torch.testing import assert_close
 from torchvision.models.detection import roi_heads
 
-import peers
+from gatherfuse._workloads import peers
+from gatherfuse._workloads.measures import distance
 from gatherfuse.ops import mask_targets, paste_masks_in_image, resize_masks
-from measures import distance
 from support import gradients, random_boxes, signature
 
 IMAGE = (61, 83)

@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import peers
-import workloads
+from gatherfuse._workloads import data, peers
 from gatherfuse.ops import label_boxes, match_boxes
 from samples import FAR, tie_rich
 from support import tied_boxes
@@ -32,7 +31,7 @@ def test_labels_are_identical_on_ties(dtype, allow):
 @pytest.mark.parametrize("threads", [1, 2, 3, 8])
 def test_labels_are_identical_at_any_thread_count(threads):
     torch.set_num_threads(threads)
-    gt, anchors = map(torch.from_numpy, workloads.crowd(objects=12))
+    gt, anchors = data.crowd(12)
     for boxes in [(gt.round().repeat(2, 1), anchors[::3]), (tied_boxes(3000) + torch.arange(4), tied_boxes(500))]:
         assert torch.equal(match_boxes(*boxes, 0.7, 0.3, True), peers.match_boxes(*boxes, 0.7, 0.3, True))
         assert_close(label_boxes(*boxes, *BANDS[0], True), peers.label_boxes(*boxes, *BANDS[0], True), rtol=0, atol=0)

@@ -11,10 +11,9 @@ import torchvision
 from torch.testing import assert_close
 
 from gatherfuse import _launch, _registry
+from gatherfuse._workloads.measures import distance
 from gatherfuse.ops import RoIAlign, roi_align
-from measures import distance
-from support import counting, scene, signature
-from torch_cases import both_ways
+from support import counting, pooled_both_ways, scene, signature
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
@@ -72,8 +71,8 @@ def test_strides_do_not_change_the_bits(view):
     input, rois = scene()
     input = view(input)
     grad = torch.randn(1, input.shape[1], 3, 1).expand(len(rois), -1, -1, 2)
-    strided = both_ways(roi_align, input, rois.T.contiguous().T, grad, 1.0)
-    assert_close(strided, both_ways(roi_align, input.contiguous(), rois, grad.contiguous(), 1.0), rtol=0, atol=0)
+    strided = pooled_both_ways(roi_align, input, rois.T.contiguous().T, grad, 1.0)
+    assert_close(strided, pooled_both_ways(roi_align, input.contiguous(), rois, grad.contiguous(), 1.0), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("dtype", "box_dtype"), list(itertools.product([torch.float32, torch.bfloat16], repeat=2)))
@@ -81,7 +80,7 @@ def test_autocast_gives_torchvisions_type_and_values(dtype, box_dtype):
     input, rois = scene()
     args = (input.to(dtype), rois.to(box_dtype), torch.randn(6, 5, 3, 3).to(dtype), 1.0)
     with torch.autocast("cpu"):
-        assert_close(both_ways(roi_align, *args), both_ways(torchvision.ops.roi_align, *args))
+        assert_close(pooled_both_ways(roi_align, *args), pooled_both_ways(torchvision.ops.roi_align, *args))
 
 
 def test_boxes_get_no_gradient():
@@ -112,7 +111,7 @@ def test_a_box_that_is_not_finite_gives_zeros():
 def test_unfused_matches_within_its_budget_and_refuses_beyond_it():
     input, rois = scene()
     grad, args = torch.randn(6, 5, 3, 3), [input, rois, (3, 3), 1.0, -1, False]
-    output, gradient = both_ways(roi_align, input, rois, grad, 1.0)
+    output, gradient = pooled_both_ways(roi_align, input, rois, grad, 1.0)
     assert_close(_launch.launch(_registry.OPS["roi_align"], args, budget=2**24), [output])
     assert_close(_launch.launch(_registry.OPS["roi_align_backward"], [grad, *args], budget=2**24), [gradient])
     with pytest.raises(MemoryError, match="the budget is 1000"):

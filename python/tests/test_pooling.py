@@ -10,9 +10,9 @@ import torchvision
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
-import peers
+from gatherfuse._workloads import peers
+from gatherfuse._workloads.measures import distance
 from gatherfuse.ops import MultiScaleRoIAlign, multi_scale_roi_align, roi_align
-from measures import distance
 from support import gradients, random_boxes, signature
 
 IMAGE = (512, 640)

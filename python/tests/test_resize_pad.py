@@ -9,9 +9,9 @@ import torch
 from torch.testing import assert_close
 
 import detr_batches
-import peers
+from gatherfuse._workloads import peers
+from gatherfuse._workloads.measures import distance
 from gatherfuse.ops import resize_pad
-from measures import distance
 from support import gradients
 
 SHAPES, SIZES = [(20, 31), (45, 12), (1, 1), (9, 9)], [(33, 50), (17, 5), (4, 6), (9, 9)]

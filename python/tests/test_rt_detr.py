@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gatherfuse
-from measures import distance
+from gatherfuse._workloads.measures import distance
 from support import counting
 
 LAYERS, LEVELS, STEPS = 2, 3, 2

@@ -10,8 +10,8 @@ from torch.autograd import gradgradcheck
 from torch.nn import functional
 from torch.testing import assert_close
 
-import peers
 from gatherfuse import ops
+from gatherfuse._workloads import peers
 from samples import attention
 from support import assert_near, assert_repeats, gradients, signature
 

@@ -11,14 +11,13 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import gatherfuse
-import peers
 from gatherfuse import _native, ops
 from gatherfuse._op import DTYPES, Shaped
 from gatherfuse._registry import OPS
+from gatherfuse._workloads import peers
 from gatherfuse.ops import roi_align
 from samples import SAMPLES, recorded, tie_rich
-from support import ROOT, run_program, scene, stand_in_driver, tied_boxes
-from torch_cases import both_ways
+from support import ROOT, pooled_both_ways, run_program, scene, stand_in_driver, tied_boxes
 
 
 def on_the_stand_in(program, *args):
@@ -87,7 +86,7 @@ def test_streams_bad_rows_and_unfused_launches():
     problem = json.dumps([tensor.flatten().tolist() for tensor in (input, rois, grad)])
     seen = json.loads(on_the_stand_in("stand_in.py", problem))
 
-    output, gradient = (result.flatten() for result in both_ways(roi_align, input, rois, grad, 1.0))
+    output, gradient = (result.flatten() for result in pooled_both_ways(roi_align, input, rois, grad, 1.0))
     assert_close([torch.tensor(seen[name]) for name in ("output", "unfused", "gradient")], [output, output, gradient])
     assert seen["driver_calls"].pop("launches") >= 2
     assert set(seen["driver_calls"].values()) == {0}

@@ -9,7 +9,7 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -30,10 +30,12 @@ def write(folder: Path, profile: str) -> None:
     (folder / "suites").mkdir(parents=True)
     for name in SUITES:
         subprocess.run(["strip", "-o", folder / "suites" / name, executables[name]], check=True)
-    package = str(distribution("gatherfuse").locate_file("gatherfuse"))
-    shutil.copytree(package, folder / "gatherfuse", ignore=shutil.ignore_patterns("__pycache__"))
+    package = find_spec("gatherfuse")
+    assert package and package.origin, "the gatherfuse package is not installed"
+    for source in (Path(package.origin).parent, ROOT / "bench"):
+        shutil.copytree(source, folder / source.name, ignore=shutil.ignore_patterns("__pycache__"))
     subprocess.run(["strip", *folder.glob("gatherfuse/*.so")], check=True)
-    for module in (*HERE.glob("*.py"), *ROOT.glob("bench/*.py"), ROOT / "examples/mask_rcnn.py"):
+    for module in HERE.glob("*.py"):
         shutil.copy(module, folder)
     (folder / "main.py").rename(folder / "__main__.py")
 

@@ -7,29 +7,28 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+import commands
 import report
 import suites
-import tables
-import workers
 from processes import BUNDLE, Launcher
 from report import Row
 
-# The parts of each stage, and its share of the time that is left. The first stage runs many processes side by side.
-# The others are timed, so each has the GPU to itself.
-UNTIMED = ("torch", "suite", "memcheck", "random", "racecheck")
-STAGES = {UNTIMED: 19, ("roi_align",): 6, ("ops",): 20, ("launches",): 5, ("deterministic",): 4}
-# The most that one test or case may take, as a share of the whole time.
-CASE_SHARE = 1 / 6
+# Each stage's share of the time that is left. The suites run many processes side by side. The others are timed, so each
+# has the GPU to itself.
+STAGES = {"check": 12, "suites": 17, "bench": 19, "launches": 6}
+# The most that one test may take, as a share of the whole time.
+TEST_SHARE = 1 / 6
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="the folder for the four files")
-    parts = ", ".join((*suites.PARTS, *workers.PARTS))
-    only = f"a part ({parts}), a workload, or PART:NAME for a test, a module of tests, a seed or a case"
+    parts = ", ".join((*commands.PARTS, *suites.PARTS))
+    only = f"a part ({parts}), a workload, or PART:NAME for a workload, a test, a module of tests or a seed"
     parser.add_argument("--only", nargs="+", action="extend", default=[], metavar="WHAT", help=only)
     parser.add_argument("--seconds", type=int, default=540, help="the time for all of it (default: 540)")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the parts in torch")
@@ -37,73 +36,94 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
-def selects(word: str, part: str, name: str) -> bool:
-    is_workload = part in workers.PARTS and word == name
-    return word == part or is_workload or f"{part}:{name}::".startswith(word.rstrip(":") + "::")
+@dataclass
+class Results:
+    rows: list[Row] = field(default_factory=list)
+    #: What each command printed, and the figures that it saved.
+    printed: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    def summary(self) -> str:
+        """Its table is the benchmark's or else the check's, without the failures that end it."""
+        table = self.printed.get("bench") or self.printed.get("check", "")
+        return report.summary("\n\n".join(table.split("\n\n")[:2]), self.rows)
+
+    def save(self, folder: Path) -> None:
+        saved = {"rows": [asdict(row) for row in self.rows], **self.figures}
+        (folder / "results.json").write_text(json.dumps(saved, indent=1) + "\n")
+        (folder / "summary.txt").write_text(self.summary())
+        (folder / "launches.txt").write_text(self.printed.get("launches", ""))
+
+
+def chosen(only: list[str]) -> dict[str, list[str]]:
+    """The names for each part that is asked for, where "" is all. A word that is no part is a workload."""
+    parts: dict[str, list[str]] = {}
+    for word in only or [*commands.PARTS, *suites.PARTS]:
+        part, _, name = word.partition(":")
+        is_part = part in (*commands.PARTS, *suites.PARTS)
+        for each in [part] if is_part else commands.PARTS:
+            parts.setdefault(each, []).append(name if is_part else word)
+    return parts
 
 
 def probe(launcher: Launcher, environment: dict[str, str]) -> Row:
     done = launcher.run("driver", [sys.executable, str(BUNDLE / "probe.py")], launcher.deadline(), **environment)
     if done.failure:
         return Row("driver", "FAILED", f"the driver cannot run PTX, so nothing else was tried: {done.failure}")
-    return Row("driver", detail=done.output.strip())
+    return Row("driver", detail=done.printed.strip())
 
 
-def check(options: argparse.Namespace) -> Iterator[list[Row]]:
-    """Gives the rows of each step as it ends."""
-    end = time.monotonic() + options.seconds
-    launcher = Launcher(options.out / "log.txt", options.seconds * CASE_SHARE)
+def run_suites(runner: suites.Suites, parts: dict[str, list[str]], deadline: float) -> list[Row]:
+    def selects(word: str, name: str) -> bool:
+        return not word or f"{name}::".startswith(word.rstrip(":") + "::")
+
+    rows, jobs = [], []
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for part in filter(parts.__contains__, suites.PARTS):
+            known, words = suites.names(part), parts[part]
+            unknown = [word for word in words if not any(selects(word, name) for name in known)]
+            rows += [Row(f"{part}:{word}", "FAILED", "--only names no test") for word in unknown]
+            names = [name for name in known if any(selects(word, name) for word in words)]
+            jobs += [pool.submit(runner.run, part, batch, deadline) for batch in suites.batches(part, names)]
+    return rows + [row for job in jobs for row in job.result()]
+
+
+def check(options: argparse.Namespace, results: Results) -> Iterator[None]:
+    """Adds to the results, and pauses after each stage."""
+    end, parts = time.monotonic() + options.seconds, chosen(options.only)
+    launcher = Launcher(options.out / "log.txt", options.seconds * TEST_SHARE)
     environment = {"LD_PRELOAD": str(options.driver.resolve())} if options.driver else {}
-    in_rust, in_torch = suites.Suites(launcher, environment), workers.Workers(launcher, options.device)
-    are_suites = [word.partition(":")[0] in suites.PARTS for word in options.only] or [True, False]
-
-    if any(are_suites) or options.device == "cuda":
-        yield [driver := probe(launcher, environment)]
+    asked = {"suites" if part in suites.PARTS else part for part in parts}
+    if "suites" in asked or options.device == "cuda":
+        results.rows.append(driver := probe(launcher, environment))
+        yield
         if driver.status == "FAILED":
             return
-    known = {part: suites.names(part) for part in suites.PARTS}
-    if not all(are_suites):
-        python, cases = in_torch.survey()
-        known |= cases
-        yield [python]
-    for word in options.only:
-        if not any(selects(word, part, name) for part in known for name in known[part]):
-            yield [Row(word, "FAILED", "--only names no part, workload or test")]
-    chosen = {
-        part: [name for name in names if any(selects(word, part, name) for word in options.only or [part])]
-        for part, names in known.items()
-    }
 
-    stages = {parts: share for parts, share in STAGES.items() if any(map(chosen.get, parts))}
-    for parts in list(stages):
+    stages = {stage: share for stage, share in STAGES.items() if stage in asked}
+    for stage in list(stages):
         now = time.monotonic()
-        deadline = now + (end - now) * stages[parts] / sum(stages.values())
-        del stages[parts]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            jobs = []
-            for part in filter(chosen.get, parts):
-                if part in workers.PARTS:
-                    jobs.append(pool.submit(in_torch.run, part, chosen[part], deadline))
-                else:
-                    batches = suites.batches(part, chosen[part])
-                    jobs += [pool.submit(in_rust.run, part, batch, deadline) for batch in batches]
-        rows = [row for job in jobs for row in job.result()]
-        failed, seconds = sum(row.status == "FAILED" for row in rows), time.monotonic() - now
-        print(f"{', '.join(filter(chosen.get, parts))}: {failed} failed in {seconds:.0f} s", file=sys.stderr)
-        yield rows
+        deadline = now + (end - now) * stages[stage] / sum(stages.values())
+        del stages[stage]
+        if stage == "suites":
+            rows = run_suites(suites.Suites(launcher, environment), parts, deadline)
+        else:
+            names = parts[stage] if all(parts[stage]) else []
+            outcome = commands.run(launcher, stage, names, options.device, deadline)
+            rows, results.printed[stage], results.figures[stage] = outcome
+        results.rows += rows
+        failed = sum(row.status == "FAILED" for row in rows)
+        print(f"{stage}: {failed} failed in {time.monotonic() - now:.0f} s", file=sys.stderr)
+        yield
 
 
 def main() -> int:
-    options = parser().parse_args()
+    options, results = parser().parse_args(), Results()
     options.out.mkdir(parents=True, exist_ok=True)
-    rows: list[Row] = []
-    for step in check(options):
-        rows = report.merged(rows + step)
-        (options.out / "results.json").write_text(json.dumps({"rows": [asdict(row) for row in rows]}, indent=1) + "\n")
-        (options.out / "summary.txt").write_text(tables.summary(rows))
-        (options.out / "launches.txt").write_text(tables.launches(rows))
-    print(tables.summary(rows), end="")
-    return int(any(row.status == "FAILED" for row in rows))
+    for _ in check(options, results):
+        results.save(options.out)
+    print(results.summary(), end="")
+    return int(any(row.status == "FAILED" for row in results.rows))
 
 
 if __name__ == "__main__":

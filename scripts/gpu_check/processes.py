@@ -16,8 +16,7 @@ CAUSES = (
     r"^=+ ((?:Invalid|Error|Warning|Program hit) ?.*)",
     r"^seed \d+ (fails: .*|crashed)",
     r"panicked at .*\n(.*)",
-    r"^error: (.*)",
-    r"^(Timeout \(.*\))!",
+    r"^(?:[\w /-]+: )?error: (.*)",
     r"^(\w+Error: .*)",
 )
 
@@ -26,19 +25,22 @@ CAUSES = (
 class Finished:
     output: str
     failure: str | None
+    status: int = 1
+    #: The part of the output that is not standard error.
+    printed: str = ""
 
 
 class Launcher:
     """Keeps one log of all its processes."""
 
     def __init__(self, log: Path, limit_seconds: float) -> None:
-        #: The most that one test or case may take.
+        #: The most that one test may take.
         self.limit_seconds = limit_seconds
         self._log, self._lock = log, threading.Lock()
         log.write_text("")
 
     def deadline(self) -> float:
-        """That of a test or case which starts now."""
+        """That of a test which starts now."""
         return time.monotonic() + self.limit_seconds
 
     def run(self, title: str, command: list[str], deadline: float, **environment: str) -> Finished:
@@ -47,18 +49,16 @@ class Launcher:
             return Finished("", "not run: out of time")
         done = subprocess.run(
             ["timeout", "--kill-after=2", str(seconds), *command],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            capture_output=True,
             env={**os.environ, "PYTHONUNBUFFERED": "1", "RUST_BACKTRACE": "0", **environment},
             errors="replace",
         )
-        output, status = done.stdout, done.returncode
+        output, status = done.stdout + done.stderr, done.returncode
         kept = output if len(output) <= 2 * LOGGED else f"{output[:LOGGED]}\n[...]\n{output[-LOGGED:]}"
         with self._lock, self._log.open("a") as log:
             log.write(f"==== {title}: exit status {status}\n{kept}\n")
-        if status == 124:
-            return Finished(output, f"not done in {seconds} s")
-        return Finished(output, (_cause(output) or f"exit status {status}") if status else None)
+        cause = f"not done in {seconds} s" if status == 124 else _cause(output) or f"exit status {status}"
+        return Finished(output, cause if status else None, status, done.stdout)
 
 
 def _cause(output: str) -> str | None:

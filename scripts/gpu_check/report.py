@@ -1,55 +1,51 @@
-"""The rows of the check, as workers send them."""
+"""The rows, and their summary. That is short whatever happened and ends with the failures, so that its tail will do."""
 
-import json
-import traceback
-from dataclasses import asdict, dataclass, field
-from typing import Literal, get_args
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal
 
-# The runs whose bits must all be the same.
-EQUAL_RUNS = 20
-PREFIX = "row: "
-
-#: Of several rows for one check, the later of these wins. A time alone passes nothing.
-Status = Literal["skipped", "timed", "ok", "FAILED"]
+# In characters.
+TABLE, DETAIL, ALL_FAILURES = 8200, 200, 2800
 
 
 @dataclass
 class Row:
+    #: `PART:NAME`, or a part.
     check: str
-    status: Status = "ok"
+    status: Literal["ok", "skipped", "FAILED"] = "ok"
     detail: str = ""
-    milliseconds: dict[str, float] = field(default_factory=dict)
-    #: The name and the microseconds of each, in order.
-    launches: list[tuple[str, float]] = field(default_factory=list)
-    #: The table only counts the rows of a group, but for those that fail.
-    group: str | None = None
-
-    def send(self) -> None:
-        print(PREFIX + json.dumps(asdict(self)), flush=True)
 
 
-def lines_after(prefix: str, output: str) -> list[str]:
-    """Without a last line that was cut short."""
-    return [line.removeprefix(prefix) for line in output.split("\n")[:-1] if line.startswith(prefix)]
+def summary(table: str, rows: list[Row]) -> str:
+    failures = _failures([row for row in rows if row.status == "FAILED"])
+    return "\n\n".join(filter(None, (_clipped(table.strip(), TABLE), _counts(rows), failures))) + "\n"
 
 
-def received(output: str) -> list[Row]:
-    return [Row(**json.loads(line)) for line in lines_after(PREFIX, output)]
+def _clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def merged(rows: list[Row]) -> list[Row]:
-    """Joins the rows that several workers sent for one check."""
-    checks: dict[str, Row] = {}
+def _counts(rows: list[Row]) -> str:
+    parts = defaultdict[str, Counter[str]](Counter)
     for row in rows:
-        whole = checks.setdefault(row.check, Row(row.check, row.status, group=row.group))
-        whole.status = max(whole.status, row.status, key=get_args(Status).index)
-        whole.detail = "; ".join(filter(None, (whole.detail, row.detail)))
-        whole.milliseconds.update(row.milliseconds)
-        whole.launches += row.launches
-    return list(checks.values())
+        detail = f" ({_clipped(row.detail, DETAIL // 2)})" if row.detail and row.status != "FAILED" else ""
+        parts[row.check.partition(":")[0]][row.status + detail] += 1
+    return "\n".join(f"{part}: {', '.join(f'{n} {what}' for what, n in each.items())}" for part, each in parts.items())
 
 
-def brief(error: BaseException) -> str:
-    """One line for the table. The whole traceback goes to the log."""
-    traceback.print_exception(error)
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+def _failures(rows: list[Row]) -> str:
+    """Those with one cause stand under it, and the rarest causes come first, so that a flood hides no other."""
+    if not rows:
+        return "Nothing failed."
+    causes = defaultdict(list)
+    for row in rows:
+        causes[_clipped(row.detail, DETAIL)].append(row.check)
+    lines = [
+        (f"{cause}\n" * (position == 0) + f"    {check}")
+        for cause, checks in sorted(causes.items(), key=lambda cause: len(cause[1]))
+        for position, check in enumerate(checks)
+    ]
+    shown = sum(length <= ALL_FAILURES for length in accumulate(len(line) + 1 for line in lines))
+    rest = [f"and {len(lines) - shown} more, which results.json names"] * (shown < len(lines))
+    return "\n".join([f"{len(rows)} FAILED:", *lines[:shown], *rest])

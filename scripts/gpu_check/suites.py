@@ -9,8 +9,8 @@ from itertools import takewhile
 from processes import BUNDLE, Finished, Launcher
 from report import Row
 
-SANITISER_TOOLS = ("memcheck", "racecheck")
-PARTS = ("suite", "random", *SANITISER_TOOLS)
+# In the order in which they start.
+PARTS = ("suite", "memcheck", "random", "racecheck")
 SEEDS = 64
 # The plain tests that share a process, and so the time that it takes to open the GPU.
 BATCH = 6
@@ -53,9 +53,9 @@ class Suites:
             done = self._launch(f"suite, from {names[0]}", [str(BUNDLE / "suites/cuda"), *names], deadline)
             passes = re.findall(r"^test (\S+) (?:- should panic )?\.\.\. ok$", done.output, re.MULTILINE)
             passed = list(takewhile(passes.__contains__, names[:-1] if done.failure else names))
-            rows += [Row(f"suite:{name}", group="suite") for name in passed]
+            rows += [Row(f"suite:{name}") for name in passed]
             if names := names[len(passed) :]:
-                rows.append(Row(f"suite:{names.pop(0)}", "FAILED", done.failure or NOT_RUN, group="suite"))
+                rows.append(Row(f"suite:{names.pop(0)}", "FAILED", done.failure or NOT_RUN))
         return rows
 
     def _alone(self, part: str, name: str, deadline: float) -> Row:
@@ -67,11 +67,11 @@ class Suites:
             command = [sanitiser, "--tool", part, "--error-exitcode", "1", str(BUNDLE / "suites/cuda"), name]
             done = self._launch(check, command, deadline)
             if SANITISER_REFUSAL in done.output:
-                return Row(check, "skipped", "compute-sanitizer does not support this device", group=part)
+                return Row(check, "skipped", "compute-sanitizer does not support this device")
         else:
-            return Row(check, "skipped", "compute-sanitizer is not on the path", group=part)
+            return Row(check, "skipped", "compute-sanitizer is not on the path")
         failure = done.failure or (None if "ok. 1 passed" in done.output else NOT_RUN)
-        return Row(check, "FAILED" if failure else "ok", failure or "", group=part)
+        return Row(check, "FAILED" if failure else "ok", failure or "")
 
     def _launch(self, title: str, command: list[str], deadline: float, **environment: str) -> Finished:
         command = [*command, "--exact", "--include-ignored", "--test-threads=1"]

@@ -23,7 +23,7 @@ pub fn resized(random: &mut Random, shape: &[usize], size: &[usize]) -> Vec<Valu
 
 /// Photos, shrunk for a classifier.
 pub fn antialiased(random: &mut Random) -> Vec<Value> {
-    with(resized(random, &[8, 3, 512, 512], &[224; 2]), [Arg::Bool(true)])
+    with(resized(random, &[4, 3, 512, 512], &[224; 2]), [Arg::Bool(true)])
 }
 
 pub fn bins(random: &mut Random, shape: &[usize], size: &[usize]) -> Vec<Value> {

@@ -101,11 +101,26 @@ mod tests {
         }
     }
 
-    #[test]
-    fn every_workload_fits_its_kernel() {
-        for Workload { name, kernel, values } in WORKLOADS {
-            let plan = kernel().call(values(&mut Random::new()).iter().map(Value::as_arg)).plan();
-            assert!(plan.as_ref().is_ok_and(|plan| plan.output_bytes > 0), "{name}: {plan:?}");
+    fn shapes(value: &Value) -> Vec<Vec<usize>> {
+        match value {
+            Value::Tensor(tensor) => vec![tensor.shape().to_vec()],
+            Value::List(parts) => parts.iter().flat_map(shapes).collect(),
+            _ => vec![],
         }
+    }
+
+    /// Each line is a name, a kernel, the bytes of its outputs and its tensors' shapes. The Python workloads are held
+    /// to the same file.
+    #[test]
+    fn every_workload_fits_its_kernel_and_has_the_listed_shapes() {
+        let mut lines = String::new();
+        for Workload { name, kernel, values } in WORKLOADS {
+            let values = values(&mut Random::new());
+            let plan = kernel().call(values.iter().map(Value::as_arg)).plan();
+            let bytes = plan.unwrap_or_else(|error| panic!("{name}: {error}")).output_bytes;
+            let tensors: Vec<_> = values.iter().flat_map(shapes).collect();
+            lines += &format!("{name} {} {bytes} {tensors:?}\n", kernel().name());
+        }
+        assert!(lines == include_str!("shapes.txt"), "shapes.txt differs from:\n{lines}");
     }
 }

@@ -1,18 +1,27 @@
 """What users run today, where torchvision has no one function for it. These are also the oracles."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import pairwise
 from math import inf
+from operator import attrgetter
 
 import torch
-import torchvision
 from torch import Tensor
 from torch.nn import functional
-from torchvision.models.detection._utils import Matcher
+
+from .case import Function
+
+
+def vision(name: str) -> Function:
+    """A function or class of torchvision, which is imported only when this is called."""
+    find = attrgetter(name)
+    return lambda *args: find(import_module("torchvision"))(*args)
 
 
 def match_boxes(gt: Tensor, anchors: Tensor, high: float, low: float, allow_low_quality_matches: bool) -> Tensor:
-    matches: Tensor = Matcher(high, low, allow_low_quality_matches)(torchvision.ops.box_iou(gt, anchors))
+    matcher = vision("models.detection._utils.Matcher")(high, low, allow_low_quality_matches)
+    matches: Tensor = matcher(vision("ops.box_iou")(gt, anchors))
     return matches
 
 
@@ -20,7 +29,7 @@ def label_boxes(
     gt: Tensor, anchors: Tensor, thresholds: Sequence[float], labels: Sequence[int], allow_low_quality_matches: bool
 ) -> tuple[Tensor, Tensor]:
     """The steps of detectron2's `pairwise_iou` and `Matcher`."""
-    shared, union = torchvision.ops.boxes._box_inter_union(gt, anchors)
+    shared, union = vision("ops.boxes._box_inter_union")(gt, anchors)
     quality = torch.where(shared > 0, shared / union, 0)
     values, matches = quality.max(0)
     found = torch.ones_like(matches, dtype=torch.int8)
@@ -60,7 +69,27 @@ def resize_masks(masks: Tensor, size: Sequence[int]) -> Tensor:
 def roi_align_each(maps: Sequence[Tensor], boxes: Sequence[Tensor], *options: object) -> Tensor:
     """One call for each image."""
     pairs = zip(maps, boxes, strict=True)
-    return torch.cat([torchvision.ops.roi_align(features.unsqueeze(0), [part], *options) for features, part in pairs])
+    return torch.cat([vision("ops.roi_align")(features.unsqueeze(0), [part], *options) for features, part in pairs])
+
+
+def roi_align_assigned(
+    levels: Sequence[Tensor], rois: Tensor, size: int, assigned: Tensor, scales: Sequence[float], ratio: int
+) -> Tensor:
+    """One call for each level, as in detectron2's `ROIPooler`."""
+    pooled = levels[0].new_zeros(len(rois), levels[0].shape[1], size, size)
+    for number, (level, scale) in enumerate(zip(levels, scales, strict=True)):
+        [rows] = (assigned == number).nonzero(as_tuple=True)
+        pooled[rows] = vision("ops.roi_align")(level, rois[rows], size, scale, ratio)
+    return pooled
+
+
+def paste_aligned_masks(masks: Tensor, boxes: Tensor, image: Sequence[int]) -> Tensor:
+    """As detectron2 does it on a GPU."""
+    rows, columns = (torch.arange(side, device=masks.device) + 0.5 for side in image)
+    left, top, right, bottom = boxes.T[..., None, None]
+    x, y = (columns - left) / (right - left) * 2 - 1, (rows[:, None] - top) / (bottom - top) * 2 - 1
+    grid = torch.stack(torch.broadcast_tensors(x, y), 3)
+    return functional.grid_sample(masks[:, None], grid, align_corners=False)[:, 0] >= 0.5
 
 
 def ms_deform_attn(value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """How far a result is from its oracle, and how much memory a call takes."""
 
 import ctypes
+import math
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 
 MIB = 2**20
+# However small a thresholded result is, so many of its pixels may lie within rounding of the threshold.
+BORDERLINE_PIXELS = 2
 
 
 def distance(result: Tensor, oracle: Tensor) -> float:
@@ -26,6 +29,25 @@ def have_same_bits(result: Tensor, oracle: Tensor) -> bool:
     if not result.is_floating_point():
         return torch.equal(result, oracle)
     return bool(((result == oracle) & (result.signbit() == oracle.signbit()) | result.isnan() & oracle.isnan()).all())
+
+
+def compare(results: Sequence[Tensor], oracles: Sequence[Tensor], tolerance: float) -> tuple[bool, float]:
+    """Whether each result passes, and the worst distance. With a tolerance of 0 the bits must be the same."""
+    if [(each.shape, each.dtype) for each in results] != [(each.shape, each.dtype) for each in oracles]:
+        return False, math.inf
+    are_right, errors = True, [0.0]
+    for result, oracle in zip(results, oracles, strict=True):
+        if not have_same_bits(result, oracle):
+            errors.append(distance(result, oracle))
+            is_borderline = result.dtype == torch.bool and int((result.cpu() ^ oracle.cpu()).sum()) <= BORDERLINE_PIXELS
+            are_right &= tolerance > 0 and (errors[-1] <= tolerance or is_borderline)
+    return are_right, math.nan if any(map(math.isnan, errors)) else max(errors)
+
+
+def are_identical(results: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    """Whether they have the same bytes. This copies nothing from their device."""
+    pairs = zip(results, others, strict=True)
+    return all(torch.equal(*(each.contiguous().view(-1).view(torch.uint8) for each in pair)) for pair in pairs)
 
 
 def watch_memory(device: torch.device) -> Callable[[], int]:

@@ -18,7 +18,7 @@ from processes import Launcher
 from report import Row
 from support import stand_in_driver
 
-COPIED = "scatters::pasted_masks_repeat_in_copies"
+GATHERED = "schedules::reversed_boxes_have_the_cpu_s_bits"
 RAGGED = "scatters::ragged_terms_with_no_lane"
 SORTED = "scatters::values_of_any_form"
 
@@ -53,7 +53,7 @@ def statuses(rows):
 
 
 def test_a_faulting_kernel_fails_its_own_test_alone_and_is_named_last(rehearse):
-    before, faulting, after = (f"suite:{name}" for name in (COPIED, RAGGED, SORTED))
+    before, faulting, after = (f"suite:{name}" for name in (GATHERED, RAGGED, SORTED))
     rows, printed = rehearse(before, faulting, after, GATHERFUSE_STAND_IN_FAULT="_tiles")
     assert statuses(rows) == {"driver": "ok", before: "ok", faulting: "FAILED", after: "ok"}
     *_, cause, name = printed.splitlines()

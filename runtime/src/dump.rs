@@ -4,10 +4,13 @@ use gatherfuse_codegen::{cpu, ptx};
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::{Bound, DType, Prim};
 use gatherfuse_schedule::loops;
-use gatherfuse_schedule::{Target, compile};
+use gatherfuse_schedule::{Target, compile, show_plans};
 
 use crate::bind::bad_argument;
 use crate::{Error, Kernel};
+
+/// Every size of the call that a GPU's schedules are shown for: enough channels for the widest, in a plane of few tiles.
+pub(crate) const GPU_SIZE: i64 = 128;
 
 /// A stage of compilation. The texts are for people to read, and change between versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +64,13 @@ impl Kernel {
             }
             _ => self.choose_dtypes(DType::F32, dtype),
         };
-        let prepared = &compile(&self.graph, true, Oracle::nominal(&self.graph, &dtypes));
-        let target = if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu };
-        let program = || prepared.lower(&prepared.typical_variant(target, i64::MAX));
+        let plan = |target| {
+            let prepared = compile(&self.graph, target, true, Oracle::nominal(&self.graph, &dtypes));
+            (prepared.typical_variant(if target == Target::Cpu { i64::MAX } else { GPU_SIZE }), prepared)
+        };
+        let (variant, prepared) =
+            &plan(if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu });
+        let program = || prepared.lower(variant);
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
             Ok(program().all_kernels().map(print).collect::<Result<Vec<_>, _>>()?.join("\n"))
         };
@@ -72,8 +79,8 @@ impl Kernel {
             Emit::Dot => Ok(self.graph.to_dot()),
             Emit::Fusion => Ok(format!("{}\n{}", prepared.explain(), prepared.graph)),
             Emit::Plan => {
-                let [cpu, gpu] = [Target::Cpu, Target::Cuda].map(|target| prepared.typical_variant(target, i64::MAX));
-                Ok(prepared.show_plan(&cpu, &gpu))
+                let on_gpu = plan(Target::Cuda);
+                Ok(show_plans([(prepared, variant), (&on_gpu.1, &on_gpu.0)]))
             }
             Emit::Ptx => Ok(ptx::module(self.name(), program().all_kernels())),
             Emit::Loops | Emit::GpuLoops => each_kernel(&|kernel| Ok(kernel.to_string())),

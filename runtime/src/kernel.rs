@@ -23,8 +23,8 @@ use crate::executable::Executable;
 pub struct Kernel {
     pub(crate) graph: Graph,
     params: Vec<Param>,
-    /// The first unfused form, and the first fused one.
-    forms: [OnceLock<Box<Form>>; 2],
+    /// For each target, the first unfused form and the first fused one.
+    forms: [[OnceLock<Box<Form>>; 2]; 2],
     pub(crate) derivatives: Derivatives,
     /// If it has batch axes, the kernel for each number of them.
     pub(crate) ranks: [OnceLock<Box<Kernel>>; ir::Batch::MAX_AXES + 1],
@@ -79,7 +79,7 @@ pub enum ParamKind {
     List(Box<ParamKind>),
 }
 
-/// The kernel with fusion on or off, for some element types and a class of sizes.
+/// The kernel with fusion on or off, for one target, some element types and a class of sizes.
 pub(crate) struct Form {
     pub prepared: Arc<Prepared>,
     variants: Cache<Variant, Executable>,
@@ -90,12 +90,12 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    pub fn variant(&self, target: Target, bound: &Bound) -> Variant {
-        self.prepared.variant(target, &bound.bindings, &|value, dim| bound.adjoins(value, dim))
+    pub fn variant(&self, bound: &Bound) -> Variant {
+        self.prepared.variant(&bound.bindings, &|value, dim| bound.adjoins(value, dim))
     }
 
-    pub fn lowered(&self, target: Target, bound: &Bound) -> Result<Arc<Executable>, Error> {
-        self.executable(self.variant(target, bound))
+    pub fn lowered(&self, bound: &Bound) -> Result<Arc<Executable>, Error> {
+        self.executable(self.variant(bound))
     }
 
     pub fn executable(&self, variant: Variant) -> Result<Arc<Executable>, Error> {
@@ -188,13 +188,13 @@ impl Kernel {
         self.compilations.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn form(&self, is_fused: bool, call: &Bindings) -> &Form {
+    pub(crate) fn form(&self, target: Target, is_fused: bool, call: &Bindings) -> &Form {
         let prepare = || {
-            let prepared = compile(&self.graph, is_fused, Oracle::of_call(call));
+            let prepared = compile(&self.graph, target, is_fused, Oracle::of_call(call));
             let (prepared, compilations) = (Arc::new(prepared), self.compilations.clone());
             Box::new(Form { prepared, variants: Cache::default(), compilations, next: OnceLock::new() })
         };
-        let mut form = self.forms[usize::from(is_fused)].get_or_init(prepare);
+        let mut form = self.forms[target as usize][usize::from(is_fused)].get_or_init(prepare);
         while !form.prepared.serves(call) {
             form = form.next.get_or_init(prepare);
         }

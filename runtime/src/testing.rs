@@ -8,8 +8,9 @@ use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{DType, Scalar, Type};
 use gatherfuse_schedule::{Target, compile};
 
-use crate::bound::Resources;
+use crate::bound::{Addresses, Resources};
 use crate::cpu::{self, Interrupt, Uninitialised};
+use crate::dump::GPU_SIZE;
 use crate::executable::Executable;
 use crate::{Call, Error, Kernel, ViewMut};
 
@@ -33,8 +34,8 @@ pub fn cpu_operations<Out>(call: &Call<Out>) -> Result<u64, Error> {
     let outputs = bound.outputs.iter().map(|extent| Uninitialised::new(extent, &graph[extent.value].name));
     let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
     bound.place_outputs(outputs.iter().map(|output| output.layout.clone()));
-    let (form, count, mut memory) = (call.request.compiled_form(&bound)?, AtomicU64::new(0), vec![]);
-    let mut program = form.prepared.lower(&form.variant(Target::Cpu, &bound));
+    let (form, count, mut memory) = (call.request.compiled_form(Target::Cpu, &bound)?, AtomicU64::new(0), vec![]);
+    let mut program = form.prepared.lower(&form.variant(&bound));
     program.kernels.iter_mut().for_each(|kernel| kernel.count_into(count.as_ptr().expose_provenance()));
     let executable = Executable::new(form.prepared.clone(), program, Default::default());
     cpu::preflight(&executable, &mut bound, &Interrupt::never())?;
@@ -45,6 +46,20 @@ pub fn cpu_operations<Out>(call: &Call<Out>) -> Result<u64, Error> {
     Ok(count.into_inner())
 }
 
+/// The name and the blocks of each launch that a fused call would make on a GPU. Shapes are enough.
+pub fn gpu_launches<Out>(call: &Call<Out>) -> Result<Vec<(String, usize)>, Error> {
+    let bound = call.request.bind()?;
+    let (executable, mut launches) = (call.request.compiled_form(Target::Cuda, &bound)?.lowered(&bound)?, vec![]);
+    let (program, answer) = (&executable.program, |input| bound.answer(input, Addresses::default()));
+    launches.extend(program.preflight.iter().map(|it| (it.name.clone(), it.evaluate(answer).geometry.tasks)));
+    program.for_launches(&answer, &mut |position, values| {
+        launches.push((program.kernels[position].name.clone(), values.geometry.tasks));
+        Ok::<_, Error>(())
+    })?;
+    launches.retain(|&(_, blocks)| blocks > 0);
+    Ok(launches)
+}
+
 /// What [`ViewMut::from_raw`] takes.
 pub fn raw_parts<'v>(view: &'v ViewMut) -> (DType, usize, &'v [usize], &'v [isize]) {
     (view.layout.dtype, view.layout.address, &view.layout.shape, &view.layout.strides)
@@ -53,9 +68,10 @@ pub fn raw_parts<'v>(view: &'v ViewMut) -> (DType, usize, &'v [usize], &'v [isiz
 /// The PTX of each fused variant, widest first, and then of the unfused one.
 pub fn every_ptx(kernel: &Kernel, floats: DType, others: DType) -> impl Iterator<Item = String> {
     let dtypes = kernel.choose_dtypes(floats, others);
-    let forms = [false, true].map(|is_fused| compile(&kernel.graph, is_fused, Oracle::nominal(&kernel.graph, &dtypes)));
-    let variant = |(form, size): (usize, _)| (form, forms[form].typical_variant(Target::Cuda, size));
-    let mut variants = Vec::from([(1, i64::MAX), (1, 4), (1, 1), (0, i64::MAX)].map(variant));
+    let forms = [false, true]
+        .map(|is_fused| compile(&kernel.graph, Target::Cuda, is_fused, Oracle::nominal(&kernel.graph, &dtypes)));
+    let variant = |(form, size): (usize, _)| (form, forms[form].typical_variant(size));
+    let mut variants = Vec::from([(1, GPU_SIZE), (1, i64::MAX), (1, 16), (1, 4), (1, 1), (0, i64::MAX)].map(variant));
     variants.dedup();
     variants
         .into_iter()
@@ -65,7 +81,7 @@ pub fn every_ptx(kernel: &Kernel, floats: DType, others: DType) -> impl Iterator
 /// The PTX that `f32` calls get for each setting of the `bool` options.
 pub fn ptx_of_each_setting(kernel: &Kernel) -> impl Iterator<Item = String> {
     let (symbols, dtypes) = (&kernel.graph.signature.symbols, kernel.choose_dtypes(DType::F32, DType::F32));
-    let prepared = compile(&kernel.graph, true, Oracle::nominal(&kernel.graph, &dtypes));
+    let prepared = compile(&kernel.graph, Target::Cuda, true, Oracle::nominal(&kernel.graph, &dtypes));
     let flags: Vec<_> = (0..symbols.len()).filter(|&symbol| symbols[symbol].ty() == Type::Bool).collect();
     (0..1u32 << flags.len()).map(move |setting| {
         let large = symbols.iter().map(|symbol| Scalar::I64(1024).cast(symbol.ty().resolve(&dtypes)));
@@ -73,9 +89,6 @@ pub fn ptx_of_each_setting(kernel: &Kernel) -> impl Iterator<Item = String> {
         for (bit, &flag) in flags.iter().enumerate() {
             bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
         }
-        ptx::module(
-            kernel.name(),
-            prepared.lower(&prepared.variant(Target::Cuda, &bindings, &|_, _| None)).all_kernels(),
-        )
+        ptx::module(kernel.name(), prepared.lower(&prepared.variant(&bindings, &|_, _| None)).all_kernels())
     })
 }

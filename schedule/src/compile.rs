@@ -6,17 +6,18 @@ use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
     autodiff, batch, choices, chunks, flags, fusion, invert, layout, limits, padding, presum, scans, separate,
-    simplify, split_scans, split_sums, taps, widen,
+    simplify, split_scans, split_searches, split_sums, taps, widen,
 };
 use gatherfuse_ir::{Definition, ExprId, Graph, ValueId};
 
-use crate::Prepared;
 use crate::plan::Launch;
+use crate::{Prepared, Target};
 
 /// The plan of `source` for the calls that answer the passes' questions as `oracle` does.
-pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
+pub fn compile(source: &Graph, target: Target, is_fused: bool, mut oracle: Oracle) -> Prepared {
     let graph = if is_fused { autodiff::specialised(source, &mut oracle) } else { source.clone() };
-    let mut program = Pipeline { graph: batch::split_like(graph, source), oracle, decisions: vec![] };
+    let (graph, is_for_gpu) = (batch::split_like(graph, source), target == Target::Cuda);
+    let mut program = Pipeline { graph, oracle, is_for_gpu, decisions: vec![], crowded: vec![] };
     program.pass(choices::fix);
     if is_fused {
         program.pass(limits::bound_options);
@@ -43,12 +44,15 @@ pub fn compile(source: &Graph, is_fused: bool, mut oracle: Oracle) -> Prepared {
         if is_fused { vec![] } else { program.pass(|graph, _| limits::limit_samples(graph, &computed(graph))) };
     let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };
 
-    let Pipeline { mut graph, oracle, mut decisions } = program;
-    let launches = Vec::from_iter(launches.into_iter().map(|(chunk, values)| Launch::new(&mut graph, chunk, values)));
+    let Pipeline { mut graph, oracle, mut decisions, crowded, .. } = program;
+    let launches = Vec::from_iter(launches.into_iter().map(|(chunk, values)| {
+        let is_crowded = crowded.contains(&values[0]);
+        Launch::new(&mut graph, target, chunk, values, is_crowded)
+    }));
     let plain = launches.iter().filter(|launch| is_fused && launch.taps.is_err());
     let (flags, live) = (flags::flags(&graph, plain.flat_map(|launch| launch.values.clone())), graph.live());
     decisions.retain(|decision| !decision.is_stored || live.contains(&decision.value));
-    Prepared { graph, paddings, decisions, launches, limits, flags, is_fused, guards: oracle.guards }
+    Prepared { target, graph, paddings, decisions, launches, limits, flags, is_fused, guards: oracle.guards }
 }
 
 /// `source` as the interpreter should see it: with every limit checked.
@@ -82,7 +86,10 @@ fn simplify_scatters(graph: &mut Graph, oracle: &mut Oracle) {
 struct Pipeline {
     graph: Graph,
     oracle: Oracle,
+    is_for_gpu: bool,
     decisions: Vec<Decision>,
+    /// The scatters whose schedules must sum with care.
+    crowded: Vec<ValueId>,
 }
 
 impl Pipeline {
@@ -106,9 +113,9 @@ impl Pipeline {
 
     /// A stage is first taken to have room in chunks. Where it has not, the choices are made again.
     fn choose_stages(&mut self) {
-        let (before, mut uncut) = (self.graph.clone(), BTreeSet::new());
+        let (before, mut uncut, stores_series) = (self.graph.clone(), BTreeSet::new(), self.is_for_gpu);
         loop {
-            self.decisions = self.pass(|graph, oracle| stages::choose(graph, &uncut, oracle));
+            self.decisions = self.pass(|graph, oracle| stages::choose(graph, &uncut, stores_series, oracle));
             self.simplify();
             let outcome = self.pass(|graph, oracle| chunks::take(graph, &computed(graph), oracle));
             if outcome.whole.is_subset(&uncut) {
@@ -177,16 +184,25 @@ impl Pipeline {
         }
     }
 
-    /// The launch of `values`, after those of its partial or wide sums.
+    /// The launch of `values`, after those of its partial or wide sums. A GPU needs more threads, and may lack fast `f64`.
     fn split_long_sums(&mut self, values: Vec<ValueId>) -> Vec<Vec<ValueId>> {
-        let parts = self.pass(|graph, oracle| match is_scatter(graph, values[0]) {
-            true => Vec::from_iter(widen::widen(graph, values[0], oracle)),
-            false if taps::analyse(graph, values[0]).is_ok() => vec![],
-            false => split_sums::split(graph, &values, oracle),
+        let (value, is_for_gpu) = (values[0], self.is_for_gpu);
+        let is_crowded = self.pass(|graph, oracle| widen::is_crowded(graph, value, oracle));
+        self.crowded.extend((is_crowded && is_for_gpu).then_some(value));
+        let [sums, searches] = self.pass(|graph, oracle| match is_scatter(graph, value) {
+            true => [Vec::from_iter((is_crowded && !is_for_gpu).then(|| widen::widen(graph, value))), vec![]],
+            false if taps::analyse(graph, value).is_ok() => [vec![], vec![]],
+            false => {
+                let searches = if is_for_gpu { split_searches::split(graph, &values, oracle) } else { vec![] };
+                [split_sums::split(graph, &values, oracle), searches]
+            }
         });
-        for &part in &parts {
-            self.note(part, format!("it is a step of a long sum in `{}`", self.graph[values[0]].name));
+        for (parts, whole) in [(&sums, "sum"), (&searches, "search")] {
+            for &part in parts {
+                self.note(part, format!("it is a step of a long {whole} in `{}`", self.graph[value].name));
+            }
         }
+        let parts = [searches, sums].concat();
         let parts = Vec::from_iter(parts.into_iter().flat_map(|part| self.split_fields(part)));
         self.pass(|graph, _| fusion::group(graph, parts)).into_iter().chain([values]).collect()
     }

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::lower::{Lowering, Strided, Tensor};
 use crate::loops::Val;
-use gatherfuse_ir::Op;
 use gatherfuse_ir::passes::taps::{Group, TapForm};
 
 pub(super) fn length<'b>(range: &Range<Val<'b>>) -> Val<'b> {
@@ -111,11 +110,8 @@ impl<'a, 'b> Items<'a, 'b> {
 
     /// A scatter's dense factor as a tensor, if it is a read at plain axes.
     pub fn dense_tensor(&self) -> Option<Strided<'b>> {
-        let (graph, dense) = (self.lowering.graph, &self.lowering.graph.exprs[self.form.dense]);
-        let Op::Read(value) = dense.op else { return None };
-        let is_plain = |(&index, &size)| graph.exprs.is_axis(index) && graph.exprs.is_within(index, size);
-        (!self.lowering.is_list(value) && dense.args.iter().zip(&graph[value].shape).all(is_plain))
-            .then(|| self.lowering.strided(value, &dense.args))
+        let graph = self.lowering.graph;
+        self.form.dense_tensor(graph).map(|value| self.lowering.strided(value, &graph.exprs[self.form.dense].args))
     }
 
     /// The address in `tensor` of the current rows, at lane 0 and at `bins`.

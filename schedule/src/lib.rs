@@ -1,6 +1,6 @@
 //! From a graph to loop nests.
 //!
-//! [`compile`] runs the passes, once for each class of sizes, and gives a plan of launches. [`Prepared::variant`]
+//! [`compile`] runs the passes, once for each target and class of sizes, and gives a plan of launches. [`Prepared::variant`]
 //! chooses each launch's schedule for one call, and [`Prepared::lower`] makes the loop nests for that choice. Sizes and
 //! strides stay arguments.
 
@@ -25,13 +25,11 @@ use gatherfuse_ir::passes::flags;
 use gatherfuse_ir::passes::limits::{self, SampleLimit};
 use gatherfuse_ir::passes::padding::Padding;
 use gatherfuse_ir::passes::stages::Decision;
-use gatherfuse_ir::passes::taps::TapForm;
-use gatherfuse_ir::passes::unroll::unroll;
-use gatherfuse_ir::{Check, DType, Definition, ExprId, Graph, Prim, Scan, SymbolId, Term, ValueId, ValueKind};
+use gatherfuse_ir::passes::unroll::{unroll, unroll_terms};
+use gatherfuse_ir::{Check, DType, ExprId, Graph, SymbolId, ValueId, ValueKind};
 pub use gpu::upload::UPLOAD_WORDS;
 use loops::Kernel;
-use lower::Lowering;
-pub use plan::{Adjoins, Variant};
+pub use plan::{Adjoins, Variant, show_plans};
 use plan::{Kind, Launch};
 pub use preflight::Report;
 use rounds::Step;
@@ -48,59 +46,6 @@ pub enum Target {
     Cuda,
 }
 
-impl Target {
-    fn schedules(self) -> Schedules {
-        match self {
-            Target::Cpu => cpu::SCHEDULES,
-            Target::Cuda => gpu::SCHEDULES,
-        }
-    }
-}
-
-/// A target's schedule for each kind of launch. Those of tap forms take their lane count last.
-struct Schedules {
-    /// Given the size of the pass-through axis.
-    lane_count: fn(Prim, i64) -> i64,
-    /// Whether the tables of a sparse tap form serve a map, and a scatter.
-    has_sparse_tables: [bool; 2],
-    /// The passes that this target alone runs on the values that have no tables.
-    prepare_plain: fn(&mut Unit, &[ValueId]),
-    /// Given the axis that vectors run along.
-    plain_map: fn(&Lowering, &[ValueId], Option<usize>) -> Kernel,
-    plain_scatter: fn(&Unit, ValueId, &[Term], Option<usize>) -> Vec<Step>,
-    scan: fn(&Lowering, ValueId, &Scan) -> Kernel,
-    /// Given the axes of the chunk.
-    collect: fn(&Lowering, ValueId, &[ExprId]) -> Kernel,
-    gather: fn(&Lowering, ValueId, &TapForm, i64) -> Kernel,
-    scatter: fn(&Unit, &[TapForm], i64) -> Vec<Step>,
-    /// What writes the tables of lists, if the host cannot.
-    upload: Option<fn() -> Kernel>,
-}
-
-impl Schedules {
-    fn steps(&self, unit: &Unit, Launch { values, taps, .. }: &Launch, kind: Kind) -> Vec<Step> {
-        match (kind, &unit.graph[values[0]].definition, taps) {
-            (Kind::Map { vector_dim }, ..) => {
-                vec![unit.launch(|lowering| (self.plain_map)(lowering, values, vector_dim))]
-            }
-            (Kind::Collect, Definition::Collected(collected), _) => {
-                vec![unit.launch(|lowering| (self.collect)(lowering, values[0], &collected.axes))]
-            }
-            (Kind::Scan, Definition::Scan(scan), _) => {
-                vec![unit.launch(|lowering| (self.scan)(lowering, values[0], scan))]
-            }
-            (Kind::Scatter { vector_dim }, Definition::Scatter(terms) | Definition::ScatterMax(terms), _) => {
-                (self.plain_scatter)(unit, values[0], terms, vector_dim)
-            }
-            (Kind::Tables { lanes }, Definition::Map { .. }, Ok(forms)) => {
-                vec![unit.launch(|lowering| (self.gather)(lowering, values[0], &forms[0], lanes))]
-            }
-            (Kind::Tables { lanes }, _, Ok(forms)) => (self.scatter)(unit, forms, lanes),
-            _ => unreachable!("{kind:?} is no schedule for `{}`", unit.graph[values[0]].name),
-        }
-    }
-}
-
 /// What every launch of one program is lowered from.
 struct Unit {
     target: Target,
@@ -113,6 +58,7 @@ struct Unit {
 /// A graph after the passes, with the plan of its launches.
 #[derive(Debug)]
 pub struct Prepared {
+    pub target: Target,
     pub graph: Graph,
     pub paddings: Vec<Padding>,
     decisions: Vec<Decision>,
@@ -165,22 +111,24 @@ impl Prepared {
     pub fn lower(&self, variant: &Variant) -> Program {
         let (mut graph, dtypes, limits) = (self.graph.clone(), self.guards.dtypes.clone(), self.limits.clone());
         let max_extent = limits::max_extent(&mut graph);
-        let mut unit = Unit { target: variant.target, graph, max_extent, dtypes, limits };
-        let schedules = variant.target.schedules();
+        let mut unit = Unit { target: self.target, graph, max_extent, dtypes, limits };
+        let schedule = if self.target == Target::Cpu { cpu::steps } else { gpu::steps };
         let launches = || self.launches.iter().zip(&variant.kinds);
         if self.is_fused {
             let plain = launches().filter(|(_, kind)| !matches!(kind, Kind::Tables { .. }));
             let plain = Vec::from_iter(plain.flat_map(|(launch, _)| launch.values.clone()));
             unit.limits = limits::limit_samples(&mut unit.graph, &plain);
-            (schedules.prepare_plain)(&mut unit, &plain);
             for value in plain {
+                if self.target == Target::Cpu {
+                    unroll_terms(&mut unit.graph, value);
+                }
                 flags::fix(&mut unit.graph, value, &variant.flags);
                 unroll(&mut unit.graph, value);
             }
         }
         let launches = Vec::from_iter(launches());
         let steps = launches.chunk_by(|(a, _), (b, _)| a.chunk == b.chunk).flat_map(|phase| {
-            let steps = phase.iter().flat_map(|&(launch, &kind)| schedules.steps(&unit, launch, kind)).collect();
+            let steps = phase.iter().flat_map(|&(launch, &kind)| schedule(&unit, launch, kind)).collect();
             if let Some(chunk) = phase[0].0.chunk { vec![unit.chunks(chunk, steps)] } else { steps }
         });
         let mut kernels = vec![];
@@ -188,8 +136,8 @@ impl Prepared {
         let report = Report::new(&unit, &self.paddings);
         let takes_lists = self.graph.signature.inputs().any(|input| self.graph[input].kind != ValueKind::Tensor);
         Program {
-            upload: schedules.upload.filter(|_| takes_lists).map(|upload| upload()),
-            target: variant.target,
+            upload: (takes_lists && self.target == Target::Cuda).then(gpu::upload::kernel),
+            target: self.target,
             kernels,
             order,
             preflight: report.kernel(&unit),

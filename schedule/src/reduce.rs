@@ -49,6 +49,33 @@ pub(super) fn compensate<'b>(total: Val<'b>, sum: Val<'b>) -> (Val<'b>, Val<'b>)
     (next, rest.unary(UnaryOp::Abs).lt(f64::INFINITY).select(rest, 0))
 }
 
+/// Adds `term` to a sum that is held as its rounded value and the rest, and so has twice the precision (Knuth's two-sum).
+pub(super) fn add_exactly<'b>((total, rest): (Val<'b>, Val<'b>), term: Val<'b>) -> (Val<'b>, Val<'b>) {
+    let next = total + term;
+    let taken = next - total;
+    let lost = (total - (next - taken)) + (term - taken);
+    compensate(next, lost.unary(UnaryOp::Abs).lt(f64::INFINITY).select(lost + rest, 0))
+}
+
+/// Such a sum, in variables.
+pub(super) struct ExactSum<'b>([Cell<'b>; 2]);
+
+impl<'b> ExactSum<'b> {
+    pub fn new(b: &'b Builder, prim: Prim) -> Self {
+        ExactSum([(); 2].map(|()| b.cell(b.zero(prim))))
+    }
+
+    pub fn add(&self, term: Val<'b>) {
+        let (total, rest) = add_exactly((self.0[0].get(), self.0[1].get()), term);
+        self.0[0].set(total);
+        self.0[1].set(rest);
+    }
+
+    pub fn result(&self) -> Val<'b> {
+        self.0[0].get()
+    }
+}
+
 /// The result of a search of `steps` terms if none beats the start: the first, or -1 if there is none.
 pub(super) fn first_position(steps: Val) -> Val {
     steps.min(1) - 1

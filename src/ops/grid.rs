@@ -156,7 +156,9 @@ crate::kernel! {
     ) -> T[N, Q, M, D] {
         let (height[l], width[l], start[l]) = (spatial_shapes[l, 0], spatial_shapes[l, 1], level_start_index[l]);
         require[l](
-            min(min(height[l], width[l]), start[l]) >= 0 && start[l] + height[l] as f64 * width[l] <= S,
+            // The product of floats rules out one of integers that wraps.
+            min(min(height[l], width[l]), start[l]) >= 0 && height[l] as f32 * width[l] < 1e18
+                && height[l] * width[l] <= S - start[l],
             "level {} has {} x {} pixels from position {}, but `value` has {}", l, height[l], width[l], start[l], S
         );
         out[n, q, m, d] = sum(l, p => {

@@ -3,6 +3,14 @@
 crate::kernel! {
     use "src/ops/roi.gf";
 
+    /// The cosine and the sine of an angle. Whole quarter turns are taken out of it first, which is exact.
+    fn direction(degrees) {
+        let turns = round(degrees / 90);
+        let (rest, quadrant) = ((degrees - 90 * turns) * (PI / 180), turns as i64 & 3);
+        let (x, y) = if quadrant & 1 == 0 { (cos(rest), sin(rest)) } else { (-sin(rest), cos(rest)) };
+        if quadrant < 2 { (x, y) } else { (-x, -y) }
+    }
+
     /// `roi_align` of rotated boxes, as detectron2's `ROIAlignRotated` does. Pixel centres lie at half-integers.
     ///
     /// A box with a negative side, or that is not finite, gives zeros and no gradient.
@@ -28,9 +36,7 @@ crate::kernel! {
         let usable[k] = known[k] && width[k] >= 0 && height[k] >= 0;
         let rows[k] = samples(height[k] / PH, PH, sampling_ratio, usable[k]);
         let cols[k] = samples(width[k] / PW, PW, sampling_ratio, usable[k]);
-        let angle[k] = roi[k, 5] as f64 * 3.141592653589793 / 180;
-        #[inline]
-        let (cosine[k], sine[k]) = (cos(angle[k]) as Wide<T>, sin(angle[k]) as Wide<T>);
+        let (cosine[k], sine[k]) = direction(roi[k, 5]);
         let v[k, p in 0..PH, i in 0..rows[k]] = position(-height[k] / 2, height[k] / PH, rows[k], p, i);
         let u[k, q in 0..PW, j in 0..cols[k]] = position(-width[k] / 2, width[k] / PW, cols[k], q, j);
         let y[k, p, q, i, j] = v[k, p, i] * cosine[k] - u[k, q, j] * sine[k] + (roi[k, 2] * spatial_scale - 0.5);

@@ -39,8 +39,8 @@ fn geometries(graph: &Graph, sizes: &[(&str, i64)], target: Target) -> Vec<Geome
     let size = |name: &str| Scalar::I64(sizes.iter().find(|size| size.0 == name).unwrap().1);
     let bindings =
         Bindings { dtypes: vec![], symbols: graph.signature.symbols.iter().map(|symbol| size(&symbol.name)).collect() };
-    let prepared = compile(graph, true, Oracle::of_call(&bindings));
-    let program = prepared.lower(&prepared.variant(target, &bindings, &|_, _| None));
+    let prepared = compile(graph, target, true, Oracle::of_call(&bindings));
+    let program = prepared.lower(&prepared.variant(&bindings, &|_, _| None));
     let answer = |input| match input {
         Input::Symbol(symbol) => bindings.symbols[symbol],
         Input::Threads => Scalar::I64(CORES as i64),
@@ -87,5 +87,6 @@ fn any_number_of_block_reductions_fits_shared_memory() {
     let searches = Vec::from_iter((0..20).map(|shift| format!("argmax(i => x[i + {shift}])")));
     let source =
         format!("fn f(x: f64[N]) -> i64[] {{ out = {}; }}", searches.join(" + ").replace("i =>", "i in 0..N =>"));
-    assert_eq!(geometries(&graph(&source), &[("N", 100_000)], Target::Cuda)[0].scratch_bytes, 4096);
+    let launches = geometries(&graph(&source), &[("N", 100_000)], Target::Cuda);
+    assert!(launches.iter().all(|launch| launch.scratch_bytes == 4096), "{launches:?}");
 }

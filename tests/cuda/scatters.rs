@@ -1,8 +1,8 @@
 //! The scatters that have no tap form, against the CPU. Most data are small integers, which sum exactly in any order.
 
 use gatherfuse::ndarray::array;
-use gatherfuse::{Arg, DType, Emit, Kernel, Tensor, ops};
-use gatherfuse_runtime::testing::with_table_budget;
+use gatherfuse::{Arg, DType, Kernel, Tensor, View, ViewMut, ops};
+use gatherfuse_runtime::testing::{gpu_launches, with_table_budget};
 
 use crate::backend::on_device;
 use crate::suite::Mode;
@@ -13,6 +13,9 @@ const BUDGETS: [usize; 3] = [usize::MAX, 256 << 10, 8 << 10];
 
 const LOOKUP: &str = "#[grad(x)] fn f<T: Float>(x: T[V], ids: i64[B]) -> T[B] { out[b] = x[ids[b]]; }";
 
+/// A lane makes it a sort, however few its rows are.
+const ROWS: &str = "#[grad(x)] fn f<T: Float>(x: T[V, D], ids: i64[B]) -> T[B, D] { out[b, d] = x[ids[b], d]; }";
+
 const BAG: &str = "#[grad(x)] fn f<T: Float>(x: T[V, D], ids: i64[B, L], weights: T[B, L]) -> T[B, D] {
     out[b, d] = sum(l => weights[b, l] * x[ids[b, l], d]);
 }";
@@ -22,12 +25,15 @@ const DIAGONALS: &str = "#[grad(x)] fn f<T: Float>(x: T[C, H, W], lines: i64[K, 
     out[k, c] = sum(i in 0..lengths[k] => x[c, lines[k, 0] + i, lines[k, 1] - i]) + 2 * x[c, lines[k, 1], lines[k, 0]];
 }";
 
-/// The backward of `source`, which must have a launch of this name.
+fn backward(source: &str) -> &'static Kernel {
+    gatherfuse::compile(source).unwrap().leak()[0].backward().unwrap()
+}
+
+/// The blocks of the first launch whose name ends in this way.
 #[track_caller]
-fn backward(source: &str, launch: &str) -> &'static Kernel {
-    let kernel = gatherfuse::compile(source).unwrap().leak()[0].backward().unwrap();
-    assert!(kernel.dump(Emit::GpuLoops, DType::F32).unwrap().contains(&format!("kernel grad_x_{launch}\n")));
-    kernel
+fn blocks(kernel: &Kernel, args: &[Arg], budget: usize, launch: &str) -> usize {
+    let launches = gpu_launches(&with_table_budget(kernel.call(args.to_vec()), budget)).unwrap();
+    launches.iter().find(|(name, _)| name.ends_with(launch)).unwrap_or_else(|| panic!("{launches:?}")).1
 }
 
 fn integers(dtype: DType, shape: &[usize], low: i32, high: usize) -> Tensor {
@@ -76,19 +82,32 @@ fn check_exact(kernel: &Kernel, args: Vec<Arg>, budgets: &[usize]) {
     check_with(kernel, args, budgets, |found, expected, label| check_bits(&values(found), &values(expected), label));
 }
 
-/// One, two and three passes; a lone tile and several; counts on both sides of a segment and of a tile.
+/// One, two and three passes; a lone tile, several, and so many that a launch sums their counts; counts on both sides of
+/// a segment and of a tile.
 #[test]
 fn every_number_of_passes_and_tiles() {
-    let kernel = backward(LOOKUP, "place");
-    for (rows, taps) in [(1, 1), (2, 32), (5, 33), (512, 1024), (513, 1025), (40, 34_000), ((1 << 18) + 1, 2100)] {
-        let (grad, ids) = (small(DType::F32, &[taps]), hostile(&[taps], rows));
-        check_exact(kernel, vec![(&grad).into(), shape(DType::F32, &[rows]), (&ids).into()], &[usize::MAX, 1 << 20]);
+    let kernel = backward(ROWS);
+    for (rows, taps) in [(1, 1), (2, 256), (5, 257), (512, 2048), (513, 2049), ((1 << 18) + 1, 4100), (40, 262_200)] {
+        let (grad, ids) = (small(DType::F32, &[taps, 1]), hostile(&[taps], rows));
+        let args = vec![(&grad).into(), shape(DType::F32, &[rows, 1]), (&ids).into()];
+        assert!(blocks(kernel, &args, usize::MAX, if taps > 1 << 18 { "_scan" } else { "_place" }) > 0);
+        check_exact(kernel, args, if taps > 1 << 18 { &BUDGETS[..1] } else { &[usize::MAX, 1 << 20] });
+    }
+}
+
+#[test]
+fn a_large_target_with_no_lane_is_sorted() {
+    let (kernel, grad) = (backward(LOOKUP), small(DType::F32, &[3000]));
+    for ids in [hostile(&[3000], 50_000), hostile(&[3000], 7)] {
+        let args = vec![(&grad).into(), shape(DType::F32, &[50_000]), (&ids).into()];
+        assert!(blocks(kernel, &args, usize::MAX, "_place") > 0);
+        check_exact(kernel, args, &BUDGETS[..2]);
     }
 }
 
 #[test]
 fn every_dtype_in_parts_and_chunks() {
-    let kernel = backward(BAG, "place");
+    let kernel = backward(BAG);
     for (dtype, [rows, lanes, bags], budgets) in FLOATS.into_iter().flat_map(|dtype| {
         [
             (dtype, [4200, 9, 1300], &BUDGETS[1..2]),
@@ -106,34 +125,61 @@ fn every_dtype_in_parts_and_chunks() {
     }
 }
 
-/// With 34,000 taps the tree has three levels above the records. Neither half type could count so far by ones.
+/// With 70,000 taps the tree has two levels above the records. Neither half type could count so far by ones.
 #[test]
 fn a_hot_row_is_summed_wide_and_rounded_once() {
-    let kernel = backward(LOOKUP, "place");
-    for dtype in [DType::F16, DType::BF16] {
-        let (grad, ids) = (integers(dtype, &[34_000], 1, 2), integers(DType::I64, &[34_000], 2, 3));
-        check_exact(kernel, vec![(&grad).into(), shape(dtype, &[4]), (&ids).into()], &BUDGETS[..2]);
+    let ids = integers(DType::I64, &[70_000], 2, 3);
+    for (source, dtype, lanes) in [(ROWS, DType::BF16, &[1][..]), (LOOKUP, DType::BF16, &[]), (ROWS, DType::F16, &[1])]
+    {
+        let grad = integers(dtype, &[&[70_000], lanes].concat(), 0, 2);
+        let args = vec![(&grad).into(), shape(dtype, &[&[4], lanes].concat()), (&ids).into()];
+        check_exact(backward(source), args, if dtype == DType::F16 { &BUDGETS[1..2] } else { &BUDGETS[..1] });
     }
 }
 
-/// Terms with unlike domains, of which only one indexes the second axis plainly. In these budgets there are 3 copies of
-/// each plane, then 1, then none, as the planes do not fit.
+/// Terms with unlike domains, of which only one indexes the second axis plainly. In the second budget no copies fit.
 #[test]
 fn small_planes_are_added_in_copies() {
     let source = "#[grad(x)] fn f<T: Float>(x: T[N, A, V], ids: i64[N, B], on: bool[B]) -> T[N, A, B] {
         out[n, a, b] = 2 * x[n, a, ids[n, b]] + if on[b] { sum(i in 0..2 => x[n, ids[n, b + i], i]) } else { 0 };
     }";
-    let (kernel, ids, on) = (backward(source, "copies"), hostile(&[3, 210], 20), integers(DType::Bool, &[210], 0, 2));
+    let (kernel, ids, on) = (backward(source), hostile(&[3, 800], 20), integers(DType::Bool, &[800], 0, 2));
     for dtype in FLOATS {
-        let grad = small(dtype, &[3, 2, 210]);
+        let grad = small(dtype, &[3, 2, 800]);
         let args = vec![(&grad).into(), shape(dtype, &[3, 2, 17]), (&ids).into(), (&on).into()];
-        let (budgets, sums) = ([256 << 10, 6400, 3200], if dtype == DType::F64 { 8 } else { 4 });
-        let budgets = budgets.map(|budget| budget * sums / 4);
-        for (budget, copies) in budgets.into_iter().zip([3, 1]) {
-            let bytes = with_table_budget(kernel.call(args.clone()), budget).plan_cuda().unwrap().workspace_bytes;
-            assert!((0..512).contains(&(bytes - copies * 3 * 2 * 17 * sums)), "{dtype} takes {bytes} of {budget}");
-        }
+        let budgets = [usize::MAX, 3200];
+        assert_eq!(budgets.map(|budget| blocks(kernel, &args, budget, "_tiles")), [9, 3]);
         check_exact(kernel, args, &budgets);
+    }
+}
+
+/// An item chooses its plane, which has several tiles; the channel's digits leave some planes with no taps.
+#[test]
+fn a_block_solves_for_its_plane_and_passes_over_other_items() {
+    let source =
+        "#[grad(x)] fn f(x: f32[N, C, H, W], at: i64[K], y: i64[K, P, Q], u: i64[K, P, Q]) -> f32[K, 2, P, Q] {
+        out[k, c, p, q] = x[at[k], c * P + p, y[k, p, q] + c, u[k, p, q]];
+    }";
+    let (kernel, grad, at) = (backward(source), small(DType::F32, &[300, 2, 2, 5]), hostile(&[300], 2));
+    let (y, u) = (hostile(&[300, 2, 5], 30), hostile(&[300, 2, 5], 200));
+    let args = vec![(&grad).into(), shape(DType::F32, &[2, 5, 30, 200]), (&at).into(), (&y).into(), (&u).into()];
+    assert_eq!(blocks(kernel, &args, usize::MAX, "_tiles"), 2 * 5 * 2);
+    check_exact(kernel, args, &BUDGETS[..1]);
+}
+
+#[test]
+fn a_range_may_depend_on_a_ragged_one() {
+    for (lanes, index) in [(&[][..], ""), (&[3], ", d")] {
+        let axis = index.to_uppercase();
+        let source = format!(
+            "#[grad(x)] fn f(x: f32[V{axis}], at: i64[K], lengths: i64[K]) -> f32[K{axis}] {{
+                out[k{index}] = sum(i in 0..lengths[k], j in 0..i + lengths[i] => x[at[k] + i * j{index}]);
+            }}"
+        );
+        let (grad, at) = (small(DType::F32, &[&[40], lanes].concat()), hostile(&[40], 90));
+        let lengths = integers(DType::I64, &[40], -1, 5);
+        let args = vec![(&grad).into(), shape(DType::F32, &[&[100], lanes].concat()), (&at).into(), (&lengths).into()];
+        check_exact(backward(&source), args, &BUDGETS[..1]);
     }
 }
 
@@ -152,7 +198,7 @@ fn several_terms_with_plain_axes_and_guards_on_the_lane() {
     let source = "#[grad(x)] fn f<T: Float>(x: T[N, C, V], ids: i64[N, B], on: bool[C, B]) -> T[N, C, B] {
         out[n, c, b] = 2 * x[n, c, ids[n, b]] + if on[c, b] { sum(i in 0..2 => x[n, c, ids[n, b + i] + 1]) } else { 0 };
     }";
-    let (kernel, ids, on) = (backward(source, "place"), hostile(&[5, 60], 500), integers(DType::Bool, &[3, 60], 0, 2));
+    let (kernel, ids, on) = (backward(source), hostile(&[5, 60], 500), integers(DType::Bool, &[3, 60], 0, 2));
     for dtype in [DType::F32, DType::BF16] {
         let grad = small(dtype, &[5, 3, 60]);
         check_exact(kernel, vec![(&grad).into(), shape(dtype, &[5, 3, 500]), (&ids).into(), (&on).into()], &BUDGETS);
@@ -170,7 +216,7 @@ fn values_of_any_form() {
     let [grad, w, u] = [[50, 3], [50, 12], [5, 3]].map(|shape| small(DType::F32, &shape));
     let ids = hostile(&[50], 9);
     let args = vec![(&grad).into(), shape(DType::F32, &[9, 3]), (&ids).into(), (&w).into(), (&u).into()];
-    check_exact(backward(source, "place"), args, &BUDGETS);
+    check_exact(backward(source), args, &BUDGETS);
 }
 
 #[test]
@@ -183,7 +229,7 @@ fn lists_of_unequal_tensors() {
         )
     };
     let at = hostile(&[200, 3], 4);
-    for kernel in [backward(&source("2"), "place"), backward(&source("clamp(at[b, 1], 0, 3)"), "tiles")] {
+    for kernel in [backward(&source("2")), backward(&source("clamp(at[b, 1], 0, 3)"))] {
         for dtype in [DType::F32, DType::F16] {
             let list = [[3, 9, 30], [3, 0, 4], [3, 20, 2], [3, 1, 1]].map(|sizes| shape(dtype, &sizes));
             let grad = small(dtype, &[200, 3]);
@@ -194,7 +240,7 @@ fn lists_of_unequal_tensors() {
 
 #[test]
 fn empty_targets_and_no_taps() {
-    let (bag, diagonals) = (backward(BAG, "place"), backward(DIAGONALS, "tiles"));
+    let (bag, diagonals) = (backward(BAG), backward(DIAGONALS));
     for dtype in [DType::F32, DType::F16] {
         for [rows, lanes, count] in [[0, 3, 4], [5, 0, 4], [5, 3, 0]] {
             let (grad, ids) = (small(dtype, &[count, lanes]), hostile(&[count, 2], rows));
@@ -210,9 +256,9 @@ fn empty_targets_and_no_taps() {
 /// Two blocks of lanes; then two ballots over nodes, and in the least budget several items to a leaf.
 #[test]
 fn ragged_terms_in_every_dtype() {
-    let kernel = backward(DIAGONALS, "tiles");
+    let kernel = backward(DIAGONALS);
     let sizes =
-        FLOATS.map(|dtype| (dtype, 35, 40, &BUDGETS[..1])).into_iter().chain([(DType::F32, 2, 1100, &BUDGETS[1..])]);
+        FLOATS.map(|dtype| (dtype, 67, 40, &BUDGETS[..1])).into_iter().chain([(DType::F32, 2, 1100, &BUDGETS[1..])]);
     for (dtype, lanes, count, budgets) in sizes {
         let (grad, lines) = (small(dtype, &[count, lanes]), hostile(&[count, 2], 19));
         let lengths = integers(DType::I64, &[count], -1, 12);
@@ -226,9 +272,9 @@ fn ragged_terms_with_no_lane() {
     let source = "#[grad(x)] fn f(x: f32[A, B, C, D], at: i64[K], lengths: i64[K]) -> f32[K] {
         out[k] = sum(i in 0..lengths[k] => x[i % 2, at[k] + i, at[k] - i, 2 * i]);
     }";
-    let (grad, at, lengths) = (small(DType::F32, &[70]), hostile(&[70], 10), integers(DType::I64, &[70], -1, 7));
-    let args = vec![(&grad).into(), shape(DType::F32, &[2, 10, 9, 11]), (&at).into(), (&lengths).into()];
-    check_exact(backward(source, "tiles"), args, &BUDGETS);
+    let (grad, at, lengths) = (small(DType::F32, &[70]), hostile(&[70], 20), integers(DType::I64, &[70], -1, 12));
+    let args = vec![(&grad).into(), shape(DType::F32, &[2, 20, 19, 21]), (&at).into(), (&lengths).into()];
+    check_exact(backward(source), args, &BUDGETS);
 }
 
 #[test]
@@ -256,4 +302,24 @@ fn rotated_boxes_have_the_interpreter_s_bits() {
     let [found, expected] = [Mode::Fused, Mode::Interpreted]
         .map(|mode| values(&crate::backend::run(kernel, args.clone(), mode).unwrap()[0]));
     check_bits(&found, &expected, "rotated boxes");
+}
+
+/// Tensors whose lanes adjoin are read and written by other threads, in the same order.
+#[test]
+fn strides_change_no_bit_of_a_sorted_sum() {
+    let mut random = Random(11);
+    let grid = tensor(&random.array(&[1, 12, 13, 2]), DType::F32);
+    let [grad, input] = [[1, 12, 13, 40], [1, 5, 4, 40]]
+        .map(|shape| random.array(&shape).mapv(|value| value as f32).permuted_axes(vec![0, 3, 1, 2]));
+    let [adjoining, apart] = [grad.clone(), grad.as_standard_layout().into_owned()].map(|grad| {
+        let views = [View::from(&grad).into(), View::from(&input).into(), (&grid).into()];
+        let (args, mut sums) = (views.into_iter().chain([false; 3].map(Arg::Bool)), input.clone());
+        if grad.is_standard_layout() {
+            sums = sums.as_standard_layout().into_owned();
+        }
+        let kernel = ops::grid_sample::kernel().backward_for(&[0]).unwrap();
+        crate::backend::run_into(kernel, args.collect(), Mode::Fused, vec![ViewMut::from(&mut sums).into()]).unwrap();
+        sums
+    });
+    assert!(adjoining == apart && apart.iter().all(|&sum| sum != 0.0));
 }

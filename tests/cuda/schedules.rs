@@ -1,8 +1,8 @@
 //! The paths of the GPU's own schedules, against the CPU: with equal bits where the order of summation is the same.
 
 use gatherfuse::cuda::{self, Device};
-use gatherfuse::ndarray::{Array1, Axis};
-use gatherfuse::{Call, DType, Tensor, View, ViewMut};
+use gatherfuse::ndarray::{Array1, Array2, ArrayD, Axis, Dimension};
+use gatherfuse::{Arg, Call, DType, Tensor, View, ViewMut};
 use gatherfuse_runtime::testing::with_table_budget;
 
 use crate::backend::{device, on_device, run};
@@ -48,6 +48,97 @@ fn items_of_several_blocks_of_bins_have_the_cpu_s_bits() {
 #[test]
 fn crowds_of_boxes_have_the_cpu_s_bits() {
     check_cpu_bits(&Case::random([1, 37, 12, 14], 600, [2, 3]).sampled((1, true)), Mode::Fused);
+}
+
+/// So many channels give each thread of a warp its own. With 130 the last block moves back.
+#[test]
+fn a_warp_of_lanes_has_the_cpu_s_bits() {
+    for (dtype, channels, boxes, bins) in
+        [(DType::F32, 130, 40, [2, 3]), (DType::F64, 64, 3, [9, 30]), (DType::F16, 128, 3, [7, 7])]
+    {
+        let (case, direction) = (Case::random([2, channels, 9, 11], boxes, bins).stored_as(dtype), Direction::Backward);
+        check_bits(
+            &case.run(direction, Mode::Fused),
+            &on_cpu(&case, direction, Mode::Fused),
+            &case.label(direction, Mode::Fused),
+        );
+    }
+}
+
+/// Three groups, and a dense factor that is computed.
+#[test]
+fn a_warp_of_lanes_adds_to_a_volume() {
+    let source = "fn f(x: f32[K, C, P, P, P], at: i64[K], n: Size) -> f32[C, n, n, n] {
+        for k, c, p, q, r, a in 0..2, b in 0..2, e in 0..2 {
+            out[c, at[k] + p + a, q * at[k] + b, at[k] - r + e] += abs(x[k, c, p, q, r]) * (a + 1.0) * (b + 2.0) * (e + 3.0);
+        }
+    }";
+    let kernel = &gatherfuse::compile(source).unwrap()[0];
+    let x = ArrayD::from_shape_fn(vec![3, 128, 3, 3, 3], |at| at.slice().iter().sum::<usize>() as f32 - 60.0);
+    let at = Array1::from(vec![1i64, 4, 0]);
+    let args = vec![View::from(&x).into(), View::from(&at).into(), Arg::Sizes(vec![5])];
+    assert!(kernel.call(args.clone()).explain().unwrap().contains("a warp takes all"));
+    let [found, expected] =
+        [Mode::Fused, Mode::Interpreted].map(|mode| values(&run(kernel, args.clone(), mode).unwrap()[0]));
+    check_bits(&found, &expected, "a volume");
+}
+
+/// The rows have two blocks and end inside a piece. Some lie outside, and the last warp has spare threads.
+#[test]
+fn staged_rows_have_the_cpu_s_bits() {
+    let source = "fn f<T: Float>(x: T[V, D], y: T[N, D], at: i64[N]) -> T[N] {
+        out[n] = sum(d => x[at[n], d] * y[n, d]) + if at[n] > 3 { sum(d => y[n, d] * d) } else { 0 };
+    }";
+    let (kernel, at) =
+        (&gatherfuse::compile(source).unwrap()[0], Array1::from_iter((0..70).map(|n| n * 7 % 11 - 1i64)));
+    for dtype in FLOATS {
+        let [x, y] = [9, 70].map(|rows| tensor(&Random(rows as u64).array(&[rows, 141]), dtype));
+        let args = vec![(&x).into(), (&y).into(), View::from(&at).into()];
+        assert!(kernel.call(args.clone()).explain().unwrap().contains("through shared memory"));
+        let on_cpu = kernel.call(args.clone()).run().unwrap();
+        check_bits(&values(&run(kernel, args, Mode::Fused).unwrap()[0]), &values(&on_cpu[0]), "staged rows");
+    }
+}
+
+/// Each row has its greatest term twice, in different pieces; the last has NaNs.
+#[test]
+fn a_search_in_pieces_finds_the_first() {
+    let source =
+        "fn f(x: f32[R, C]) -> (at: i64[R], top: f32[R]) { at[r] = argmax(c => x[r, c]); top[r] = max(c => x[r, c]); }";
+    let (kernel, mut x) = (&gatherfuse::compile(source).unwrap()[0], Array2::from_elem((4, 9001), f32::NEG_INFINITY));
+    for (at, value) in [
+        ([1, 9000], 2.0),
+        ([2, 1500], 3.0),
+        ([2, 7000], 3.0),
+        ([3, 5], 9.0),
+        ([3, 4000], f32::NAN),
+        ([3, 8000], f32::NAN),
+    ] {
+        x[at] = value;
+    }
+    assert!(kernel.call([View::from(&x).into()]).explain().unwrap().contains("a long search"));
+    let found = run(kernel, vec![View::from(&x).into()], Mode::Fused).unwrap();
+    assert_eq!(found[0].as_array::<i64>().unwrap().as_slice().unwrap(), [0, 9000, 1500, 4000]);
+}
+
+#[test]
+fn of_the_failures_that_several_blocks_find_the_first_is_reported() {
+    let source = r#"fn f(x: f32[R, C]) -> f32[R] {
+        require[r, c](x[r, c] >= 0, "{} at {}, {}", x[r, c], r, c);
+        require[r, c](x[r, c] < 5, "too large at {}, {}", r, c);
+        out[r] = x[r, 0];
+    }"#;
+    let (kernel, mut x) = (&gatherfuse::compile(source).unwrap()[0], Array2::<f32>::zeros((3, 1500)));
+    for (at, value, message) in [
+        ([0, 3], 7.0, "too large at 0, 3"),
+        ([2, 1499], -1.0, "at 2, 1499"),
+        ([1, 1100], -2.0, "at 1, 1100"),
+        ([1, 600], -3.0, "at 1, 600"),
+    ] {
+        x[at] = value;
+        let error = run(kernel, vec![View::from(&x).into()], Mode::Fused).unwrap_err().to_string();
+        assert!(error.ends_with(message), "{error}");
+    }
 }
 
 #[test]

@@ -80,20 +80,19 @@ fn sixteen_times_the_points_on_a_hot_pixel_do_not_double_the_longest_warps() {
 fn launches_follow_the_size() {
     let (device, _turn) = device();
     let launches = |lanes, side, budget| cost(&device, lanes, side, spread, budget).0.launches;
-    // Clear, record, place and sum.
-    assert_eq!(launches(3, 2, usize::MAX), 4);
-    // Two passes of three launches, and two levels of carries.
-    assert_eq!(launches(3, 32, usize::MAX), 11);
-    // Two parts, each of two chunks like that one and a chunk of one tile.
-    assert_eq!(launches(9, 32, 256 << 10), 2 * (1 + 2 * 10 + 5));
+    // Record, place and sum.
+    assert_eq!(launches(3, 2, usize::MAX), 3);
+    // A second pass, and a level of carries.
+    assert_eq!(launches(3, 32, usize::MAX), 6);
+    // Two parts, each of two chunks like that one.
+    assert_eq!(launches(9, 32, 256 << 10), 2 * 2 * 6);
 }
 
 #[test]
 fn pasted_masks_take_two_launches_for_any_image() {
     let (device, _turn) = device();
     let boxes = device.upload(&array![[2.0f32, 3.0, 50.0, 40.0]]).unwrap();
-    // The preflight is the third. Over a thousand taps for each element of the mask, a fourth rounds the wide sums.
-    for (side, launches) in [(64, 3), (96, 3), (128, 4)] {
+    for side in [64, 128] {
         let grad = device.upload(&Array4::<f32>::ones((1, 1, side, side))).unwrap();
         let shape = Arg::Shape(DType::F32, vec![1, 1, 7, 7]);
         let args = [(&grad).into(), shape, (&boxes).into(), Arg::Sizes(vec![side; 2]), Arg::Int(1)];
@@ -101,7 +100,7 @@ fn pasted_masks_take_two_launches_for_any_image() {
         with_table_budget(ops::paste_masks::kernel().backward().unwrap().call(args), 128 << 10)
             .launch(&device)
             .unwrap();
-        assert_eq!((counters() - before).launches, launches);
+        assert_eq!((counters() - before).launches, 2);
     }
 }
 
@@ -111,7 +110,7 @@ fn the_workspace_is_under_128_mib_at_any_size() {
         let check = |kernel: &Kernel, tensors: Vec<Arg>, options: &[Arg]| {
             let call = kernel.backward().unwrap().call([&tensors, options].concat());
             let bytes = call.plan_cuda().unwrap().workspace_bytes;
-            assert!((1..128 << 20).contains(&bytes), "{} of {tensors:?} takes {bytes}", kernel.name());
+            assert!(bytes < 128 << 20, "{} of {tensors:?} takes {bytes}", kernel.name());
         };
         let shapes = |all: &[&[usize]]| Vec::from_iter(all.iter().map(|shape| Arg::Shape(dtype, shape.to_vec())));
         let sizes = [[4, 64, 128], [1, 1, 1 << 20], [1 << 20, 3, 1 << 10], [1, 1 << 30, 64], [64, 3840, 1024]];

@@ -4,7 +4,7 @@ use gatherfuse::ndarray::{Array2, Array4};
 use gatherfuse::ops::roi_align;
 use gatherfuse::{Arg, Call, DType, Tensor, f16};
 
-/// Those of `bench/workloads.py`: box, mask, adaptive, yolo, one_box and mask_targets.
+/// Those of `python/gatherfuse/_workloads/data.py`: box, mask, adaptive, yolo, one_box and mask_targets.
 pub const WORKLOADS: [Problem; 6] = [
     Problem::new([2, 256, 100, 168], 1024, [7, 7], 2),
     Problem::new([2, 256, 100, 168], 256, [14, 14], 2),

@@ -61,7 +61,7 @@ fn a_hidden_layer_of_any_size_takes_a_bounded_workspace_both_ways() {
         let hidden[p, h] = tanh(sum(c => x[p, c] * first[c, h]));
         out[p, c] = sum(h => hidden[p, h] * second[h, c]);
     }";
-    let (kernel, _turn) = (gatherfuse::compile(source).unwrap().remove(0), counting::turn());
+    let (_turn, kernel) = (counting::turn(), gatherfuse::compile(source).unwrap().remove(0));
     // Whole, the layer would take 20 MiB and 20 GiB.
     for (points, is_run) in [(5 << 10, true), (5 << 20, false)] {
         let shapes = [[points, 32], [points, 32], [32, 1024], [1024, 32]];

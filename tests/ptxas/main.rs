@@ -3,6 +3,7 @@
 mod entries;
 mod sass;
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use entries::{Entries, assemble};
@@ -108,12 +109,30 @@ fn names_and_messages_in_any_script() {
     assert_eq!(assemble(&ptx, "sm_90", true).err(), None);
 }
 
+/// A tile finds a thread's tap among those of a box, whose number data sets.
 #[test]
-fn no_fused_launch_divides_integers() {
+fn no_fused_launch_but_a_tile_s_divides_integers() {
     for (text, entry) in LIBRARY.widest.distinct.iter().chain(&LIBRARY.narrower.distinct) {
         let divisions = text.split_whitespace().filter(|word| word.starts_with("div.s") || word.starts_with("rem.s"));
-        assert!(divisions.count() == 0, "{}", entry.label);
+        assert!(divisions.count() == 0 || entry.label.contains("_tiles of"), "{}", entry.label);
     }
+}
+
+/// That is made once for each box. `max_unpool` holds positions in `f64`, but only converts and compares them.
+#[test]
+fn in_f32_only_the_choice_of_a_level_takes_f64_arithmetic() {
+    let is_arithmetic = |word: &str| {
+        word.ends_with(".f64") && ["add.", "sub.", "mul.", "div.", "sqrt."].iter().any(|op| word.starts_with(op))
+    };
+    let entries = LIBRARY.widest.distinct.iter().chain(&LIBRARY.narrower.distinct);
+    let found =
+        entries.filter(|(text, entry)| entry.label.contains(" f32,") && text.split_whitespace().any(is_arithmetic));
+    let names = BTreeSet::from_iter(
+        found.map(|(_, entry)| entry.label.split_once('_').unwrap().1.split(" f32").next().unwrap()),
+    );
+    assert!(names.iter().all(|name| name.contains(" of multi_scale_roi_align")), "{names:?}");
+    assert!(names.iter().all(|name| name.starts_with("level ") || name.starts_with("preflight ")), "{names:?}");
+    assert!(names.contains("level of multi_scale_roi_align"));
 }
 
 #[test]

@@ -45,6 +45,6 @@ fn a_size_cuts_a_workload_down() {
     let folder = Folder::new();
     let report: Value = serde_json::from_str(&folder.succeeds("bench one_box --size C=1 --json --budget 0")).unwrap();
     assert!(report["results"][0]["fused"]["peak_bytes"].as_u64().unwrap() < 256 * 48 * 64, "{report}");
-    folder.fails("bench one_box --size D=1", "no tensor has a size called `D`");
-    folder.fails("bench one_box --size C=257", "`C` is 256, and can only be made smaller");
+    folder.fails("bench one_box --size D=1", "workload `one_box`: no tensor has a size called `D`");
+    folder.fails("bench one_box --size C=257", "workload `one_box`: `C` is 256, and can only be made smaller");
 }

@@ -86,7 +86,8 @@ fn bench_names_the_device_and_counts_its_memory() {
 
 #[test]
 fn the_stand_in_prints_the_counts_of_a_workload_that_is_cut_down() {
-    let mut command = with_driver().command("bench one_box --size C=4 --once --device cuda");
+    let folder = with_driver();
+    let mut command = folder.command("bench one_box --size C=4 --once --device cuda");
     let output = command.env("GATHERFUSE_STAND_IN_COUNTERS", "1").output().unwrap();
     let table = String::from_utf8(output.stdout).unwrap();
     let names = Vec::from_iter(table.lines().filter_map(|line| line.split_whitespace().last()));

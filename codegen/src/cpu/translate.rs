@@ -150,7 +150,7 @@ impl Translator<'_> {
                 }
                 // The host reads a report only after the call has returned.
                 Stmt::Fence | Stmt::Note(_) => {}
-                Stmt::Barrier => unreachable!("a barrier in a schedule for CPUs"),
+                Stmt::Barrier | Stmt::WarpBarrier => unreachable!("a barrier in a schedule for CPUs"),
             }
         }
     }

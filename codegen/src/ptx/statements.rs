@@ -100,6 +100,7 @@ impl Writer<'_> {
             }
             Stmt::Prefetch(_) | Stmt::Poll => unreachable!("{stmt:?} in a schedule for GPUs"),
             Stmt::Barrier => self.write("bar.sync 0;"),
+            Stmt::WarpBarrier => self.write("bar.warp.sync 0xffffffff;"),
             Stmt::Fence => self.write("membar.sys;"),
             Stmt::Note(note) => self.write(format!("// {}", comment(note))),
         }
@@ -133,8 +134,14 @@ impl Writer<'_> {
         let (x, bits) = (self.register(operands[0]), 8 * self.prim(operands[0]).bytes());
         let text = match op {
             MaskOp::Ballot => format!("vote.sync.ballot.b32 {result}, {x}, 0xffffffff;"),
+            MaskOp::Peers => format!("match.any.sync.b32 {result}, {x}, 0xffffffff;"),
+            MaskOp::Shuffle => {
+                let halves = (bits == 64).then(|| [(); 2].map(|()| self.fresh(Prim::I32)));
+                templates::Shuffle { result, x, source: self.operand(operands[1]), halves }.to_string()
+            }
             MaskOp::CountOnes => format!("popc.b32 {result}, {x};"),
             MaskOp::LowestOne => format!("brev.b32 {result}, {x};\nclz.b32 {result}, {result};"),
+            MaskOp::HighestOne => format!("clz.b32 {result}, {x};\nsub.s32 {result}, 31, {result};"),
             MaskOp::Bit => format!("shl.b32 {result}, 1, {x};"),
             MaskOp::FetchOr => format!("atom.shared.or.b32 {result}, [{x}], {};", self.operand(operands[1])),
             MaskOp::FetchAdd => format!("atom.shared.add.s32 {result}, [{x}], {};", self.operand(operands[1])),

@@ -113,3 +113,13 @@ pub(super) struct NarrowBf16<'a> {
     pub odd: String,
     pub is_nan: String,
 }
+
+#[derive(Template)]
+#[template(path = "shuffle.ptx", escape = "none")]
+pub(super) struct Shuffle<'a> {
+    pub result: &'a str,
+    pub x: String,
+    pub source: String,
+    /// For 64 bits.
+    pub halves: Option<[String; 2]>,
+}

@@ -130,14 +130,18 @@ fn limit_nests(graph: &mut Graph, nests: Vec<Vec<ExprId>>, limits: &mut Vec<Samp
     for extents in needed.cloned().collect::<Vec<_>>() {
         if limits.iter().all(|limit| limit.extents != extents) {
             let exprs = &mut graph.exprs;
-            // In floats, since the product may overflow. The loops around an empty one still run.
-            let (one, mut samples) = (exprs.int(1), exprs.float(1.0, Type::F64));
+            // The product of floats tells whether that of integers wraps. The loops around an empty one still run.
+            let [one, huge, limit] = [1, i64::MAX, MAX_SAMPLES].map(|number| exprs.int(number));
+            let (mut samples, mut roughly) = (one, exprs.float(1.0, Type::F32));
             for &extent in &extents {
                 let steps = exprs.binary(BinaryOp::Max, extent, one);
-                let steps = exprs.cast(steps, Type::F64);
+                let rough_steps = exprs.cast(steps, Type::F32);
                 samples = exprs.binary(BinaryOp::Mul, samples, steps);
+                roughly = exprs.binary(BinaryOp::Mul, roughly, rough_steps);
             }
-            let (samples, limit) = (exprs.cast(samples, Type::Int), exprs.int(MAX_SAMPLES));
+            let most = exprs.float(9e18, Type::F32);
+            let is_exact = exprs.binary(BinaryOp::Lt, roughly, most);
+            let samples = exprs.select(is_exact, samples, huge);
             let holds = add_limit(graph, samples, limit, "samples, taken one by one");
             limits.push(SampleLimit { extents, holds });
         }

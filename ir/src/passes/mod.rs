@@ -20,6 +20,7 @@ pub mod scans;
 pub mod separate;
 pub mod simplify;
 pub mod split_scans;
+pub mod split_searches;
 pub mod split_sums;
 pub mod stages;
 pub mod taps;

@@ -108,7 +108,7 @@ fn float_sums(graph: &Graph, roots: impl IntoIterator<Item = ExprId>) -> Vec<Exp
 }
 
 /// Limits know such axes by their extents, which must stay as they are.
-fn has_capped_axis(graph: &Graph, id: ExprId) -> bool {
+pub(super) fn has_capped_axis(graph: &Graph, id: ExprId) -> bool {
     let exprs = &graph.exprs;
     exprs.reachable([id]).into_iter().any(|id| exprs.is_axis(id) && graph.is_capped(exprs.extent(id)))
 }

@@ -27,6 +27,8 @@ const FEW_STEPS: f64 = 3.0;
 const CHEAP: f64 = 64.0;
 /// Nor is it cheap if it reads more rows than this.
 const FEW_ROWS: usize = 3;
+/// How often a series must be read to be stored whatever its share.
+const MANY_READS: f64 = 16.0;
 /// A stage of over 16 MiB must save so many operations for each of its elements.
 const LARGE_SAVING: f64 = 256.0;
 /// A stage that cannot be cut into chunks may be this many times as large as others.
@@ -46,13 +48,15 @@ pub struct Decision {
     pub reason: String,
 }
 
-/// Inlines every stage that is not stored. Those in `uncut` cannot be taken in chunks.
-pub fn choose(graph: &mut Graph, uncut: &BTreeSet<ValueId>, oracle: &mut Oracle) -> Vec<Decision> {
+/// Inlines every stage that is not stored. Those in `uncut` cannot be taken in chunks. With `stores_series`, a small
+/// stage that holds a series is stored whatever its share, if many threads would each repeat it.
+pub fn choose(graph: &mut Graph, uncut: &BTreeSet<ValueId>, stores_series: bool, oracle: &mut Oracle) -> Vec<Decision> {
     let outlined = outline(graph);
     let order =
         Vec::from_iter(graph.in_order().expect("the graph is valid").into_iter().filter(|&id| !graph.is_input(id)));
     let whole: Count = order.iter().map(|&id| cost::launch_operations(graph, &[id])).sum();
-    let mut chooser = Chooser { least_saving: whole * MIN_SHARE, sets_ranges: graph.range_sources(), uncut, oracle };
+    let mut chooser =
+        Chooser { least_saving: whole * MIN_SHARE, sets_ranges: graph.range_sources(), uncut, stores_series, oracle };
     let (mut inliner, mut decisions, mut stored) = (Inliner::default(), vec![], vec![]);
     for id in order {
         let definition = inliner.definition(graph, id);
@@ -73,6 +77,7 @@ struct Chooser<'a> {
     least_saving: Count,
     sets_ranges: BTreeSet<ValueId>,
     uncut: &'a BTreeSet<ValueId>,
+    stores_series: bool,
     oracle: &'a mut Oracle,
 }
 
@@ -108,13 +113,22 @@ impl Chooser<'_> {
         if parts.len() * copies > MAX_INLINED || graph.exprs.depth(body) * copies.min(2) > MAX_DEPTH {
             return (true, format!("written out in {readers}, it would be too much code"));
         }
+        let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
+        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
+        let is_series =
+            |&id: &ExprId| matches!(graph.exprs[id].op, Op::Unary(_)) && super::outline::is_costly(graph, id);
+        if self.stores_series && parts.iter().any(is_series) {
+            let often = Count::elements(&graph.exprs, &graph[id].shape) * MANY_READS;
+            let is_repeated = reads.exceeds(&often, &mut graph.exprs);
+            if self.oracle.holds(graph, is_repeated) && !self.oracle.holds_rarely(graph, is_large) {
+                return (true, format!("many threads of {readers} would repeat its series"));
+            }
+        }
         // The tables of taps are sized by what the formula of a range tells.
         if self.sets_ranges.contains(&id) && !has_loop {
             return (false, "it sets the length of a range".into());
         }
 
-        let bytes = cost::bytes(graph, id, &self.oracle.guards.dtypes);
-        let is_large = bytes.exceeds(&cost::FREE_BYTES.into(), &mut graph.exprs);
         // At tiny sizes nothing repays its operations, but compiling the copies would take longer than any call.
         let copied = (parts.len() + loops * LOOP_EXPRESSIONS) * (copies - 1);
         if copied > MAX_COPIED && !self.oracle.holds_rarely(graph, is_large) {

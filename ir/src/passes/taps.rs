@@ -55,6 +55,8 @@ pub struct TapForm {
     /// Whether it has one group, whose taps data places bin by bin or one by one, as in a sparse matrix. The taps of
     /// neighbouring bins then lie anywhere.
     pub is_sparse: bool,
+    /// Whether data places its taps, as boxes do. Those of a resize lie evenly.
+    pub is_placed_by_data: bool,
 }
 
 /// A [`TapForm`] that needs no lane. One that it has is among its rows and its selectors.
@@ -72,7 +74,7 @@ pub(super) struct Taps {
 pub(super) fn each_sum(graph: &mut Graph, value: ValueId) -> Vec<Taps> {
     let Definition::Map { axes, body } = graph[value].definition.clone() else {
         let Ok(Ok([form])) = forms(graph, value).map(<[TapForm; 1]>::try_from) else { return vec![] };
-        let TapForm { tensor, ty, lane, lane_dim, mut rows, mut selectors, groups, dense, is_sparse } = form;
+        let TapForm { tensor, ty, lane, lane_dim, mut rows, mut selectors, groups, dense, is_sparse, .. } = form;
         rows.push(lane);
         selectors.push((lane_dim, lane));
         return vec![Taps { tensor, ty, rows, selectors, groups, dense, is_sparse }];
@@ -213,7 +215,8 @@ fn with_lane(graph: &mut Graph, tapped: Tapped, lane: ExprId, product: Product) 
     let Taps { tensor, ty, mut rows, mut selectors, groups, dense, is_sparse } = factorise(graph, tapped, product)?;
     rows.retain(|&axis| axis != lane);
     selectors.retain(|&(dim, _)| dim != lane_dim);
-    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense, is_sparse })
+    let is_placed_by_data = groups.iter().any(|group| is_from_data(graph, group.index));
+    Ok(TapForm { tensor, ty, lane, lane_dim, rows, selectors, groups, dense, is_sparse, is_placed_by_data })
 }
 
 fn factorise(graph: &mut Graph, tapped: Tapped, product: Product) -> Result<Taps, &'static str> {
@@ -326,6 +329,15 @@ fn capacity(graph: &mut Graph, axes: &[ExprId], size: ExprId) -> ExprId {
 }
 
 impl TapForm {
+    /// The tensor that a scatter's dense factor is, if that is a read at plain axes.
+    pub fn dense_tensor(&self, graph: &Graph) -> Option<ValueId> {
+        let dense = &graph.exprs[self.dense];
+        let Op::Read(value) = dense.op else { return None };
+        let is_plain = |(&index, &size)| graph.exprs.is_axis(index) && graph.exprs.is_within(index, size);
+        (graph[value].kind != ValueKind::List && dense.args.iter().zip(&graph[value].shape).all(is_plain))
+            .then_some(value)
+    }
+
     pub fn describe(&self, graph: &Graph) -> String {
         let groups = self.groups.iter().map(|group| {
             let bin = group.bin.map(|bin| format!(" for each {}", graph.show(bin))).unwrap_or_default();

@@ -18,31 +18,35 @@ const MAX_TERMS_PER_ELEMENT: f64 = 1024.0;
 /// The wide sums take at most 16 MiB.
 const MAX_ELEMENTS: f64 = (2 << 20) as f64;
 
-/// Gives the wide scatter that `value` now reads, if it needs one.
-pub fn widen(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Option<ValueId> {
-    let Value { name, kind: ValueKind::Tensor, element, shape, definition: Definition::Scatter(terms) } =
+/// Whether `value` is a scatter that needs more precision.
+pub fn is_crowded(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
+    let Value { kind: ValueKind::Tensor, element, shape, definition: Definition::Scatter(terms), .. } =
         graph[value].clone()
     else {
-        return None;
+        return false;
     };
-    if oracle.prim(element.computed()) != Prim::F32 {
-        return None;
+    if oracle.prim(element.computed()) != Prim::F32 || terms.is_empty() {
+        return false;
     }
     let counts = Vec::from_iter(terms.iter().map(|term| points(graph, term)));
     let has_channels = (0..shape.len())
         .any(|dim| terms.iter().all(|term| term.is_plain(graph, value, dim) && !graph.exprs.is_short(term.index[dim])));
     let exprs = &mut graph.exprs;
-    let count = counts.into_iter().reduce(|a, b| exprs.binary(BinaryOp::Add, a, b))?;
+    let count = counts.into_iter().reduce(|a, b| exprs.binary(BinaryOp::Add, a, b)).expect("there is a term");
     let [each, largest] = [MAX_TERMS_PER_ELEMENT, MAX_ELEMENTS].map(|most| exprs.float(most, Type::F64));
-    let elements = exprs.volume(shape.clone());
+    let elements = exprs.volume(shape);
     // Terms that are added one by one cost no more in `f64`, so there all may be taken to hit one element.
     let most = if has_channels { exprs.binary(BinaryOp::Mul, elements, each) } else { each };
     let conditions = [exprs.binary(BinaryOp::Lt, most, count), exprs.binary(BinaryOp::Le, elements, largest)];
     let is_crowded = exprs.all(conditions);
-    if !oracle.holds_rarely(graph, is_crowded) {
-        return None;
-    }
+    oracle.holds_rarely(graph, is_crowded)
+}
 
+/// Gives the wide scatter that the scatter `value` now reads.
+pub fn widen(graph: &mut Graph, value: ValueId) -> ValueId {
+    let Value { name, element, shape, definition: Definition::Scatter(terms), .. } = graph[value].clone() else {
+        unreachable!("only a scatter is crowded")
+    };
     let mut done = HashMap::new();
     let terms = terms.into_iter().map(|term| Term { value: widened(&mut graph.exprs, term.value, &mut done), ..term });
     let (definition, wide) = (Definition::Scatter(terms.collect()), Element::Computed(Type::F64));
@@ -53,7 +57,7 @@ pub fn widen(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> Option<V
     let sum = graph.read(wide, axes.clone());
     let body = graph.exprs.cast(sum, element.computed());
     graph.redefine(value, shape, Definition::Map { axes, body });
-    Some(wide)
+    wide
 }
 
 /// An estimate of the points of a term, as an `f64`. A ragged range is taken to cover a tensor that it reads, as the

@@ -14,7 +14,7 @@ use crate::{Error, reference};
 
 impl Request<'_> {
     pub fn cpu_workspace_bytes(&self, bound: &mut Bound) -> Result<usize, Error> {
-        let form = self.compiled_form(bound)?;
+        let form = self.compiled_form(Target::Cpu, bound)?;
         let is_on_host = |id| {
             let layouts = bound.layouts(id);
             bound.numbers.contains_key(&id)
@@ -22,13 +22,13 @@ impl Request<'_> {
         };
         let executable = if form.prepared.paddings.is_empty() || !form.prepared.checked().all(is_on_host) {
             form.bound_paddings(bound)?;
-            form.lowered(Target::Cpu, bound)?
+            form.lowered(bound)?
         } else {
             checked(form, bound, &Interrupt::never())?
         };
         let bytes = cpu::workspace_bytes(&executable, bound)?;
-        // Strides choose the vector axes, and a plan depends on shapes alone.
-        let mut others = form.prepared.with_each_vector_axis(&form.variant(Target::Cpu, bound)).into_iter();
+        // Strides choose among schedules, and a plan depends on shapes alone.
+        let mut others = form.prepared.for_any_strides(&bound.bindings).into_iter();
         others.try_fold(bytes, |most, other| Ok(most.max(cpu::workspace_bytes(&*form.executable(other)?, bound)?)))
     }
 
@@ -46,7 +46,7 @@ impl Request<'_> {
 
     /// Asks `allocate` for the workspace, if the call needs one.
     pub fn run_in(&self, bound: &mut Bound, interrupt: &Interrupt, allocate: &mut Allocate) -> Result<(), Error> {
-        let executable = checked(self.compiled_form(bound)?, bound, interrupt)?;
+        let executable = checked(self.compiled_form(Target::Cpu, bound)?, bound, interrupt)?;
         cpu::run(&executable, bound, interrupt, allocate)
     }
 }
@@ -54,7 +54,7 @@ impl Request<'_> {
 /// Runs the preflight, and gives the program for the call as measured.
 fn checked(form: &Form, bound: &mut Bound, interrupt: &Interrupt) -> Result<Arc<Executable>, Error> {
     form.clear_paddings(bound);
-    let executable = form.lowered(Target::Cpu, bound)?;
+    let executable = form.lowered(bound)?;
     cpu::preflight(&executable, bound, interrupt)?;
-    if form.prepared.paddings.is_empty() { Ok(executable) } else { form.lowered(Target::Cpu, bound) }
+    if form.prepared.paddings.is_empty() { Ok(executable) } else { form.lowered(bound) }
 }

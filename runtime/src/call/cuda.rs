@@ -17,9 +17,9 @@ impl<Out: Outputs> Call<'_, Out> {
     /// An unfused plan is an upper bound from the shapes, or [`Error::DependsOnData`].
     pub fn plan_cuda(&self) -> Result<Plan, Error> {
         let mut bound = self.request.bind()?;
-        let form = self.request.compiled_form(&bound)?;
+        let form = self.request.compiled_form(Target::Cuda, &bound)?;
         form.bound_paddings(&mut bound)?;
-        let executable = form.lowered(Target::Cuda, &bound)?;
+        let executable = form.lowered(&bound)?;
         Ok(Plan::new(&bound, Workspace::new(&executable, &bound).size_within(None)?))
     }
 
@@ -85,13 +85,13 @@ impl Request<'_> {
         bound: &mut Bound,
         allocate: &mut Allocate,
     ) -> Result<(), Error> {
-        let (form, queue) = (self.compiled_form(bound)?, Queue::enter(device, stream.cast())?);
+        let (form, queue) = (self.compiled_form(Target::Cuda, bound)?, Queue::enter(device, stream.cast())?);
         let allocate = &mut |bytes| if bytes > 0 { allocate(bytes) } else { Ok(0) };
         form.clear_paddings(bound);
-        let mut executable = form.lowered(Target::Cuda, bound)?;
+        let mut executable = form.lowered(bound)?;
         if !form.prepared.is_fused && executable.program.preflight.is_some() {
             queue.measure(&executable, bound, allocate)?;
-            executable = form.lowered(Target::Cuda, bound)?;
+            executable = form.lowered(bound)?;
         }
         queue.launch(&executable, bound, allocate)
     }

@@ -9,7 +9,7 @@ use std::num::NonZero;
 use std::sync::LazyLock;
 
 use gatherfuse_ir::DType;
-use gatherfuse_schedule::Target;
+use gatherfuse_schedule::{Target, show_plans};
 use request::{Mode, Request};
 
 use crate::bound::{MAX_THREADS, Resources};
@@ -82,11 +82,13 @@ impl<Out: Outputs> Call<'_, Out> {
     /// What writes that page, and needs the arguments no more.
     pub(crate) fn explainer(&self) -> Result<impl Fn() -> String + use<Out>, Error> {
         let mut bound = self.request.bind()?;
-        let form = self.request.compiled_form(&bound)?;
-        form.clear_paddings(&mut bound);
-        let (prepared, [cpu, cuda]) =
-            (form.prepared.clone(), [Target::Cpu, Target::Cuda].map(|it| form.variant(it, &bound)));
-        Ok(move || prepared.show_plan(&cpu, &cuda))
+        let mut plan = |target| {
+            let form = self.request.compiled_form(target, &bound)?;
+            form.clear_paddings(&mut bound);
+            Ok::<_, Error>((form.prepared.clone(), form.variant(&bound)))
+        };
+        let plans = [plan(Target::Cpu)?, plan(Target::Cuda)?];
+        Ok(move || show_plans(plans.each_ref().map(|(prepared, variant)| (&**prepared, variant))))
     }
 
     /// The element type and the shape of each output. A list counts as its tensors.

@@ -1,6 +1,7 @@
 //! What a call has been told, checked against its kernel and against where it is to run.
 
 use gatherfuse_ir::ValueKind;
+use gatherfuse_schedule::Target;
 
 use crate::bind::{at, bad_argument, bind};
 use crate::bound::{Bound, MAX_THREADS, Resources};
@@ -91,10 +92,10 @@ impl Request<'_> {
     }
 
     /// The form of the kernel that this call compiles.
-    pub fn compiled_form(&self, bound: &Bound) -> Result<&Form, Error> {
+    pub fn compiled_form(&self, target: Target, bound: &Bound) -> Result<&Form, Error> {
         match self.mode {
             Mode::Interpreted => self.refuse("interpreted", "calls run only on the CPU, and have no memory plan"),
-            mode => Ok(self.kernel.form(mode == Mode::Fused, &bound.bindings)),
+            mode => Ok(self.kernel.form(target, mode == Mode::Fused, &bound.bindings)),
         }
     }
 }

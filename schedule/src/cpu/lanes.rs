@@ -7,8 +7,17 @@ use gatherfuse_ir::{DType, Prim};
 const MAX_VECTORS: i64 = 8;
 
 /// The widest of three blocks that an axis of `size` fills. So few classes keep the variants few.
-pub(super) fn lane_count(prim: Prim, size: i64) -> i64 {
+pub(crate) fn lane_count(prim: Prim, size: i64) -> i64 {
     [MAX_VECTORS * Ty::vector(prim).width(), 8].into_iter().find(|&count| count <= size).unwrap_or(1)
+}
+
+/// The longest run of lanes that divides an axis of `size`, if it is longer than a block. A scatter whose taps lie evenly
+/// takes that many where they adjoin, and so reads whole lines in their order.
+pub(crate) fn run_length(prim: Prim, size: i64) -> Option<i64> {
+    [8, 2]
+        .map(|blocks| blocks * MAX_VECTORS * Ty::vector(prim).width())
+        .into_iter()
+        .find(|run| size > 0 && size % run == 0)
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +45,16 @@ impl<'b> Lanes<'b> {
 
     pub fn bytes(self) -> i64 {
         self.count * self.prim.bytes()
+    }
+
+    /// As many of them as registers hold.
+    pub fn block(self) -> Self {
+        Lanes { count: self.count.min(MAX_VECTORS * self.width()), ..self }
+    }
+
+    /// Whether they are a [run](run_length) of several blocks.
+    pub fn is_run(self) -> bool {
+        self.count > self.block().count
     }
 
     /// The first lane of each register.

@@ -24,12 +24,14 @@ mod words;
 
 use std::ops::RangeInclusive;
 
-use lanes::lane_count;
+pub(crate) use lanes::{lane_count, run_length};
 
-use super::Schedules;
-use crate::loops::{Builder, Input, LINE_BYTES, Ty, VECTOR_BYTES, Val};
-use gatherfuse_ir::Prim;
-use gatherfuse_ir::passes::unroll::unroll_terms;
+use crate::Unit;
+use crate::loops::{Builder, Input, Kernel, LINE_BYTES, Ty, VECTOR_BYTES, Val};
+use crate::lower::Lowering;
+use crate::plan::{Kind, Launch};
+use crate::rounds::Step;
+use gatherfuse_ir::{Definition, Prim};
 
 /// The fewest elements that repay waking a thread.
 const ELEMENTS_PER_WORKER: i64 = 1 << 14;
@@ -37,25 +39,25 @@ const ELEMENTS_PER_WORKER: i64 = 1 << 14;
 /// More tasks than workers, so that uneven ones even out.
 const TASKS_PER_WORKER: i64 = 4;
 
-pub(super) const SCHEDULES: Schedules = Schedules {
-    lane_count,
-    // Every tile of a scatter would have to list every tap.
-    has_sparse_tables: [false, false],
-    prepare_plain: |unit, values| values.iter().for_each(|&value| unroll_terms(&mut unit.graph, value)),
-    plain_map: plain::map,
-    plain_scatter: plain::scatter,
-    scan: scan::schedule,
-    collect: plain::collect,
-    gather: gather::schedule,
-    scatter: |unit, forms, lanes| {
-        vec![
+pub(super) fn steps(unit: &Unit, Launch { values, taps, .. }: &Launch, kind: Kind) -> Vec<Step> {
+    let (value, one) = (values[0], |schedule: &dyn Fn(&Lowering) -> Kernel| vec![unit.launch(schedule)]);
+    let definition = &unit.graph[value].definition;
+    match (kind, definition, definition.scattered(), taps) {
+        (Kind::Map { vector_dim }, ..) => one(&|lowering| plain::map(lowering, values, vector_dim)),
+        (_, Definition::Collected(collected), ..) => one(&|lowering| plain::collect(lowering, value, &collected.axes)),
+        (_, Definition::Scan(scan), ..) => one(&|lowering| scan::schedule(lowering, value, scan)),
+        (Kind::Scatter { vector_dim }, _, Some((terms, _)), _) => plain::scatter(unit, value, terms, vector_dim),
+        (Kind::Tables { lanes }, _, None, Ok(forms)) => {
+            one(&|lowering| gather::schedule(lowering, value, &forms[0], lanes))
+        }
+        (Kind::Tables { lanes }, _, _, Ok(forms)) => vec![
             unit.launch(|lowering| footprints::survey(lowering, forms)),
             unit.launch(|lowering| footprints::link(lowering, forms)),
             unit.launch(|lowering| scatter::schedule(lowering, forms, lanes)),
-        ]
-    },
-    upload: None,
-};
+        ],
+        _ => unreachable!("{kind:?} is no schedule for `{}`", unit.graph[value].name),
+    }
+}
 
 /// How many threads to use on about `elements` units of work.
 fn workers<'b>(b: &'b Builder, elements: Val<'b>) -> Val<'b> {

@@ -156,7 +156,7 @@ impl<'b> Term<'_, 'b> {
             || {
                 let record = tables.record(current.get().named("record"));
                 tables.reenter(record);
-                tables.for_buffers(record, record.busy_bins(0).get(), |bins| {
+                let add_buffered = |bins: &[Range<Val<'b>>]| {
                     b.note("fetch the bins");
                     let ahead = match tables.items.dense_tensor() {
                         Some(tensor) => {
@@ -175,10 +175,37 @@ impl<'b> Term<'_, 'b> {
                         ahead.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
                         b.briefly(|| add_bin(&tile, entries, &lanes.load(place)));
                     });
-                });
+                };
+                match lanes.is_run() {
+                    true => self.add_runs(record, &tile, lane),
+                    false => tables.for_buffers(record, record.busy_bins(0).get(), add_buffered),
+                }
                 current.set(record.next().get());
             },
         );
+    }
+
+    /// Adds an item's bins straight from their tensor, in which a run of lanes adjoins.
+    fn add_runs(&self, record: Record<'b>, tile: &Tapped<'b>, lane: Val<'b>) {
+        let (tables, lanes @ Lanes { b, prim, .. }) = (&self.tables, self.tables.lanes);
+        let (Items { lowering, form, .. }, block) = (&tables.items, lanes.block());
+        let tensor = tables.items.dense_tensor().expect("the plan has seen it");
+        b.note("add the taps into the tile, a run at a time");
+        let bins = Vec::from_iter((0..form.groups.len()).map(|group| record.busy_bins(group).get()));
+        tables.for_bins(record, &bins, &|entries, _| {
+            let bin = form.groups.iter().map(|group| group.bin.map_or(b.int(0), |bin| lowering.value(bin)));
+            let run = tables.items.locate(&tensor, bin) + lane * prim.bytes();
+            let add = |pixel: Val<'b>, weight: Val<'b>| {
+                b.for_step(b.int(0)..b.int(lanes.bytes()), block.bytes(), |offset| {
+                    for first in block.registers() {
+                        let [incoming, sum] =
+                            [run, pixel].map(|start| move || block.load_register(prim.dtype(), start + offset, first));
+                        block.store_register(prim.dtype(), pixel + offset, first, weight * incoming() + sum());
+                    }
+                })
+            };
+            b.briefly(|| tile.in_loops(entries, Blocks::Never, &add));
+        });
     }
 
     /// The next record, or the same if it is the last.

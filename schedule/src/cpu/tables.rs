@@ -123,7 +123,7 @@ impl<'a, 'b> Tables<'a, 'b> {
             positions: b.scratch(longest.min(MAX_BIN_ENTRIES) * 4),
             wide_weights: b.scratch(fullest * 8),
             is_complete: Word::at(b, b.scratch(b.int(8)), 0),
-            buffer: b.scratch(buffered * inner * lanes.bytes()).named("buffer"),
+            buffer: b.scratch(buffered * inner * lanes.bytes() * i64::from(!lanes.is_run())).named("buffer"),
             items,
             lanes,
             arena,

@@ -14,6 +14,11 @@ pub(super) fn divide<'b>(b: &'b Builder, number: Val<'b>, size: impl IntoVal<'b>
         Some(known @ 2..) if known.count_ones() == 1 => {
             (b.mask(MaskOp::ShiftRight, &[number, b.int32(known.ilog2() as i32)]), number & (known - 1))
         }
+        // Data sets it, so its reciprocal would take a division too.
+        None if !b.is_on_host(size) => {
+            let quotient = number / size;
+            (quotient, number - quotient * size)
+        }
         _ => {
             // This is at most 2 below 2^bits / size, and `number` is under 2^bits / 2: the estimate is at most 1 short.
             let reciprocal = if prim == Prim::I32 { i32::MAX.into() } else { i64::MAX }.like(number) / size * 2;
@@ -37,7 +42,7 @@ pub(crate) fn divide_signed<'b>(b: &'b Builder, number: Val<'b>, divisor: Val<'b
 }
 
 /// The digits of a row-major position in an array of `sizes`.
-pub(super) fn digits<'b>(b: &'b Builder, position: Val<'b>, sizes: &[Val<'b>]) -> Vec<Val<'b>> {
+pub(crate) fn digits<'b>(b: &'b Builder, position: Val<'b>, sizes: &[Val<'b>]) -> Vec<Val<'b>> {
     let mut digits = vec![position; sizes.len()];
     for (place, &size) in sizes.iter().enumerate().skip(1).rev() {
         (digits[0], digits[place]) = divide(b, digits[0], size);

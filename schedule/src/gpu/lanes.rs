@@ -56,8 +56,8 @@ impl<'b> Lanes<'b> {
         (0..self.count).map(move |lane| self.pitch * (lane / self.run()) + lane % self.run())
     }
 
-    /// Makes `body` once for each way in which the tensor may be read.
-    pub fn reading(self, tensor: &Along<'b>, body: impl Fn(&Reader<'_, 'b>)) {
+    /// Makes `body` once for each way in which the tensor may be read, and tells it whether that is in runs.
+    pub fn reading(self, tensor: &Along<'b>, body: impl Fn(&Reader<'_, 'b>, bool)) {
         let (b, dtype) = (self.b, tensor.dtype);
         let by_run = |first| {
             let runs = self.addresses(tensor, first, self.run()).map(|at| b.load_as(self.vector(), dtype, at, 0));
@@ -68,8 +68,8 @@ impl<'b> Lanes<'b> {
         };
         b.branch(
             self.has_vectors(tensor),
-            || b.without_hoisting(|| body(&by_run)),
-            || b.without_hoisting(|| body(&by_lane)),
+            || b.without_hoisting(|| body(&by_run, true)),
+            || b.without_hoisting(|| body(&by_lane, false)),
         );
     }
 

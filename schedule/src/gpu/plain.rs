@@ -3,7 +3,9 @@
 //! Those lie along the *lane*: the axis that the least of the map depends on, such as the channel of a sampled point. The
 //! thread loops over them, and whatever does not depend on the lane is hoisted out of that loop.
 
-use super::{WARP, block_reduction, digits, wide};
+use std::collections::BTreeSet;
+
+use super::{WARP, digits, wide};
 use crate::collect::collect_element;
 use crate::loops::{Kernel, Place, Val};
 use crate::lower::Lowering;
@@ -12,11 +14,8 @@ use gatherfuse_ir::{ExprId, Exprs, ValueId};
 pub(super) const MAP_THREADS: i64 = 256;
 const MAX_LANES: i64 = 8;
 
-/// Unless a block reduction serves better, neighbouring threads take neighbouring elements.
+/// Neighbouring threads take neighbouring elements.
 pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
-    if let Some(kernel) = block_reduction::map(lowering, values) {
-        return kernel;
-    }
     let (b, bodies) = (lowering.b, Vec::from_iter(values.iter().map(|&value| lowering.map(value).1)));
     let (axes, mut grid) = lowering.shared_axes(values);
     let lane = lane(&lowering.graph.exprs, axes, &bodies).map(|lane| (lane, grid[lane], lane + 1 == axes.len()));
@@ -63,6 +62,40 @@ pub(super) fn for_threads<'b>(
         body();
     });
     b.finish(lowering.name(&[value]), points.div_ceil(MAP_THREADS), b.int(MAP_THREADS), b.int(0))
+}
+
+/// The reductions under `roots` that threads could work on together: the host knows their length, and they lie in no
+/// other, short ones aside, and depend on the map's `axes` and on short ones alone.
+pub(crate) fn long_reductions(exprs: &Exprs, roots: &[ExprId], axes: &[ExprId]) -> BTreeSet<ExprId> {
+    let (mut pending, mut found) = (BTreeSet::from_iter(roots.iter().copied()), BTreeSet::new());
+    while let Some(id) = pending.pop_last() {
+        if !exprs.is_loop(id) {
+            pending.extend(&exprs[id].args);
+            continue;
+        }
+        let (axis, mut free) = (exprs[id].args[0], exprs.free_axes(id).iter());
+        let is_placed = !axes.contains(&axis) && free.all(|free| axes.contains(free) || exprs.is_short(*free));
+        found.extend((is_placed && exprs.is_uniform(exprs.extent(axis))).then_some(id));
+    }
+    found
+}
+
+/// Those of them that depend on `axes` alone and that `suit`, in groups of one length. Each follows those that it reads.
+pub(super) fn sibling_reductions(
+    exprs: &Exprs,
+    (roots, axes): (&[ExprId], &[ExprId]),
+    suits: impl Fn(ExprId) -> bool,
+) -> Vec<Vec<ExprId>> {
+    let (mut pending, mut groups) = (long_reductions(exprs, roots, axes), vec![]);
+    pending.retain(|&id| exprs.free_axes(id).iter().all(|free| axes.contains(free)) && suits(id));
+    while let Some(&first) = pending.first() {
+        let extent = |id: ExprId| exprs.extent(exprs[id].args[0]);
+        let is_ready = |id| exprs.reachable([id]).intersection(&pending).eq([&id]);
+        let group = Vec::from_iter(pending.iter().copied().filter(|&id| extent(id) == extent(first) && is_ready(id)));
+        pending.retain(|id| !group.contains(id));
+        groups.push(group);
+    }
+    groups
 }
 
 /// The lane's place among `axes`. It is not short, and no reduction depends on it, as those are worth a thread each.

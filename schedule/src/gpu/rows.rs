@@ -1,11 +1,11 @@
-//! A scatter with no tap form, seen as adding rows of lanes: what its [`sorted`](super::sorted),
-//! [`copies`](super::copies) and [`ragged`](super::ragged) schedules share.
+//! A scatter with no tap form, seen as adding rows of lanes: what its [`sorted`](super::sorted) and
+//! [`tiles`](super::tiles) schedules share.
 //!
 //! The *lane* axis, if there is one, passes through: every term indexes it plainly, and no other index or extent
 //! depends on it. A *row* is one position of the target's other axes. A *tap* is one point of a term's other axes, and
 //! adds to one row.
 
-use super::divide;
+use super::{digits, divide};
 use crate::loops::Val;
 use crate::lower::Lowering;
 use crate::reduce::Fold;
@@ -24,7 +24,7 @@ pub(super) struct Rows<'a, 'b> {
     pub prim: Prim,
 }
 
-pub(super) fn lane_dim(graph: &Graph, value: ValueId, terms: &[Term]) -> Option<usize> {
+pub(crate) fn lane_dim(graph: &Graph, value: ValueId, terms: &[Term]) -> Option<usize> {
     let (exprs, target) = (&graph.exprs, &graph[value]);
     let passes_through = |term: &Term, dim: usize| {
         let users = |ids: &[ExprId]| ids.iter().filter(|&&id| exprs.depends_on(id, term.index[dim])).count();
@@ -73,10 +73,6 @@ impl<'a, 'b> Rows<'a, 'b> {
         self.lane_dim.map(|dim| term.index[dim])
     }
 
-    pub fn bind_lane(&self, term: &Term, lane: Val<'b>) {
-        self.lane(term).into_iter().for_each(|axis| self.lowering.bind(axis, lane));
-    }
-
     /// The axes whose points are the taps of `term`.
     pub fn tap_axes(&self, term: &Term) -> Vec<ExprId> {
         term.domain.iter().copied().filter(|&axis| Some(axis) != self.lane(term)).collect()
@@ -99,6 +95,14 @@ impl<'a, 'b> Rows<'a, 'b> {
         let (b, extents) = (self.lowering.b, axes.iter().map(|&axis| self.lowering.extent(axis)));
         let most = b.int(i64::MAX / 2 / self.terms.len() as i64);
         extents.fold(b.int(1), |points, extent| points.min(most / extent.max(1)) * extent)
+    }
+
+    /// Binds `axes` to the point of this number, in row-major order.
+    pub fn bind_point(&self, axes: &[ExprId], number: Val<'b>) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let sizes = Vec::from_iter(axes.iter().map(|&axis| lowering.extent(axis)));
+        let point = digits(b, b.hoisting_barrier(number), &sizes);
+        axes.iter().zip(point).for_each(|(&axis, at)| lowering.bind(axis, at));
     }
 
     /// The conditions of `term` that depend on the lane, and those that do not.
@@ -143,15 +147,29 @@ impl<'a, 'b> Rows<'a, 'b> {
         )
     }
 
+    /// The bytes between the lanes of a row.
+    pub fn lane_stride(&self, row: &[Val<'b>]) -> Val<'b> {
+        self.lane_dim.map_or(self.lowering.b.int(0), |dim| self.lowering.tensor_at(self.value, row).strides[dim])
+    }
+
     /// Rounds `sum` and stores it, if there is such an element.
     pub fn store(&self, row: &[Val<'b>], lane: Val<'b>, sum: Val<'b>) {
         let (b, (address, exists)) = (self.lowering.b, self.element(row, lane));
         b.when(exists, || b.store(self.lowering.dtype(self.value), address, 0, sum));
     }
 
+    fn are_lanes_last(&self) -> bool {
+        self.lane_dim.is_none_or(|dim| dim == self.dims.len())
+    }
+
+    /// The number that [`row_and_lane`](Self::row_and_lane) takes, in the whole target.
+    pub fn number(&self, row: Val<'b>, lane: Val<'b>) -> Val<'b> {
+        if self.are_lanes_last() { row * self.lanes + lane } else { lane * self.count() + row }
+    }
+
     /// The row and the lane of an element of some `rows` by `lanes`, numbered as a row-major target holds them.
     pub fn row_and_lane(&self, number: Val<'b>, rows: Val<'b>, lanes: Val<'b>) -> (Val<'b>, Val<'b>) {
-        if self.lane_dim.is_none_or(|dim| dim == self.dims.len()) {
+        if self.are_lanes_last() {
             divide(self.lowering.b, number, lanes)
         } else {
             let (lane, row) = divide(self.lowering.b, number, rows);

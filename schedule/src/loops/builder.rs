@@ -114,6 +114,10 @@ impl Builder {
         self.0.borrow().homes[var.0].depth
     }
 
+    pub fn is_on_host(&self, value: Val) -> bool {
+        self.depth(value.var) == HOST
+    }
+
     pub(super) fn name(&self, var: Var, name: &str) {
         self.0.borrow_mut().vars[var.0].name.get_or_insert_with(|| name.to_owned());
     }
@@ -222,7 +226,10 @@ impl Builder {
     pub fn mask<'b>(&'b self, op: MaskOp, operands: &[Val<'b>]) -> Val<'b> {
         let operation = Operation::Mask(op, operands.iter().map(|operand| operand.var).collect());
         match op {
-            MaskOp::Ballot | MaskOp::FetchOr | MaskOp::FetchAdd => self.here(operation, Prim::I32.into()),
+            MaskOp::Ballot | MaskOp::Peers | MaskOp::FetchOr | MaskOp::FetchAdd => {
+                self.here(operation, Prim::I32.into())
+            }
+            MaskOp::Shuffle => self.here(operation, operands[0].ty()),
             _ => self.pure(operation, operands[0].ty()),
         }
     }
@@ -397,6 +404,10 @@ impl Builder {
 
     pub fn barrier(&self) {
         self.push(Stmt::Barrier);
+    }
+
+    pub fn warp_barrier(&self) {
+        self.push(Stmt::WarpBarrier);
     }
 
     pub fn fence(&self) {

@@ -111,9 +111,14 @@ pub enum Place {
 pub enum MaskOp {
     /// The mask of the warp's threads whose condition holds. All 32 must take part.
     Ballot,
+    /// The mask of the warp's threads that have the same operand. All 32 must take part.
+    Peers,
+    /// The first operand, a number of any type, as the warp's thread that the second names has it. All 32 must take part.
+    Shuffle,
     CountOnes,
-    /// The position of the lowest one in a mask that has some.
+    /// The position of the lowest one in a mask that has some, and of the highest.
     LowestOne,
+    HighestOne,
     /// The mask that has only the bit at a position.
     Bit,
     /// Atomically sets the second operand's bits at a shared address, and gives the mask that was there.
@@ -227,6 +232,8 @@ pub enum Stmt {
     Poll,
     /// Waits for every thread of the block, all of which must come here.
     Barrier,
+    /// The same for a warp.
+    WarpBarrier,
     /// The host sees the stores before this no later than those after it.
     Fence,
     /// A remark for the reader of a dump.

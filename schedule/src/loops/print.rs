@@ -106,6 +106,7 @@ impl Printer<'_> {
                 Stmt::Prefetch(address) => (format!("prefetch {}", self.var(*address)), vec![]),
                 Stmt::Poll => ("poll".into(), vec![]),
                 Stmt::Barrier => ("barrier".into(), vec![]),
+                Stmt::WarpBarrier => ("warp barrier".into(), vec![]),
                 Stmt::Fence => ("fence".into(), vec![]),
                 Stmt::Note(note) => (format!("// {note}"), vec![]),
                 Stmt::For { counter, start, end, step, body } => {

@@ -69,7 +69,7 @@ fn prune(block: Vec<Stmt>, used: &mut HashSet<Var>) -> Vec<Stmt> {
             Stmt::Let(_, operation) => used.extend(operation.operands()),
             Stmt::Set(_, value) | Stmt::Prefetch(value) => _ = used.insert(*value),
             Stmt::Store(access, value) => used.extend([access.address, *value]),
-            Stmt::Poll | Stmt::Barrier | Stmt::Fence | Stmt::Note(_) => {}
+            Stmt::Poll | Stmt::Barrier | Stmt::WarpBarrier | Stmt::Fence | Stmt::Note(_) => {}
         }
         kept.push(stmt);
     }
@@ -114,7 +114,7 @@ impl Numbering<'_> {
                     self.vars([condition]);
                     self.block(second);
                 }
-                Stmt::Poll | Stmt::Barrier | Stmt::Fence | Stmt::Note(_) => {}
+                Stmt::Poll | Stmt::Barrier | Stmt::WarpBarrier | Stmt::Fence | Stmt::Note(_) => {}
             }
         }
     }

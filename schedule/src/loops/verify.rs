@@ -167,7 +167,7 @@ impl Verifier<'_> {
                 self.only_on(Target::Cpu, stmt).and(self.expect(address, Prim::I64, "an address"))
             }
             Stmt::Poll => self.only_on(Target::Cpu, stmt),
-            Stmt::Barrier => self.only_on(Target::Cuda, stmt),
+            Stmt::Barrier | Stmt::WarpBarrier => self.only_on(Target::Cuda, stmt),
             Stmt::Fence | Stmt::Note(_) => Ok(()),
         }
     }
@@ -270,7 +270,10 @@ fn mask_gives(op: MaskOp, operands: &[Ty], ty: Ty) -> bool {
     let (mask, is_word) = (Ty::from(Prim::I32), is_integer(ty) && !ty.is_vector);
     match op {
         MaskOp::Ballot => ty == mask && operands == [Prim::Bool.into()],
-        MaskOp::CountOnes | MaskOp::LowestOne | MaskOp::Bit => ty == mask && operands == [mask],
+        MaskOp::Peers | MaskOp::CountOnes | MaskOp::LowestOne | MaskOp::HighestOne | MaskOp::Bit => {
+            ty == mask && operands == [mask]
+        }
+        MaskOp::Shuffle => !ty.is_vector && ty.prim != Prim::Bool && operands == [ty, mask],
         MaskOp::FetchOr | MaskOp::FetchAdd => ty == mask && operands == [mask, mask],
         MaskOp::ShiftRight => is_word && operands == [ty, mask],
         MaskOp::MulHigh => is_word && operands == [ty, ty],

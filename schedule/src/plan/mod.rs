@@ -2,16 +2,18 @@
 //!
 //! A [`Launch`] holds all that the schedules could choose among. A [`Variant`] is that choice for one call.
 
+mod gpu;
 mod print;
 mod vector_axis;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
 use gatherfuse_ir::{Definition, ExprId, Graph, SymbolId, ValueId};
+pub use print::show_plans;
 use vector_axis::Candidate;
 pub(crate) use vector_axis::{adjoining_dim, moved, step_along, varying};
 
-use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target};
+use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target, cpu};
 
 /// Tells whether the elements of an argument adjoin along an axis, or nothing if it has no strides yet.
 pub type Adjoins<'a> = dyn Fn(ValueId, usize) -> Option<bool> + 'a;
@@ -24,6 +26,10 @@ pub(crate) struct Launch {
     pub chunk: Option<ExprId>,
     /// The tap form of a map or of each term of a scatter, or why there is none.
     pub taps: Result<Vec<TapForm>, &'static str>,
+    /// Whether it is a scatter that needs more precision than `f32`, and has not been widened.
+    pub is_crowded: bool,
+    /// What a GPU's schedule is chosen by.
+    traits: gpu::Traits,
     /// The axes of a map that a CPU's vectors could run along.
     candidates: Vec<Candidate>,
     /// The same for a scatter, as axes of its target. The best is first.
@@ -41,10 +47,19 @@ pub(crate) enum Kind {
     Map {
         vector_dim: Option<usize>,
     },
-    /// A scatter, as it is written. On a CPU its vectors may run along an axis of the target that chooses a slice.
+    /// On a GPU, a map in which several threads share each element's searches and maxima, and perhaps its sums.
+    BlockReduction {
+        with_sums: bool,
+    },
+    /// On a GPU, a map whose reductions read their rows through shared memory.
+    StagedRows,
+    /// On a CPU, a scatter as it is written. Its vectors may run along an axis of the target that chooses a slice.
     Scatter {
         vector_dim: Option<usize>,
     },
+    /// On a GPU, a scatter whose taps are sorted by destination, and one in which a block owns a tile.
+    Sorted,
+    Tiles,
     Scan,
     /// Puts a chunk in its place.
     Collect,
@@ -53,17 +68,26 @@ pub(crate) enum Kind {
 /// All that the code for one call depends on, besides the guards of its graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Variant {
-    pub(crate) target: Target,
     pub(crate) kinds: Vec<Kind>,
     /// The `bool` options that the launches with no tap form are compiled for.
     pub(crate) flags: Vec<(SymbolId, bool)>,
 }
 
 impl Launch {
-    pub fn new(graph: &mut Graph, chunk: Option<ExprId>, values: Vec<ValueId>) -> Launch {
-        let (candidates, slice_dims) =
-            (vector_axis::candidates(graph, &values), vector_axis::slice_dims(graph, values[0]));
-        Launch { taps: taps::analyse(graph, values[0]), candidates, slice_dims, chunk, values }
+    pub fn new(
+        graph: &mut Graph,
+        target: Target,
+        chunk: Option<ExprId>,
+        values: Vec<ValueId>,
+        is_crowded: bool,
+    ) -> Launch {
+        let (traits, candidates, slice_dims) = match target {
+            Target::Cpu => {
+                (gpu::Traits::None, vector_axis::candidates(graph, &values), vector_axis::slice_dims(graph, values[0]))
+            }
+            Target::Cuda => (gpu::Traits::of(graph, &values), vec![], vec![]),
+        };
+        Launch { taps: taps::analyse(graph, values[0]), is_crowded, traits, candidates, slice_dims, chunk, values }
     }
 
     fn is_scatter(&self, graph: &Graph) -> bool {
@@ -72,7 +96,7 @@ impl Launch {
 }
 
 impl Prepared {
-    pub fn variant(&self, target: Target, call: &Bindings, adjoins: &Adjoins) -> Variant {
+    pub fn variant(&self, call: &Bindings, adjoins: &Adjoins) -> Variant {
         let evaluate = |id| call.evaluate(&self.graph, id).to_i64();
         let has_tables = |form: &TapForm| {
             // Tables and footprints hold 32-bit indices.
@@ -83,11 +107,12 @@ impl Prepared {
             sizes.iter().all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
         };
         let flags = self.flags.iter().map(|&symbol| (symbol, call.symbols[symbol].is_true())).collect();
-        Variant { flags, ..self.choose(target, &evaluate, &has_tables, adjoins) }
+        Variant { flags, ..self.choose(&evaluate, &has_tables, adjoins) }
     }
 
-    /// Variants like `variant`, among which each map has every vector axis that other strides could give it.
-    pub fn with_each_vector_axis(&self, variant: &Variant) -> Vec<Variant> {
+    /// Variants for `call`, among which each launch has every schedule that some strides could give it.
+    pub fn for_any_strides(&self, call: &Bindings) -> Vec<Variant> {
+        let [variant, adjoining] = [None, Some(true)].map(|adjoins| self.variant(call, &|_, _| adjoins));
         let with_candidate = |rank: usize| {
             let kinds =
                 self.launches.iter().zip(&variant.kinds).map(|(launch, &kind)| match launch.candidates.get(rank) {
@@ -98,44 +123,67 @@ impl Prepared {
                 });
             Variant { kinds: kinds.collect(), ..variant.clone() }
         };
-        (0..self.launches.iter().map(|launch| launch.candidates.len()).max().unwrap_or(0)).map(with_candidate).collect()
+        let tables = variant
+            .kinds
+            .iter()
+            .zip(adjoining.kinds)
+            .map(|(&usual, kind)| if matches!(kind, Kind::Tables { .. }) { kind } else { usual });
+        let ranks = 0..self.launches.iter().map(|launch| launch.candidates.len()).max().unwrap_or(0).max(1);
+        ranks.map(with_candidate).chain([Variant { kinds: tables.collect(), ..variant.clone() }]).collect()
     }
 
     /// The variant of row-major tensors whose axes have `size`, unless they have a constant one, with no option fixed.
-    pub fn typical_variant(&self, target: Target, size: i64) -> Variant {
+    pub fn typical_variant(&self, size: i64) -> Variant {
         let evaluate = |id| self.graph.exprs.as_const(id).map_or(size, |size| size.to_i64());
-        self.choose(target, &evaluate, &|_| true, &|_, _| None)
+        self.choose(&evaluate, &|_| true, &|_, _| None)
+    }
+
+    /// Whether a scatter's taps lie evenly, and its dense factor is a tensor of its own type whose lanes adjoin.
+    fn has_runs(&self, form: &TapForm, adjoins: &Adjoins) -> bool {
+        let (graph, dtypes) = (&self.graph, &self.guards.dtypes);
+        !form.is_placed_by_data
+            && form.dense_tensor(graph).is_some_and(|tensor| {
+                let lanes = graph.exprs[form.dense].args.iter().enumerate().filter(|&(_, &index)| index == form.lane);
+                matches!(Vec::from_iter(lanes)[..], [(dim, _)] if adjoins(tensor, dim) == Some(true))
+                    && graph[tensor].element.resolve(dtypes) == form.ty.resolve(dtypes).dtype()
+            })
     }
 
     fn choose(
         &self,
-        target: Target,
         size: &dyn Fn(ExprId) -> i64,
         has_tables: &dyn Fn(&TapForm) -> bool,
         adjoins: &Adjoins,
     ) -> Variant {
-        let (graph, schedules) = (&self.graph, target.schedules());
+        let (graph, is_on_gpu) = (&self.graph, self.target == Target::Cuda);
         let kind = |launch: &Launch| {
-            let is_served = |form: &TapForm| {
-                (!form.is_sparse || schedules.has_sparse_tables[usize::from(launch.is_scatter(graph))])
-                    && has_tables(form)
-            };
-            match launch.taps.as_deref() {
-                Ok(forms @ [form, ..]) if forms.iter().all(is_served) => {
-                    let prim = form.ty.resolve(&self.guards.dtypes);
-                    Kind::Tables { lanes: (schedules.lane_count)(prim, size(graph[form.tensor].shape[form.lane_dim])) }
+            // Of a sparse form, a GPU's long bin would list its taps again in each round, and a CPU's tile all taps.
+            let is_served =
+                |form: &TapForm| (!form.is_sparse || (is_on_gpu && launch.is_scatter(graph))) && has_tables(form);
+            let value = &graph[launch.values[0]];
+            match (launch.taps.as_deref(), &value.definition) {
+                (Ok(forms @ [form, ..]), _) if forms.iter().all(is_served) => {
+                    let (prim, size) =
+                        (form.ty.resolve(&self.guards.dtypes), size(graph[form.tensor].shape[form.lane_dim]));
+                    let lanes = match is_on_gpu {
+                        true => gpu::lanes(graph, launch, form, prim, size),
+                        false => cpu::run_length(prim, size)
+                            .filter(|_| {
+                                launch.is_scatter(graph) && forms.iter().all(|form| self.has_runs(form, adjoins))
+                            })
+                            .unwrap_or_else(|| cpu::lane_count(prim, size)),
+                    };
+                    Kind::Tables { lanes }
                 }
-                _ if launch.is_scatter(graph) => {
-                    let is_filled =
-                        |&dim: &usize| target == Target::Cpu && size(graph[launch.values[0]].shape[dim]) > 1;
-                    Kind::Scatter { vector_dim: launch.slice_dims.iter().copied().find(is_filled) }
-                }
-                _ if matches!(graph[launch.values[0]].definition, Definition::Scan(_)) => Kind::Scan,
-                _ if matches!(graph[launch.values[0]].definition, Definition::Collected(_)) => Kind::Collect,
-                _ if target == Target::Cuda => Kind::Map { vector_dim: None },
+                (_, Definition::Scan(_)) => Kind::Scan,
+                (_, Definition::Collected(_)) => Kind::Collect,
+                _ if is_on_gpu => gpu::kind(self, launch, size, adjoins),
+                _ if launch.is_scatter(graph) => Kind::Scatter {
+                    vector_dim: launch.slice_dims.iter().copied().find(|&dim| size(value.shape[dim]) > 1),
+                },
                 _ => Kind::Map { vector_dim: vector_axis::choose(graph, &launch.candidates, size, adjoins) },
             }
         };
-        Variant { target, kinds: self.launches.iter().map(kind).collect(), flags: vec![] }
+        Variant { kinds: self.launches.iter().map(kind).collect(), flags: vec![] }
     }
 }

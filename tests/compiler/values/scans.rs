@@ -123,5 +123,5 @@ fn an_option_in_a_scans_range_keeps_to_the_limit() {
     let call = |back, lag| kernel.list(F32, &[1.0, 2.0, 4.0]).option(Arg::Int(back)).option(Arg::Int(lag));
     call(2, 1).gives(&[&[0.0, 1.0, 3.0]]);
     call(-3, -2).gives(&[&[0.0; 3]]);
-    call(2, 1 << 40).fails("samples along `j`");
+    call(2, 1 << 40).fails("row i = 0 needs 1099511627776 samples along `j`; the limit is 16777216");
 }

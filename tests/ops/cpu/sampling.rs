@@ -2,7 +2,7 @@
 
 use gatherfuse::DType::F32;
 use gatherfuse::ndarray::{Array2, array};
-use gatherfuse::{Arg, Kernel, Tensor, ops};
+use gatherfuse::{Arg, Kernel, Tensor, View, ops};
 
 use crate::suite::support::*;
 
@@ -58,5 +58,22 @@ fn regions() {
         let rois = Tensor::from(Array2::from_shape_fn((1500, columns), |(k, n)| row(k)[n]));
         let args = [(&input).into(), (&rois).into(), Arg::Sizes(vec![3, 3]), Arg::Float(1.0), Arg::Int(2)];
         check_threads(kernel, &args[..count]);
+    }
+}
+
+/// A resize's backward reads such a gradient in runs of 64 or 256 channels, into other tiles.
+#[test]
+fn channels_last_change_no_bit_of_a_resize_s_backward() {
+    for channels in [128, 256] {
+        let grad = noise(&[2, 37, 70, channels]).into_array::<f32>().unwrap().permuted_axes(vec![0, 3, 1, 2]);
+        let [in_runs, in_blocks] = [grad.clone(), grad.as_standard_layout().into_owned()].map(|grad| {
+            let (input, size) = (Arg::Shape(F32, vec![2, channels, 20, 45]), Arg::Sizes(vec![37, 70]));
+            let args = [View::from(&grad).into(), input, size, Arg::Bool(false), Arg::Float(0.0), Arg::Float(0.0)];
+            let call = ops::interpolate_bilinear::kernel().backward().unwrap().call(args);
+            assert_eq!(call.explain().unwrap().contains("32 at a time"), grad.is_standard_layout());
+            (values(&call.run().unwrap()[0]), call.plan().unwrap().workspace_bytes)
+        });
+        check_bits(&in_runs.0, &in_blocks.0, "channels last");
+        assert_eq!(in_runs.1, in_blocks.1);
     }
 }

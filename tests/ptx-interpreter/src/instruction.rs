@@ -116,13 +116,14 @@ pub(crate) enum Collective {
     Barrier,
     Shuffle { mode: ShuffleMode, result: Slot, in_range: Slot, value: Slot, lane: Slot, bounds: Slot },
     Vote { mode: VoteMode, result: Slot, condition: Condition },
+    Match { result: Slot, value: Slot },
 }
 
 impl Collective {
     /// Lanes meet when they run the same kind of instruction, even from different lines.
     pub fn meets(&self, other: &Collective) -> bool {
         match (self, other) {
-            (Self::Barrier, Self::Barrier) => true,
+            (Self::Barrier, Self::Barrier) | (Self::Match { .. }, Self::Match { .. }) => true,
             (Self::Shuffle { mode, .. }, Self::Shuffle { mode: other, .. }) => mode == other,
             (Self::Vote { mode, .. }, Self::Vote { mode: other, .. }) => mode == other,
             _ => false,

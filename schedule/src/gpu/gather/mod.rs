@@ -13,7 +13,7 @@ use table::Table;
 use super::lanes::{Along, Lanes, Reader, run_length};
 use super::{digits, divide, narrow, wide};
 use crate::items::{Items, even_piece, length};
-use crate::loops::{Kernel, Place, Val};
+use crate::loops::{Cell, Kernel, Place, Val};
 use crate::lower::Lowering;
 use crate::reduce::compensate;
 use gatherfuse_ir::passes::taps::TapForm;
@@ -22,6 +22,11 @@ use gatherfuse_ir::{ExprId, Exprs, Reduction, ValueId};
 const THREADS: i64 = 128;
 /// More lanes in a thread would leave too few threads for an item with few bins.
 const MAX_LANES: i64 = 8;
+/// Boxes read parts of lines, and come back for the rest. A thread reads so many of their planes at a time, so that
+/// those lines stay in the first-level cache.
+const PLANES_AT_ONCE: usize = 2;
+/// A thread with one lane has the loads of so many taps in flight.
+const TAPS_AT_ONCE: i64 = 4;
 /// The most bins in an item, and the most along its last group when there are several.
 const MAX_BINS: i64 = 256;
 const MAX_INNER_BINS: i64 = 32;
@@ -91,12 +96,15 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
             b.when_unhoisted(is_busy, || {
                 b.note("sum the taps");
                 let origin = plane + (first_lane + wide(slice * run)) * input.stride;
-                let add_taps = |read: &Reader<'_, 'b>, after_tap: &dyn Fn()| {
-                    table.for_entries(&bin, (origin, None), &|pixel, weight| {
-                        sums.iter().zip(read(pixel)).for_each(|(sum, tap)| sum.update(|sum| sum + weight * tap));
-                        after_tap();
-                    })
-                };
+                let add_taps =
+                    |read: &Reader<'_, 'b>, (origin, sums): (_, &[Cell<'b>]), at_once, after_tap: &dyn Fn()| {
+                        table.for_entries(&bin, (origin, None), at_once, &|pixel, weight, is_new| {
+                            for (sum, tap) in sums.iter().zip(read(pixel)) {
+                                sum.update(|sum| is_new.select(sum + weight * tap, sum));
+                            }
+                            after_tap();
+                        })
+                    };
                 let count_tap = || {
                     let done = taps.get();
                     taps.set(done + 1);
@@ -106,12 +114,16 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
                     });
                 };
                 let after = taps.get() + table.count(&bin);
-                lanes.reading(&input, |read| {
+                lanes.reading(&input, |read, is_in_runs| {
+                    let planes = if form.is_placed_by_data && !is_in_runs { PLANES_AT_ONCE } else { sums.len() };
+                    let taps_at_once = if lanes.count == 1 { TAPS_AT_ONCE } else { 1 };
                     let short = || {
-                        add_taps(read, &|| {});
+                        for (sums, step) in sums.chunks(planes).zip(lanes.steps().step_by(planes)) {
+                            add_taps(read, (origin + step * input.stride, sums), taps_at_once, &|| {});
+                        }
                         taps.set(after);
                     };
-                    b.branch(after.lt(Reduction::BLOCK), short, || add_taps(read, &count_tap));
+                    b.branch(after.lt(Reduction::BLOCK), short, || add_taps(read, (origin, &sums), 1, &count_tap));
                 });
             });
         });

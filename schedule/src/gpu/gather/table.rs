@@ -10,6 +10,7 @@ use crate::gpu::{CROWDED_TAPS, WARP, divide, narrow, share, wide};
 use crate::items::Items;
 use crate::loops::{Builder, Cell, MaskOp, Ty, Val};
 use crate::lower::Tensor;
+use crate::reduce::ExactSum;
 use gatherfuse_ir::{DType, Prim, Reduction};
 
 /// The slots of the table, for all bins together.
@@ -150,15 +151,14 @@ impl<'a, 'b> Table<'a, 'b> {
                 });
             });
         });
-        // Where many taps were merged, each entry's weights are summed again, in `f64`.
+        // Where many taps were merged, each entry's weights are summed again, as precisely as in `f64`.
         let end = count.get().min(kept.end);
-        b.when_unhoisted(merges.get().gt(((end - kept.start) * CROWDED_TAPS).max(Reduction::BLOCK)), || {
+        let is_crowded = merges.get().gt(((end - kept.start) * CROWDED_TAPS).max(Reduction::BLOCK));
+        b.when_unhoisted(b.boolean(self.prim == Prim::F32) & is_crowded, || {
             b.for_each(kept.start..end, |wanted| {
-                let sum = b.cell(b.zero(Prim::F64));
-                self.for_taps(group, b.cell(b.int32(0)), &|_, entry, _| {
-                    b.when(entry.eq(wanted), || sum.update(|sum| sum + weight().cast(Prim::F64)))
-                });
-                b.store(dtype, self.entry(wanted - kept.start, column), 0, sum.get().cast(self.prim));
+                let sum = ExactSum::new(b, self.prim);
+                self.for_taps(group, b.cell(b.int32(0)), &|_, entry, _| b.when(entry.eq(wanted), || sum.add(weight())));
+                b.store(dtype, self.entry(wanted - kept.start, column), 0, sum.result());
             })
         });
     }
@@ -188,22 +188,29 @@ impl<'a, 'b> Table<'a, 'b> {
         bin.iter().zip(&self.columns).map(filled).reduce(|a, b| a * b).expect("a form has a group")
     }
 
-    /// Gives `body` the address and the weight of each combination of one entry from every group of `bin`.
+    /// Gives `body` the address and the weight of each combination of one entry from every group of `bin`, and whether it
+    /// is new. The last group's are taken so many `at_once`, and past their end the last is repeated.
     pub fn for_entries(
         &self,
         bin: &[Val<'b>],
         (address, outer): (Val<'b>, Option<Val<'b>>),
-        body: &dyn Fn(Val<'b>, Val<'b>),
+        at_once: i64,
+        body: &dyn Fn(Val<'b>, Val<'b>, Val<'b>),
     ) {
-        let b = self.b;
-        let Some(&position) = bin.first() else { return body(address, outer.expect("a form has a group")) };
-        let group = self.rounds.len() - bin.len();
+        let (b, position, group) = (self.b, bin[0], self.rounds.len() - bin.len());
         let (column, stride) = (self.columns[group] + position, self.source.strides[self.items.form.groups[group].dim]);
         let [first, end] = [b.int32(0), b.load_i32(self.filled + column * 4)].map(|slot| self.entry(slot, column));
-        b.for_step(first..end, self.width() * (2 * self.prim.bytes()), |entry| {
-            let (weight, index) = self.load(entry);
-            let address = address + index * stride;
-            self.for_entries(&bin[1..], (address, Some(outer.map_or(weight, |outer| outer * weight))), body);
+        let (pitch, count) = (self.width() * (2 * self.prim.bytes()), if bin.len() == 1 { at_once } else { 1 });
+        b.for_step(first..end, pitch * count, |start| {
+            for entry in (0..count).map(|step| start + pitch * step) {
+                let is_new = if entry.var == start.var { b.boolean(true) } else { entry.lt(end) };
+                let (weight, index) = self.load(is_new.select(entry, end - pitch));
+                let (address, weight) = (address + index * stride, outer.map_or(weight, |outer| outer * weight));
+                match bin.len() {
+                    1 => body(address, weight, is_new),
+                    _ => self.for_entries(&bin[1..], (address, Some(weight)), at_once, body),
+                }
+            }
         });
     }
 }

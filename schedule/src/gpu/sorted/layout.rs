@@ -3,17 +3,13 @@
 use std::ops::Range;
 
 use super::radix::{MAX_DIGITS, TILE};
-use super::shared::Shared;
-use super::sums::SEGMENT;
-use crate::gpu::copies::Copies;
+use super::segment::SEGMENT;
 use crate::gpu::rows::Rows;
-use crate::gpu::{digits, wide};
 use crate::items::even_piece;
-use crate::loops::{Builder, Input, Kernel, Place, Val};
+use crate::loops::{Builder, Input, Kernel, Val};
 use gatherfuse_ir::{ExprId, Prim, Term};
 
-/// The threads of a block, where each works alone.
-const THREADS: i64 = 128;
+pub(super) const THREADS: i64 = 256;
 /// A part's rows are numbered in 32 bits, and sorted in at most three passes.
 const MAX_ROWS: i64 = MAX_DIGITS.pow(3);
 /// A part has at most one lane for so many bytes of the budget, so that carries leave room for a long chunk.
@@ -27,8 +23,7 @@ pub(super) const NO_KEY: i64 = -1;
 /// The taps of one term that may add to the current part.
 pub(super) struct Taps<'a, 'b> {
     pub term: &'a Term,
-    pub shared: Shared<'a, 'b>,
-    axes: Vec<ExprId>,
+    pub axes: Vec<ExprId>,
     /// The first one's place in row-major order of `axes`.
     first: Val<'b>,
     /// Their numbers among the taps of all terms.
@@ -45,7 +40,6 @@ pub(super) struct Carries<'b> {
 pub(super) struct Layout<'a, 'b> {
     pub b: &'b Builder,
     pub rows: Rows<'a, 'b>,
-    /// None, where [`Copies`] serve.
     pub parts: Val<'b>,
     /// The rows and the lanes of the largest part.
     pub most_rows: Val<'b>,
@@ -53,8 +47,10 @@ pub(super) struct Layout<'a, 'b> {
     /// Those of the current part.
     pub part_rows: Range<Val<'b>>,
     pub part_lanes: Range<Val<'b>>,
-    taps: Vec<Taps<'a, 'b>>,
+    pub taps: Vec<Taps<'a, 'b>>,
+    /// At least one, as the first clears the part.
     pub chunks: Val<'b>,
+    pub is_first_chunk: Val<'b>,
     /// The number of the current chunk's first tap, and how many it has.
     first_tap: Val<'b>,
     pub chunk_taps: Val<'b>,
@@ -67,8 +63,6 @@ pub(super) struct Memory<'b> {
     pub sums: Val<'b>,
     /// Each pass of the sort moves the records from one to the other.
     records: [Val<'b>; 2],
-    /// What each tap's lanes share, and its bytes.
-    shared: (Val<'b>, i64),
     /// The number of records that have a key.
     pub kept: Val<'b>,
     /// For each digit: the records that have it, and the same for each tile.
@@ -99,27 +93,25 @@ impl<'a, 'b> Layout<'a, 'b> {
             all_taps = all_taps + rows.points(&own.axes);
             taps.push(own);
         }
-        let shared_bytes = taps.iter().map(|taps| taps.shared.bytes()).max().unwrap_or(0);
         let carry_bytes = (most_lanes * sum_bytes + 4).div_ceil(SEGMENT - 1);
-        let tap_bytes = carry_bytes + (2 * RECORD_BYTES + shared_bytes + 4 * MAX_DIGITS / TILE);
-        // A record outweighs the data of a few lanes, so a chunk gets an eighth of the budget for every four, up to half.
-        let chunk_bytes = budget / 8 * most_lanes.div_ceil(4).min(4);
-        let capacity = (chunk_bytes / tap_bytes).min(all_taps).max(1);
+        let tap_bytes = carry_bytes + (2 * RECORD_BYTES + 4 * MAX_DIGITS / TILE);
+        // A record outweighs the data of a few lanes, so a chunk gets an eighth of the budget for every four.
+        let chunk_bytes = budget / 8 * most_lanes.div_ceil(4).min(if rows.is_narrow() { 4 } else { 7 });
+        let capacity = even_piece(all_taps, chunk_bytes / tap_bytes);
         let first_tap = round(1) * capacity;
-        let is_needed = Copies::new(&rows).count.eq(0);
-        let memory = Memory::new(&rows, (most_rows, most_lanes), capacity, shared_bytes);
         Layout {
             b,
-            parts: is_needed.select(grid[0] * grid[1], 0),
+            parts: grid[0] * grid[1],
             most_rows,
             most_lanes,
             part_rows,
             part_lanes,
             taps,
-            chunks: part_taps.div_ceil(capacity),
+            chunks: part_taps.div_ceil(capacity).max(1),
+            is_first_chunk: round(1).eq(0),
             first_tap,
             chunk_taps: (part_taps - first_tap).min(capacity),
-            memory: Memory { bytes: is_needed.select(memory.bytes, 0), ..memory },
+            memory: Memory::new(&rows, (most_rows, most_lanes), capacity),
             rows,
         }
     }
@@ -129,32 +121,29 @@ impl<'a, 'b> Layout<'a, 'b> {
         self.b.input(Input::Round(2), Prim::I64)
     }
 
-    /// Binds the axes of the chunk's `tap`, and runs `body` with those of its term.
-    pub fn enter(&self, tap: Val<'b>, body: impl Fn(&Taps<'a, 'b>)) {
-        let (b, lowering, number) = (self.b, self.rows.lowering, self.first_tap + tap);
-        for taps in &self.taps {
-            let Range { start, end } = taps.numbers;
-            b.when(if self.taps.len() == 1 { b.boolean(true) } else { number.within(start, end) }, || {
-                let sizes: Vec<_> = taps.axes.iter().map(|&axis| lowering.extent(axis)).collect();
-                let point = b.hoisting_barrier(tap) + (self.first_tap - start + taps.first);
-                lowering.scoped(|| {
-                    taps.axes.iter().zip(digits(b, point, &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
-                    body(taps);
-                });
-            });
-        }
+    /// Whether the chunk's `tap` is one of `taps`.
+    pub fn is_among(&self, tap: Val<'b>, taps: &Taps<'a, 'b>) -> Val<'b> {
+        self.b.boolean(self.taps.len() == 1) | (self.first_tap + tap).within(taps.numbers.start, taps.numbers.end)
     }
 
-    /// A launch that runs `body` for each of `0..count`, in a thread of its own.
-    pub fn for_threads(&self, name: &str, count: Val<'b>, body: impl FnOnce(Val<'b>)) -> Kernel {
-        let b = self.b;
-        let number = b.place(Place::Task) * THREADS + wide(b.place(Place::Thread));
-        b.when(number.lt(count), || body(b.hoisting_barrier(number)));
-        self.finish(name, count.div_ceil(THREADS), THREADS)
+    /// Binds the axes of one that is.
+    pub fn bind(&self, tap: Val<'b>, taps: &Taps<'a, 'b>) {
+        self.rows.bind_point(&taps.axes, tap + (self.first_tap - taps.numbers.start + taps.first));
     }
 
-    pub fn finish(&self, name: &str, tasks: Val<'b>, threads: i64) -> Kernel {
-        self.b.finish(self.rows.name(name), tasks, self.b.int(threads), self.memory.bytes)
+    /// The lanes of the current part.
+    pub fn lanes(&self) -> Val<'b> {
+        if self.rows.has_lanes() { self.part_lanes.end - self.part_lanes.start } else { self.b.int(1) }
+    }
+
+    /// An address in an array of wide sums.
+    pub fn wide_sum(&self, array: Val<'b>, row: Val<'b>, lane: Val<'b>) -> Val<'b> {
+        let bytes = self.rows.prim.bytes();
+        array + row * (self.most_lanes * bytes) + lane * bytes
+    }
+
+    pub fn finish(&self, name: &str, tasks: Val<'b>) -> Kernel {
+        self.b.finish(self.rows.name(name), tasks, self.b.int(THREADS), self.memory.bytes)
     }
 }
 
@@ -166,18 +155,12 @@ impl<'a, 'b> Taps<'a, 'b> {
         let (planes, per_plane) = (rows.points(&outer), rows.points(&axes) / rows.points(&outer));
         let plane = b.product(rows.sizes[outer.len()..].to_vec());
         let (first, end) = (part.start / plane, part.end.div_ceil(plane).min(planes));
-        Taps {
-            term,
-            shared: Shared::new(rows, term),
-            first: first * per_plane,
-            numbers: start..start + (end - first).max(0) * per_plane,
-            axes,
-        }
+        Taps { term, first: first * per_plane, numbers: start..start + (end - first).max(0) * per_plane, axes }
     }
 }
 
 impl<'b> Memory<'b> {
-    fn new(rows: &Rows<'_, 'b>, (most_rows, lanes): (Val<'b>, Val<'b>), capacity: Val<'b>, shared_bytes: i64) -> Self {
+    fn new(rows: &Rows<'_, 'b>, (most_rows, lanes): (Val<'b>, Val<'b>), capacity: Val<'b>) -> Self {
         let (b, row_bytes) = (rows.lowering.b, lanes * rows.prim.bytes());
         let mut bytes = b.int(0);
         let mut reserve = |size: Val<'b>| {
@@ -188,7 +171,6 @@ impl<'b> Memory<'b> {
         Memory {
             sums: reserve(most_rows * row_bytes * i64::from(rows.is_narrow())),
             records: [(); 2].map(|()| reserve(capacity * RECORD_BYTES)),
-            shared: (reserve(capacity * shared_bytes), shared_bytes),
             kept: reserve(b.int(4)),
             totals: reserve(b.int(4 * MAX_DIGITS)),
             counts: reserve(capacity.div_ceil(TILE) * (4 * MAX_DIGITS)),
@@ -201,10 +183,6 @@ impl<'b> Memory<'b> {
     /// Where the records are after so many `passes`.
     pub fn records(&self, passes: Val<'b>) -> Val<'b> {
         (passes % 2).eq(0).select(self.records[0], self.records[1])
-    }
-
-    pub fn shared(&self, tap: Val<'b>) -> Val<'b> {
-        self.shared.0 + tap * self.shared.1
     }
 
     /// Those that a level writes. The records are level 0.

@@ -2,23 +2,23 @@
 //!
 //! ```text
 //! for each part of the target:        as many rows and lanes as the workspace can serve
-//!     clear its sums
 //!     for each chunk of its taps:     as many as the workspace holds records of
-//!         record each tap's row, and what its lanes share
+//!         record each tap's row; with the first chunk, clear the part's sums
 //!         for each digit of the row:  count, scan and place the records, keeping their order
 //!         sum segments of the sorted records
 //!         for each level of the tree: sum segments of what crossed into a segment
 //!     round its sums, if the target is narrow
 //! ```
 //!
-//! Every cut is made by shapes, and no thread takes more than one segment. So the bits repeat, and taps that all hit
+//! Every cut is made by shapes, and no block takes more than one segment. So the bits repeat, and taps that all hit
 //! one row cost no more than any others.
 
 mod layout;
 mod radix;
 mod records;
-mod shared;
+mod segment;
 mod sums;
+mod target;
 
 use layout::Layout;
 
@@ -40,10 +40,10 @@ pub(super) fn schedule(unit: &Unit, value: ValueId, terms: &[Term]) -> Vec<Step>
         launch(sums::of_records),
         rounds(sums::levels, vec![launch(sums::of_carries)]),
     ];
-    let mut part = vec![launch(sums::clear), rounds(|layout| layout.chunks, chunk)];
+    let mut part = vec![rounds(|layout| layout.chunks, chunk)];
     let dtype = unit.graph[value].element.resolve(&unit.dtypes);
     if Prim::loaded_from(dtype).dtype() != dtype {
-        part.push(launch(sums::round));
+        part.push(launch(target::round));
     }
     vec![rounds(|layout| layout.parts, part)]
 }

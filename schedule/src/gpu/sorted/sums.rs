@@ -9,50 +9,73 @@
 //! carries             b         b         none        adds b
 //! ```
 
-use super::layout::{Layout, NO_KEY, RECORD_BYTES};
+use super::layout::{Layout, NO_KEY, RECORD_BYTES, Taps};
 use super::radix;
-use crate::gpu::{digits, divide, narrow, wide};
-use crate::loops::{Cell, Kernel, Val};
-use gatherfuse_ir::{DType, Op};
+use super::segment::{Level, SEGMENT, Segment};
+use crate::gpu::shared_values::{SharedValues, parts};
+use crate::gpu::warp::{ballot, has_bit, rank, shuffle};
+use crate::gpu::{WARP, narrow, wide};
+use crate::loops::{Kernel, MaskOp, Val};
+use gatherfuse_ir::DType;
 
-pub(super) const SEGMENT: i64 = 32;
 /// Enough for as many records as 32 bits can number.
-const MAX_LEVELS: i64 = 6;
-/// The lanes that a thread takes, so that it reads a record or finds a row once for all of them.
-const LANES: i64 = 4;
+const MAX_LEVELS: i64 = 3;
+/// A block takes a line's worth of the lanes of records. Carries are few, so their lanes are shared among more blocks.
+const LINE_BYTES: i64 = 128;
+const CARRIED_LANES: i64 = 4;
+/// Fewer lanes would leave most of a warp idle, if each had a thread.
+const MIN_SHARED_LANES: i64 = 8;
 
-pub(super) fn clear(layout: &Layout) -> Kernel {
-    let Layout { b, rows, .. } = layout;
-    for_elements(layout, "clear", |row, lane| match rows.is_narrow() {
-        true => b.store(rows.prim.dtype(), sum_at(layout, row, lane), 0, rows.empty()),
-        false => store(layout, row, lane, rows.empty()),
-    })
-}
-
-/// Only for a narrow target.
-pub(super) fn round(layout: &Layout) -> Kernel {
-    for_elements(layout, "round", |row, lane| {
-        store(layout, row, lane, layout.b.load(layout.rows.prim.dtype(), sum_at(layout, row, lane), 0))
-    })
-}
-
-pub(super) fn of_records<'b>(layout: &Layout<'_, 'b>) -> Kernel {
+pub(super) fn of_records(layout: &Layout) -> Kernel {
     let Layout { b, rows, memory, .. } = layout;
-    let record = |at: Val<'b>| memory.records(radix::passes(layout)) + wide(at) * RECORD_BYTES;
-    let kept = narrow(b.read(DType::I32, memory.kept, b.boolean(true)));
-    let level = Level { layout, number: b.int(0), most: layout.chunk_taps, count: kept };
-    level.launch("sum", &record, &|at, lanes| {
-        let tap = b.load(DType::I32, record(at), 4);
-        layout.enter(tap, |taps| {
-            let shared = taps.shared.load(memory.shared(tap));
-            for lane in lanes {
-                let position = layout.part_lanes.start + lane.position;
-                rows.bind_lane(taps.term, position);
-                taps.shared.provide(&shared, position);
-                lane.sum.update(|sum| rows.added(taps.term, sum));
-            }
-        });
+    let records = memory.records(radix::passes(layout));
+    let level = Level {
+        layout,
+        number: b.int(0),
+        most: layout.chunk_taps,
+        count: narrow(b.read(DType::I32, memory.kept, b.boolean(true))),
+        keys: (records, RECORD_BYTES),
+        width: if rows.has_lanes() { LINE_BYTES / rows.prim.bytes() } else { 1 },
+    };
+    level.launch("sum", |segment| {
+        let has_key = segment.key.ne(NO_KEY);
+        let tap = b.read(DType::I32, records + wide(segment.at) * RECORD_BYTES + 4, has_key);
+        for taps in &layout.taps {
+            let is_own = has_key & layout.is_among(tap, taps);
+            let owners = ballot(b, is_own);
+            b.when_unhoisted(owners.ne(0), || {
+                // The other threads repeat a tap of this term, so that all can go on together.
+                layout.bind(is_own.select(tap, shuffle(b, tap, b.mask(MaskOp::LowestOne, &[owners]))), taps);
+                fill(layout, segment, taps, owners);
+            });
+        }
     })
+}
+
+/// Computes the terms of the current taps of the threads in `owners`.
+fn fill<'b>(layout: &Layout<'_, 'b>, segment: &Segment<'_, 'b>, taps: &Taps<'_, 'b>, owners: Val<'b>) {
+    let (Layout { b, rows, .. }, lowering) = (layout, layout.rows.lowering);
+    let (shared, term) = (SharedValues::new(rows, taps.term), || rows.added(taps.term, rows.empty()));
+    let position = |lane| layout.part_lanes.start + segment.first_lane + wide(lane);
+    let by_tap = || {
+        b.when(has_bit(b, owners, rank(b)), || {
+            b.repeat(segment.lanes, |lane| {
+                shared.enter(position(lane));
+                segment.set(rank(b), lane, term());
+            })
+        })
+    };
+    let by_lane = || {
+        let lane = position(rank(b).min(segment.lanes - 1));
+        b.repeat(b.int32(WARP as i32), |source| {
+            shared.take(source, (&taps.axes, &[]), &[lane]);
+            b.when(has_bit(b, owners, source) & rank(b).lt(segment.lanes), || segment.set(source, rank(b), term()));
+        })
+    };
+    let reads = parts(rows, taps.term).into_iter().filter_map(|(_, read)| read);
+    let lanes_adjoin = reads
+        .fold(b.boolean(false), |any, read| any | read.stride(lowering).eq(lowering.dtype(read.tensor).bytes() as i64));
+    b.branch(lanes_adjoin & layout.lanes().ge(MIN_SHARED_LANES), || lowering.scoped(by_lane), by_tap);
 }
 
 /// The levels of the tree above the records.
@@ -61,138 +84,21 @@ pub(super) fn levels<'b>(layout: &Layout<'_, 'b>) -> Val<'b> {
 }
 
 pub(super) fn of_carries(layout: &Layout) -> Kernel {
-    let (b, number) = (layout.b, layout.inner_round() + 1);
-    let (below, count) = (layout.memory.carries(number - 1), carries(layout, number));
-    let level = Level { layout, number, most: count, count: narrow(count) };
-    level.launch("combine", &|at| below.keys + wide(at) * 4, &|at, lanes| {
-        for lane in lanes {
-            let address = lane_of(layout, below.sums, wide(at), lane.position);
-            lane.sum.update(|sum| layout.rows.join(sum, b.load(layout.rows.prim.dtype(), address, 0)));
-        }
+    let (b, rows, number) = (layout.b, &layout.rows, layout.inner_round() + 1);
+    let (below, most) = (layout.memory.carries(number - 1), carries(layout, number));
+    let width = if rows.has_lanes() { CARRIED_LANES } else { 1 };
+    Level { layout, number, most, count: narrow(most), keys: (below.keys, 4), width }.launch("combine", |segment| {
+        let first = layout.wide_sum(below.sums, wide(segment.at), segment.first_lane);
+        b.when_unhoisted(segment.key.ne(NO_KEY), || {
+            for lane in (0..width as i32).map(|lane| b.int32(lane)) {
+                let sum = b.read(rows.prim.dtype(), first + wide(lane) * rows.prim.bytes(), lane.lt(segment.lanes));
+                segment.set(rank(b), lane, sum);
+            }
+        });
     })
 }
 
 /// How many carries a level sums: one for each segment below it but the first.
 fn carries<'b>(layout: &Layout<'_, 'b>, level: Val<'b>) -> Val<'b> {
     (1..=MAX_LEVELS).fold(layout.chunk_taps, |count, step| level.ge(step).select((count - 1) / SEGMENT, count))
-}
-
-/// A launch that visits each row and lane of the part.
-fn for_elements<'b>(layout: &Layout<'_, 'b>, name: &str, body: impl FnOnce(Val<'b>, Val<'b>)) -> Kernel {
-    let (rows, lanes) = (layout.part_rows.end - layout.part_rows.start, lane_count(layout));
-    let threads = lanes.div_ceil(LANES);
-    layout.for_threads(name, rows * threads, |number| {
-        let (row, rank) = layout.rows.row_and_lane(number, rows, threads);
-        layout.b.for_step(rank..lanes, threads, |lane| body(row, lane));
-    })
-}
-
-fn lane_count<'b>(layout: &Layout<'_, 'b>) -> Val<'b> {
-    if layout.rows.has_lanes() { layout.part_lanes.end - layout.part_lanes.start } else { layout.b.int(1) }
-}
-
-/// An address in an array of wide sums.
-fn lane_of<'b>(layout: &Layout<'_, 'b>, array: Val<'b>, row: Val<'b>, lane: Val<'b>) -> Val<'b> {
-    let bytes = layout.rows.prim.bytes();
-    array + row * (layout.most_lanes * bytes) + lane * bytes
-}
-
-/// The target's index of a row of the part.
-fn index<'b>(layout: &Layout<'_, 'b>, row: Val<'b>) -> Vec<Val<'b>> {
-    digits(layout.b, layout.part_rows.start + row, &layout.rows.sizes)
-}
-
-/// Where an element of the part is summed: in the target itself, unless that is narrow.
-fn sum_at<'b>(layout: &Layout<'_, 'b>, row: Val<'b>, lane: Val<'b>) -> Val<'b> {
-    match layout.rows.is_narrow() {
-        true => lane_of(layout, layout.memory.sums, row, lane),
-        false => layout.rows.element(&index(layout, row), layout.part_lanes.start + lane).0,
-    }
-}
-
-fn store<'b>(layout: &Layout<'_, 'b>, row: Val<'b>, lane: Val<'b>, sum: Val<'b>) {
-    layout.rows.store(&index(layout, row), layout.part_lanes.start + lane, sum);
-}
-
-/// One of a thread's lanes. A spare one repeats the part's last, and writes nothing.
-struct Lane<'b> {
-    position: Val<'b>,
-    is_own: Val<'b>,
-    sum: Cell<'b>,
-}
-
-/// Adds the record or carry at a position to each lane's sum.
-type Add<'a, 'b> = dyn Fn(Val<'b>, &[Lane<'b>]) + 'a;
-
-struct Level<'a, 'b> {
-    layout: &'a Layout<'a, 'b>,
-    number: Val<'b>,
-    /// The records or carries that the host allows for, and those that there are.
-    most: Val<'b>,
-    count: Val<'b>,
-}
-
-impl<'b> Level<'_, 'b> {
-    /// One, if each lane would have loops of its own.
-    fn lanes_per_thread(&self) -> i64 {
-        let rows = &self.layout.rows;
-        let exprs = &rows.lowering.graph.exprs;
-        let is_light = rows.terms.iter().all(|term| {
-            let Some(lane) = rows.lane(term) else { return false };
-            let parts = exprs.reachable([term.value, term.guard]).into_iter();
-            !parts.filter(|&id| exprs.depends_on(id, lane)).any(|id| matches!(exprs[id].op, Op::Reduce(_)))
-        });
-        if is_light { LANES } else { 1 }
-    }
-
-    /// Neighbouring threads take neighbouring lanes of one segment. `key_at` gives the address of a key.
-    fn launch(&self, name: &str, key_at: &dyn Fn(Val<'b>) -> Val<'b>, add: &Add<'_, 'b>) -> Kernel {
-        let (layout, b) = (self.layout, self.layout.b);
-        let (width, per_thread) = (lane_count(layout), self.lanes_per_thread());
-        let threads = width.div_ceil(per_thread);
-        layout.for_threads(name, self.most.div_ceil(SEGMENT) * threads, |number| {
-            let (segment, rank) = divide(b, number, threads);
-            let lanes = (0..per_thread).map(|step| rank + threads * step).map(|position| Lane {
-                position: position.min(width - 1),
-                is_own: position.lt(width),
-                sum: b.cell(layout.rows.empty()),
-            });
-            let (lanes, key) = (Vec::from_iter(lanes), |at| b.load_i32(key_at(at)));
-            let start = narrow(segment) * SEGMENT;
-            let end = (start + SEGMENT).min(self.count);
-
-            let carried = b.cell(b.int32(NO_KEY as i32));
-            b.when(segment.gt(0), || {
-                b.when(start.lt(end), || {
-                    let first = key(start);
-                    carried.set(first.eq(key(start - 1)).select(first, NO_KEY));
-                });
-                let slot = layout.memory.carries(self.number).keys + (segment - 1) * 4;
-                b.when(rank.eq(0), || b.store(DType::I32, slot, 0, carried.get()));
-            });
-            b.for_each(start..end, |at| {
-                let own = key(at);
-                b.when(own.ne(NO_KEY), || {
-                    add(at, &lanes);
-                    let is_last = (at + 1).eq(end) | key((at + 1).min(end - 1)).ne(own);
-                    b.when_unhoisted(is_last, || self.end_run(segment, wide(own), own.eq(carried.get()), &lanes));
-                });
-            });
-        })
-    }
-
-    fn end_run(&self, segment: Val<'b>, row: Val<'b>, is_carried: Val<'b>, lanes: &[Lane<'b>]) {
-        let (layout, b, prim) = (self.layout, self.layout.b, self.layout.rows.prim);
-        let own = |write: &dyn Fn(&Lane<'b>)| lanes.iter().for_each(|lane| b.when(lane.is_own, || write(lane)));
-        let carry = |lane: &Lane<'b>| {
-            let slot = lane_of(layout, layout.memory.carries(self.number).sums, segment - 1, lane.position);
-            b.store(prim.dtype(), slot, 0, lane.sum.get());
-        };
-        let add = |lane: &Lane<'b>| {
-            let sum = sum_at(layout, row, lane.position);
-            b.store(prim.dtype(), sum, 0, layout.rows.join(b.load(prim.dtype(), sum, 0), lane.sum.get()));
-        };
-        b.branch(is_carried, || b.without_hoisting(|| own(&carry)), || b.without_hoisting(|| own(&add)));
-        lanes.iter().for_each(|lane| lane.sum.set(layout.rows.empty()));
-    }
 }

@@ -29,14 +29,15 @@ pub fn report(name: &str, profile: Profile) {
 fn print(name: &str, profile: Profile) {
     static HEADING: Once = Once::new();
     HEADING.call_once(|| {
-        println!("  blocks  warp instructions  active lanes    requests  sectors  lines  bank conflicts  block bytes  load chain  launch")
+        println!("  blocks  warp instructions  active lanes    requests  sectors  lines  bank conflicts  block bytes  working set  load chain  launch")
     });
     let Profile { blocks, warp_instructions, requests, bank_conflicts, block_bytes, load_chain, .. } = profile;
     let lanes = profile.active_lanes as f64 / warp_instructions as f64;
     let [sectors, lines] = [profile.sectors, profile.lines].map(|count| count as f64 / requests.max(1) as f64);
+    let working_set = profile.working_sets / profile.warps;
     println!(
         "{blocks:8}{warp_instructions:19}{lanes:14.1}{requests:12}{sectors:9.1}{lines:7.1}{bank_conflicts:16}\
-         {block_bytes:13}{load_chain:12}  {name}"
+         {block_bytes:13}{working_set:13}{load_chain:12}  {name}"
     );
 }
 

@@ -3,7 +3,7 @@
 //! Threads run apart, and each leaves a trace of its jumps and accesses. A warp's traces are then replayed in lockstep:
 //! the lanes that are at the lowest instruction take it together, which is where structured code converges again.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::error::Space;
 use crate::instruction::{Collective, Instruction, Operation, Slot};
@@ -19,6 +19,7 @@ const BANK_BYTES: u64 = 4;
 #[repr(C)]
 pub struct Profile {
     pub blocks: u64,
+    pub warps: u64,
     pub warp_instructions: u64,
     /// The lanes that took part in those, summed.
     pub active_lanes: u64,
@@ -30,6 +31,9 @@ pub struct Profile {
     pub bank_conflicts: u64,
     /// The most global memory that one block touches, in whole sectors.
     pub block_bytes: u64,
+    /// The warps' working sets, summed. A warp's is the most lines at a time that it is loading, or has loaded and will
+    /// load again, in bytes: what a cache must hold for it to fetch none twice.
+    pub working_sets: u64,
     /// The most global loads that one warp waits for, one after another. A load waits for what its address needs, for
     /// the conditions of earlier branches, and for all that was used before a barrier or in an earlier step of a loop.
     pub load_chain: u64,
@@ -55,6 +59,8 @@ impl Profile {
         const EXITED: usize = usize::MAX;
         let mut lanes = Vec::from_iter(traces.iter().map(|trace| (0, trace.iter().peekable())));
         let (mut chain, mut addresses) = (Chain { depths: vec![0; kernel.literals.len()], floor: 0, used: 0 }, vec![]);
+        // For each line, the first and the last request that loaded it.
+        let mut lifetimes = HashMap::new();
         while let Some(at) = lanes.iter().map(|&(at, _)| at).min().filter(|&at| at != EXITED) {
             let instruction = &kernel.instructions[at];
             addresses.clear();
@@ -72,10 +78,13 @@ impl Profile {
             let access = instruction.operation.access().filter(|_| !addresses.is_empty());
             match access.map(|(address, size)| (address.space, size as u64)) {
                 Some((Space::Global, size)) => {
-                    let sectors = units(&addresses, size, SECTOR_BYTES);
+                    let [sectors, lines] = [SECTOR_BYTES, LINE_BYTES].map(|unit| units(&addresses, size, unit));
                     self.requests += 1;
                     self.sectors += sectors.len() as u64;
-                    self.lines += units(&addresses, size, LINE_BYTES).len() as u64;
+                    self.lines += lines.len() as u64;
+                    for line in lines.into_iter().filter(|_| matches!(instruction.operation, Operation::Load(_))) {
+                        lifetimes.entry(line).or_insert([self.requests; 2])[1] = self.requests;
+                    }
                     touched.extend(sectors);
                 }
                 Some((_, size)) => self.bank_conflicts += conflicts(&units(&addresses, size, BANK_BYTES)),
@@ -83,8 +92,21 @@ impl Profile {
             }
             chain.take(at, instruction, access.is_some_and(|(address, _)| address.space == Space::Global));
         }
+        self.warps += 1;
+        self.working_sets += most_at_once(lifetimes.into_values()) * LINE_BYTES;
         self.load_chain = self.load_chain.max(chain.used);
     }
+}
+
+/// The most of some inclusive ranges that share a point.
+fn most_at_once(ranges: impl Iterator<Item = [u64; 2]>) -> u64 {
+    let mut changes = Vec::from_iter(ranges.flat_map(|[first, last]| [(first, 1), (last + 1, -1)]));
+    changes.sort_unstable();
+    let counts = changes.into_iter().scan(0u64, |count, (_, change)| {
+        *count = count.strict_add_signed(change);
+        Some(*count)
+    });
+    counts.max().unwrap_or(0)
 }
 
 /// The numbers of the `unit`s of memory that some accesses of `size` touch.
@@ -134,6 +156,7 @@ fn operands(operation: &Operation) -> (Vec<Slot>, Vec<Slot>) {
         Operation::Warp { collective: Collective::Shuffle { result, value, lane, .. }, .. } => {
             (vec![value, lane], vec![result])
         }
+        Operation::Warp { collective: Collective::Match { result, value }, .. } => (vec![value], vec![result]),
         Operation::Warp { collective: Collective::Vote { result, condition, .. }, .. } => {
             (vec![condition.predicate], vec![result])
         }

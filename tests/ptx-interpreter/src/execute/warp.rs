@@ -59,7 +59,9 @@ impl Offers {
         let registers = thread.registers.open(kernel);
         match collective {
             Collective::Barrier => {}
-            Collective::Shuffle { value, .. } => self.values[lane] = registers.read(value)?,
+            Collective::Shuffle { value, .. } | Collective::Match { value, .. } => {
+                self.values[lane] = registers.read(value)?
+            }
             Collective::Vote { condition, .. } => self.ballot |= u32::from(registers.holds(condition)?) << lane,
         }
         Ok(())
@@ -78,6 +80,10 @@ impl Offers {
                 }
                 registers.write(result, self.values[lane]);
                 registers.write(in_range, source.is_some().into());
+            }
+            Collective::Match { result, .. } => {
+                let peers = lanes(mask).filter(|&lane| self.values[lane] as u32 == self.values[own_lane] as u32);
+                registers.write(result, peers.map(|lane| 1 << lane).sum());
             }
             Collective::Vote { mode, result, .. } => registers.write(result, mode.outcome(self.ballot, mask)),
         }

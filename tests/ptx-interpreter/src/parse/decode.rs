@@ -39,6 +39,11 @@ pub(super) fn operation<'text>(
             let condition = symbols.condition(condition)?;
             warp(Collective::Vote { mode, result, condition }, mask, symbols)
         }
+        (["match", "any", "sync", "b32"], [result, value, mask]) => {
+            let result = symbols.destination(result, Type::B32, Type::accepts)?;
+            let value = symbols.source(value, Type::B32, Type::accepts)?;
+            warp(Collective::Match { result, value }, mask, symbols)
+        }
         (["mov", of], [to, from]) => copy(named(of)?, to, from, symbols),
         // Global addresses are the same in the generic space.
         (["cvta", "to", "global", "u64"], [to, from]) => Ok(Operation::Move(

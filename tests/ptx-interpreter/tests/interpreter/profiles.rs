@@ -38,6 +38,15 @@ fn a_request_touches_sectors_and_lines() {
 }
 
 #[test]
+fn a_line_is_in_the_working_set_until_its_last_load() {
+    let lines = |offsets: &[u32]| {
+        let loads = String::from_iter(offsets.iter().map(|offset| format!("ld.global.u32 %r0, [%buffer+{offset}];")));
+        profile(64, &loads).working_sets / 2 / 128
+    };
+    assert_eq!([lines(&[0, 4, 128, 132]), lines(&[0, 128, 4, 132])], [1, 2]);
+}
+
+#[test]
 fn words_in_one_bank_conflict() {
     assert_eq!(profile(32, "st.shared.u32 [%cell], 1;").bank_conflicts, 0);
     let apart = "mov.u32 %r0, tile; mad.lo.u32 %r0, %thread, 8, %r0;";

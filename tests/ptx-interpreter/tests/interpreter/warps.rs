@@ -10,6 +10,11 @@ fn check(instructions: &str, expected: impl Fn(u32) -> u32) {
 }
 
 #[test]
+fn a_match_finds_the_lanes_with_equal_values() {
+    check("and.b32 %r1, %thread, 3; match.any.sync.b32 %r0, %r1, -1", |thread| 0x1111_1111 << (thread % 4));
+}
+
+#[test]
 fn shuffles() {
     check("mov.u32 %r0, %laneid", |thread| thread % 32);
     check("shfl.sync.idx.b32 %r0, %thread, 37, 31, -1", |thread| thread / 32 * 32 + 5);

@@ -3,7 +3,7 @@
 //! A warp bounds one *leaf*: one item, or several neighbours if there are very many. A box is kept as the least index
 //! along each axis and the negated greatest, so that all its numbers are minima.
 
-use super::{WARP, digits, divide, least_in_warp, narrow, scatter, wide};
+use crate::gpu::{WARP, digits, divide, least_in_warp, narrow, wide};
 use crate::items::{Items, Tile};
 use crate::loops::{Cell, Input, Kernel, Place, Val};
 use crate::lower::Lowering;
@@ -28,7 +28,7 @@ impl<'a, 'b> Footprints<'a, 'b> {
         let b = lowering.b;
         let mut bytes = b.int(0);
         let all = forms.iter().map(|form| {
-            let items = scatter::items(lowering, form);
+            let items = super::items(lowering, form);
             let items_per_leaf =
                 items.count.div_ceil((b.input(Input::WorkspaceBudget, Prim::I64) / BUDGET_PER_LEAF).max(1)).max(1);
             let (leaves, address) =

@@ -6,7 +6,7 @@ use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::passes::stages::{self, Decision};
 use gatherfuse_ir::passes::{
     autodiff, batch, choices, chunks, flags, fusion, invert, layout, limits, padding, presum, scans, separate,
-    simplify, split_scans, split_searches, split_sums, taps, widen,
+    simplify, split_reductions, split_scans, taps, widen,
 };
 use gatherfuse_ir::{Definition, ExprId, Graph, ValueId};
 
@@ -189,20 +189,14 @@ impl Pipeline {
         let (value, is_for_gpu) = (values[0], self.is_for_gpu);
         let is_crowded = self.pass(|graph, oracle| widen::is_crowded(graph, value, oracle));
         self.crowded.extend((is_crowded && is_for_gpu).then_some(value));
-        let [sums, searches] = self.pass(|graph, oracle| match is_scatter(graph, value) {
-            true => [Vec::from_iter((is_crowded && !is_for_gpu).then(|| widen::widen(graph, value))), vec![]],
-            false if taps::analyse(graph, value).is_ok() => [vec![], vec![]],
-            false => {
-                let searches = if is_for_gpu { split_searches::split(graph, &values, oracle) } else { vec![] };
-                [split_sums::split(graph, &values, oracle), searches]
-            }
+        let parts = self.pass(|graph, oracle| match is_scatter(graph, value) {
+            true => Vec::from_iter((is_crowded && !is_for_gpu).then(|| widen::widen(graph, value))),
+            false if taps::analyse(graph, value).is_ok() => vec![],
+            false => split_reductions::split(graph, &values, is_for_gpu, oracle),
         });
-        for (parts, whole) in [(&sums, "sum"), (&searches, "search")] {
-            for &part in parts {
-                self.note(part, format!("it is a step of a long {whole} in `{}`", self.graph[value].name));
-            }
+        for &part in &parts {
+            self.note(part, format!("it is a step of a long reduction in `{}`", self.graph[value].name));
         }
-        let parts = [searches, sums].concat();
         let parts = Vec::from_iter(parts.into_iter().flat_map(|part| self.split_fields(part)));
         self.pass(|graph, _| fusion::group(graph, parts)).into_iter().chain([values]).collect()
     }

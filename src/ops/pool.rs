@@ -36,6 +36,7 @@ crate::kernel! {
         let usable[k] = known[k] && width[k] >= 0 && height[k] >= 0;
         let rows[k] = samples(height[k] / PH, PH, sampling_ratio, usable[k]);
         let cols[k] = samples(width[k] / PW, PW, sampling_ratio, usable[k]);
+        #[inline]
         let (cosine[k], sine[k]) = direction(roi[k, 5]);
         let v[k, p in 0..PH, i in 0..rows[k]] = position(-height[k] / 2, height[k] / PH, rows[k], p, i);
         let u[k, q in 0..PW, j in 0..cols[k]] = position(-width[k] / 2, width[k] / PW, cols[k], q, j);

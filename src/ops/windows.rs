@@ -1,6 +1,9 @@
 //! PyTorch's pooling and padding of whole volumes. To most of these, an image is a volume of one layer.
 
 crate::kernel! {
+    /// An `f32` holds every whole number up to this.
+    const WHOLE = 16777216;
+
     /// The first position and the length of bin `at` of `to`, on an axis of `from`.
     fn bin(at, from, to) {
         let first = at * from / to;
@@ -98,11 +101,17 @@ crate::kernel! {
             indices[n, c, k] >= 0 && indices[n, c, k] < size,
             "Found an invalid max index: {} (output volumes are of size {})", indices[n, c, k], size
         );
-        let last: f64[N, C, size];
-        for n, c, k {
-            last[n, c, indices[n, c, k]] max= k + 1;
+        // The last `k` of each index, in two digits that an `f32` holds exactly. Usually the first takes no room.
+        let high: f32[N, C, if K > WHOLE { size } else { 0 }];
+        for n, c, k in 0..if K > WHOLE { K } else { 0 } {
+            high[n, c, indices[n, c, k]] max= k / WHOLE;
         }
-        out[n, c, s] = input[n, c, last[n, c, s] as i64 - 1];
+        let low: f32[N, C, size];
+        for n, c, k {
+            let is_late = K <= WHOLE || high[n, c, indices[n, c, k]] == k / WHOLE;
+            low[n, c, indices[n, c, k]] max= if is_late { k % WHOLE + 1 } else { 0 };
+        }
+        out[n, c, s in 0..size] = input[n, c, high[n, c, s] as i64 * WHOLE + low[n, c, s] as i64 - 1];
     }
 
     /// The position inside an axis that one outside it shows.

@@ -318,7 +318,7 @@ fn strides_change_no_bit_of_a_sorted_sum() {
             sums = sums.as_standard_layout().into_owned();
         }
         let kernel = ops::grid_sample::kernel().backward_for(&[0]).unwrap();
-        crate::backend::run_into(kernel, args.collect(), Mode::Fused, vec![ViewMut::from(&mut sums).into()]).unwrap();
+        crate::backend::run_into(kernel, args.collect(), Mode::Fused, vec![ViewMut::from(&mut sums)]).unwrap();
         sums
     });
     assert!(adjoining == apart && apart.iter().all(|&sum| sum != 0.0));

@@ -100,6 +100,40 @@ fn staged_rows_have_the_cpu_s_bits() {
     }
 }
 
+/// The terms are costly, and fill neither their last block nor their last tile.
+#[test]
+fn a_shared_sum_has_the_cpu_s_bits() {
+    let source = "fn f(x: f32[R, C]) -> (sums: f32[R], top: i64[R]) {
+        sums[r] = sum(c => sin(x[r, c]) * cos(x[r, c]) * exp(x[r, c]) * atan(x[r, c]));
+        top[r] = argmax(c => sin(x[r, c]));
+    }";
+    let (kernel, x) = (&gatherfuse::compile(source).unwrap()[0], tensor(&Random(5).array(&[9, 601]), DType::F32));
+    let call = kernel.call([(&x).into()]);
+    assert!(call.explain().unwrap().contains("share each long reduction"));
+    for (found, on_cpu) in run(kernel, vec![(&x).into()], Mode::Fused).unwrap().iter().zip(call.run().unwrap()) {
+        check_bits(&values(found), &values(&on_cpu), "a shared sum");
+    }
+}
+
+/// Whole numbers have the same sum in any order.
+#[test]
+fn copies_that_share_the_taps_of_an_item_add_each_once() {
+    let at = Array2::from_shape_fn((3, 5000), |(k, n)| (n * (k + 7) % 41) as i64);
+    let lengths = Array1::from(vec![4999i64, 0, 1300]);
+    for (terms, bins) in [
+        ("for k, n { out[lengths[k] & 1, at[k, n]] += n; }", 40),
+        ("for k, n in 0..lengths[k] { out[k & 1, at[k, n]] += n; }", 40),
+        ("for k, n in 0..lengths[k] { out[0, 500 * at[k, n]] += n; }", 20_000),
+        ("for k, n in 0..lengths[k], c in 0..2 { out[c, at[k, n]] += n + c; }", 40),
+    ] {
+        let source = format!("fn f(at: i64[G, N], lengths: i64[G], B: Size) -> f32[2, B] {{ {terms} }}");
+        let kernel = &gatherfuse::compile(&source).unwrap()[0];
+        let args = || vec![View::from(&at).into(), View::from(&lengths).into(), Arg::Sizes(vec![bins])];
+        let (found, on_cpu) = (run(kernel, args(), Mode::Fused).unwrap(), kernel.call(args()).run().unwrap());
+        check_bits(&values(&found[0]), &values(&on_cpu[0]), terms);
+    }
+}
+
 /// Each row has its greatest term twice, in different pieces; the last has NaNs.
 #[test]
 fn a_search_in_pieces_finds_the_first() {
@@ -116,7 +150,7 @@ fn a_search_in_pieces_finds_the_first() {
     ] {
         x[at] = value;
     }
-    assert!(kernel.call([View::from(&x).into()]).explain().unwrap().contains("a long search"));
+    assert!(kernel.call([View::from(&x).into()]).explain().unwrap().contains("a long reduction"));
     let found = run(kernel, vec![View::from(&x).into()], Mode::Fused).unwrap();
     assert_eq!(found[0].as_array::<i64>().unwrap().as_slice().unwrap(), [0, 9000, 1500, 4000]);
 }

@@ -158,3 +158,35 @@ fn few_long_reductions_and_large_checks_fill_a_gpu() {
     let all = launches(ops::nll_loss::kernel(), &[&[4, 19, 512, 512]], &[&[target][..], &options].concat());
     assert_eq!(all[0], ("preflight".into(), 256));
 }
+
+fn compiled(source: &str) -> Kernel {
+    gatherfuse::compile(source).unwrap().remove(0)
+}
+
+#[test]
+fn the_taps_of_a_few_long_items_are_shared_by_many_blocks() {
+    let (at, few) = (Arg::Shape(DType::I64, vec![2, 1 << 20]), Arg::Shape(DType::I64, vec![2]));
+    for (terms, bins) in [
+        ("for k, n { out[few[k], at[k, n]] += x[k, n]; }", 256),
+        ("for k, n { out[0, at[k, n]] += x[k, n]; out[1, at[k, n]] += 1; }", 256),
+        ("for k, n in 0..few[k] { out[0, at[k, n]] += x[k, n]; }", 256),
+        ("for k, n in 0..few[k] { out[0, at[k, n]] += x[k, n]; }", 30_000),
+    ] {
+        let source = format!("fn f(x: f32[G, N], at: i64[G, N], few: i64[G], B: Size) -> f32[2, B] {{ {terms} }}");
+        let all = launches(&compiled(&source), &[&[2, 1 << 20]], &[at.clone(), few.clone(), Arg::Sizes(vec![bins])]);
+        assert!(all.iter().any(|(name, blocks)| name == "out_tiles" && *blocks >= 132), "{terms}: {all:?}");
+        assert!(all.iter().all(|(name, blocks)| name != "out_boxes" || *blocks == 0), "{terms}: {all:?}");
+    }
+}
+
+#[test]
+fn a_long_reduction_that_holds_another_is_linear() {
+    for [outer, inner] in [["argmax", "max"], ["max", "sum"], ["sum", "max"], ["sum", "sum"]] {
+        let body = format!("out = {outer}(i => abs(x[i] - {inner}(j => x[j]))) as f32;");
+        let kernel = compiled(&format!("fn f(x: f32[N]) -> f32[] {{ {body} }}"));
+        let [small, large] = [10_000, 40_000].map(|length| {
+            count(&kernel, vec![ones(&[length])], &[]).iter().map(|(_, it)| it.warp_instructions).sum::<u64>()
+        });
+        assert!(large <= 5 * small, "{body}: {small} and {large}");
+    }
+}

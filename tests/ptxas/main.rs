@@ -118,21 +118,16 @@ fn no_fused_launch_but_a_tile_s_divides_integers() {
     }
 }
 
-/// That is made once for each box. `max_unpool` holds positions in `f64`, but only converts and compares them.
+/// That is made once for each box.
 #[test]
-fn in_f32_only_the_choice_of_a_level_takes_f64_arithmetic() {
-    let is_arithmetic = |word: &str| {
-        word.ends_with(".f64") && ["add.", "sub.", "mul.", "div.", "sqrt."].iter().any(|op| word.starts_with(op))
-    };
+fn in_f32_only_the_choice_of_a_level_takes_f64() {
     let entries = LIBRARY.widest.distinct.iter().chain(&LIBRARY.narrower.distinct);
-    let found =
-        entries.filter(|(text, entry)| entry.label.contains(" f32,") && text.split_whitespace().any(is_arithmetic));
-    let names = BTreeSet::from_iter(
-        found.map(|(_, entry)| entry.label.split_once('_').unwrap().1.split(" f32").next().unwrap()),
-    );
-    assert!(names.iter().all(|name| name.contains(" of multi_scale_roi_align")), "{names:?}");
-    assert!(names.iter().all(|name| name.starts_with("level ") || name.starts_with("preflight ")), "{names:?}");
-    assert!(names.contains("level of multi_scale_roi_align"));
+    let found = entries.filter(|(text, entry)| entry.label.contains(" f32,") && text.contains(".f64"));
+    let names = found.map(|(_, entry)| {
+        entry.label.split(['_', ' ']).nth(1).unwrap().to_owned() + entry.label.split(" of").nth(1).unwrap()
+    });
+    let names = BTreeSet::from_iter(names.map(|name| name.split(" f32").next().unwrap().to_owned()));
+    assert_eq!(Vec::from_iter(names), ["level multi_scale_roi_align", "preflight multi_scale_roi_align"]);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use gatherfuse::{DType, Emit, Kernel, ops};
+use gatherfuse::{DType, Kernel, ops};
+use gatherfuse_runtime::testing::every_ptx;
 
 use crate::entries::assemble;
 
@@ -18,9 +19,9 @@ struct Loop {
     divisions: usize,
 }
 
-/// The registers of the kernel's last entry, and its innermost loops that read global memory.
-fn inner_loops(kernel: &Kernel) -> (usize, Vec<Loop>) {
-    let ptx = kernel.dump(Emit::Ptx, DType::F32).unwrap();
+/// The registers of the last entry of one of a kernel's variants, and its innermost loops that read global memory.
+fn inner_loops(kernel: &Kernel, variant: usize) -> (usize, Vec<Loop>) {
+    let ptx = every_ptx(kernel, DType::F32, DType::F32).nth(variant).unwrap();
     let name = ptx.rsplit(".entry ").next().unwrap().split('(').next().unwrap();
     let (folder, report) = assemble(&ptx, "sm_90", true).unwrap();
     let after = |text: &str, start: &str| text.split_once(start).unwrap().1.to_owned();
@@ -51,27 +52,30 @@ fn inner_loops(kernel: &Kernel) -> (usize, Vec<Loop>) {
     (registers, loops.filter(|found| found.global_loads > 0).collect())
 }
 
-/// One loop takes a tap's `lanes` in vectors and another one by one, each in at most so many instructions.
-fn check(kernel: &Kernel, most_registers: usize, lanes: usize, most_instructions: [usize; 2]) {
-    let (registers, mut loops) = inner_loops(kernel);
+/// One loop takes a tap's `lanes` in vectors, and others take them one by one, so many `at_once`. Each has at most so many
+/// instructions. With 64 registers or more, a multiprocessor holds at most 32 warps.
+fn check((kernel, variant): (&Kernel, usize), [lanes, at_once]: [usize; 2], most_instructions: [usize; 2]) {
+    let (registers, mut loops) = inner_loops(kernel, variant);
     println!("{}: {registers} registers, {loops:#?}", kernel.name());
-    assert!(registers <= most_registers);
+    assert!((64..=80).contains(&registers));
     // Those that also end blocks, whose totals are in shared memory, serve only long bins.
     loops.retain(|found| found.shared_loads != 1 + lanes);
-    loops.sort_by_key(|found| found.global_loads);
+    loops.sort_by_key(|found| found.vector_loads == 0);
     let loads = loops.iter().map(|found| (found.global_loads, found.vector_loads, found.shared_loads, found.divisions));
-    assert_eq!(Vec::from_iter(loads), [(lanes / 4, lanes / 4, 1, 0), (lanes, 0, 1, 0)]);
-    assert!(loops.iter().zip(most_instructions).all(|(found, most)| found.instructions <= most));
+    let expected = [vec![(lanes / 4, lanes / 4, 1, 0)], vec![(at_once, 0, 1, 0); lanes / at_once]];
+    assert_eq!(Vec::from_iter(loads), expected.concat());
+    assert!(loops.iter().all(|found| found.instructions <= most_instructions[usize::from(found.vector_loads == 0)]));
 }
 
 #[test]
 #[ignore = "needs ptxas and nvdisasm, which scripts/test installs"]
 fn forward() {
-    check(ops::roi_align::kernel(), 80, 8, [36, 54]);
+    check((ops::roi_align::kernel(), 0), [8, 2], [36, 22]);
 }
 
+/// The second variant is for fewer than 128 channels.
 #[test]
 #[ignore = "needs ptxas and nvdisasm, which scripts/test installs"]
 fn backward() {
-    check(ops::roi_align::kernel().backward().unwrap(), 80, 16, [62, 105]);
+    check((ops::roi_align::kernel().backward().unwrap(), 1), [16, 16], [62, 105]);
 }

@@ -159,7 +159,7 @@ fn check_derivative(
     let likeness = |may_regroup| derivative_likeness(program, may_regroup);
     // Each schedule adds the terms of a scatter in an order of its own. For some sizes, a `let` gets one too.
     let plan = explanation(kernel, arguments);
-    let is_reordered = ["a step of a long sum", "scan", "_gathered"].iter().any(|it| plan.contains(it));
+    let is_reordered = ["a step of a long reduction", "scan", "_gathered"].iter().any(|it| plan.contains(it));
     let is_exact = !is_regrouped && !is_reordered && !kernel.dump(Emit::Graph, DType::F32).unwrap().contains("+=");
     let fused = if is_exact { Likeness::Exact } else { likeness(is_regrouped) };
     let reference = agree(kernel, arguments, fused, likeness(true), rng)?;

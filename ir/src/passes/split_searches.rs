@@ -20,7 +20,7 @@ const MAX_PIECES: i64 = 1024;
 const MAX_ELEMENTS: f64 = 1024.0;
 
 /// Splits those of the maps of one launch. Gives the new `let`s.
-pub fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
+pub(super) fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
     let maps = values.iter().map(|&value| &graph[value].definition).filter(|it| matches!(it, Definition::Map { .. }));
     let (mut lets, mut replacements) = (vec![], HashMap::new());
     for id in graph.exprs.outermost_reductions(maps.flat_map(Definition::roots)) {

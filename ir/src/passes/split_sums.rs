@@ -25,8 +25,8 @@ const MIN_COLUMNS: i64 = 8;
 /// What the sums of one launch may store, in equal shares.
 const MAX_STORED_BYTES: i64 = 8 << 20;
 
-/// Splits the long sums of the maps of one launch. Gives the new `let`s, each after those that it reads.
-pub fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
+/// Splits the long sums of the maps of one launch, which fixes their order.
+pub(super) fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) {
     values.iter().for_each(|&value| interchange(graph, value, oracle));
     let mut plans = HashMap::new();
     let sums = float_sums(graph, values.iter().flat_map(|&value| graph[value].definition.roots()));
@@ -48,7 +48,10 @@ pub fn split(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<
         Some(nest.sum(rewriter.exprs, body))
     };
     values.iter().for_each(|&value| rewrite(graph, value, (), &rule));
+}
 
+/// Stores the partial sums of those that have been split. Gives the new `let`s, each after those that it reads.
+pub(super) fn store_parts(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle) -> Vec<ValueId> {
     let mut lets = vec![];
     while let added @ [_, ..] = store_partial_sums(graph, values, oracle).as_slice() {
         lets.extend(added);

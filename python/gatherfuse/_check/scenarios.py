@@ -17,7 +17,8 @@ from .._workloads.peers import vision
 from ..ops import roi_align
 from .report import Row
 
-SMALL = RoiAlign((2, 40, 25, 31), 37, (8, 200), (7, 5), 1 / 8, 2, False)
+# So many channels take the widest schedules, and leave a remainder.
+SMALL = RoiAlign((2, 136, 25, 31), 37, (8, 200), (7, 5), 1 / 8, 2, False)
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.float16: 2**-10, torch.bfloat16: 2**-7}
 
 

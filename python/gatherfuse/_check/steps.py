@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from .._registry import stats
 from .._workloads.case import CPU, Case, Side, detached
 from .._workloads.measures import are_identical, compare
 from .._workloads.timer import median_ms
@@ -20,7 +21,8 @@ def _on_cpu(side: Side) -> Side:
 
 def check_values(case: Case, ours: Side, stock: Side | None, device: torch.device, row: Row) -> list[Tensor]:
     """Gives our results. Stock runs on the CPU, since on a GPU its own results vary."""
-    results = ours.results()
+    before, results = stats(), ours.results()
+    row.faults += ["the patch left the call to stock"] * (case.is_patched and stats() == before)
     if not all(are_identical(ours.results(), results) for _ in range(REPEATS[device.type])):
         row.faults.append("the bits differ from run to run")
     if device.type != "cpu":

@@ -55,7 +55,7 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId], with_sums: bool) -> K
     for group in &groups {
         if group.iter().any(|&id| is_ordered(exprs, id)) { tile.reduce_in_order(group) } else { tile.reduce(group) }
     }
-    b.when(element.lt(elements) & tile.rank.eq(0), || lowering.store_maps(values));
+    b.when_unhoisted(element.lt(elements) & tile.rank.eq(0), || lowering.store_maps(values));
     b.finish(lowering.name(values), elements.div_ceil(tiles), b.int(MAP_THREADS), b.int(0))
 }
 

@@ -1,7 +1,7 @@
 //! Chooses the schedule of a launch on a GPU, by the call's sizes and strides.
 
 use gatherfuse_ir::passes::taps::TapForm;
-use gatherfuse_ir::{Definition, ExprId, Graph, Prim, ValueId};
+use gatherfuse_ir::{Definition, ExprId, Graph, Op, Prim, ValueId, cost};
 
 use super::{Adjoins, Kind, Launch};
 use crate::Prepared;
@@ -14,10 +14,14 @@ const MIN_TAPS: f64 = 128.0;
 const FEW_PLANES: f64 = 1024.0;
 /// Passing over an item costs about a tap's work divided by this.
 const TESTS_PER_TAP: f64 = 8.0;
-/// The shortest row that repays staging.
+/// The shortest row that repays staging, and the fewest rows.
 const MIN_ROW: i64 = 8;
-/// The shortest sum that repays sharing: each of its threads adds every term.
+const MIN_ROWS: f64 = 32.0;
+/// Each thread of a shared sum adds every term. That repays for so many terms of so many operations.
 const MIN_SHARED_SUM: i64 = 512;
+const MIN_SHARED_TERM: f64 = 64.0;
+/// A load that waits for another counts as so many.
+const GATHER: f64 = 32.0;
 /// So many elements keep a GPU busy with a thread each.
 const MANY_ELEMENTS: f64 = (1 << 15) as f64;
 
@@ -57,9 +61,22 @@ impl Traits {
         });
         let shareable = reductions.iter().copied().filter(|&id| gpu::is_shareable(exprs, id));
         let (sums, searches): (Vec<_>, Vec<_>) = shareable.partition(|&id| gpu::is_ordered(exprs, id));
-        let sums = sums.into_iter().map(|id| exprs.extent(exprs[id].args[0])).collect();
+        let sums = sums.into_iter().filter(|&id| term_cost(graph, id) >= MIN_SHARED_TERM);
+        let sums = sums.map(|id| exprs.extent(exprs[id].args[0])).collect();
         Traits::Map { has_searches: !searches.is_empty(), sums, rows: rows.collect() }
     }
+}
+
+/// The operations of each step of a reduction. A loop within it is costly whatever it holds.
+fn term_cost(graph: &Graph, reduction: ExprId) -> f64 {
+    let (exprs, args) = (&graph.exprs, &graph.exprs[reduction].args);
+    let parts = exprs.reachable([args[1]]).into_iter().filter(|&id| exprs.depends_on(id, args[0]));
+    let cost = |id: ExprId| match exprs[id].op {
+        Op::Read(_) if exprs[id].args.iter().any(|&index| cost::is_from_data(graph, index)) => GATHER,
+        _ if exprs.is_loop(id) => MIN_SHARED_TERM,
+        _ => cost::weight(exprs, id),
+    };
+    parts.map(cost).sum()
 }
 
 /// For tap tables: the lanes of a thread; or those of a warp, for a scatter of boxes that has so many.
@@ -77,9 +94,10 @@ pub(super) fn kind(prepared: &Prepared, launch: &Launch, size: &dyn Fn(ExprId) -
     match &launch.traits {
         Traits::None => Kind::Map { vector_dim: None },
         Traits::Map { has_searches, sums, rows } => {
-            let has_rows = rows.iter().any(|&(tensor, dim, steps)| {
-                size(steps) >= MIN_ROW && adjoins(tensor, dim).unwrap_or(dim + 1 == graph[tensor].shape.len())
-            });
+            let has_rows = elements >= MIN_ROWS
+                && rows.iter().any(|&(tensor, dim, steps)| {
+                    size(steps) >= MIN_ROW && adjoins(tensor, dim).unwrap_or(dim + 1 == graph[tensor].shape.len())
+                });
             let with_sums = elements < MANY_ELEMENTS && sums.iter().any(|&steps| size(steps) >= MIN_SHARED_SUM);
             match (has_searches, has_rows) {
                 _ if with_sums => Kind::BlockReduction { with_sums },

@@ -4,8 +4,12 @@
 //! for k: out[at[k]] min= x[k]     =>     for k: top[at[k]] max= -x[k];  for k: hits[at[k]] max= 1;
 //!                                        out[i] = if hits[i] > 0 { -top[i] } else { 0 }
 //! ```
+//!
+//! Where no term can be infinite, `top` itself tells what is reached.
 
-use gatherfuse_ir::{BinaryOp, Definition, Element, ExprId, Graph, Reduction, Term, UnaryOp, Value, ValueId};
+use gatherfuse_ir::{
+    BinaryOp, Definition, Element, ExprId, Exprs, Graph, Op, Reduction, Term, UnaryOp, Value, ValueId,
+};
 
 /// `target` holds its terms as a sum would.
 pub(super) fn define(graph: &mut Graph, target: ValueId, reduction: Reduction) {
@@ -37,12 +41,22 @@ pub(super) fn define(graph: &mut Graph, target: ValueId, reduction: Reduction) {
         let domain = term.domain.iter().copied().filter(|axis| !at(&term.index, &channels).contains(axis)).collect();
         Term { domain, index: at(&term.index, &places), guard: term.guard, value: one }
     };
-    let hits = greatest(graph, "hits", &places, terms.iter().map(hit).collect());
+    let are_finite = terms.iter().all(|term| is_finite(&graph.exprs, term.value));
+    let hits = (!are_finite).then(|| greatest(graph, "hits", &places, terms.iter().map(hit).collect()));
     let terms = terms.iter().map(|term| Term { value: signed(graph, term.value), ..term.clone() }).collect();
     let top = greatest(graph, "top", &all, terms);
-    let (best, is_hit) = (signed(graph, top), graph.exprs.binary(BinaryOp::Lt, zero, hits));
+    let (least, reached) = hits.map_or((graph.exprs.float(f64::NEG_INFINITY, ty), top), |hits| (zero, hits));
+    let (best, is_hit) = (signed(graph, top), graph.exprs.binary(BinaryOp::Lt, least, reached));
     let body = graph.exprs.guarded(is_hit, best);
     graph.redefine(target, whole.shape, Definition::Map { axes, body });
+}
+
+fn is_finite(exprs: &Exprs, id: ExprId) -> bool {
+    match (exprs[id].op, &exprs[id].args[..]) {
+        (Op::Cast, &[whole]) => !exprs[whole].ty.is_float(),
+        (Op::Select, &[_, a, b]) => is_finite(exprs, a) && is_finite(exprs, b),
+        _ => exprs.as_const(id).is_some_and(|constant| (constant.to_f64() as f32).is_finite()),
+    }
 }
 
 fn at(parts: &[ExprId], dims: &[usize]) -> Vec<ExprId> {

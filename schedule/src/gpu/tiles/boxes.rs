@@ -1,14 +1,18 @@
 //! The bounding boxes of a term's items in each plane, by which a tile passes over those that miss it. There are none
-//! where the host can count the taps, or where a plane is one tile.
+//! where the host can count the taps, where a plane is one tile, or for a few long items.
 //!
 //! A *leaf* is one item, or several neighbours if there are very many, and a *node* is 32 leaves. Each has a box: the least
 //! index along each axis and the negated greatest, so that all its numbers are minima.
 
 use super::nests::Nest;
-use super::tiling::{Tile, Tiling};
+use super::tiling::{Tile, Tiling, taps};
 use crate::gpu::{WARP, digits, divide, least_in_warp, narrow, wide};
 use crate::loops::{Input, Kernel, Place, Val};
 use gatherfuse_ir::{DType, Prim, Term};
+
+/// One thread finds an item's box. If it has so many taps, whole blocks walk them sooner, up to so many times in all.
+const LONG_ITEM: i64 = 1 << 12;
+const FEW_WALKS: i64 = 1 << 14;
 
 pub(super) struct Boxes<'a, 'b> {
     tiling: &'a Tiling<'a, 'b>,
@@ -40,7 +44,7 @@ pub(super) fn schedule(tiling: &Tiling) -> Kernel {
     let nodes = all.iter().fold(b.int(0), |nodes, boxes| nodes.max(boxes.exist.select(boxes.nodes, 0)));
     let ((plane, node), shared) = (divide(b, b.place(Place::Task), nodes), b.shared(b.int(4 * numbers(tiling) * WARP)));
     for boxes in &all {
-        b.when_unhoisted(node.lt(boxes.nodes), || {
+        b.when_unhoisted(boxes.exist & node.lt(boxes.nodes), || {
             tiling.enter_plane(boxes.nest, &digits(b, plane, &sizes), || boxes.find(plane, node, shared))
         });
     }
@@ -58,6 +62,9 @@ impl<'a, 'b> Boxes<'a, 'b> {
         let mut bytes = tiling.copied_bytes;
         let all = rows.terms.iter().zip(&tiling.nests.terms).map(|(term, nest)| {
             let (items, address) = (rows.points(&nest.items), b.input(Input::InterLaunch, Prim::I64) + bytes);
+            let are_long = (taps(rows, tiling.nests, term, nest) / items.max(1)).ge(LONG_ITEM);
+            let exist =
+                exist & !(are_long & items.le(b.int(FEW_WALKS) / tiling.tiles_of_a_plane().max(1) / planes.max(1)));
             let items_per_leaf = exist.select(items.div_ceil(most_leaves).max(1), 1);
             let leaves = items.div_ceil(items_per_leaf);
             let nodes = leaves.div_ceil(WARP);

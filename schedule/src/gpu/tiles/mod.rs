@@ -2,7 +2,7 @@
 //! taps, so that the host cannot cut them into chunks, and where a plane of the target has few tiles.
 //!
 //! A block walks, in order, the [`taps`] that may meet its tile, with a thread for each, and adds those that do to its
-//! [`sums`]. Where tiles are too few to fill a GPU, each has several *copies* that share the items, and a last launch adds
+//! [`sums`]. Where tiles are too few to fill a GPU, each has several *copies* that share the taps, and a last launch adds
 //! those up in order.
 
 mod boxes;

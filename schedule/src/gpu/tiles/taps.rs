@@ -6,7 +6,6 @@
 use std::ops::Range;
 
 use super::boxes::Boxes;
-use super::nests::Nest;
 use super::tiling::{Tile, Tiling};
 use crate::gpu::warp::Block;
 use crate::gpu::{WARP, divide, narrow, wide};
@@ -52,7 +51,7 @@ impl<'a, 'b> Taps<'a, 'b> {
         let position = Vec::from_iter(tiling.nests.solved_dims.iter().map(|&dim| self.range(dim).start));
         tiling.enter_plane(nest, &position, || {
             if tiling.nests.is_counted && tiling.nests.selector_dims.is_empty() && nest.inner.is_empty() {
-                return self.for_threads(self.share(boxes.items), |item, is_new| {
+                return self.for_threads(self.items(boxes, boxes.items), b.int(1), |item, is_new| {
                     tiling.rows.bind_point(&nest.items, item);
                     self.walk(&nest.walked, Dealt { is_new, item: b.place(Place::Thread) }, body);
                 });
@@ -68,7 +67,7 @@ impl<'a, 'b> Taps<'a, 'b> {
                     || queued.get().ge(is_last.select(b.int32(1), threads)),
                     || {
                         let taken = queued.get().min(threads);
-                        self.deal(nest, taken, &|slot| b.load(DType::I64, place(slot), 0), body);
+                        self.deal(boxes, taken, &|slot| b.load(DType::I64, place(slot), 0), body);
                         head.update(|head| (head + taken) & (2 * threads - 1));
                         queued.update(|queued| queued - taken);
                     },
@@ -81,15 +80,24 @@ impl<'a, 'b> Taps<'a, 'b> {
         &self.tile.ranges[self.tiling.place(dim)]
     }
 
-    /// This copy's part of `0..count`.
-    fn share(&self, count: Val<'b>) -> Range<Val<'b>> {
-        let each = count.div_ceil(self.tiling.copies);
-        self.tile.copy * each..(self.tile.copy * each + each).min(count)
+    /// How many copies take the same items, and share their taps. It is several where the items would not fill them all.
+    fn partners(&self, boxes: &Boxes<'_, 'b>) -> Val<'b> {
+        match boxes.nest.inner.is_empty() {
+            true => self.b.int(1),
+            false => (self.tiling.copies / boxes.items.div_ceil(self.block.threads).max(1)).max(1),
+        }
     }
 
-    /// Gives `body` each thread's position in `range`, and whether that is new or repeats the last.
-    fn for_threads(&self, range: Range<Val<'b>>, body: impl FnOnce(Val<'b>, Val<'b>)) {
-        self.b.for_step(range.clone(), self.block.threads, |first| {
+    /// This copy's part of so many items, or nodes of them.
+    fn items(&self, boxes: &Boxes<'_, 'b>, count: Val<'b>) -> Range<Val<'b>> {
+        let partners = self.partners(boxes);
+        part(count, divide(self.b, self.tile.copy, partners).0, self.tiling.copies / partners)
+    }
+
+    /// Gives `body` each thread's position in `range`, and whether that is new or repeats the last. Of the runs of
+    /// one position a thread, the block takes one in `stride`.
+    fn for_threads(&self, range: Range<Val<'b>>, stride: Val<'b>, body: impl FnOnce(Val<'b>, Val<'b>)) {
+        self.b.for_step(range.clone(), stride * self.block.threads, |first| {
             let at = first + wide(self.b.place(Place::Thread));
             self.b.without_hoisting(|| body(at.min(range.end - 1), at.lt(range.end)));
         });
@@ -100,7 +108,7 @@ impl<'a, 'b> Taps<'a, 'b> {
         let (b, rows, threads, thread) =
             (self.b, &self.tiling.rows, self.block.threads, wide(self.b.place(Place::Thread)));
         if self.tiling.nests.is_counted {
-            let items = self.share(boxes.items);
+            let items = self.items(boxes, boxes.items);
             return b.for_step(items.clone(), threads, |first| {
                 let item = (first + thread).min(items.end - 1);
                 rows.bind_point(&boxes.nest.items, item);
@@ -110,7 +118,7 @@ impl<'a, 'b> Taps<'a, 'b> {
                 body(item, (first + thread).lt(items.end) & b.all(selectors), (first + threads).ge(items.end));
             });
         }
-        let (nodes, span) = (self.share(boxes.nodes), boxes.items_per_leaf * WARP);
+        let (nodes, span) = (self.items(boxes, boxes.nodes), boxes.items_per_leaf * WARP);
         b.for_step(nodes.clone(), threads, |first_node| {
             let (node, are_last) = (first_node + thread, (first_node + threads).ge(nodes.end));
             let meets = b.without_hoisting(|| boxes.node_meets(node.min(nodes.end - 1), self.tile));
@@ -129,8 +137,8 @@ impl<'a, 'b> Taps<'a, 'b> {
     }
 
     /// Deals out the taps of so many items, given the item in each slot.
-    fn deal(&self, nest: &Nest, slots: Val<'b>, item: &dyn Fn(Val<'b>) -> Val<'b>, body: &Body<'_, 'b>) {
-        let (b, rows, thread) = (self.b, &self.tiling.rows, self.b.place(Place::Thread));
+    fn deal(&self, boxes: &Boxes<'_, 'b>, slots: Val<'b>, item: &dyn Fn(Val<'b>) -> Val<'b>, body: &Body<'_, 'b>) {
+        let (b, rows, nest, thread) = (self.b, &self.tiling.rows, boxes.nest, self.b.place(Place::Thread));
         rows.bind_point(&nest.items, item(thread.min(slots - 1)));
         if nest.inner.is_empty() {
             return self.walk(&nest.walked, Dealt { is_new: thread.lt(slots), item: thread }, body);
@@ -139,7 +147,9 @@ impl<'a, 'b> Taps<'a, 'b> {
         let (start, total) = self.block.prefix_sum(thread.lt(slots).select(count, 0));
         b.store(DType::I64, self.starts + thread * 8, 0, start);
         b.barrier();
-        self.for_threads(b.int(0)..total, |tap, is_new| {
+        let partners = self.partners(boxes);
+        let first = divide(b, self.tile.copy, partners).1 * self.block.threads;
+        self.for_threads(first..total, partners, |tap, is_new| {
             let start = |slot: Val<'b>| b.load(DType::I64, self.starts + slot * 8, 0);
             let steps = (0..self.block.threads.ilog2()).rev().map(|log| 1i64 << log);
             let slot = steps.fold(b.int32(0), |slot, step| start(slot + step).le(tap).select(slot + step, slot));
@@ -170,4 +180,10 @@ impl<'a, 'b> Taps<'a, 'b> {
             },
         );
     }
+}
+
+/// Part `at` of `0..count`, cut into so many. Those past the last are empty.
+fn part<'b>(count: Val<'b>, at: Val<'b>, parts: Val<'b>) -> Range<Val<'b>> {
+    let each = count.div_ceil(parts);
+    at * each..(at * each + each).min(count)
 }

@@ -8,7 +8,7 @@ use crate::gpu::rows::Rows;
 use crate::gpu::{WARP, digits};
 use crate::items::even_piece;
 use crate::loops::{Input, Val};
-use gatherfuse_ir::Prim;
+use gatherfuse_ir::{Op, Prim, Term, ValueKind};
 
 /// Of a tile with no lanes: most of the 48 KiB that any GPU gives a block.
 pub(crate) const TILE_BYTES: i64 = 36 << 10;
@@ -56,16 +56,12 @@ impl<'a, 'b> Tiling<'a, 'b> {
         let grid = Vec::from_iter(rows.sizes.iter().zip(&sides).map(|(size, &side)| size.div_ceil(side)));
         let tiles = b.product(grid.clone()) * rows.lanes.div_ceil(lanes);
 
-        let items = nests.terms.iter().fold(b.int(0), |most, nest| most.max(rows.points(&nest.items)));
-        let taps =
-            nests.terms.iter().fold(b.int(0), |taps, Nest { items, inner, walked, .. }| match nests.is_counted {
-                true => taps + rows.points(&[&items[..], inner, walked].concat()),
-                false => taps + rows.points(items).min(1 << 48) * RAGGED_TAPS,
-            });
+        let taps = rows.terms.iter().zip(&nests.terms).map(|(term, nest)| taps(&rows, nests, term, nest));
+        let taps = taps.fold(b.int(0), |all, taps| all + taps);
         let free = rows.dims.iter().zip(&rows.sizes).filter(|(dim, _)| !nests.solved_dims.contains(dim));
         let (bytes, plane) = (rows.count() * rows.lanes * rows.prim.bytes(), b.product(free.map(|(_, &size)| size)));
         let fitting = b.input(Input::WorkspaceBudget, Prim::I64) / 8 / bytes;
-        let copies = (taps / plane.max(MIN_TAPS)).min(items).min(b.int(WANTED_THREADS / threads) / tiles);
+        let copies = (taps / plane.max(MIN_TAPS)).min(b.int(WANTED_THREADS / threads) / tiles);
         let copies = copies.min(fitting).max(1);
         let copied_bytes = copies.gt(1).select(copies * bytes, 0);
         Tiling { rows, nests, is_crowded, threads, lanes, sides, grid, copies, copied_bytes, blocks: tiles * copies }
@@ -116,6 +112,24 @@ impl<'a, 'b> Tiling<'a, 'b> {
             + element * bytes
             + copy * (rows.count() * rows.lanes * bytes)
     }
+}
+
+/// Those of a term in one plane. Where data sets their number, this is a guess: a few for each item, or one for each
+/// element of an input that places the taps of an item.
+pub(super) fn taps<'b>(rows: &Rows<'_, 'b>, nests: &Nests, term: &Term, nest: &Nest) -> Val<'b> {
+    let (graph, b, later) = (rows.lowering.graph, rows.lowering.b, [&nest.inner[..], &nest.walked].concat());
+    if nests.is_counted {
+        return rows.points(&[&nest.items[..], &later].concat());
+    }
+    let planes = b.product(nests.solved_dims.iter().map(|&dim| rows.sizes[place(rows, dim)])).max(1);
+    let placing = graph.exprs.reachable(term.index.clone()).into_iter().filter_map(|id| match graph.exprs[id].op {
+        Op::Read(input) if graph.is_input(input) && graph[input].kind == ValueKind::Tensor => {
+            let moves = later.iter().any(|&axis| graph.exprs.depends_on(id, axis));
+            moves.then(|| b.product(rows.lowering.sizes(input)).min(1 << 48) / planes)
+        }
+        _ => None,
+    });
+    placing.fold(rows.points(&nest.items).min(1 << 48) * RAGGED_TAPS, |most, taps| most.max(taps))
 }
 
 fn place(rows: &Rows, dim: usize) -> usize {

@@ -64,6 +64,37 @@ impl Exprs {
         numbered
     }
 
+    /// Whether two expressions differ only in the axes that their reductions bind.
+    pub fn are_alike(&self, a: ExprId, b: ExprId) -> bool {
+        let (mut pending, mut seen, mut bound) = (vec![(a, b)], HashSet::new(), HashMap::new());
+        let free = [self.free_axes(a), self.free_axes(b)].concat();
+        while let Some((a, b)) = pending.pop() {
+            let is_renamed = |axis| bound.get(axis).is_some_and(|other| other != axis);
+            if (a == b && !self.free_axes(a).iter().any(is_renamed))
+                || bound.get(&a) == Some(&b)
+                || !seen.insert((a, b))
+            {
+                continue;
+            }
+            if (self[a].op, self[a].ty) != (self[b].op, self[b].ty) || self.is_axis(a) {
+                return false;
+            }
+            let mut args = Vec::from_iter(self[a].args.iter().copied().zip(self[b].args.iter().copied()));
+            if let Op::Reduce(_) = self[a].op {
+                // One axis may stand for only one other, and may not be free too.
+                let (first, second) = args[0];
+                let is_taken = bound.iter().any(|(&one, &other)| (one == first) != (other == second));
+                if is_taken || (first != second && (free.contains(&first) || free.contains(&second))) {
+                    return false;
+                }
+                bound.insert(first, second);
+                args[0] = (self.extent(first), self.extent(second));
+            }
+            pending.extend(args);
+        }
+        true
+    }
+
     /// An axis with the name and extent of `axis`, yet distinct from it.
     pub fn renamed_axis(&mut self, axis: ExprId) -> ExprId {
         self.new_axis(self.axis_name(axis).to_owned(), self.extent(axis))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind};
+use gatherfuse_routines::Width;
 use gatherfuse_schedule::Report;
 use gatherfuse_schedule::loops::Input;
 
@@ -44,6 +45,7 @@ pub const MAX_THREADS: usize = 1024;
 pub(crate) struct Resources {
     /// On a CPU.
     pub threads: usize,
+    pub width: Width,
     /// The bytes that a GPU's schedule may fill with tables. They are the same on every GPU, as they place the cuts in a sum.
     pub table_budget: usize,
     /// The most bytes of workspace, past which running is an error.
@@ -51,7 +53,8 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub const SERIAL: Resources = Resources { threads: 1, table_budget: 112 << 20, workspace_limit: None };
+    pub const SERIAL: Resources =
+        Resources { threads: 1, width: Width::Portable, table_budget: 112 << 20, workspace_limit: None };
 }
 
 /// The addresses that a host part may ask for, besides those of tensors.

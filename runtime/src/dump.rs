@@ -3,6 +3,7 @@
 use gatherfuse_codegen::{cpu, ptx};
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::{Bound, DType, Prim};
+use gatherfuse_routines::Width;
 use gatherfuse_schedule::loops;
 use gatherfuse_schedule::{Target, compile, show_plans};
 
@@ -24,7 +25,7 @@ pub enum Emit {
     Fusion,
     /// Each launch with its schedules, its operations and its bytes, and what is stored or recomputed, and why.
     Plan,
-    /// The loop nests for the CPU.
+    /// The loop nests for the CPU, in the portable form that calls no routine.
     Loops,
     /// Cranelift's IR.
     Clif,
@@ -70,7 +71,8 @@ impl Kernel {
         };
         let (variant, prepared) =
             &plan(if matches!(emit, Emit::GpuLoops | Emit::Ptx) { Target::Cuda } else { Target::Cpu });
-        let program = || prepared.lower(variant);
+        let width = if matches!(emit, Emit::Clif | Emit::Asm) { Width::widest() } else { Width::Portable };
+        let program = || prepared.lower(&variant.clone().with_width(width));
         let each_kernel = |print: &dyn Fn(&loops::Kernel) -> Result<String, cpu::Error>| {
             Ok(program().all_kernels().map(print).collect::<Result<Vec<_>, _>>()?.join("\n"))
         };

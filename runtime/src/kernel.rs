@@ -91,7 +91,7 @@ pub(crate) struct Form {
 
 impl Form {
     pub fn variant(&self, bound: &Bound) -> Variant {
-        self.prepared.variant(&bound.bindings, &|value, dim| bound.adjoins(value, dim))
+        self.prepared.variant(&bound.bindings, &|value, dim| bound.adjoins(value, dim), bound.resources.width)
     }
 
     pub fn lowered(&self, bound: &Bound) -> Result<Arc<Executable>, Error> {

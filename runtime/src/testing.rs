@@ -6,6 +6,7 @@ use gatherfuse_codegen::ptx;
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{DType, Scalar, Type};
+pub use gatherfuse_routines::Width;
 use gatherfuse_schedule::{Target, compile};
 
 use crate::bound::{Addresses, Resources};
@@ -20,6 +21,12 @@ pub fn with_table_budget<Out>(mut call: Call<Out>, bytes: usize) -> Call<Out> {
     call
 }
 
+/// Has a call on the CPU take routines of a `width` that is [available](Width::available).
+pub fn with_width<Out>(mut call: Call<Out>, width: Width) -> Call<Out> {
+    call.request.resources.width = width;
+    call
+}
+
 /// The same kernel, which like its backward takes each stage of over `bytes` in chunks, as it would a huge one.
 pub fn with_stage_limit(kernel: &Kernel, bytes: usize) -> Kernel {
     let mut graph = kernel.graph.clone();
@@ -30,7 +37,7 @@ pub fn with_stage_limit(kernel: &Kernel, bytes: usize) -> Kernel {
 /// Runs a fused call on one thread, and gives the statements that its launches ran. One on vectors counts once.
 pub fn cpu_operations<Out>(call: &Call<Out>) -> Result<u64, Error> {
     let (mut bound, graph) = (call.request.bind_data(None)?, &call.request.kernel.graph);
-    bound.resources.threads = 1;
+    (bound.resources.threads, bound.resources.width) = (1, Width::Portable);
     let outputs = bound.outputs.iter().map(|extent| Uninitialised::new(extent, &graph[extent.value].name));
     let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
     bound.place_outputs(outputs.iter().map(|output| output.layout.clone()));
@@ -89,6 +96,9 @@ pub fn ptx_of_each_setting(kernel: &Kernel) -> impl Iterator<Item = String> {
         for (bit, &flag) in flags.iter().enumerate() {
             bindings.symbols[flag] = Scalar::Bool(setting >> bit & 1 == 1);
         }
-        ptx::module(kernel.name(), prepared.lower(&prepared.variant(&bindings, &|_, _| None)).all_kernels())
+        ptx::module(
+            kernel.name(),
+            prepared.lower(&prepared.variant(&bindings, &|_, _| None, Width::Portable)).all_kernels(),
+        )
     })
 }

@@ -47,7 +47,7 @@ pub fn compile(source: &Graph, target: Target, is_fused: bool, mut oracle: Oracl
     let Pipeline { mut graph, oracle, mut decisions, crowded, .. } = program;
     let launches = Vec::from_iter(launches.into_iter().map(|(chunk, values)| {
         let is_crowded = crowded.contains(&values[0]);
-        Launch::new(&mut graph, target, chunk, values, is_crowded)
+        Launch::new(&mut graph, (target, &oracle.guards.dtypes), chunk, values, is_crowded)
     }));
     let plain = launches.iter().filter(|launch| is_fused && launch.taps.is_err());
     let (flags, live) = (flags::flags(&graph, plain.flat_map(|launch| launch.values.clone())), graph.live());

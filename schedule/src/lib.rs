@@ -8,6 +8,7 @@ mod collect;
 mod compile;
 mod cpu;
 mod demand;
+mod divide;
 mod gpu;
 mod items;
 pub mod loops;
@@ -18,6 +19,8 @@ mod reduce;
 mod rounds;
 mod scan;
 
+use std::collections::HashMap;
+
 pub use compile::{compile, with_limits};
 use gatherfuse_ir::guards::Guards;
 use gatherfuse_ir::interpret::Bindings;
@@ -27,6 +30,7 @@ use gatherfuse_ir::passes::padding::Padding;
 use gatherfuse_ir::passes::stages::Decision;
 use gatherfuse_ir::passes::unroll::{unroll, unroll_terms};
 use gatherfuse_ir::{Check, DType, ExprId, Graph, SymbolId, ValueId, ValueKind};
+use gatherfuse_routines::Width;
 pub use gpu::upload::UPLOAD_WORDS;
 use loops::Kernel;
 pub use plan::{Adjoins, Variant, show_plans};
@@ -53,6 +57,9 @@ struct Unit {
     max_extent: ExprId,
     dtypes: Vec<DType>,
     limits: Vec<SampleLimit>,
+    width: Width,
+    /// By the first value of each launch that is to be staged, unless its options and short loops have made it too large.
+    staged: HashMap<ValueId, cpu::StagedForm>,
 }
 
 /// A graph after the passes, with the plan of its launches.
@@ -111,7 +118,15 @@ impl Prepared {
     pub fn lower(&self, variant: &Variant) -> Program {
         let (mut graph, dtypes, limits) = (self.graph.clone(), self.guards.dtypes.clone(), self.limits.clone());
         let max_extent = limits::max_extent(&mut graph);
-        let mut unit = Unit { target: self.target, graph, max_extent, dtypes, limits };
+        let mut unit = Unit {
+            target: self.target,
+            graph,
+            max_extent,
+            dtypes,
+            limits,
+            width: variant.width,
+            staged: HashMap::new(),
+        };
         let schedule = if self.target == Target::Cpu { cpu::steps } else { gpu::steps };
         let launches = || self.launches.iter().zip(&variant.kinds);
         if self.is_fused {
@@ -124,6 +139,12 @@ impl Prepared {
                 }
                 flags::fix(&mut unit.graph, value, &variant.flags);
                 unroll(&mut unit.graph, value);
+            }
+        }
+        for (Launch { values, .. }, &kind) in launches() {
+            if let Kind::Staged { dim, .. } = kind {
+                let form = cpu::StagedForm::of(&mut unit.graph, &unit.dtypes, values, dim);
+                unit.staged.extend(form.map(|form| (values[0], form)));
             }
         }
         let launches = Vec::from_iter(launches());

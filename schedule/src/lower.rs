@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::demand::{Demand, demands};
-use super::gpu::divide::divide_signed;
+use super::divide::divide_signed;
 use super::reduce::Accumulator;
 use super::{Target, Unit};
 use crate::loops::{Builder, Input, IntoVal, Val, Var};
@@ -66,7 +66,7 @@ impl<'b> Strided<'b> {
 }
 
 impl<'b> Lowering<'b> {
-    pub fn new(b: &'b Builder, &Unit { target, ref graph, max_extent, ref dtypes, ref limits }: &'b Unit) -> Self {
+    pub fn new(b: &'b Builder, &Unit { target, ref graph, max_extent, ref dtypes, ref limits, .. }: &'b Unit) -> Self {
         let (axes, done, reductions, demands) = Default::default();
         Lowering { b, graph, target, dtypes, max_extent, limits, axes, done, reductions, demands, copies: 1.into() }
     }
@@ -348,10 +348,11 @@ impl<'b> Lowering<'b> {
         value
     }
 
-    /// Whether a GPU would divide integers for `id`, by one that the host has.
+    /// Whether `id` would divide integers by one that the host has. A CPU's back end multiplies for a constant by itself.
     fn multiplies_to_divide(&self, id: ExprId) -> bool {
         let (exprs, Expr { args, ty, .. }) = (&self.graph.exprs, &self.graph.exprs[id]);
-        self.target == Target::Cuda && *ty == Type::Int && exprs.is_uniform(args[1]) && !exprs.is_uniform(args[0])
+        let is_left = self.target == Target::Cpu && exprs.as_const(args[1]).is_some();
+        !is_left && *ty == Type::Int && exprs.is_uniform(args[1]) && !exprs.is_uniform(args[0])
     }
 
     fn chunk_start(&self, chunk: ExprId) -> Val<'b> {

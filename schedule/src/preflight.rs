@@ -5,7 +5,7 @@
 
 use super::lower::Lowering;
 use super::{Target, Unit};
-use crate::gpu::divide::digits;
+use crate::divide::digits;
 use crate::gpu::warp::Block;
 use crate::loops::{Builder, Cell, Input, Kernel, Place, Val};
 use gatherfuse_ir::passes::padding::Padding;

@@ -2,7 +2,7 @@
 
 use super::lower::Lowering;
 use crate::loops::{Builder, Cell, Val};
-use gatherfuse_ir::{ExprId, Exprs, Op, Prim, Reduction, Scalar, UnaryOp};
+use gatherfuse_ir::{BinaryOp, ExprId, Exprs, Op, Prim, Reduction, Scalar, UnaryOp};
 
 /// How a kind of reduction starts and steps.
 pub(super) trait Fold: Sized {
@@ -12,7 +12,10 @@ pub(super) trait Fold: Sized {
     /// Takes in a later term. A search also tells whether that term is now the best.
     fn step<'b>(self, so_far: Val<'b>, term: Val<'b>) -> (Val<'b>, Option<Val<'b>>);
 
-    /// The same, for one that is no search.
+    /// The same in fewer operations, on vectors of floats that hold no NaN.
+    fn step_without_nan<'b>(self, so_far: Val<'b>, term: Val<'b>) -> (Val<'b>, Option<Val<'b>>);
+
+    /// Takes in a later term, if this is no search.
     fn join<'b>(self, so_far: Val<'b>, term: Val<'b>) -> Val<'b> {
         self.step(so_far, term).0
     }
@@ -30,6 +33,16 @@ impl Fold for Reduction {
         let no_better = if self == Reduction::ArgMax { term.le(so_far) } else { term.ge(so_far) };
         // A NaN is never "no better", and once it is the best nothing replaces it.
         let wins = so_far.eq(so_far) & !no_better;
+        (wins.select(term, so_far), Some(wins))
+    }
+
+    fn step_without_nan<'b>(self, so_far: Val<'b>, term: Val<'b>) -> (Val<'b>, Option<Val<'b>>) {
+        let wins = match self {
+            Reduction::Max => return (so_far.extreme_without_nan(BinaryOp::Max, term), None),
+            Reduction::ArgMax => term.gt(so_far),
+            Reduction::ArgMin => term.lt(so_far),
+            _ => return self.step(so_far, term),
+        };
         (wins.select(term, so_far), Some(wins))
     }
 }

@@ -26,7 +26,7 @@ pub(super) enum Step<Launch = Kernel> {
 
 impl Unit {
     pub(super) fn builder(&self) -> Builder {
-        if self.target == Target::Cpu { Builder::polling() } else { Builder::new() }
+        if self.target == Target::Cpu { Builder::for_cpu(self.width) } else { Builder::new() }
     }
 
     pub(super) fn launch(&self, schedule: impl FnOnce(&Lowering) -> Kernel) -> Step {

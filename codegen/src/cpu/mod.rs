@@ -1,6 +1,7 @@
 //! Compiles loop nests to this machine's code with Cranelift.
 
 mod arithmetic;
+mod call;
 mod half;
 mod memory;
 mod poll;

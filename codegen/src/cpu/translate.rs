@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use gatherfuse_ir::{Prim, Scalar};
-use gatherfuse_schedule::loops::{Kernel, Operation, Place, Stmt, Ty, Var};
+use gatherfuse_schedule::loops::{Kernel, MaskOp, Operation, Place, Stmt, Ty, Var};
 
 use super::arithmetic::reinterpret;
 use super::memory;
@@ -107,6 +107,7 @@ impl Translator<'_> {
                     self.rematerialise(*value);
                     self.store(*access, *value)
                 }
+                Stmt::Call(routine, width, arguments) => self.call(*routine, *width, arguments),
                 Stmt::Poll => self.poll(),
                 Stmt::Prefetch(address) => self.prefetch(self.values[address]),
                 Stmt::For { counter, start, end, step, body } if self.carries_vectors(body) => {
@@ -242,6 +243,10 @@ impl Translator<'_> {
                 self.constant(self.constants[&result])
             }
             Operation::Input(_) => unreachable!("inputs belong to the host part"),
+            Operation::Mask(MaskOp::ShiftRight, of) => {
+                self.builder.ins().ushr(self.values[&of[0]], self.values[&of[1]])
+            }
+            Operation::Mask(MaskOp::MulHigh, of) => self.builder.ins().umulhi(self.values[&of[0]], self.values[&of[1]]),
             Operation::Mask(..) | Operation::Place(Place::Thread | Place::Shared) => {
                 unreachable!("{operation:?} in a schedule for CPUs")
             }

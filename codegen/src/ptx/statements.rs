@@ -98,7 +98,7 @@ impl Writer<'_> {
                 let (then, otherwise) = (self.block(then), self.block(otherwise));
                 self.write(templates::If { label, condition, then, otherwise });
             }
-            Stmt::Prefetch(_) | Stmt::Poll => unreachable!("{stmt:?} in a schedule for GPUs"),
+            Stmt::Prefetch(_) | Stmt::Call(..) | Stmt::Poll => unreachable!("{stmt:?} in a schedule for GPUs"),
             Stmt::Barrier => self.write("bar.sync 0;"),
             Stmt::WarpBarrier => self.write("bar.warp.sync 0xffffffff;"),
             Stmt::Fence => self.write("membar.sys;"),

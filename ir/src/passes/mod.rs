@@ -27,3 +27,4 @@ pub mod stages;
 pub mod taps;
 pub mod unroll;
 pub mod widen;
+pub mod winners;

@@ -28,7 +28,7 @@ impl Request<'_> {
         };
         let bytes = cpu::workspace_bytes(&executable, bound)?;
         // Strides choose among schedules, and a plan depends on shapes alone.
-        let mut others = form.prepared.for_any_strides(&bound.bindings).into_iter();
+        let mut others = form.prepared.for_any_strides(&bound.bindings, bound.resources.width).into_iter();
         others.try_fold(bytes, |most, other| Ok(most.max(cpu::workspace_bytes(&*form.executable(other)?, bound)?)))
     }
 

@@ -9,6 +9,7 @@ use std::num::NonZero;
 use std::sync::LazyLock;
 
 use gatherfuse_ir::DType;
+use gatherfuse_routines::Width;
 use gatherfuse_schedule::{Target, show_plans};
 use request::{Mode, Request};
 
@@ -38,7 +39,7 @@ impl Kernel {
     ///
     /// Among its results, the gradient of a list is that list's number of tensors in a row.
     pub fn call<'a>(&'a self, args: impl IntoIterator<Item = Arg<'a>>) -> Call<'a, Vec<Tensor>> {
-        let resources = Resources { threads: MAX_THREADS.min(*CORES), ..Resources::SERIAL };
+        let resources = Resources { threads: MAX_THREADS.min(*CORES), width: Width::widest(), ..Resources::SERIAL };
         let args = Vec::from_iter(args);
         let request = Request { kernel: self.with_batch_of(&args), args, mode: Mode::Fused, resources };
         Call { request, outputs: PhantomData }

@@ -114,9 +114,12 @@ impl<'b> Tapped<'b> {
         self.for_rows(bin, 0, Tap(self.origin, None), blocks, &|tap| tap.give(visit));
     }
 
-    /// In the least time.
-    pub fn unrolled(&self, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
-        self.unrolled_from(*WRITTEN_OUT.start(), bin, visit);
+    /// In the least time. Where routines take the short bins, unrolling would not repay its compilation.
+    pub fn quickly(&self, bin: &[Entries<'b>], visit: &Visit<'_, 'b>) {
+        match self.lanes.have_routines() {
+            true => self.in_loops(bin, Blocks::Never, visit),
+            false => self.unrolled_from(*WRITTEN_OUT.start(), bin, visit),
+        }
     }
 
     /// Whether vectors should run along the last group, as there are no lanes to fill them.

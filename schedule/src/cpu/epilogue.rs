@@ -6,7 +6,7 @@ use super::lanes::Lanes;
 use crate::loops::Val;
 use crate::lower::Lowering;
 use gatherfuse_ir::passes::taps::TapForm;
-use gatherfuse_ir::{ExprId, Op, UnaryOp};
+use gatherfuse_ir::{BinaryOp, ExprId, Op, UnaryOp};
 
 pub(super) struct Epilogue<'a, 'b> {
     pub lowering: &'a Lowering<'b>,
@@ -16,6 +16,19 @@ pub(super) struct Epilogue<'a, 'b> {
 }
 
 impl<'b> Epilogue<'_, 'b> {
+    /// If all that is left is to divide the sums by what the bins of an item share, that divisor.
+    pub fn divisor(&self) -> Option<Val<'b>> {
+        let (exprs, form) = (&self.lowering.graph.exprs, self.form);
+        let is_shared = |id| exprs.free_axes(id).iter().all(|axis| form.rows.contains(axis));
+        match (exprs[self.body].op, exprs[self.body].args.as_slice()) {
+            _ if self.body == form.dense => Some(self.lanes.one()),
+            (Op::Binary(BinaryOp::Div), &[sum, divisor]) if sum == form.dense && is_shared(divisor) => {
+                Some(self.lowering.value(divisor))
+            }
+            _ => None,
+        }
+    }
+
     /// Leaves the result at `place`.
     pub fn apply(&self, sums: Vec<Val<'b>>, first_lane: Val<'b>, place: Val<'b>) {
         let (b, lanes, lowering) = (self.lanes.b, self.lanes, self.lowering);

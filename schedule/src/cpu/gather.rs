@@ -20,6 +20,7 @@ use crate::lower::{Lowering, Strided, Tensor};
 use crate::reduce::compensate;
 use gatherfuse_ir::passes::taps::TapForm;
 use gatherfuse_ir::{ExprId, Reduction, ValueId};
+use gatherfuse_routines::Routine;
 
 /// A plane of at most this size can be staged whole. Of a larger one, a thread stages at most its share of the second.
 const STAGE_BYTES: i64 = 4 << 20;
@@ -179,7 +180,15 @@ impl<'b> Gather<'_, 'b> {
                     epilogue.apply(self.sum(&tapped, entries, has_vectors, place), lane, place)
                 });
             };
-            b.branch(is_staged | self.lanes_adjoin(), || sum_bins(true), || sum_bins(false));
+            let call = || {
+                let (divisor, ahead) = (epilogue.divisor(), Some((&target, target.address)));
+                tables.call((Routine::SumTaps, divisor.unwrap_or(lanes.one())), (record, bins), &tapped, ahead);
+                if divisor.is_none() {
+                    tables.for_bins(record, bins, &|_, place| epilogue.apply(lanes.load(place), lane, place));
+                }
+            };
+            let in_vectors = || b.branch(tables.has_routine(record), call, || sum_bins(true));
+            b.branch(is_staged | self.lanes_adjoin(), in_vectors, || sum_bins(false));
             b.note("write the bins");
             transfer(lanes, Direction::FromBuffer, target, tables.buffer);
         });
@@ -200,7 +209,7 @@ impl<'b> Gather<'_, 'b> {
         };
         let short = || {
             if has_vectors || lanes.count == 1 {
-                tapped.unrolled(bin, &add)
+                tapped.quickly(bin, &add)
             } else {
                 tapped.in_loops(bin, Blocks::Never, &add)
             }

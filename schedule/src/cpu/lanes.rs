@@ -47,6 +47,10 @@ impl<'b> Lanes<'b> {
         self.count * self.prim.bytes()
     }
 
+    pub fn one(self) -> Val<'b> {
+        self.b.int(1).cast(self.prim)
+    }
+
     /// As many of them as registers hold.
     pub fn block(self) -> Self {
         Lanes { count: self.count.min(MAX_VECTORS * self.width()), ..self }

@@ -1,7 +1,7 @@
 //! The schedules for CPUs.
 //!
 //! A value in tap form gets tap tables and vectors along its pass-through axis: [`gather`] forward, [`scatter`]
-//! backward. Any other value gets a [`vectorised`] loop if it can, and the rest [`plain`] loops. In each, the order in which an
+//! backward. Other reductions of taps are [`staged`]. Any other value gets a [`vectorised`] loop if it can, and the rest [`plain`] loops. In each, the order in which an
 //! element's terms are added depends on shapes and data: never on the threads, the strides, or what happened to be
 //! staged.
 
@@ -13,10 +13,12 @@ mod lanes;
 mod plain;
 mod planes;
 mod prefetch;
+mod routines;
 mod scan;
 mod scatter;
 mod shares;
 mod slices;
+mod staged;
 mod tables;
 mod transfer;
 mod vectorised;
@@ -25,6 +27,7 @@ mod words;
 use std::ops::RangeInclusive;
 
 pub(crate) use lanes::{lane_count, run_length};
+pub(crate) use staged::Form as StagedForm;
 
 use crate::Unit;
 use crate::loops::{Builder, Input, Kernel, LINE_BYTES, Ty, VECTOR_BYTES, Val};
@@ -44,6 +47,10 @@ pub(super) fn steps(unit: &Unit, Launch { values, taps, .. }: &Launch, kind: Kin
     let definition = &unit.graph[value].definition;
     match (kind, definition, definition.scattered(), taps) {
         (Kind::Map { vector_dim }, ..) => one(&|lowering| plain::map(lowering, values, vector_dim)),
+        (Kind::Staged { lanes, vector_dim, .. }, ..) => match unit.staged.get(&value) {
+            Some(form) => one(&|lowering| staged::schedule(lowering, values, form, lanes)),
+            None => one(&|lowering| plain::map(lowering, values, vector_dim)),
+        },
         (_, Definition::Collected(collected), ..) => one(&|lowering| plain::collect(lowering, value, &collected.axes)),
         (_, Definition::Scan(scan), ..) => one(&|lowering| scan::schedule(lowering, value, scan)),
         (Kind::Scatter { vector_dim }, _, Some((terms, _)), _) => plain::scatter(unit, value, terms, vector_dim),

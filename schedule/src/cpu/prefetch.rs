@@ -1,8 +1,9 @@
-//! Asks ahead for the rows that data chooses, as in `x[columns[starts[r] + e], d]`, which no cache can foresee.
+//! Asks ahead for what no cache can foresee: the rows that data chooses, as in `x[columns[starts[r] + e], d]`, and short
+//! pieces that lie far apart.
 
 use crate::loops::{LINE_BYTES, Val};
-use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Op};
+use crate::lower::{Lowering, Tensor};
+use gatherfuse_ir::{ExprId, Op, Term};
 
 /// The steps that cover the latency of memory.
 const DISTANCE: i64 = 16;
@@ -35,4 +36,26 @@ pub(super) fn prefetch<'b>(
             None => b.for_brief(b.int(LINE_BYTES), |line| b.prefetch(line), || start..start + bytes),
         }
     });
+}
+
+/// At a point of a scatter's walk, prefetches the same point of a later piece, in each tensor that is read in pieces: one in
+/// which the slice's axis lies between two that are `walked`, as in `grad[k, c, p]` for one `c`.
+pub(super) fn prefetch_pieces(lowering: &Lowering, terms: &[Term], walked: &[ExprId]) {
+    const PIECES_AHEAD: i64 = 4;
+    let (b, exprs) = (lowering.b, &lowering.graph.exprs);
+    let roots = terms.iter().flat_map(|term| term.index.iter().copied().chain([term.guard, term.value]));
+    for id in exprs.reachable(roots) {
+        let (Op::Read(value), index) = (exprs[id].op, &exprs[id].args) else { continue };
+        let Some(fixed) = index.iter().rposition(|axis| !walked.contains(axis)) else { continue };
+        let Some(outer) = index[..fixed].iter().rposition(|axis| walked.contains(axis)) else { continue };
+        if fixed + 1 < index.len()
+            && index.iter().all(|axis| terms[0].domain.contains(axis))
+            && !lowering.is_list(value)
+        {
+            let (tensor, index) = (lowering.tensor(value), lowering.values(index));
+            let starts_line = (index[index.len() - 1] & (LINE_BYTES / tensor.dtype.bytes() as i64 - 1)).eq(0);
+            let ahead = Tensor { address: tensor.address + tensor.strides[outer] * PIECES_AHEAD, ..tensor };
+            b.when(starts_line, || b.prefetch(ahead.element(&index)));
+        }
+    }
 }

@@ -17,6 +17,7 @@ use crate::items::{Items, Tile, even_piece, length};
 use crate::loops::{Cell, Kernel, Place, Val};
 use crate::lower::Lowering;
 use gatherfuse_ir::passes::taps::TapForm;
+use gatherfuse_routines::Routine;
 
 /// A tile should stay in the second-level cache...
 const MAX_TILE_BYTES: i64 = 512 << 10;
@@ -104,11 +105,10 @@ fn add_bin<'b>(tile: &Tapped<'b>, bin: &[Entries<'b>], incoming: &[Val<'b>]) {
             }
         })
     };
-    b.branch(tile.has_strips(bin), in_strips, || {
-        tile.unrolled(bin, &|pixel, weight| {
-            lanes.registers().zip(incoming).for_each(|(lane, &value)| add(pixel, lane * prim.bytes(), weight * value))
-        })
-    });
+    let add_tap = |pixel, weight: Val<'b>| {
+        lanes.registers().zip(incoming).for_each(|(lane, &value)| add(pixel, lane * prim.bytes(), weight * value))
+    };
+    b.branch(tile.has_strips(bin), in_strips, || tile.quickly(bin, &add_tap));
 }
 
 /// One term of the scatter, as one tile sees it.
@@ -171,9 +171,13 @@ impl<'b> Term<'_, 'b> {
                         }
                     };
                     b.note("add the taps into the tile");
-                    tables.for_bins(record, bins, &|entries, place| {
-                        ahead.iter().for_each(|(window, address)| tables.prefetch(window, *address, place));
-                        b.briefly(|| add_bin(&tile, entries, &lanes.load(place)));
+                    let ahead = ahead.as_ref().map(|(window, address)| (window, *address));
+                    let call = || tables.call((Routine::AddTaps, lanes.one()), (record, bins), &tile, ahead);
+                    b.branch(tables.has_routine(record), call, || {
+                        tables.for_bins(record, bins, &|entries, place| {
+                            ahead.inspect(|&(window, address)| tables.prefetch(window, address, place));
+                            b.briefly(|| add_bin(&tile, entries, &lanes.load(place)));
+                        })
                     });
                 };
                 match lanes.is_run() {

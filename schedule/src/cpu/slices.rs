@@ -6,13 +6,14 @@
 
 use std::ops::Range;
 
+use super::prefetch::prefetch_pieces;
 use super::shares::{Share, piece};
 use super::vectorised::{TileArrays, for_points};
 use crate::items::length;
 use crate::loops::{Ty, Val};
 use crate::lower::{Lowering, Tensor};
 use crate::reduce::Fold;
-use gatherfuse_ir::{DType, ExprId, Prim, Term, ValueId};
+use gatherfuse_ir::{BinaryOp, DType, ExprId, Op, Prim, Term, ValueId};
 
 /// A guess at a range that depends on data.
 const RAGGED_STEPS: i64 = 4;
@@ -29,8 +30,8 @@ pub(super) struct Slices<'a, 'b> {
     pub destination: Option<Tensor<'b>>,
 }
 
-/// Gives the address of the sum for an index into a slice, and whether the task holds such a sum at present.
-type Locate<'a, 'b> = dyn Fn(&[Val<'b>]) -> (Val<'b>, Val<'b>) + 'a;
+/// Gives the address of the sum for a term at the current point, and whether the task holds such a sum at present.
+type Locate<'a, 'b> = dyn Fn(&Term) -> (Val<'b>, Val<'b>) + 'a;
 
 impl<'a, 'b> Slices<'a, 'b> {
     pub fn new(lowering: &'a Lowering<'b>, value: ValueId, terms: &'a [Term]) -> Self {
@@ -131,11 +132,30 @@ impl<'a, 'b> Slices<'a, 'b> {
         if wide.dtype() == self.dtype {
             let part = piece(b, &sizes, share.part);
             self.clear(&positions, &part, vec![]);
-            return self.add_terms((&positions, share), arrays, &|index| {
-                let is_own = index.iter().zip(&part).map(|(at, range)| at.within(range.start, range.end));
-                let (address, exists) = self.element(&positions, index);
-                (address, exists & b.all(is_own))
-            });
+            let add = |part: &[Range<Val<'b>>], index: &dyn Fn(&Term) -> Vec<Val<'b>>| {
+                self.add_terms((&positions, share), arrays, &|term| {
+                    let index = index(term);
+                    let is_own = index.iter().zip(part).map(|(at, range)| at.within(range.start, range.end));
+                    let (address, exists) = self.element(&positions, &index);
+                    (address, exists & b.all(is_own))
+                })
+            };
+            let by_axis = || add(&part, &|term| self.index(term));
+            let Some(first) = self.first_digit() else { return by_axis() };
+            // Where these axes are one run in memory, the number is an index along the last, and nothing is divided.
+            let target = self.destination.clone().unwrap_or_else(|| self.lowering.tensor(self.value));
+            let is_one_run = b.all((first + 1..sizes.len()).map(|at| {
+                let strides = [at - 1, at].map(|at| target.strides[self.spanned[at]]);
+                strides[0].eq(strides[1] * sizes[at]) & length(&part[at]).eq(sizes[at])
+            }));
+            let (inner, zeros) = (b.product(sizes[first + 1..].iter().copied()), sizes.len() - first - 1);
+            let run = [part[first].start * inner..part[first].end * inner];
+            let flat = |term: &Term| {
+                let number = self.lowering.value(self.number(term, first).expect("each term has one"));
+                [&self.index(term)[..first], &vec![b.int(0); zeros], &[number]].concat()
+            };
+            let flat_part = [&part[..first], &vec![b.int(0)..b.int(1); zeros], &run].concat();
+            return b.branch(is_one_run, || add(&flat_part, &flat), by_axis);
         }
         let (part, parts) = share.part;
         let held = (buffer_bytes / wide.bytes()).min(self.elements().div_ceil(parts));
@@ -143,7 +163,8 @@ impl<'a, 'b> Slices<'a, 'b> {
             let end = (start + held).min(self.elements());
             let sum = |place: Val<'b>| buffer + (place - start) * wide.bytes();
             b.for_each(start..end, |place| b.store(wide.dtype(), sum(place), 0, self.empty()));
-            self.add_terms((&positions, share), arrays, &|index| {
+            self.add_terms((&positions, share), arrays, &|term| {
+                let index = self.index(term);
                 let place = index.iter().zip(&sizes).fold(b.int(0), |place, (&index, &size)| place * size + index);
                 let is_inside = b.all(index.iter().zip(&sizes).map(|(at, &size)| at.within(0, size)));
                 (sum(place), is_inside & place.within(start, end))
@@ -152,6 +173,27 @@ impl<'a, 'b> Slices<'a, 'b> {
                 self.store(&positions, &place.digits(&sizes), b.load(wide.dtype(), sum(place), 0))
             });
         });
+    }
+
+    /// Where in a slice `term` adds, at the current point.
+    fn index(&self, term: &Term) -> Vec<Val<'b>> {
+        self.spanned.iter().map(|&dim| self.lowering.value(term.index[dim])).collect()
+    }
+
+    /// The number whose digits are the indices of `term` from the `first` of a slice on, as in `[n / W, n % W]`.
+    fn number(&self, term: &Term, first: usize) -> Option<ExprId> {
+        let (exprs, shape) = (&self.lowering.graph.exprs, &self.lowering.graph[self.value].shape);
+        self.spanned[first + 1..].iter().try_fold(term.index[self.spanned[first]], |quotient, &dim| {
+            let (quotient, remainder) = (&exprs[quotient], &exprs[term.index[dim]]);
+            let are_digits = [quotient.op, remainder.op] == [BinaryOp::Div, BinaryOp::Rem].map(Op::Binary);
+            (are_digits && quotient.args == remainder.args && quotient.args[1] == shape[dim]).then(|| quotient.args[0])
+        })
+    }
+
+    /// The first of several axes along which every term has such a number.
+    fn first_digit(&self) -> Option<usize> {
+        let mut firsts = (0..self.spanned.len().saturating_sub(1)).filter(|_| !self.lowering.is_list(self.value));
+        firsts.find(|&first| self.terms.iter().all(|term| self.number(term, first).is_some()))
     }
 
     /// The address of an element of the slice at `positions`, and whether its own tensor of a list is so large.
@@ -195,14 +237,14 @@ impl<'a, 'b> Slices<'a, 'b> {
 
     fn add_terms(&self, (positions, share): (&[Val<'b>], Share<'b>), arrays: &TileArrays<'b>, locate: &Locate<'_, 'b>) {
         let (lowering, b, dtype) = (self.lowering, self.lowering.b, self.wide().dtype());
-        let index = |term: &Term, dims: &[usize]| dims.iter().map(|&dim| term.index[dim]).collect::<Vec<_>>();
         for terms in self.groups() {
             let own = self.own_axes(&terms[0], positions);
             let is_walked = |axis: &ExprId| own.iter().all(|(own, _)| own != axis);
             let walked: Vec<_> = terms[0].domain.iter().copied().filter(is_walked).collect();
             let add_point = || {
+                prefetch_pieces(lowering, terms, &walked);
                 for term in terms {
-                    let (sum, is_held) = locate(&lowering.values(&index(term, &self.spanned)));
+                    let (sum, is_held) = locate(term);
                     b.when(lowering.value(term.guard), || {
                         // Whose a term is cannot be predicted, so there is no branch.
                         let (from, to) = (is_held.select(sum, arrays.address), is_held.select(sum, arrays.sink()));

@@ -25,7 +25,7 @@ const ALL_ARENA_BYTES: i64 = 6 << 20;
 const MAX_INNER_BINS: i64 = 256;
 const MAX_OUTER_BINS: i64 = 64;
 /// The dense side of an item passes through a buffer of about this many bins.
-const BUFFERED_BINS: i64 = 128;
+const BUFFERED_BINS: i64 = 256;
 
 /// Cuts a form into items whose tables are of bounded size.
 pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Items<'a, 'b> {
@@ -51,7 +51,7 @@ pub(super) struct Record<'b> {
 }
 
 impl<'b> Record<'b> {
-    const FIXED_WORDS: usize = 2;
+    const FIXED_WORDS: usize = 3;
     const GROUP_WORDS: usize = 6;
 
     /// For the schedule to chain records with.
@@ -62,6 +62,11 @@ impl<'b> Record<'b> {
     /// The number of multiply-adds in each lane.
     pub fn taps(self) -> Word<'b> {
         Word::at(self.b, self.address, 1)
+    }
+
+    /// No bin has more taps than this.
+    pub fn most_taps(self) -> Word<'b> {
+        Word::at(self.b, self.address, 2)
     }
 
     fn span(self, group: usize, which: usize) -> Span<'b> {
@@ -186,12 +191,12 @@ impl<'a, 'b> Tables<'a, 'b> {
         let (Items { lowering, form, .. }, b) = (&self.items, self.lanes.b);
         self.row_words(record).zip(lowering.values(&form.rows)).for_each(|(word, position)| word.set(position));
         let end = b.cell(record.address + self.offsets[form.groups.len()]);
-        let mut taps = b.int(1);
+        let (mut taps, mut most_taps) = (b.int(1), b.int(1));
         for (position, group) in form.groups.iter().enumerate() {
             let (first_entry, boundaries) = (end.get(), record.address + self.offsets[position]);
             record.bins(position).set(bins[position].clone());
             record.busy_bins(position).clear();
-            let hull = Hull::new(b);
+            let (hull, most_bytes) = (Hull::new(b), b.cell(b.int(0)));
             Word::at(b, boundaries, 0).set(first_entry);
             b.for_each(bins[position].clone(), |bin| {
                 self.items.bind_bin(group, bin);
@@ -201,12 +206,15 @@ impl<'a, 'b> Tables<'a, 'b> {
                     hull.include(index);
                 });
                 Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
+                most_bytes.update(|most| most.max(end.get() - start));
                 b.when(end.get().gt(start), || record.busy_bins(position).include(bin..bin + 1));
             });
             record.footprint(position).set(hull.get());
             taps = taps * ((end.get() - first_entry) / entry_bytes(self.lanes));
+            most_taps = most_taps * (most_bytes.get() / entry_bytes(self.lanes)).min(Reduction::BLOCK + 1).max(1);
         }
         record.taps().set(taps);
+        record.most_taps().set(most_taps);
         end.get()
     }
 
@@ -289,11 +297,14 @@ impl<'a, 'b> Tables<'a, 'b> {
         }
     }
 
+    /// Where the boundary before bin 0 of a group would be. Each later one is a word further.
+    pub fn boundaries(&self, record: Record<'b>, group: usize) -> Val<'b> {
+        record.address + self.offsets[group] - record.bins(group).get().start * 8
+    }
+
     /// Visits `bins` in row-major order, with their axes bound. `body` gets a bin's entries and its place in the buffer.
     pub fn for_bins(&self, record: Record<'b>, bins: &[Range<Val<'b>>], body: &dyn Fn(&[Entries<'b>], Val<'b>)) {
-        let boundaries =
-            (0..bins.len()).map(|group| record.address + self.offsets[group] - record.bins(group).get().start * 8);
-        let boundaries: Vec<_> = boundaries.collect();
+        let boundaries = Vec::from_iter((0..bins.len()).map(|group| self.boundaries(record, group)));
         let place = self.lanes.b.cell(self.buffer);
         self.nest_bins(&boundaries, bins, vec![], &|entries| {
             let at = place.get();

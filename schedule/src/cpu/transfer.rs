@@ -10,9 +10,12 @@ use crate::items::{Items, length};
 use crate::loops::{LINE_BYTES, Val};
 use crate::lower::Strided;
 use gatherfuse_ir::DType;
+use gatherfuse_routines::{Routine, Transpose};
 
 /// Transposes work on this many positions at a time, so that their part of the buffer stays in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
+/// A routine waits for memory, which gives longer runs sooner.
+const ROUTINE_POSITIONS: i64 = 1024;
 
 #[derive(Clone)]
 pub(super) struct Window<'b> {
@@ -126,19 +129,18 @@ impl<'b> Run<'b> {
     }
 
     /// Gives `body` the positions in parts, each with the distance to what it should prefetch.
-    fn for_parts(&self, body: impl FnOnce(Range<Val<'b>>, Val<'b>)) {
+    fn for_parts(&self, positions: i64, body: impl FnOnce(Range<Val<'b>>, Val<'b>)) {
         let b = self.lanes.b;
-        b.for_step(b.int(0)..self.length, RUN_POSITIONS, |start| {
-            let end = (start + RUN_POSITIONS).min(self.length);
-            let next_part =
-                end.lt(self.length).select(self.stride * RUN_POSITIONS, self.next_run - start * self.stride);
+        b.for_step(b.int(0)..self.length, positions, |start| {
+            let end = (start + positions).min(self.length);
+            let next_part = end.lt(self.length).select(self.stride * positions, self.next_run - start * self.stride);
             body(start..end, next_part);
         });
     }
 
     fn copy_vectors(&self, tensor: Val<'b>, buffer: Val<'b>) {
         let (lanes, element) = (self.lanes, self.dtype.bytes() as i64);
-        self.for_parts(|part, ahead| {
+        self.for_parts(RUN_POSITIONS, |part, ahead| {
             lanes.b.for_each(part, |at| {
                 let (tensor, buffer) = (tensor + at * self.stride, buffer + at * lanes.bytes());
                 let last = lanes.count * element - 1;
@@ -154,8 +156,11 @@ impl<'b> Run<'b> {
     /// With one lane, a square is a single register of consecutive positions.
     fn copy_squares(&self, tensor: Val<'b>, buffer: Val<'b>) {
         let (lanes, b, side, element) = (self.lanes, self.lanes.b, self.lanes.width(), self.dtype.bytes() as i64);
+        if b.has_routines() && self.dtype == DType::F32 && lanes.count > 1 {
+            return self.call_routine(tensor, buffer);
+        }
         let line = LINE_BYTES / lanes.prim.bytes();
-        self.for_parts(|part, ahead| {
+        self.for_parts(RUN_POSITIONS, |part, ahead| {
             let whole_lines = part.start + (length(&part) & -line);
             b.for_step(b.int(0)..b.int(lanes.count), side, |lane| {
                 let first_row = tensor + lane * self.lane_stride;
@@ -178,6 +183,23 @@ impl<'b> Run<'b> {
                 // The last square moves back to end with the run.
                 b.for_step(whole_lines..part.end, self.width(), |at| square(at.min(self.length - self.width()), 0));
             });
+        });
+    }
+
+    fn call_routine(&self, tensor: Val<'b>, buffer: Val<'b>) {
+        let (lanes, b) = (self.lanes, self.lanes.b);
+        let routine = if self.direction == Direction::ToBuffer { Routine::ToLanes } else { Routine::FromLanes };
+        self.for_parts(ROUTINE_POSITIONS, |part, ahead| {
+            let start = part.start.min(self.length - self.width());
+            let window = Transpose {
+                tensor: tensor + start * lanes.prim.bytes(),
+                lane_stride: self.lane_stride,
+                lanes: b.int(lanes.count),
+                length: part.end - start,
+                buffer: buffer + start * lanes.bytes(),
+                ahead: if self.is_near { b.int(0) } else { ahead },
+            };
+            b.call(routine, window)
         });
     }
 

@@ -6,7 +6,6 @@
 //! there are no float atomics. That order is the CPU's wherever it is free.
 
 mod block_reduction;
-pub(crate) mod divide;
 mod gather;
 mod lanes;
 mod plain;
@@ -22,7 +21,7 @@ pub(crate) mod warp;
 
 use std::ops::Range;
 
-use divide::{digits, divide};
+use crate::divide::{digits, divide};
 pub(crate) use {
     block_reduction::is_ordered, block_reduction::is_shareable, rows::lane_dim, scatter::lanes_of_a_warp,
     staged_rows::rows_read,

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use super::{Access, Geometry, Input, IntoVal, Kernel, MaskOp, Operation, Place, Stmt, Ty, Val, Var, VarInfo, prune};
 use gatherfuse_ir::{DType, Prim, Reduction, Scalar};
+use gatherfuse_routines::{Routine, Width};
 
 const HOST: usize = 0;
 /// The depth of the task's outermost block.
@@ -39,6 +40,8 @@ struct State {
     floor: usize,
     /// Whether the loops that are made now get polls.
     is_polling: bool,
+    /// Of the routines that may be called.
+    width: Option<Width>,
 }
 
 impl State {
@@ -93,10 +96,11 @@ impl Builder {
         Builder(RefCell::new(state))
     }
 
-    /// A builder whose loops can be interrupted.
-    pub fn polling() -> Builder {
+    /// A builder whose loops can be interrupted, and that may call routines of `width`.
+    pub fn for_cpu(width: Width) -> Builder {
         let builder = Builder::new();
         builder.0.borrow_mut().is_polling = true;
+        builder.0.borrow_mut().width = Some(width).filter(|&width| width != Width::Portable);
         builder
     }
 
@@ -288,6 +292,15 @@ impl Builder {
 
     pub fn prefetch(&self, address: Val) {
         self.push(Stmt::Prefetch(address.var));
+    }
+
+    pub fn has_routines(&self) -> bool {
+        self.0.borrow().width.is_some()
+    }
+
+    pub fn call<'b>(&'b self, routine: Routine, arguments: impl Into<Vec<Val<'b>>>) {
+        let width = self.0.borrow().width.expect("there are routines");
+        self.push(Stmt::Call(routine, width, arguments.into().iter().map(|argument| argument.var).collect()));
     }
 }
 

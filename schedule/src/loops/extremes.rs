@@ -11,11 +11,19 @@ impl<'b> Val<'b> {
         if op == BinaryOp::Min { self.lt(otherwise) } else { self.gt(otherwise) }.select(self, otherwise)
     }
 
-    pub(super) fn extreme(self, op: BinaryOp, other: Self) -> Self {
+    /// A minimum keeps a NaN even so.
+    pub fn extreme_without_nan(self, op: BinaryOp, other: Self) -> Self {
         let (prim, bits) = (self.ty().prim, self.ty().condition().prim);
         let [first, second] = [self.pick(op, other), other.pick(op, self)].map(|picked| picked.reinterpret(bits));
-        let nan = || self.ne(self) | other.ne(other);
-        if op == BinaryOp::Min { first | second } else { (first & second) | nan() }.reinterpret(prim)
+        if op == BinaryOp::Min { first | second } else { first & second }.reinterpret(prim)
+    }
+
+    pub(super) fn extreme(self, op: BinaryOp, other: Self) -> Self {
+        let (extreme, bits) = (self.extreme_without_nan(op, other), self.ty().condition().prim);
+        match op {
+            BinaryOp::Min => extreme,
+            _ => (extreme.reinterpret(bits) | (self.ne(self) | other.ne(other))).reinterpret(self.ty().prim),
+        }
     }
 
     /// The same of this vector and a scalar. All but two steps depend on the scalar alone, and so leave the loop.

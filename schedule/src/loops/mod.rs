@@ -20,6 +20,7 @@ pub use host::{HostValues, Measured};
 pub(crate) use val::{IntoVal, Val};
 
 use gatherfuse_ir::{BinaryOp, DType, Prim, SymbolId, UnaryOp, ValueId};
+use gatherfuse_routines::{Routine, Width};
 
 /// The width of a vector.
 pub const VECTOR_BYTES: i64 = 16;
@@ -106,7 +107,7 @@ pub enum Place {
     Shared,
 }
 
-/// Operations on `i32` masks, which only GPU schedules use.
+/// Operations on `i32` masks. A CPU has only the last two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MaskOp {
     /// The mask of the warp's threads whose condition holds. All 32 must take part.
@@ -228,6 +229,8 @@ pub enum Stmt {
     },
     /// Asks a CPU to bring the memory at an address near. Any address will do.
     Prefetch(Var),
+    /// Runs a routine in a CPU's wide vectors, on `i64` arguments.
+    Call(Routine, Width, Vec<Var>),
     /// On a CPU: the task may end here, if its call has been interrupted. Little work lies between two of these.
     Poll,
     /// Waits for every thread of the block, all of which must come here.

@@ -104,6 +104,10 @@ impl Printer<'_> {
                 Stmt::Set(var, value) => (format!("{} <- {}", self.var(*var), self.var(*value)), vec![]),
                 Stmt::Store(access, value) => (format!("{} <- {}", self.access(*access), self.var(*value)), vec![]),
                 Stmt::Prefetch(address) => (format!("prefetch {}", self.var(*address)), vec![]),
+                Stmt::Call(routine, _, arguments) => {
+                    let arguments = Vec::from_iter(arguments.iter().map(|&var| self.var(var)));
+                    (format!("call {routine:?}({})", arguments.join(", ")), vec![])
+                }
                 Stmt::Poll => ("poll".into(), vec![]),
                 Stmt::Barrier => ("barrier".into(), vec![]),
                 Stmt::WarpBarrier => ("warp barrier".into(), vec![]),

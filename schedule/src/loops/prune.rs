@@ -69,6 +69,7 @@ fn prune(block: Vec<Stmt>, used: &mut HashSet<Var>) -> Vec<Stmt> {
             Stmt::Let(_, operation) => used.extend(operation.operands()),
             Stmt::Set(_, value) | Stmt::Prefetch(value) => _ = used.insert(*value),
             Stmt::Store(access, value) => used.extend([access.address, *value]),
+            Stmt::Call(.., arguments) => used.extend(arguments.iter()),
             Stmt::Poll | Stmt::Barrier | Stmt::WarpBarrier | Stmt::Fence | Stmt::Note(_) => {}
         }
         kept.push(stmt);
@@ -104,6 +105,7 @@ impl Numbering<'_> {
                     self.vars([target, value])
                 }
                 Stmt::Prefetch(address) => self.vars([address]),
+                Stmt::Call(.., arguments) => self.vars(arguments),
                 Stmt::For { counter, start, end, step, body } => {
                     self.vars([counter, start, end, step]);
                     self.block(body);

@@ -166,6 +166,10 @@ impl Verifier<'_> {
             Stmt::Prefetch(address) => {
                 self.only_on(Target::Cpu, stmt).and(self.expect(address, Prim::I64, "an address"))
             }
+            Stmt::Call(.., ref arguments) => {
+                self.only_on(Target::Cpu, stmt)?;
+                arguments.iter().try_for_each(|&var| self.expect(var, Prim::I64, "a routine's argument"))
+            }
             Stmt::Poll => self.only_on(Target::Cpu, stmt),
             Stmt::Barrier | Stmt::WarpBarrier => self.only_on(Target::Cuda, stmt),
             Stmt::Fence | Stmt::Note(_) => Ok(()),
@@ -180,6 +184,7 @@ impl Verifier<'_> {
     fn has(&self, operation: &Operation, ty: Ty) -> bool {
         use Operation::{Load, Mask, Pack, Read};
         match operation {
+            Mask(MaskOp::ShiftRight | MaskOp::MulHigh, _) => true,
             Mask(..) | Operation::Place(Place::Thread | Place::Shared) => self.target == Target::Cuda,
             Operation::Place(Place::PreviousTask | Place::Scratch) | Operation::Any(_) => self.target == Target::Cpu,
             Load(_) | Read(..) | Pack(_) => true,

@@ -8,7 +8,8 @@ mod vector_axis;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
-use gatherfuse_ir::{Definition, ExprId, Graph, SymbolId, ValueId};
+use gatherfuse_ir::{DType, Definition, ExprId, Graph, SymbolId, ValueId};
+use gatherfuse_routines::Width;
 pub use print::show_plans;
 use vector_axis::Candidate;
 pub(crate) use vector_axis::{adjoining_dim, moved, step_along, varying};
@@ -32,6 +33,8 @@ pub(crate) struct Launch {
     traits: gpu::Traits,
     /// The axes of a map that a CPU's vectors could run along.
     candidates: Vec<Candidate>,
+    /// Those of them along which it could be staged.
+    staged: Vec<cpu::StagedForm>,
     /// The same for a scatter, as axes of its target. The best is first.
     slice_dims: Vec<usize>,
 }
@@ -45,6 +48,13 @@ pub(crate) enum Kind {
     },
     /// A map, as it is written. On a CPU it has vectors along one of its axes, if any can have them.
     Map {
+        vector_dim: Option<usize>,
+    },
+    /// On a CPU, a map that reads a staged plane, for so many positions of its axis `dim` at once.
+    Staged {
+        lanes: i64,
+        dim: usize,
+        /// For a [`Kind::Map`], if its options or its short loops make it too large.
         vector_dim: Option<usize>,
     },
     /// On a GPU, a map in which several threads share each element's searches and maxima, and perhaps its sums.
@@ -71,12 +81,20 @@ pub struct Variant {
     pub(crate) kinds: Vec<Kind>,
     /// The `bool` options that the launches with no tap form are compiled for.
     pub(crate) flags: Vec<(SymbolId, bool)>,
+    /// Of a CPU's routines. It changes neither a bit nor the workspace.
+    pub(crate) width: Width,
+}
+
+impl Variant {
+    pub fn with_width(self, width: Width) -> Variant {
+        Variant { width, ..self }
+    }
 }
 
 impl Launch {
     pub fn new(
         graph: &mut Graph,
-        target: Target,
+        (target, dtypes): (Target, &[DType]),
         chunk: Option<ExprId>,
         values: Vec<ValueId>,
         is_crowded: bool,
@@ -87,7 +105,17 @@ impl Launch {
             }
             Target::Cuda => (gpu::Traits::of(graph, &values), vec![], vec![]),
         };
-        Launch { taps: taps::analyse(graph, values[0]), is_crowded, traits, candidates, slice_dims, chunk, values }
+        let staged = candidates.iter().filter_map(|it| cpu::StagedForm::of(graph, dtypes, &values, it.dim)).collect();
+        Launch {
+            taps: taps::analyse(graph, values[0]),
+            is_crowded,
+            traits,
+            candidates,
+            staged,
+            slice_dims,
+            chunk,
+            values,
+        }
     }
 
     fn is_scatter(&self, graph: &Graph) -> bool {
@@ -96,7 +124,7 @@ impl Launch {
 }
 
 impl Prepared {
-    pub fn variant(&self, call: &Bindings, adjoins: &Adjoins) -> Variant {
+    pub fn variant(&self, call: &Bindings, adjoins: &Adjoins, width: Width) -> Variant {
         let evaluate = |id| call.evaluate(&self.graph, id).to_i64();
         let has_tables = |form: &TapForm| {
             // Tables and footprints hold 32-bit indices.
@@ -107,17 +135,21 @@ impl Prepared {
             sizes.iter().all(|&size| evaluate(size) < i32::MAX.into()) && form.groups.iter().all(is_small)
         };
         let flags = self.flags.iter().map(|&symbol| (symbol, call.symbols[symbol].is_true())).collect();
-        Variant { flags, ..self.choose(&evaluate, &has_tables, adjoins) }
+        let width = if self.target == Target::Cpu { width } else { Width::Portable };
+        Variant { flags, width, ..self.choose(&evaluate, &has_tables, adjoins) }
     }
 
     /// Variants for `call`, among which each launch has every schedule that some strides could give it.
-    pub fn for_any_strides(&self, call: &Bindings) -> Vec<Variant> {
-        let [variant, adjoining] = [None, Some(true)].map(|adjoins| self.variant(call, &|_, _| adjoins));
+    pub fn for_any_strides(&self, call: &Bindings, width: Width) -> Vec<Variant> {
+        let [variant, adjoining] = [None, Some(true)].map(|adjoins| self.variant(call, &|_, _| adjoins, width));
         let with_candidate = |rank: usize| {
             let kinds =
                 self.launches.iter().zip(&variant.kinds).map(|(launch, &kind)| match launch.candidates.get(rank) {
                     Some(candidate) if matches!(kind, Kind::Map { .. }) => {
                         Kind::Map { vector_dim: Some(candidate.dim) }
+                    }
+                    Some(candidate) if let Kind::Staged { lanes, dim, .. } = kind => {
+                        Kind::Staged { lanes, dim, vector_dim: Some(candidate.dim) }
                     }
                     _ => kind,
                 });
@@ -181,9 +213,13 @@ impl Prepared {
                 _ if launch.is_scatter(graph) => Kind::Scatter {
                     vector_dim: launch.slice_dims.iter().copied().find(|&dim| size(value.shape[dim]) > 1),
                 },
-                _ => Kind::Map { vector_dim: vector_axis::choose(graph, &launch.candidates, size, adjoins) },
+                _ => {
+                    let vector_dim = vector_axis::choose(graph, &launch.candidates, size, adjoins);
+                    let staged = launch.staged.iter().find_map(|form| Some((form.lanes(graph, size)?, form.dim)));
+                    staged.map_or(Kind::Map { vector_dim }, |(lanes, dim)| Kind::Staged { lanes, dim, vector_dim })
+                }
             }
         };
-        Variant { kinds: self.launches.iter().map(kind).collect(), flags: vec![] }
+        Variant { kinds: self.launches.iter().map(kind).collect(), flags: vec![], width: Width::Portable }
     }
 }

@@ -103,6 +103,7 @@ impl Prepared {
             (Kind::Tables { lanes }, _) => {
                 format!("tap tables, with vectors along {}, {lanes} at a time", self.lane(launch))
             }
+            (Kind::Staged { lanes, .. }, _) => format!("a map over a staged plane, for {lanes} channels at a time"),
             (Kind::Map { .. }, _) if is_on_gpu => "a map, with a thread for each element or a few".into(),
             (Kind::Map { vector_dim: Some(dim) }, Definition::Map { axes, .. }) => {
                 format!("a map, with vectors along {}", self.graph.show(axes[dim]))

@@ -109,12 +109,17 @@ impl<'b> VectorStep<'_, 'b> {
                 registers.lane(&is_inside, lane).select(element, b.zero(prim))
             });
         }
-        let result = b.cell(b.zero(registers.floats()));
-        let apart = || {
+        let by_lane = |offsets: &Offsets| {
             let bytes = self.load(offsets.bytes);
             let lanes = registers.each(|lane| b.load(dtype, row + registers.lane(&bytes, lane), 0).cast(prim));
-            result.set(registers.vector(&lanes).masked(registers.vector(&self.load(offsets.is_inside))));
+            registers.vector(&lanes).masked(registers.vector(&self.load(offsets.is_inside)))
         };
+        if let Some(cluster) = &offsets.cluster {
+            self.gather_cluster(cluster, |read| by_lane(&self.vectoriser.offsets_of(read).expect("they go together")));
+            return self.value(id);
+        }
+        let result = b.cell(b.zero(registers.floats()));
+        let apart = || result.set(by_lane(&offsets));
         let first = |array| self.vectoriser.element(array, self.first_here(), 0);
         let together = || result.set(b.load_as(registers.floats(), dtype, row + first(offsets.bytes), 0));
         b.when(self.assuming(exists, exists), || {

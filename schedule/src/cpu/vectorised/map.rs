@@ -1,12 +1,15 @@
 //! Vectorises maps: orders the rows, and cuts them and the lane into tasks.
 
+use std::cell::OnceCell;
+
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::blocked::BLOCK_VECTORS;
+use super::culling::{Cullable, Culling};
 use super::gather::moved_indices;
 use super::panels::Contraction;
 use super::varying;
 use super::vectoriser::Vectoriser;
-use super::widened::Registers;
+use super::widened::{Registers, Widened};
 use crate::cpu::plain::{Run, map_workers};
 use crate::cpu::wanted_tasks;
 use crate::items::even_piece;
@@ -19,6 +22,8 @@ const ACROSS_ROWS_VECTORS: i64 = 4;
 const ACROSS_ROWS_BYTES: i64 = 16 << 10;
 /// So many rows repay a task's arrays.
 const MAX_TASK_ROWS: i64 = 256;
+/// A cheaper element takes little longer to compute than to store.
+const MIN_CULLED_OPERATIONS: usize = 12;
 
 /// The axis `dim` is the lane.
 pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kernel {
@@ -62,15 +67,29 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
         Vectoriser::new(lowering, (registers, &arrays), lane, at * tile..(at * tile + tile).min(size), &[]);
     let run = Run::new(lowering, &rows, &sizes, run * per_task..(run * per_task + per_task).min(row_count));
     lowering.expect(bodies.clone());
+    let has_fields = values.iter().any(|&value| !lowering.fields(values, value).is_empty());
+    let cullable = rows.last().filter(|_| contraction.is_none() && !has_fields);
+    let cullable = cullable.and_then(|&row| Cullable::of((lowering, registers), lane, &[row], &bodies));
+    let (cullable, culling) = (cullable.filter(|it| it.saved() >= MIN_CULLED_OPERATIONS), OnceCell::new());
     let visit = |contraction: Option<&Contraction<'b>>| {
         let around = |axis, repeat: &dyn Fn()| {
             vectoriser.around_loop(&bodies, &[axis], &|| {
                 contraction.iter().filter(|it| it.sharing[0] == axis).for_each(|it| it.pack(&vectoriser));
+                if let Some(cullable) = cullable.as_ref().filter(|_| rows.last() == Some(&axis)) {
+                    culling.get_or_init(|| Culling::new(&vectoriser, cullable, lowering.extent(axis).min(per_task)));
+                }
                 repeat()
             })
         };
+        let store_row = || match culling.get() {
+            Some(culling) => culling.for_elements(&bodies, &|part, constants| match constants {
+                [] => store(part, values, &bodies, dim),
+                _ => fill(part, values, constants, dim),
+            }),
+            None => store(&vectoriser, values, &bodies, dim),
+        };
         contraction.iter().for_each(|contraction| contraction.clear(&vectoriser));
-        vectoriser.scoped(|| run.visit(&around, &|| store(&vectoriser, values, &bodies, dim)));
+        vectoriser.scoped(|| run.visit(&around, &store_row));
     };
     match &contraction {
         Some(contraction) => b.branch(contraction.fits, || visit(Some(contraction)), || visit(None)),
@@ -92,6 +111,16 @@ fn store(vectoriser: &Vectoriser, values: &[ValueId], bodies: &[ExprId], dim: us
             vectoriser.for_axes(&[body], fields(value), &|| {
                 vectoriser.for_vectors_of(&[body], |current| current.store(value, dim))
             });
+        }
+    });
+}
+
+/// The same, where each map is a constant.
+fn fill<'b>(vectoriser: &Vectoriser<'_, 'b>, values: &[ValueId], constants: &[Val<'b>], dim: usize) {
+    vectoriser.for_vectors(|current| {
+        for (&value, &constant) in values.iter().zip(constants) {
+            current.provide(vectoriser.lowering.map(value).1, Widened::Uniform(constant));
+            current.store(value, dim);
         }
     });
 }

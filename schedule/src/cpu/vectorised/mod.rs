@@ -8,8 +8,12 @@
 //! out[n] = max(m => f(a[m], g(b[n])))     =>     for tile { G = g(b[n]) };  for m { for tile { S = max(S, f(a[m], G)) } }
 //! ```
 
+mod along_steps;
 mod arrays;
 mod blocked;
+mod bounds;
+mod clusters;
+mod culling;
 mod floats;
 mod gather;
 mod intervals;
@@ -30,5 +34,6 @@ pub(super) use arrays::TileArrays;
 pub(super) use map::map;
 pub(super) use points::{for_points, reduce_in_tiles};
 pub(super) use scatter::scatter;
+pub(super) use walk::outermost;
 
 use crate::plan::varying;

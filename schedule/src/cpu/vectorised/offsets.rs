@@ -1,6 +1,9 @@
 //! Works out where each lane's element lies in a tensor, and whether it does, for an array to keep.
 
+use std::rc::Rc;
+
 use super::arrays::TileArray;
+use super::clusters::Cluster;
 use super::floats::Floats;
 use super::step::VectorStep;
 use super::widened::Widened;
@@ -24,13 +27,14 @@ pub(super) struct Placement<'b> {
 pub(super) type Location<'b> = (Val<'b>, Val<'b>);
 
 /// The arrays that keep a [`Placement`].
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Offsets {
     /// 0 for a lane that is out of range.
     pub bytes: TileArray,
     pub is_inside: TileArray,
     /// Where positions alone place a read: for each vector, whether its lanes are neighbours, as within a padded row.
     pub adjoin: Option<TileArray>,
+    pub cluster: Option<Rc<Cluster>>,
 }
 
 impl<'b> Placement<'b> {
@@ -55,8 +59,17 @@ impl<'b> Placement<'b> {
 }
 
 impl<'b> VectorStep<'_, 'b> {
-    pub fn save_offsets(&self, all: &[(Placement<'b>, Offsets)]) {
-        self.save_locations(all);
+    pub fn save_offsets(&self, all: &[(Placement<'b>, Offsets)], clusters: &[Rc<Cluster>]) {
+        let members = |cluster: Option<&Rc<Cluster>>| {
+            let members = all.iter().filter(|(_, it)| it.cluster.as_ref().map(Rc::as_ptr) == cluster.map(Rc::as_ptr));
+            Vec::from_iter(members.map(|(placement, offsets)| (placement, [offsets.bytes, offsets.is_inside])))
+        };
+        self.save_locations(&members(None));
+        for cluster in clusters {
+            self.save_locations(&[(&cluster.placement(self.vectoriser), [cluster.corner, cluster.is_inside])]);
+            let is_whole = self.note_whole(cluster, self.registers.vector(&self.load(cluster.is_inside)));
+            self.lowering.b.when_unhoisted(!is_whole, || self.apart(|| self.save_locations(&members(Some(cluster)))));
+        }
         for (placement, offsets) in all {
             if let Some((step, adjoin)) = placement.run_bytes.zip(offsets.adjoin) {
                 let (bytes, is_inside) = (self.load_each(offsets.bytes), self.load_each(offsets.is_inside));
@@ -67,14 +80,15 @@ impl<'b> VectorStep<'_, 'b> {
         }
     }
 
-    fn save_locations(&self, all: &[(Placement<'b>, Offsets)]) {
+    /// Each placement has the arrays of its offsets and its mask.
+    fn save_locations(&self, all: &[(&Placement<'b>, [TileArray; 2])]) {
         let b = self.lowering.b;
         let lane_by_lane = || {
-            for (placement, offsets) in all {
+            for &(placement, [offsets, mask]) in all {
                 let lanes = self.for_each_lane(&placement.roots(), || placement.locate(self.lowering));
                 let (inside, bytes) = lanes.into_iter().unzip();
-                self.save(offsets.bytes, &Widened::Scalarised(bytes));
-                self.save(offsets.is_inside, &Widened::Scalarised(inside));
+                self.save(offsets, &Widened::Scalarised(bytes));
+                self.save(mask, &Widened::Scalarised(inside));
             }
         };
         if self.registers.prim != Prim::F32 || all.is_empty() {
@@ -83,14 +97,11 @@ impl<'b> VectorStep<'_, 'b> {
         let mut floats = Floats::new(self);
         let located: Vec<_> = all.iter().map(|(placement, _)| floats.locate(placement)).collect();
         let in_vectors = || {
-            for ((_, offsets), (is_inside, bytes)) in all.iter().zip(located) {
+            for (&(_, [offsets, mask]), (is_inside, bytes)) in all.iter().zip(located) {
                 for (half, wide) in (0..).zip(bytes.interleave(b.zero(bytes.ty()))) {
-                    self.save_vector(
-                        TileArray { offset: offsets.bytes.offset + half * VECTOR_BYTES, ..offsets.bytes },
-                        wide,
-                    );
+                    self.save_vector(TileArray { offset: offsets.offset + half * VECTOR_BYTES, ..offsets }, wide);
                 }
-                self.save_vector(offsets.is_inside, is_inside);
+                self.save_vector(mask, is_inside);
             }
         };
         let are_near = b.all(all.iter().map(|(placement, _)| placement.is_near(b)));

@@ -38,7 +38,7 @@ impl<'b> Panel<'b> {
     /// The address of the lane's position `at`, at the current positions of the panel's axes.
     pub fn address(&self, vectoriser: &Vectoriser<'_, 'b>, at: Val<'b>) -> Val<'b> {
         let lowering = vectoriser.lowering;
-        let bytes = (at - vectoriser.tile.start) * vectoriser.registers.prim.bytes();
+        let bytes = (at - vectoriser.origin) * vectoriser.registers.prim.bytes();
         let first = self.start + bytes / STEP_BYTES * self.block_bytes + (bytes & (STEP_BYTES - 1));
         self.axes.iter().enumerate().fold(first, |address, (dim, &axis)| {
             let inner = lowering.b.product(self.axes[dim + 1..].iter().map(|&axis| lowering.extent(axis)));

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::arrays::TileArray;
 use super::blocked::Nest;
+use super::culling::{Cullable, Culling};
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
-use crate::loops::{IntoVal, Val};
+use crate::loops::{Cell, IntoVal, Val};
 use crate::reduce::{Fold, compensate, first_position, has_blocks};
 use gatherfuse_ir::{ExprId, Prim, Reduction};
 
@@ -18,6 +19,7 @@ const STRETCH: i64 = 1 << 16;
 type Update<'a, 'b> = dyn Fn(Val<'b>, Val<'b>) -> (Val<'b>, Val<'b>) + 'a;
 
 /// A reduction under way.
+#[derive(Clone, Copy)]
 pub(super) struct Running {
     pub reduction: Reduction,
     pub body: ExprId,
@@ -57,6 +59,15 @@ impl<'b> Vectoriser<'_, 'b> {
         // In registers each reduction runs alone, and would load again what it shares with the others.
         let is_shared = |nests: &[Nest]| nests.iter().filter(|nest| nest.shares_a_read(&nests[0])).count() > 2;
         match nests.filter(|nests| !self.is_one_vector && !is_shared(nests)) {
+            None if let Some(each) = ids.iter().map(|&id| self.cullable_steps(id)).collect::<Option<Vec<_>>>() => {
+                let along_steps = || {
+                    for ((&id, running), cullable) in ids.iter().zip(&all).zip(&each) {
+                        self.reduce_along_steps(id, running, cullable);
+                    }
+                    self.settle_nans(&all);
+                };
+                b.branch(self.has_more_steps(ids[0]), along_steps, || self.scoped(|| self.reduce_in_arrays(ids, &all)));
+            }
             None => self.reduce_in_arrays(ids, &all),
             Some(nests) => {
                 let in_registers = || {
@@ -81,14 +92,23 @@ impl<'b> Vectoriser<'_, 'b> {
         let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
         let has_blocks = all.iter().any(|running| running.total.is_some());
         let is_first = b.cell(b.boolean(true));
-        let stretch = |range: Range<Val<'b>>| {
+        let terms = Vec::from_iter(all.iter().map(|running| (running.reduction, running.body)));
+        let cullable = Cullable::of_terms((lowering, self.registers), self.lane, &axes, &terms);
+        let cullable = cullable.filter(|_| !self.is_one_vector && !self.has_panels());
+        let stretch = |culling: Option<&(Culling<'_, 'b>, Vec<Cell<'b>>)>, range: Range<Val<'b>>| {
             let step = |at: Val<'b>| {
                 axes.iter().for_each(|&axis| lowering.bind(axis, at));
-                self.for_vectors_of(&bodies, |current| {
-                    all.iter().for_each(|running| self.add(current, running, at - range.start))
-                });
+                let add = |part: &Vectoriser<'_, 'b>| {
+                    part.for_vectors_of(&bodies, |current| {
+                        all.iter().for_each(|running| self.add(current, running, at - range.start))
+                    })
+                };
+                match culling {
+                    Some((culling, floors)) => culling.for_terms(&terms, floors, add),
+                    None => add(self),
+                }
             };
-            let rest = self.add_runs(all, &axes, &range)..range.end;
+            let rest = if culling.is_some() { range.start } else { self.add_runs(all, &axes, &range) }..range.end;
             if has_blocks {
                 b.for_block(rest, 1, step)
             } else {
@@ -104,16 +124,37 @@ impl<'b> Vectoriser<'_, 'b> {
             self.update_sums(all, &|total, sum| compensate(is_first.get().select(0.like(sum), total), sum));
             is_first.set(b.boolean(false));
         };
-        self.around_loop(&bodies, &axes, &|| match (has_blocks, searches.is_empty()) {
-            (true, _) => b.in_blocks(b.int(0)..steps, Reduction::BLOCK, stretch, end_block),
-            (false, false) => b.in_blocks(b.int(0)..steps, STRETCH, stretch, || {}),
-            (false, true) => stretch(b.int(0)..steps),
+        self.around_loop(&bodies, &axes, &|| {
+            let culling = cullable.as_ref().map(|cullable| {
+                let culling = Culling::new(self, cullable, steps);
+                let floors = all.iter().map(|running| culling.floor(running.reduction)).collect();
+                (culling, floors)
+            });
+            let stretch = |range| stretch(culling.as_ref(), range);
+            match (has_blocks, searches.is_empty()) {
+                (true, _) => b.in_blocks(b.int(0)..steps, Reduction::BLOCK, stretch, end_block),
+                (false, false) => b.in_blocks(b.int(0)..steps, STRETCH, stretch, || {}),
+                (false, true) => stretch(b.int(0)..steps),
+            }
         });
+        if cullable.is_some() {
+            self.settle_nans(all);
+        }
         // A single block has no total to add.
         b.when(b.boolean(has_blocks) & steps.gt(Reduction::BLOCK), || {
             self.update_sums(all, &|total, sum| (total, total + sum));
             b.poll();
         });
+    }
+
+    /// The bits of a minimum that is NaN come from all its later terms. They may not depend on which were culled.
+    fn settle_nans(&self, all: &[Running]) {
+        for running in all.iter().filter(|running| running.reduction == Reduction::Min) {
+            self.for_vectors(|current| {
+                let least = current.load_vector(running.so_far, self.registers.floats());
+                current.save_vector(running.so_far, least.eq(least).select(least, f64::NAN));
+            });
+        }
     }
 
     fn begin(&self, id: ExprId) -> Running {
@@ -150,7 +191,7 @@ impl<'b> Vectoriser<'_, 'b> {
         position.cast(ty.prim).splat(ty)
     }
 
-    fn clear(&self, current: &VectorStep<'_, 'b>, running: &Running, steps: Val<'b>) {
+    pub fn clear(&self, current: &VectorStep<'_, 'b>, running: &Running, steps: Val<'b>) {
         current.save(running.so_far, &Widened::Uniform(running.reduction.start(self.lowering.b, running.so_far.prim)));
         if let Some((position, recent)) = running.search {
             current.save(position, &Widened::Uniform(first_position(steps)));

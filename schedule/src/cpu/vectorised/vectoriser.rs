@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::arrays::{TileArray, TileArrays};
+use super::clusters::Cluster;
 use super::gather::{Gather, sources};
 use super::offsets::{Location, Offsets, Placement};
 use super::panels::Panel;
@@ -30,6 +32,8 @@ pub(super) struct Vectoriser<'a, 'b> {
     pub registers: Registers<'b>,
     pub lane: ExprId,
     pub tile: Range<Val<'b>>,
+    /// The position that arrays and panels start with.
+    pub origin: Val<'b>,
     /// Whether the tile is known to fit one vector, and so needs no loop.
     pub is_one_vector: bool,
     scope: RefCell<Scope<'b>>,
@@ -51,11 +55,23 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
             exprs: &lowering.graph.exprs,
             registers,
             lane,
+            origin: tile.start,
             tile,
             is_one_vector: false,
             scope,
             arrays,
         }
+    }
+
+    /// The same for a part of the tile, which starts with a vector.
+    pub fn within(&self, part: Range<Val<'b>>) -> Self {
+        Vectoriser { tile: part, scope: self.scope.clone(), ..*self }
+    }
+
+    /// Another, for a `tile` of an axis that has no position here. The lane has none there.
+    pub fn along(&self, axis: ExprId, tile: Range<Val<'b>>) -> Self {
+        let bound = Vec::from_iter(self.scope.borrow().axes.iter().copied().filter(|&other| other != self.lane));
+        Vectoriser::new(self.lowering, (self.registers, self.arrays), axis, tile, &bound)
     }
 
     pub fn new_array(&self, prim: Prim) -> TileArray {
@@ -64,7 +80,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
 
     /// The address of the lane's position `at` in an array, less the array's offset.
     pub fn address(&self, array: TileArray, at: Val<'b>) -> Val<'b> {
-        (self.arrays.address - self.tile.start * array.bytes) + at * array.bytes
+        (self.arrays.address - self.origin * array.bytes) + at * array.bytes
     }
 
     /// The element of an array that lies `lane` positions after `at`.
@@ -83,11 +99,15 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
     }
 
     pub fn offsets_of(&self, id: ExprId) -> Option<Offsets> {
-        self.scope.borrow().offsets.get(&id).copied()
+        self.scope.borrow().offsets.get(&id).cloned()
     }
 
     pub fn panel_of(&self, id: ExprId) -> Option<Panel<'b>> {
         self.scope.borrow().panels.get(&id).cloned()
+    }
+
+    pub fn has_panels(&self) -> bool {
+        !self.scope.borrow().panels.is_empty()
     }
 
     /// Whether `id` is in an array or a panel.
@@ -184,10 +204,13 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.borrow_mut().offsets.retain(|&id, _| has_offsets(id));
         let found = self.find(roots, |id| is_ready(id) || (has_offsets(id) && self.offsets_of(id).is_none()));
         let (ready, reads): (Vec<_>, Vec<_>) = found.into_iter().partition(|&id| is_ready(id));
-        let offsets = self.prepare(&ready, reads.iter().map(|&id| Gather::new(self, id).placement()));
+        let clusters = self.clusters(&reads);
+        let cluster = |read| clusters.iter().find(|cluster| cluster.reads().any(|other| other == read)).cloned();
+        let placements = reads.iter().map(|&id| (Gather::new(self, id).placement(), cluster(id)));
+        let offsets = self.prepare(&ready, placements, &clusters);
         self.scope.borrow_mut().offsets.extend(reads.into_iter().zip(offsets));
         outer.arrays.extend(&self.scope.borrow().arrays);
-        outer.offsets.extend(&self.scope.borrow().offsets);
+        outer.offsets.extend(self.scope.borrow().offsets.clone());
 
         self.scope.borrow_mut().axes.extend(axes);
         self.lowering.scoped(repeat);
@@ -195,12 +218,20 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
     }
 
     /// Puts `values` and `placements` in arrays.
-    fn prepare(&self, values: &[ExprId], placements: impl Iterator<Item = Placement<'b>>) -> Vec<Offsets> {
+    fn prepare(
+        &self,
+        values: &[ExprId],
+        placements: impl Iterator<Item = (Placement<'b>, Option<Rc<Cluster>>)>,
+        clusters: &[Rc<Cluster>],
+    ) -> Vec<Offsets> {
         let rest = values.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
         let arrays: Vec<_> = rest.map(|&id| (id, self.new_array(self.lowering.prim_of(id)))).collect();
-        let place = |placement: Placement<'b>| {
-            let adjoin = placement.run_bytes.map(|_| self.new_array(Prim::Bool));
-            (placement, Offsets { bytes: self.new_array(Prim::I64), is_inside: self.new_array(Prim::Bool), adjoin })
+        let place = |(placement, cluster): (Placement<'b>, Option<_>)| {
+            let adjoin = placement.run_bytes.filter(|_| cluster.is_none()).map(|_| self.new_array(Prim::Bool));
+            (
+                placement,
+                Offsets { bytes: self.new_array(Prim::I64), is_inside: self.new_array(Prim::Bool), adjoin, cluster },
+            )
         };
         let placed: Vec<_> = placements.map(place).collect();
         let indices = placed.iter().flat_map(|(placement, _)| placement.roots());
@@ -208,7 +239,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         if !(arrays.is_empty() && placed.is_empty()) {
             self.for_vectors(|current| {
                 arrays.iter().for_each(|&(id, array)| current.save(array, &current.value(id)));
-                current.save_offsets(&placed);
+                current.save_offsets(&placed, clusters);
             });
         }
         self.keep(arrays);
@@ -221,7 +252,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let is_ready = |id| self.exprs.free_axes(id).iter().all(|axis| self.scope.borrow().axes.contains(axis));
         let ready = self.find(roots, is_ready);
-        let offsets = self.prepare(&ready, placements.into_iter());
+        let offsets = self.prepare(&ready, placements.into_iter().map(|placement| (placement, None)), &[]);
         b.for_each(self.tile.clone(), |at| {
             let load = |array| self.element(array, at, 0);
             lowering.bind(self.lane, at);

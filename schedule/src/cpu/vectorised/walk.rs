@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gatherfuse_ir::{ExprId, Exprs};
 
 /// The outermost expressions under `roots` that pass `test`, users first. Only those that `is_open` admits are seen.
-pub(super) fn outermost(
+pub fn outermost(
     exprs: &Exprs,
     roots: &[ExprId],
     is_open: impl Fn(ExprId) -> bool,

@@ -1,13 +1,13 @@
 //! Division by a size, as a multiplication by a reciprocal that the host computes.
 //!
 //! A GPU has no instruction for integer division. Its assembler writes one out, even for a constant divisor, and for 64
-//! bits it calls a routine.
+//! bits it calls a routine. A CPU's instruction takes as long as 10 to 40 others.
 
 use crate::loops::{Builder, IntoVal, MaskOp, Val};
 use gatherfuse_ir::{Prim, Scalar};
 
 /// The quotient and the remainder, for a `number` that is not negative and a positive `size`.
-pub(super) fn divide<'b>(b: &'b Builder, number: Val<'b>, size: impl IntoVal<'b>) -> (Val<'b>, Val<'b>) {
+pub(crate) fn divide<'b>(b: &'b Builder, number: Val<'b>, size: impl IntoVal<'b>) -> (Val<'b>, Val<'b>) {
     let (size, prim) = (size.like(number), number.ty().prim);
     match size.as_const().map(Scalar::to_i64) {
         Some(1) => (number, b.zero(prim)),

@@ -1,0 +1,41 @@
+//! The routines for x86-64. Each is written once, over a [`Vector`](vector::Vector), and inlined into an entry point for
+//! each instruction set.
+//!
+//! # Safety
+//!
+//! Every function here needs its instruction set, and arguments whose memory is the calling task's.
+
+#![expect(unsafe_op_in_unsafe_fn, reason = "nearly every line reads through a pointer, on the one contract above")]
+
+mod taps;
+mod transpose;
+mod vector;
+
+use std::arch::x86_64::{__m256, __m512};
+
+use vector::Pair;
+
+use crate::{Function, Routine};
+
+macro_rules! entry_points {
+    ($name:ident, $feature:literal, $lanes:ty) => {
+        pub fn $name(routine: Routine) -> Function {
+            match routine {
+                Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
+                Routine::AddTaps => entry_points!($feature, taps::run::<$lanes, taps::Add>),
+                Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
+                Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
+            }
+        }
+    };
+    ($feature:literal, $body:expr) => {{
+        #[target_feature(enable = $feature)]
+        unsafe extern "C" fn entry(arguments: *const i64) {
+            $body(&*arguments.cast())
+        }
+        entry
+    }};
+}
+
+entry_points!(avx2, "avx2", Pair<Pair<__m256>>);
+entry_points!(avx512, "avx512f", Pair<__m512>);

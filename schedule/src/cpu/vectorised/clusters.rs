@@ -1,0 +1,135 @@
+//! Gathers that are neighbours, as the taps of an interpolation are. Where all of them are in range for a whole vector,
+//! one offset places them, and each two that adjoin are one load.
+//!
+//! ```text
+//! x[c, y, f(q)], x[c, y, f(q) + 1]     =>     for each lane, 8 bytes at &x[c, y, 0] + O;  then a transpose
+//! ```
+
+use std::rc::Rc;
+
+use super::arrays::TileArray;
+use super::gather::Gather;
+use super::offsets::Placement;
+use super::step::VectorStep;
+use super::vectoriser::Vectoriser;
+use super::widened::Widened;
+use crate::loops::{Ty, Val};
+use gatherfuse_ir::{BinaryOp, DType, ExprId, Exprs, Op, Prim};
+
+/// Taps that are further apart than this share no line of the cache, and would seldom all be in range.
+const MAX_STEP: i64 = 8;
+
+pub(super) struct Cluster {
+    /// Each pair of reads, with the steps along every axis from the *corner* to its first.
+    pairs: Vec<([ExprId; 2], Vec<i64>)>,
+    /// For each axis, the index of the corner and the steps to the furthest read.
+    extents: Vec<(ExprId, i64)>,
+    /// The corner's offsets, and the mask of the lanes that have every read in range.
+    pub corner: TileArray,
+    pub is_inside: TileArray,
+    /// For each vector, whether all its lanes do. If so, the reads' own offsets are not worked out.
+    pub is_whole: TileArray,
+}
+
+/// An index as a base and a small constant.
+fn split(exprs: &Exprs, index: ExprId) -> (ExprId, i64) {
+    if let (Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[base, step]) = (exprs[index].op, &exprs[index].args[..])
+        && let Some(step) =
+            exprs.as_const(step).map(|step| step.to_i64()).filter(|step| step.unsigned_abs() <= MAX_STEP as u64)
+    {
+        let (base, before) = split(exprs, base);
+        return (base, before + if op == BinaryOp::Add { step } else { -step });
+    }
+    (index, 0)
+}
+
+impl<'b> Vectoriser<'_, 'b> {
+    /// The clusters among some gathers, each of which then has a neighbour along its last axis.
+    pub fn clusters(&self, reads: &[ExprId]) -> Vec<Rc<Cluster>> {
+        let (exprs, lowering) = (self.exprs, self.lowering);
+        let parts = |read: ExprId| {
+            exprs[read].args.iter().map(|&index| if self.varies(index) { split(exprs, index) } else { (index, 0) })
+        };
+        let key = |read: ExprId| {
+            let Op::Read(value) = exprs[read].op else { unreachable!("a gather is a read") };
+            (value, Vec::from_iter(parts(read).map(|(base, _)| base)))
+        };
+        let steps = |read: ExprId| Vec::from_iter(parts(read).map(|(_, step)| step));
+        let mut reads = reads.to_vec();
+        reads.retain(|&read| self.registers.prim == Prim::F32 && lowering.dtype(key(read).0) == DType::F32);
+        reads.retain(|&read| lowering.prim_of(read) == Prim::F32);
+        reads.sort_by_key(|&read| (key(read), steps(read)));
+        let cluster = |reads: &[ExprId]| {
+            let (pairs, []) = reads.as_chunks::<2>() else { return None };
+            let adjoin = |&[first, second]: &[ExprId; 2]| {
+                let mut next = steps(first);
+                *next.last_mut().expect("a gather has an index") += 1;
+                next == steps(second)
+            };
+            let extreme = |dim: usize, sign: i64| reads.iter().copied().min_by_key(|&read| sign * steps(read)[dim]);
+            let ends = Vec::from_iter((0..steps(reads[0]).len()).map(|dim| {
+                let [least, greatest] = [1, -1].map(|sign| extreme(dim, sign).expect("there is a read"));
+                (exprs[least].args[dim], steps(least)[dim], steps(greatest)[dim])
+            }));
+            let from_corner = |read| steps(read).iter().zip(&ends).map(|(step, end)| step - end.1).collect();
+            pairs.iter().all(adjoin).then(|| Cluster {
+                pairs: pairs.iter().map(|&pair| (pair, from_corner(pair[0]))).collect(),
+                extents: ends.iter().map(|&(index, least, greatest)| (index, greatest - least)).collect(),
+                corner: self.new_array(Prim::I64),
+                is_inside: self.new_array(Prim::Bool),
+                is_whole: self.new_array(Prim::Bool),
+            })
+        };
+        reads.chunk_by(|&a, &b| key(a) == key(b)).filter_map(cluster).map(Rc::new).collect()
+    }
+}
+
+impl Cluster {
+    pub fn reads(&self) -> impl Iterator<Item = ExprId> {
+        self.pairs.iter().flat_map(|&(pair, _)| pair)
+    }
+
+    /// That of the corner, in a tensor that is smaller by the cluster's extent.
+    pub fn placement<'b>(&self, vectoriser: &Vectoriser<'_, 'b>) -> Placement<'b> {
+        let tensor = Gather::new(vectoriser, self.pairs[0].0[0]).tensor;
+        let axes = self.extents.iter().enumerate().filter(|(_, (index, _))| vectoriser.varies(*index));
+        let axes = axes.map(|(dim, &(index, reach))| (index, (tensor.sizes[dim] - reach).max(0), tensor.strides[dim]));
+        Placement { axes: axes.collect(), guards: vec![], origin: vectoriser.lowering.b.int(0), run_bytes: None }
+    }
+}
+
+impl<'b> VectorStep<'_, 'b> {
+    /// Once the corner has been placed, notes whether it serves the whole vector.
+    pub fn note_whole(&self, cluster: &Cluster, is_inside: Val<'b>) -> Val<'b> {
+        let strides = Gather::new(self.vectoriser, cluster.pairs[0].0[0]).tensor.strides;
+        let is_whole = strides[strides.len() - 1].eq(Prim::F32.bytes()) & !(!is_inside).any();
+        self.save(cluster.is_whole, &Widened::Uniform(is_whole));
+        is_whole
+    }
+
+    /// Computes all the reads of a cluster. `apart` gives one by its own offsets.
+    pub fn gather_cluster(&self, cluster: &Cluster, apart: impl Fn(ExprId) -> Val<'b>) {
+        let (b, registers, gather) =
+            (self.lowering.b, self.registers, Gather::new(self.vectoriser, cluster.pairs[0].0[0]));
+        let (results, (row, exists)) =
+            (Vec::from_iter(cluster.reads().map(|_| b.cell(b.zero(registers.floats())))), gather.row());
+        let together = || {
+            let corners = self.load(cluster.corner);
+            for ((_, steps), results) in cluster.pairs.iter().zip(results.chunks(2)) {
+                let start =
+                    steps.iter().zip(&gather.tensor.strides).fold(row, |start, (&step, &stride)| start + stride * step);
+                let pair =
+                    |lane| b.load(DType::F64, start + registers.lane(&corners, lane), 0).splat(Ty::vector(Prim::F64));
+                let half =
+                    |lane| pair(lane).reinterpret(Prim::F32).interleave(pair(lane + 1).reinterpret(Prim::F32))[0];
+                let reads = half(0).reinterpret(Prim::F64).interleave(half(2).reinterpret(Prim::F64));
+                results.iter().zip(reads).for_each(|(result, read)| result.set(read.reinterpret(Prim::F32)));
+            }
+        };
+        let one_by_one = || cluster.reads().zip(&results).for_each(|(read, result)| result.set(apart(read)));
+        b.when(self.assuming(exists, exists), || {
+            b.branch(self.vectoriser.element(cluster.is_whole, self.first_here(), 0), together, one_by_one)
+        });
+        cluster.reads().zip(results).for_each(|(read, result)| self.provide(read, Widened::Varying(result.get())));
+    }
+}

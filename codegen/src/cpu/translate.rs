@@ -274,6 +274,12 @@ impl Translator<'_> {
             Operation::Splat(x) => self.builder.ins().splat(machine_type(ty), self.values[x]),
             Operation::Extract(x, lane) => self.builder.ins().extractlane(self.values[x], *lane),
             Operation::Any(mask) => self.builder.ins().vany_true(self.values[mask]),
+            Operation::All(mask) => {
+                let ty = machine_type(self.kernel.ty(*mask));
+                let signs = self.builder.ins().vhigh_bits(types::I32, self.values[mask]);
+                let all = self.constant(Scalar::I32((1 << ty.lane_count()) - 1));
+                self.builder.ins().icmp(IntCC::Equal, signs, all)
+            }
             Operation::Pack(lanes) => {
                 let first = self.builder.ins().scalar_to_vector(machine_type(ty), self.values[&lanes[0]]);
                 (1..)

@@ -27,6 +27,8 @@ struct Home {
     depth: usize,
     block: usize,
     constant: Option<Scalar>,
+    /// Of a pure operation.
+    definition: Option<Operation>,
 }
 
 #[derive(Default)]
@@ -47,7 +49,7 @@ struct State {
 impl State {
     fn new_var(&mut self, ty: Ty, depth: usize) -> Var {
         self.vars.push(VarInfo { ty, name: None });
-        self.homes.push(Home { depth, block: self.open[depth].id, constant: None });
+        self.homes.push(Home { depth, block: self.open[depth].id, constant: None, definition: None });
         Var(self.vars.len() - 1)
     }
 
@@ -113,6 +115,10 @@ impl Builder {
         self.0.borrow().homes[var.0].constant
     }
 
+    pub(super) fn definition(&self, var: Var) -> Option<Operation> {
+        self.0.borrow().homes[var.0].definition.clone()
+    }
+
     /// How many blocks lie around the one that defines `var`.
     pub(super) fn depth(&self, var: Var) -> usize {
         self.0.borrow().homes[var.0].depth
@@ -153,6 +159,7 @@ impl Builder {
             Operation::Splat(scalar) => state.homes[scalar.0].constant,
             _ => None,
         };
+        state.homes[var.0].definition = Some(key.0.clone());
         state.open[depth].stmts.push(Stmt::Let(var, key.0.clone()));
         state.open[depth].shared.insert(key, var);
         Val { builder: self, var }

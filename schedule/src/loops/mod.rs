@@ -14,6 +14,7 @@ mod print;
 mod prune;
 mod val;
 mod verify;
+mod zeros;
 
 pub(crate) use builder::{Builder, Cell};
 pub use host::{HostValues, Measured};
@@ -165,9 +166,10 @@ pub enum Operation {
     Splat(Var),
     /// One lane of a vector.
     Extract(Var, u8),
-    /// Whether a mask holds in some lane.
+    /// Whether a mask holds in some lane, or in all.
     Any(Var),
-    /// A vector of these scalars.
+    All(Var),
+    /// A vector of these scalars. On a CPU there may be only a first.
     Pack(Vec<Var>),
     /// The lanes of the low or high halves of two vectors, alternating.
     Interleave {
@@ -191,7 +193,8 @@ impl Operation {
             | Operation::Reinterpret(x)
             | Operation::Splat(x)
             | Operation::Extract(x, _)
-            | Operation::Any(x) => vec![x],
+            | Operation::Any(x)
+            | Operation::All(x) => vec![x],
             Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => vec![a, b],
             Operation::Select(condition, a, b) => vec![condition, a, b],
             Operation::Load(access) => vec![access.address],

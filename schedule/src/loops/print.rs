@@ -83,6 +83,7 @@ impl Printer<'_> {
             Operation::Splat(_) => call(&format_args!("splat")),
             Operation::Extract(_, lane) => format!("{}[{lane}]", args[0]),
             Operation::Any(_) => call(&format_args!("any")),
+            Operation::All(_) => call(&format_args!("all")),
             Operation::Pack(_) => call(&format_args!("pack")),
             Operation::Interleave { high, .. } => {
                 call(&format_args!("interleave_{}", if *high { "high" } else { "low" }))

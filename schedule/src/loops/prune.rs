@@ -130,7 +130,8 @@ impl Numbering<'_> {
             | Operation::Reinterpret(x)
             | Operation::Splat(x)
             | Operation::Extract(x, _)
-            | Operation::Any(x) => self.vars([x]),
+            | Operation::Any(x)
+            | Operation::All(x) => self.vars([x]),
             Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => self.vars([a, b]),
             Operation::Select(condition, a, b) => self.vars([condition, a, b]),
             Operation::Load(access) => self.vars([&mut access.address]),

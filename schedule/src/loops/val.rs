@@ -70,6 +70,12 @@ impl<'b> Val<'b> {
         {
             return self * reciprocal;
         }
+        if op == BinaryOp::Add
+            && ty.prim.is_float()
+            && let Some(sum) = self.sum_with_zero(other)
+        {
+            return sum;
+        }
         if ty.is_vector && matches!(op, BinaryOp::Min | BinaryOp::Max) {
             return self.extreme(op, other);
         }
@@ -103,6 +109,9 @@ impl<'b> Val<'b> {
 
     /// This vector where `mask` holds, and zero elsewhere.
     pub fn masked(self, mask: Self) -> Self {
+        if self.as_masked().is_some_and(|(_, earlier)| earlier.var == mask.var) {
+            return self;
+        }
         (self.reinterpret(mask.ty().prim) & mask).reinterpret(self.ty().prim)
     }
 
@@ -135,6 +144,11 @@ impl<'b> Val<'b> {
         }
     }
 
+    /// A vector whose first lane is this scalar. The others hold anything.
+    pub fn in_first_lane(self) -> Self {
+        self.builder.pure(Operation::Pack(vec![self.var]), Ty::vector(self.ty().prim))
+    }
+
     pub fn extract(self, lane: i64) -> Self {
         self.builder.pure(Operation::Extract(self.var, lane as u8), self.ty().prim.into())
     }
@@ -142,6 +156,11 @@ impl<'b> Val<'b> {
     /// Whether this condition holds in some lane.
     pub fn any(self) -> Self {
         if self.ty().is_vector { self.builder.pure(Operation::Any(self.var), Prim::Bool.into()) } else { self }
+    }
+
+    /// Whether this mask holds in every lane.
+    pub fn all(self) -> Self {
+        self.builder.pure(Operation::All(self.var), Prim::Bool.into())
     }
 
     pub fn interleave(self, other: Self) -> [Self; 2] {

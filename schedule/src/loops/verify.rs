@@ -186,7 +186,9 @@ impl Verifier<'_> {
         match operation {
             Mask(MaskOp::ShiftRight | MaskOp::MulHigh, _) => true,
             Mask(..) | Operation::Place(Place::Thread | Place::Shared) => self.target == Target::Cuda,
-            Operation::Place(Place::PreviousTask | Place::Scratch) | Operation::Any(_) => self.target == Target::Cpu,
+            Operation::Place(Place::PreviousTask | Place::Scratch) | Operation::Any(_) | Operation::All(_) => {
+                self.target == Target::Cpu
+            }
             Load(_) | Read(..) | Pack(_) => true,
             _ => self.target == Target::Cpu || !ty.is_vector,
         }
@@ -236,8 +238,11 @@ impl Verifier<'_> {
             Operation::Extract(_, lane) => {
                 operands == [Ty::vector(ty.prim)] && ty == element && i64::from(lane) < operands[0].width()
             }
-            Operation::Any(_) => operands[0].is_vector && is_integer(operands[0]) && ty == boolean,
-            Operation::Pack(_) => ty.is_vector && operands == vec![element; ty.width() as usize],
+            Operation::Any(_) | Operation::All(_) => operands[0].is_vector && is_integer(operands[0]) && ty == boolean,
+            Operation::Pack(_) => {
+                let is_first_alone = self.target == Target::Cpu && operands == [element];
+                ty.is_vector && (is_first_alone || operands == vec![element; ty.width() as usize])
+            }
             Operation::Interleave { .. } => ty.is_vector && operands == [ty, ty],
         }
     }

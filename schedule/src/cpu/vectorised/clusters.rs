@@ -13,7 +13,7 @@ use super::offsets::Placement;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
-use crate::loops::{Ty, Val};
+use crate::loops::Val;
 use gatherfuse_ir::{BinaryOp, DType, ExprId, Exprs, Op, Prim};
 
 /// Taps that are further apart than this share no line of the cache, and would seldom all be in range.
@@ -24,11 +24,10 @@ pub(super) struct Cluster {
     pairs: Vec<([ExprId; 2], Vec<i64>)>,
     /// For each axis, the index of the corner and the steps to the furthest read.
     extents: Vec<(ExprId, i64)>,
-    /// The corner's offsets, and the mask of the lanes that have every read in range.
+    /// The corner's offsets, and the mask of the lanes that have every read in range. For a vector in which all do, the
+    /// reads' own offsets are not worked out.
     pub corner: TileArray,
     pub is_inside: TileArray,
-    /// For each vector, whether all its lanes do. If so, the reads' own offsets are not worked out.
-    pub is_whole: TileArray,
 }
 
 /// An index as a base and a small constant.
@@ -77,7 +76,6 @@ impl<'b> Vectoriser<'_, 'b> {
                 extents: ends.iter().map(|&(index, least, greatest)| (index, greatest - least)).collect(),
                 corner: self.new_array(Prim::I64),
                 is_inside: self.new_array(Prim::Bool),
-                is_whole: self.new_array(Prim::Bool),
             })
         };
         reads.chunk_by(|&a, &b| key(a) == key(b)).filter_map(cluster).map(Rc::new).collect()
@@ -89,22 +87,22 @@ impl Cluster {
         self.pairs.iter().flat_map(|&(pair, _)| pair)
     }
 
-    /// That of the corner, in a tensor that is smaller by the cluster's extent.
+    /// That of the corner, in a tensor that is smaller by the cluster's extent, or empty if pairs do not adjoin in it.
     pub fn placement<'b>(&self, vectoriser: &Vectoriser<'_, 'b>) -> Placement<'b> {
         let tensor = Gather::new(vectoriser, self.pairs[0].0[0]).tensor;
+        let adjoin = tensor.strides[tensor.strides.len() - 1].eq(Prim::F32.bytes());
         let axes = self.extents.iter().enumerate().filter(|(_, (index, _))| vectoriser.varies(*index));
-        let axes = axes.map(|(dim, &(index, reach))| (index, (tensor.sizes[dim] - reach).max(0), tensor.strides[dim]));
+        let axes = axes.map(|(dim, &(index, reach))| {
+            (index, adjoin.select((tensor.sizes[dim] - reach).max(0), 0), tensor.strides[dim])
+        });
         Placement { axes: axes.collect(), guards: vec![], origin: vectoriser.lowering.b.int(0), run_bytes: None }
     }
 }
 
 impl<'b> VectorStep<'_, 'b> {
-    /// Once the corner has been placed, notes whether it serves the whole vector.
-    pub fn note_whole(&self, cluster: &Cluster, is_inside: Val<'b>) -> Val<'b> {
-        let strides = Gather::new(self.vectoriser, cluster.pairs[0].0[0]).tensor.strides;
-        let is_whole = strides[strides.len() - 1].eq(Prim::F32.bytes()) & !(!is_inside).any();
-        self.save(cluster.is_whole, &Widened::Uniform(is_whole));
-        is_whole
+    /// Whether the corner serves every lane.
+    pub fn is_clustered(&self, cluster: &Cluster) -> Val<'b> {
+        self.registers.vector(&self.load(cluster.is_inside)).all()
     }
 
     /// Computes all the reads of a cluster. `apart` gives one by its own offsets.
@@ -118,8 +116,7 @@ impl<'b> VectorStep<'_, 'b> {
             for ((_, steps), results) in cluster.pairs.iter().zip(results.chunks(2)) {
                 let start =
                     steps.iter().zip(&gather.tensor.strides).fold(row, |start, (&step, &stride)| start + stride * step);
-                let pair =
-                    |lane| b.load(DType::F64, start + registers.lane(&corners, lane), 0).splat(Ty::vector(Prim::F64));
+                let pair = |lane| b.load(DType::F64, start + registers.lane(&corners, lane), 0).in_first_lane();
                 let half =
                     |lane| pair(lane).reinterpret(Prim::F32).interleave(pair(lane + 1).reinterpret(Prim::F32))[0];
                 let reads = half(0).reinterpret(Prim::F64).interleave(half(2).reinterpret(Prim::F64));
@@ -127,9 +124,7 @@ impl<'b> VectorStep<'_, 'b> {
             }
         };
         let one_by_one = || cluster.reads().zip(&results).for_each(|(read, result)| result.set(apart(read)));
-        b.when(self.assuming(exists, exists), || {
-            b.branch(self.vectoriser.element(cluster.is_whole, self.first_here(), 0), together, one_by_one)
-        });
+        b.when(self.assuming(exists, exists), || b.branch(self.is_clustered(cluster), together, one_by_one));
         cluster.reads().zip(results).for_each(|(read, result)| self.provide(read, Widened::Varying(result.get())));
     }
 }

@@ -84,7 +84,7 @@ impl<'s, 'a, 'b> Floats<'s, 'a, 'b> {
 
     /// Whether every step so far was small in every lane.
     pub fn are_exact(&self) -> Val<'b> {
-        self.is_exact.map_or(self.current.lowering.b.boolean(true), |is_exact| !(!is_exact).any())
+        self.is_exact.map_or(self.current.lowering.b.boolean(true), Val::all)
     }
 
     /// The vector of `id`: from `fast` where that `is_usable` and the floats are exact, and else lane by lane.

@@ -67,8 +67,8 @@ impl<'b> VectorStep<'_, 'b> {
         self.save_locations(&members(None));
         for cluster in clusters {
             self.save_locations(&[(&cluster.placement(self.vectoriser), [cluster.corner, cluster.is_inside])]);
-            let is_whole = self.note_whole(cluster, self.registers.vector(&self.load(cluster.is_inside)));
-            self.lowering.b.when_unhoisted(!is_whole, || self.apart(|| self.save_locations(&members(Some(cluster)))));
+            let one_by_one = || self.apart(|| self.save_locations(&members(Some(cluster))));
+            self.lowering.b.branch(self.is_clustered(cluster), || {}, || self.lowering.b.without_hoisting(one_by_one));
         }
         for (placement, offsets) in all {
             if let Some((step, adjoin)) = placement.run_bytes.zip(offsets.adjoin) {

@@ -50,6 +50,8 @@ pub enum Routine {
     SumTaps,
     /// Adds each bin, weighted, at each of its taps. Takes [`Taps`].
     AddTaps,
+    /// Adds weighted rows to some sums, in order. Takes [`Rows`].
+    SumRows,
     /// Copy rows of a tensor to a buffer in which each position's lanes adjoin, and back. They take a [`Transpose`].
     ToLanes,
     FromLanes,
@@ -128,5 +130,17 @@ arguments! {
         buffer,
         /// The bytes from each element to one that a later call will copy, or 0 if all are cached.
         ahead,
+    }
+}
+
+arguments! {
+    /// Rows of [`LANES`] `f32`s that lie evenly, each with an `f32` weight.
+    Rows {
+        sums,
+        steps,
+        first,
+        stride,
+        weights,
+        weight_stride,
     }
 }

@@ -5,10 +5,13 @@
 
 mod accuracy;
 mod backend;
+mod culling;
 mod expansion;
 mod long_calls;
 mod schedules;
 mod snapshots;
 mod sources;
+mod staged;
 mod tasks;
 mod values;
+mod widths;

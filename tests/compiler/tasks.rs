@@ -4,6 +4,7 @@ use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::autodiff::differentiate;
 use gatherfuse_ir::{Graph, Scalar};
+use gatherfuse_runtime::testing::Width;
 use gatherfuse_schedule::loops::{Geometry, Input};
 use gatherfuse_schedule::{Target, compile};
 
@@ -40,7 +41,7 @@ fn geometries(graph: &Graph, sizes: &[(&str, i64)], target: Target) -> Vec<Geome
     let bindings =
         Bindings { dtypes: vec![], symbols: graph.signature.symbols.iter().map(|symbol| size(&symbol.name)).collect() };
     let prepared = compile(graph, target, true, Oracle::of_call(&bindings));
-    let program = prepared.lower(&prepared.variant(&bindings, &|_, _| None));
+    let program = prepared.lower(&prepared.variant(&bindings, &|_, _| None, Width::widest()));
     let answer = |input| match input {
         Input::Symbol(symbol) => bindings.symbols[symbol],
         Input::Threads => Scalar::I64(CORES as i64),

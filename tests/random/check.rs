@@ -34,6 +34,8 @@ pub enum Fact {
     Tangent,
     SearchKept,
     ZeroStride,
+    TiledScatter,
+    SortedScatter,
     ScatterOverBudget,
     SlopeMeasured,
     SlopeNearKink,
@@ -175,6 +177,8 @@ fn check_derivative(
         (is_exact, Fact::ExactBackward),
         (is_regrouped, Fact::BackwardWithTables),
         (is_regrouped && program.is_wild, Fact::BackwardOnlyWhereFinite),
+        (plan.contains("a block owns a tile, and adds"), Fact::TiledScatter),
+        (plan.contains("sorted by destination"), Fact::SortedScatter),
         (is_over_budget, Fact::ScatterOverBudget),
     ];
     Ok(facts.into_iter().filter_map(|(holds, fact)| holds.then_some(fact)).collect())
@@ -214,6 +218,11 @@ fn agree(
         (&reference, Mode::CudaUnfused, unfused),
     ];
     others.into_iter().try_for_each(|other| like(kernel, arguments, other, rng).map(drop))?;
+
+    let plan = explanation(kernel, arguments);
+    if [" taps `", "staged"].iter().any(|schedule| plan.contains(schedule)) {
+        like(kernel, arguments, (&alone, Mode::Portable, Likeness::Exact), rng).map(drop)?;
+    }
 
     // Totals over chunks regroup a sum.
     let chunked = with_stage_limit(kernel, [16, 64, 256][rng.usize(..3)]);

@@ -84,7 +84,9 @@ fn check_seeds() {
         (Fact::Tangent, 12..100),
         (Fact::SearchKept, 5..100),
         (Fact::ZeroStride, 25..100),
-        (Fact::ScatterOverBudget, 8..100),
+        (Fact::TiledScatter, 10..100),
+        (Fact::SortedScatter, 4..100),
+        (Fact::ScatterOverBudget, 2..100),
         (Fact::SlopeMeasured, 35..100),
         (Fact::SlopeNearKink, 0..3),
     ] {

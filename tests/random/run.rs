@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use gatherfuse::cuda::{self, Device};
 use gatherfuse::{Arg, Error, Kernel, View, ViewMut};
-use gatherfuse_runtime::testing::with_table_budget;
+use gatherfuse_runtime::testing::{Width, with_table_budget, with_width};
 
 use crate::data::{Argument, Data};
 use crate::placed::Placed;
@@ -25,6 +25,8 @@ pub enum Mode {
     Fused {
         threads: usize,
     },
+    /// On one thread, with no routines.
+    Portable,
     Unfused,
     /// With so many bytes for its tables. In few, a scatter takes several rounds.
     Cuda {
@@ -105,6 +107,7 @@ pub fn run(kernel: &Kernel, arguments: &[Argument], mode: Mode, rng: &mut Rng) -
     let call = match mode {
         Mode::Interpreted => call.interpreted(),
         Mode::Fused { threads } => call.threads(threads),
+        Mode::Portable => with_width(call.threads(1), Width::Portable),
         Mode::Unfused | Mode::CudaUnfused => call.threads(2).unfused(BUDGET),
         Mode::Cuda { table_budget } => with_table_budget(call, table_budget),
     };

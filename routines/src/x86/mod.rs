@@ -7,6 +7,7 @@
 
 #![expect(unsafe_op_in_unsafe_fn, reason = "nearly every line reads through a pointer, on the one contract above")]
 
+mod rows;
 mod taps;
 mod transpose;
 mod vector;
@@ -23,6 +24,7 @@ macro_rules! entry_points {
             match routine {
                 Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
                 Routine::AddTaps => entry_points!($feature, taps::run::<$lanes, taps::Add>),
+                Routine::SumRows => entry_points!($feature, rows::sum::<$lanes>),
                 Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
                 Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
             }

@@ -112,6 +112,16 @@ impl<'b> Gather<'_, 'b> {
         self.b.boolean(self.lanes.count > 1) & repays & pixels.within(1, self.stage_pixels + 1)
     }
 
+    /// Whole rows are one run, which is copied twice as fast as their parts.
+    fn with_whole_rows(&self, mut window: Vec<Range<Val<'b>>>) -> Vec<Range<Val<'b>>> {
+        let (own, size) =
+            (window.pop().expect("it has an axis"), self.source.sizes[self.form.groups[window.len()].dim]);
+        let pixels = self.b.product(window.iter().map(length)) * size;
+        let repays = self.b.boolean(!window.is_empty()) & (length(&own) * 2).gt(size) & pixels.le(self.stage_pixels);
+        window.push(repays.select(self.b.int(0), own.start)..repays.select(size, own.end));
+        window
+    }
+
     fn drain(&self, lane: Val<'b>) {
         self.planes.for_each(|plane| {
             let source = self.lowering.tensor_at(self.form.tensor, &[plane.entry().get()]);
@@ -123,7 +133,7 @@ impl<'b> Gather<'_, 'b> {
         let b = self.b;
         let base = self.source.address + plane.offset().get() + lane * self.source.strides[self.form.lane_dim];
         let joint: Vec<_> = self.groups().map(|group| plane.footprint(group).get()).collect();
-        let stage_once = self.should_stage(plane.taps().get(), &joint);
+        let (stage_once, joint) = (self.should_stage(plane.taps().get(), &joint), self.with_whole_rows(joint));
         let (first, current) = (plane.first().get(), b.cell(plane.first().get()));
         b.while_loop(
             || current.get().ne(0),
@@ -201,7 +211,9 @@ impl<'b> Gather<'_, 'b> {
         b.note(if has_vectors { "sum the taps, a vector at a time" } else { "sum the taps, reading lane by lane" });
         let load = |pixel: Val<'b>, first: i64| match has_vectors {
             true => lanes.load_register(lanes.prim.dtype(), pixel, first),
-            false => self.load_apart((0..lanes.width()).map(|lane| pixel + stride * (first + lane)), lanes.ty()),
+            false => {
+                self.load_apart((0..lanes.width()).map(|lane| (pixel + stride * first) + stride * lane), lanes.ty())
+            }
         };
         let sums: Vec<_> = lanes.registers().map(|_| b.cell(b.zero(lanes.ty()))).collect();
         let add = |pixel, weight| {

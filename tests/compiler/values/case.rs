@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use gatherfuse::{Arg, DType, Error, Kernel, Tensor};
+use gatherfuse::{Arg, Call, DType, Error, Kernel, Tensor};
 
 use super::data::{are_close, are_same, exact, floats, noise, tensor};
 use crate::backend;
@@ -72,8 +72,12 @@ impl Case {
         Case { kernel: Box::leak(Box::new(kernel)), inputs: self.inputs.clone() }
     }
 
+    pub fn call(&self) -> Call<'_, Vec<Tensor>> {
+        self.kernel.call(self.args())
+    }
+
     pub fn plan(&self) -> String {
-        self.kernel.call(self.args()).explain().unwrap()
+        self.call().explain().unwrap()
     }
 
     fn and(&self, input: Input) -> Case {
@@ -142,7 +146,7 @@ impl Case {
     }
 
     pub fn interpret(&self) -> Result<Vec<Tensor>, Error> {
-        self.kernel.call(self.args()).interpreted().run()
+        self.call().interpreted().run()
     }
 }
 

@@ -5,7 +5,7 @@ mod blocks;
 pub mod case;
 mod choices;
 mod chunks;
-mod data;
+pub mod data;
 mod derivatives;
 mod functions;
 mod gradients;

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use super::arrays::TileArray;
 use super::step::{VectorStep, Version};
 use super::vectoriser::Vectoriser;
+use super::weighted_rows::WeightedRows;
 use super::widened::Widened;
 use crate::cpu::prefetch::prefetch;
 use crate::loops::{Cell, IntoVal, Ty, VECTOR_BYTES, Val};
@@ -116,8 +117,7 @@ impl Nest {
                 let compute = |first| {
                     let first = if is_padded { first } else { (tile.end - vectors * width).min(first) };
                     let block = Block { vectoriser, nest: self, first, vectors };
-                    let (from, to) = (block.reduce(reduction), block.in_array(result));
-                    (0..vectors as usize).for_each(|vector| block.set(&to, vector, block.get(&from, vector)));
+                    block.copy_all(&block.reduce(reduction), &block.in_array(result));
                 };
                 b.for_brief(b.int(vectors * width), compute, || range);
             }
@@ -145,6 +145,24 @@ struct Block<'a, 'b> {
 
 impl<'b> Block<'_, 'b> {
     fn reduce(&self, id: ExprId) -> Source<'b> {
+        let (vectoriser, b) = (self.vectoriser, self.vectoriser.lowering.b);
+        let steps = vectoriser.lowering.steps(&[id], Some(vectoriser.lane));
+        let is_long = self.vectors == BLOCK_VECTORS && has_blocks(vectoriser.exprs, id);
+        let Some(rows) = is_long.then(|| WeightedRows::of(vectoriser, id, self.first, steps)).flatten() else {
+            return self.reduce_by(id, None);
+        };
+        let result = self.in_new_array();
+        let keep = |rows| self.copy_all(&self.reduce_by(id, rows), &result);
+        b.branch(rows.applies, || keep(Some(&rows)), || keep(None));
+        result
+    }
+
+    fn copy_all(&self, from: &Source<'b>, to: &Source<'b>) {
+        (0..self.vectors as usize).for_each(|vector| self.set(to, vector, self.get(from, vector)));
+    }
+
+    /// A routine takes the steps, if they are `rows`.
+    fn reduce_by(&self, id: ExprId, rows: Option<&WeightedRows<'b>>) -> Source<'b> {
         let (vectoriser, lowering, exprs) = (self.vectoriser, self.vectoriser.lowering, self.vectoriser.exprs);
         let (b, registers) = (lowering.b, vectoriser.registers);
         let (reduction, axis, body) = exprs.as_reduction(id).expect("a reduction");
@@ -152,7 +170,7 @@ impl<'b> Block<'_, 'b> {
         let steps = lowering.steps(&[id], Some(vectoriser.lane));
         // The registers go to the innermost loop.
         let is_innermost = vectoriser.find(&[body], |id| exprs.as_reduction(id).is_some()).is_empty();
-        let so_far = if is_innermost { self.in_cells(start) } else { self.in_new_array() };
+        let so_far = if is_innermost && rows.is_none() { self.in_cells(start) } else { self.in_new_array() };
         let update = |next: &dyn Fn(usize, Val<'b>) -> Val<'b>| {
             (0..self.vectors as usize).for_each(|at| self.set(&so_far, at, next(at, self.get(&so_far, at))))
         };
@@ -177,7 +195,11 @@ impl<'b> Block<'_, 'b> {
                 });
                 is_first.set(b.boolean(false));
             };
-            b.in_blocks(b.int(0)..steps, Reduction::BLOCK, |range| b.for_block(range, 1, step), end_block);
+            let block = |range| match (rows, &so_far) {
+                (Some(rows), &Source::Memory { address, offset, .. }) => rows.add(vectoriser, range, address + offset),
+                _ => b.for_block(range, 1, step),
+            };
+            b.in_blocks(b.int(0)..steps, Reduction::BLOCK, block, end_block);
             b.when(steps.gt(Reduction::BLOCK), || {
                 update(&|vector, sum| self.get(&totals, vector) + sum);
                 b.poll();

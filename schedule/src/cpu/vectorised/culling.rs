@@ -244,6 +244,7 @@ impl<'a, 'b> Culling<'a, 'b> {
         let (b, tile, width) = (self.vectoriser.lowering.b, &self.vectoriser.tile, self.vectoriser.registers.width());
         let (start, end) = (b.cell(tile.start), b.cell(tile.end));
         b.when_unhoisted(self.is_on, || {
+            b.note("cull the parts of the tile");
             let is_busy = !idle();
             end.set(tile.start);
             b.when_unhoisted(is_busy.any(), || {

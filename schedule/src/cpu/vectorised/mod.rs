@@ -28,6 +28,7 @@ mod step;
 mod sums;
 mod vectoriser;
 mod walk;
+mod weighted_rows;
 mod widened;
 
 pub(super) use arrays::TileArrays;

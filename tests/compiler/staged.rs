@@ -1,0 +1,98 @@
+//! Reductions of taps that are no weighted sum, over a staged plane, and gathers whose neighbours share a load.
+
+use gatherfuse::DType::{self, BF16, F32, F64, I64};
+use gatherfuse::{Emit, Tensor};
+
+use crate::values::case::{Case, case};
+use crate::values::data::{noise, tensor};
+
+/// Ties are common, and so are bins of nothing but zeros or infinities.
+fn features(dtype: DType, shape: &[usize]) -> Tensor {
+    let few = [0.0, -0.0, -0.0, 1.0, 1.0, -2.0, 0.5, f64::NEG_INFINITY, f64::NEG_INFINITY, f64::INFINITY];
+    let value = |x: f64| if x < 0.01 { f64::NAN } else { few[(x * few.len() as f64) as usize] };
+    tensor(dtype, shape, &Vec::from_iter(noise(3).map(value).take(shape.iter().product())))
+}
+
+/// A row of `at` has an image, a corner and a size. Some are empty, and some leave the tensor.
+fn windows(body: &str, dtype: DType, channels: usize) -> Case {
+    let source = format!(
+        "#[grad(x)] fn f<T: Float>(x: T[N, C, H, W], at: i64[K, 5], bias: T[C]) -> T[K, C, 5, 6] {{
+            let cell[k, c, p in 0..5, q in 0..6, i in 0..at[k, 3], j in 0..at[k, 4]] =
+                x[at[k, 0], c, at[k, 1] + p + i, at[k, 2] + q + j];
+            out[k, c, p, q] = {body};
+        }}"
+    );
+    case(&source).with(features(dtype, &[3, channels, 9, 11])).noise(I64, &[12, 5], -1.5..4.0).noise(
+        dtype,
+        &[channels],
+        -1.0..1.0,
+    )
+}
+
+#[track_caller]
+fn check_staged(call: &Case) {
+    assert!(call.plan().contains("a map over a staged plane"), "{}", call.plan());
+    call.agrees_exactly();
+}
+
+#[test]
+fn extremes_and_sums_of_windows() {
+    for body in [
+        "max(i, j => cell[k, c, p, q, i, j])",
+        "min(i, j => cell[k, c, p, q, i, j] * bias[c]) + bias[c]",
+        "sum(i => max(j => cell[k, c, p, q, i, j])) - max(i => sum(j => cell[k, c, p, q, i, j]))",
+        "sum(i, j => exp(cell[k, c, p, q, i, j] - max(u, v => cell[k, c, p, q, u, v])))",
+        "if at[k, 1] > 0 { sum(i, j in 0..60 * at[k, 4] => max(cell[k, c, p, q, i, j % 3], 0.1) / (j + 3)) } else { 7 }",
+    ] {
+        check_staged(&windows(body, F32, 37));
+    }
+    for (dtype, channels) in [(F32, 9), (F32, 16), (BF16, 32), (F64, 5), (F64, 17)] {
+        check_staged(&windows("max(i, j => cell[k, c, p, q, i, j])", dtype, channels));
+    }
+}
+
+#[test]
+fn a_search_carries_the_offset_that_its_backward_keeps() {
+    for body in [
+        "max(i, j => cell[k, c, p, q, i, j])",
+        "min(i, j => cell[k, c, p, q, i, j])",
+        "max(i, j => if cell[k, c, p, q, i, j] > -1 { cell[k, c, p, q, i, j] } else { -1 })",
+        "min(i, j => if cell[k, c, p, q, i, j] <= 0 { cell[k, c, p, q, i, j] } else { 0 })",
+        "max(i, j => if cell[k, c, p, q, i, j] < 1 { cell[k, c, p, q, i, j] } else { 1 })",
+    ] {
+        let (forward, backward) = windows(body, F32, 35).keeping();
+        check_staged(&forward);
+        backward.agrees();
+    }
+}
+
+#[test]
+fn a_long_row_of_bins_is_buffered_in_pieces() {
+    let source = "fn f(x: f32[C, L], at: i64[K], P: Size) -> f32[K, C, P] {
+        out[k, c, p] = max(i in 0..at[k] => x[c, at[k] + p / 2 + i]);
+    }";
+    let call = case(source).with(features(F32, &[33, 300])).noise(I64, &[3], 1.0..6.0);
+    check_staged(&call.option(gatherfuse::Arg::Sizes(vec![601])));
+}
+
+#[test]
+fn neighbouring_gathers_share_a_load_up_to_every_edge() {
+    for taps in [
+        "x[c, y, u] - 2 * x[c, y, u + 1]",
+        "x[c, y - 1, u - 2] + 2 * x[c, y - 1, u - 1] + 3 * x[c, y + 1, u + 1] + 4 * x[c, y + 1, u + 2]",
+        "if y > 2 { x[c, 1, u] } else { x[c, 1, u + 1] }",
+    ] {
+        let source = format!(
+            "fn f(x: f32[C, H, W], at: f32[2, P]) -> f32[C, P] {{
+                out[c, p] = {{ let (y, u) = (floor(at[0, p]) as i64, floor(at[1, p]) as i64); {taps} }};
+            }}"
+        );
+        let kernel = case(&source);
+        assert!(kernel.kernel().dump(Emit::Loops, F32).unwrap().contains("f64x2"), "{taps}");
+        for (shape, range) in
+            [([3, 20, 20], -1.0..21.0), ([3, 9, 9], 2.0..7.0), ([2, 3, 1], -1.0..2.0), ([2, 0, 4], 0.0..3.0)]
+        {
+            kernel.with(features(F32, &shape)).noise(F32, &[2, 203], range).agrees_exactly();
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The routines of each width that this machine has give the bits of the portable loops.
+
+use gatherfuse::DType::{BF16, F32, I64};
+use gatherfuse::{Arg, Emit};
+use gatherfuse_runtime::testing::{Width, with_width};
+
+use crate::values::case::{Case, case};
+use crate::values::data::{exact, tensor};
+use crate::values::kernels::{BICUBIC, POOL_1D, TRILINEAR};
+
+#[track_caller]
+fn check(call: &Case) {
+    let bits = |width| Vec::from_iter(with_width(call.call(), width).run().unwrap().iter().map(exact));
+    let portable = bits(Width::Portable);
+    Width::available().for_each(|width| assert!(bits(width) == portable, "{} differs in {width:?}", call.kernel()));
+}
+
+#[track_caller]
+fn check_both_ways(call: &Case) {
+    check(call);
+    check(&call.backward());
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_tests_have_every_width_of_the_machine() {
+    let expected = 1 + usize::from(is_x86_feature_detected!("avx2")) + usize::from(is_x86_feature_detected!("avx512f"));
+    assert_eq!(Width::available().count(), expected);
+}
+
+#[test]
+fn taps_along_one_two_and_three_axes() {
+    for (shape, size) in
+        [([2, 35, 9, 11], [14, 19]), ([1, 32, 40, 37], [5, 3]), ([1, 8, 3, 300], [2, 270]), ([1, 33, 1, 4], [1, 5])]
+    {
+        for dtype in [F32, BF16] {
+            check_both_ways(&case(BICUBIC).noise(dtype, &shape, -1.0..1.0).option(Arg::Sizes(size.into())));
+        }
+    }
+    check_both_ways(&case(TRILINEAR).noise(F32, &[40, 4, 5, 6], -1.0..1.0).noise(F32, &[30, 3], -2.0..6.0));
+    // Bins of 1, 2, 3, 4, 7 and 200 taps, whose means divide by powers of two and by others.
+    let segments = [0, 5, 1, 10, -3, 15, 9, 20, 30, 35, 50, 1000, 0, 0].map(f64::from);
+    let pool = case(POOL_1D).noise(F32, &[45, 1100], -1.0..1.0).with(tensor(I64, &[7, 2], &segments));
+    check_both_ways(&pool.option(Arg::Sizes(vec![5])));
+}
+
+#[test]
+fn what_follows_a_sum_of_taps() {
+    for rest in ["/ d[k]", "/ d[p % 9]", "* d[k] + d[c % 9]"] {
+        let source = format!(
+            "fn f(x: f32[C, L], at: i64[K], d: f32[K]) -> f32[K, C, 9] {{
+                out[k, c, p] = sum(i in 0..at[k] => 0.3 * x[c, at[k] + p + i]) {rest};
+            }}"
+        );
+        let divisors = [4.0, 3.0, 0.0, -0.5, 2f64.powi(127), 2f64.powi(-127), 2f64.powi(-149), f64::INFINITY, f64::NAN];
+        let call = case(&source).noise(F32, &[32, 20], -1.0..1.0).noise(I64, &[9], 1.0..6.0).list(F32, &divisors);
+        assert!(call.plan().contains(" taps `x`"), "{}", call.plan());
+        check(&call);
+    }
+}
+
+#[test]
+fn contractions_and_weighted_rows() {
+    let product = case(
+        "#[grad(a, b)] fn f(a: f32[M, K], b: f32[K, N]) -> f32[M, N] { out[m, n] = sum(k => a[m, k] * b[k, n]); }",
+    );
+    for [m, k, n] in [[7, 32, 32], [40, 300, 77], [5, 31, 64]] {
+        check_both_ways(&product.noise(F32, &[m, k], -1.0..1.0).noise(F32, &[k, n], -1.0..1.0));
+    }
+    let rows = case(
+        "fn f(w: f32[R, K], x: f32[B, K, N], at: i64[R]) -> f32[R, N] { out[r, n] = sum(k => x[at[r], k, n] * w[r + 1, k]); }",
+    );
+    let call = rows.noise(F32, &[9, 150], -1.0..1.0).noise(F32, &[3, 150, 70], -1.0..1.0).noise(I64, &[9], -2.0..5.0);
+    check(&call);
+    call.agrees_exactly();
+    let calls = |kernel: &Case| kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
+    assert_eq!([&product, &rows].map(calls), [Width::widest() != Width::Portable; 2]);
+}

@@ -64,7 +64,7 @@ impl<'b> Record<'b> {
         Word::at(self.b, self.address, 1)
     }
 
-    /// No bin has more taps than this.
+    /// Where there are routines: no bin has more taps than this.
     pub fn most_taps(self) -> Word<'b> {
         Word::at(self.b, self.address, 2)
     }
@@ -206,7 +206,9 @@ impl<'a, 'b> Tables<'a, 'b> {
                     hull.include(index);
                 });
                 Word::at(b, boundaries + (bin - bins[position].start) * 8, 1).set(end.get());
-                most_bytes.update(|most| most.max(end.get() - start));
+                if self.lanes.have_routines() {
+                    most_bytes.update(|most| most.max(end.get() - start));
+                }
                 b.when(end.get().gt(start), || record.busy_bins(position).include(bin..bin + 1));
             });
             record.footprint(position).set(hull.get());

@@ -1,10 +1,22 @@
-//! Tells the crate whether it is optimised. If not, its routines would be slower than generated code, and are left out.
+//! Compiles the routines with optimisation, whatever the profile, so that a debug build gets the same kernels. Cargo lets
+//! no dependency choose its own level.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(has_routines)");
-    let is_one_of = |name, values: &[&str]| std::env::var(name).is_ok_and(|value| values.contains(&value.as_str()));
-    if is_one_of("OPT_LEVEL", &["2", "3"]) && is_one_of("CARGO_CFG_TARGET_ARCH", &["x86_64"]) {
-        println!("cargo::rustc-cfg=has_routines");
+    println!("cargo::rerun-if-changed=src");
+    let variable = |name| env::var(name).expect("Cargo sets it");
+    if variable("CARGO_CFG_TARGET_ARCH") != "x86_64" {
+        return;
     }
+    let object = Path::new(&variable("OUT_DIR")).join("optimised.o");
+    let status = Command::new(variable("RUSTC"))
+        .args(["src/optimised.rs", "--edition=2024", "--crate-type=lib", "--target", &variable("TARGET")])
+        .args(["--emit=obj", "-Copt-level=3", "-Ccodegen-units=1", "-Cpanic=abort", "-o"])
+        .arg(&object)
+        .status();
+    assert!(status.expect("rustc runs").success(), "the routines do not compile");
+    cc::Build::new().object(object).compile("gatherfuse_optimised");
 }

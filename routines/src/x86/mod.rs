@@ -16,11 +16,11 @@ use std::arch::x86_64::{__m256, __m512};
 
 use vector::Pair;
 
-use crate::{Function, Routine};
+use crate::interface::{Function, Routine, entry_name};
 
 macro_rules! entry_points {
     ($name:ident, $feature:literal, $lanes:ty) => {
-        pub fn $name(routine: Routine) -> Function {
+        fn $name(routine: Routine) -> Function {
             match routine {
                 Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
                 Routine::AddTaps => entry_points!($feature, taps::run::<$lanes, taps::Add>),
@@ -41,3 +41,8 @@ macro_rules! entry_points {
 
 entry_points!(avx2, "avx2", Pair<Pair<__m256>>);
 entry_points!(avx512, "avx512f", Pair<__m512>);
+
+#[unsafe(export_name = entry_name!())]
+extern "C" fn entry(routine: Routine, has_avx512: bool) -> Function {
+    if has_avx512 { avx512(routine) } else { avx2(routine) }
+}

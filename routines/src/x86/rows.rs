@@ -1,7 +1,7 @@
 //! Sums weighted rows, as a contraction does.
 
 use super::vector::{Vector, pointer};
-use crate::Rows;
+use crate::interface::Rows;
 
 /// `V` holds all the lanes.
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Sums the taps of some bins, or adds the bins at their taps.
 
 use super::vector::{Vector, pointer, prefetch};
-use crate::{LANES, Taps};
+use crate::interface::{LANES, Taps};
 
 #[derive(Clone, Copy)]
 #[repr(C)]

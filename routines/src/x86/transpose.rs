@@ -6,7 +6,7 @@
 use std::arch::x86_64::*;
 
 use super::vector::{Vector, pointer, prefetch};
-use crate::Transpose;
+use crate::interface::Transpose;
 
 /// The positions in a line of the cache.
 const LINE: i64 = 16;

@@ -1,0 +1,106 @@
+//! The routines, and what each takes.
+
+/// The `f32`s that a bin, or a pixel of a buffer, has side by side.
+pub const LANES: i64 = 32;
+
+/// Takes the address of its arguments, a word each.
+pub type Function = unsafe extern "C" fn(*const i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub enum Routine {
+    /// Sets each bin to the weighted sum of its taps, over a divisor. Takes [`Taps`].
+    SumTaps,
+    /// Adds each bin, weighted, at each of its taps. Takes [`Taps`].
+    AddTaps,
+    /// Adds weighted rows to some sums, in order. Takes [`Rows`].
+    SumRows,
+    /// Copy rows of a tensor to a buffer in which each position's lanes adjoin, and back. They take a [`Transpose`].
+    ToLanes,
+    FromLanes,
+}
+
+/// The symbol of the function that gives a routine's address. Two versions of this crate may meet in one program.
+#[cfg(target_arch = "x86_64")]
+macro_rules! entry_name {
+    () => {
+        concat!("gatherfuse_routines_", env!("CARGO_PKG_VERSION"))
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(crate) use entry_name;
+
+/// A routine reads its arguments as a struct of `i64`s, and a schedule writes the same struct of its variables.
+macro_rules! arguments {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        #[repr(C)]
+        pub struct $name<T> {
+            $($(#[$field_doc])* pub $field: T,)*
+        }
+
+        impl<T> From<$name<T>> for Vec<T> {
+            fn from(arguments: $name<T>) -> Vec<T> {
+                vec![$(arguments.$field),*]
+            }
+        }
+    };
+}
+
+arguments! {
+    /// Rows of bins, and their taps in up to three axes: layers, rows and columns. Strides are in bytes.
+    ///
+    /// An *entry* is an `i32` index and an `f32` weight. A bin's entries along an axis lie between two neighbouring
+    /// addresses in a list of *boundaries*, and its taps are their combinations, in row-major order.
+    Taps {
+        /// How many of the axes there are, counted from the columns.
+        axes,
+        /// The address at which every index is zero.
+        origin,
+        /// The two boundaries that all the bins share.
+        layer_boundaries,
+        layer_stride,
+        row_boundaries,
+        row_stride,
+        rows,
+        column_boundaries,
+        column_stride,
+        columns,
+        /// The address of the first bin. The others follow it.
+        bins,
+        /// The bits of an `f32`. Only sums have one.
+        divisor,
+        /// A window with as many positions as there are bins, which is prefetched meanwhile.
+        ahead,
+        ahead_stride,
+        ahead_lane_stride,
+    }
+}
+
+arguments! {
+    /// Rows of `f32`s, one for each lane.
+    Transpose {
+        tensor,
+        lane_stride,
+        /// A multiple of 8.
+        lanes,
+        /// Of a row: at least 4.
+        length,
+        buffer,
+        /// The bytes from each element to one that a later call will copy, or 0 if all are cached.
+        ahead,
+    }
+}
+
+arguments! {
+    /// Rows of [`LANES`] `f32`s that lie evenly, each with an `f32` weight.
+    Rows {
+        sums,
+        steps,
+        first,
+        stride,
+        weights,
+        weight_stride,
+    }
+}

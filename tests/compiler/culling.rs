@@ -101,6 +101,7 @@ fn condition(random: &mut dyn Iterator<Item = f64>, depth: usize) -> String {
 /// Each has a near range in which it is costly, so that culling repays.
 #[test]
 fn random_terms_keep_their_bits() {
+    let mut culled = 0;
     for seed in 0..60 {
         let random = &mut noise(seed);
         let near = "if abs(a[n, 1] - b[m, 1]) < 4 { sin(a[n, 0] * b[m, 0]) }";
@@ -126,5 +127,7 @@ fn random_terms_keep_their_bits() {
             let points = rows(dtype, POINTS, 1, odd_one_in, seed);
             kernel.with(points).with(rows(dtype, 11, 4, odd_one_in / 50.0, seed)).agrees_exactly();
         }
+        culled += usize::from(5 * operations(&kernel, 1) < 4 * operations(&kernel, 997));
     }
+    assert!(culled >= 15, "only {culled} are culled");
 }

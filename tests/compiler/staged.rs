@@ -2,6 +2,7 @@
 
 use gatherfuse::DType::{self, BF16, F32, F64, I64};
 use gatherfuse::{Emit, Tensor};
+use gatherfuse_runtime::testing::cpu_operations;
 
 use crate::values::case::{Case, case};
 use crate::values::data::{noise, tensor};
@@ -73,6 +74,40 @@ fn a_long_row_of_bins_is_buffered_in_pieces() {
     }";
     let call = case(source).with(features(F32, &[33, 300])).noise(I64, &[3], 1.0..6.0);
     check_staged(&call.option(gatherfuse::Arg::Sizes(vec![601])));
+}
+
+fn along_rows(body: &str, [channels, length]: [usize; 2], steps: usize) -> Case {
+    let source = format!("fn f(x: f32[C, L], w: f32[C, 3], at: i64[K, 3]) -> f32[K, C, L] {{ {body} }}");
+    let call = case(&source).noise(F32, &[channels, length], -1.0..1.0).noise(F32, &[channels, 3], 1.0..9.0);
+    call.noise(I64, &[2, 3], steps as f64..steps as f64 + 2.0)
+}
+
+#[test]
+fn a_short_loop_that_stays_a_loop_reads_its_own_tensor() {
+    for body in [
+        "out[k, c, p] = sum(j in 0..3 => w[c, j] * max(i in 0..at[k, j] => x[c, at[k, 0] + p + i]));",
+        "out[k, c, p] = max(a in 0..3, b in 0..3, d in 0..3 =>
+            w[c, (a + b * d) % 3] + max(i in 0..at[k, 1] => x[c, at[k, 0] + p + i + a + b + d]));",
+    ] {
+        along_rows(body, [8, 40], 1).agrees_exactly();
+    }
+}
+
+#[test]
+fn a_reduction_that_all_bins_share_is_not_run_for_each() {
+    let body = "#[inline] let top[k, c] = max(i in 0..at[k, 0] => x[c, at[k, 1] / 9 + i]); out[k, c, p] = x[c, p] - top[k, c];";
+    let [few, many] =
+        [100, 1000].map(|length| cpu_operations(&along_rows(body, [32, length], length / 2).call()).unwrap());
+    assert!(many < 25 * few, "{few} and {many}");
+}
+
+#[test]
+fn an_empty_plane_is_not_walked() {
+    let source = "fn f(x: f32[C, H, W], at: i64[K]) -> f32[K, C, 9] {
+        out[k, c, p] = max(i in 0..at[k] => x[c, at[k] + p + i, at[k] + i]);
+    }";
+    let call = case(source).with(features(F32, &[8, 1 << 24, 0])).list(I64, &[2.0, 3.0]);
+    assert!(cpu_operations(&call.call()).unwrap() < 1 << 20);
 }
 
 #[test]

@@ -45,6 +45,13 @@ fn taps_along_one_two_and_three_axes() {
 }
 
 #[test]
+fn a_plane_that_is_read_thinly_takes_few_channels_at_once() {
+    let plan =
+        |points| case(TRILINEAR).noise(F32, &[64, 10, 10, 10], 0.0..1.0).noise(F32, &[points, 3], 0.0..9.0).plan();
+    assert!(plan(2).contains(", 8 at a time") && plan(50).contains(", 32 at a time"), "{}{}", plan(2), plan(50));
+}
+
+#[test]
 fn what_follows_a_sum_of_taps() {
     for rest in ["/ d[k]", "/ d[p % 9]", "* d[k] + d[c % 9]"] {
         let source = format!(

@@ -109,13 +109,14 @@ def max_pool_backward(rank: int, op: Any, *args: Any) -> Tensor | str:
         return ODD_ARGUMENTS
     # Each row is dense in the result, since clearing it takes most of the time.
     is_last, (images, channels, *sides) = _gives_channels_last(op, *args), _volume_shape(input.shape, rank)
-    grad, indices = (_as_volume(tensor, rank).flatten(2) for tensor in (grad, indices))
+    shape = images, channels, 1, prod(grad.shape[-rank:])
+    grad, indices = grad.reshape(shape), indices.reshape(shape)
     if is_last:
         rows = Shaped([images, 1, prod(sides) * channels], input.dtype)
-        [result] = _direct.backward("take_maxima", grad.mT[:, None], rows, indices.mT[:, None], True)
+        [result] = _direct.backward("take_maxima", grad.movedim(1, 3), rows, indices.movedim(1, 3), True)
         return result.view(images, prod(sides), channels).mT.view(input.shape)
     rows = Shaped([images, channels, prod(sides)], input.dtype)
-    return _direct.backward("take_maxima", grad[:, :, None], rows, indices[:, :, None], False)[0].view(input.shape)
+    return _direct.backward("take_maxima", grad, rows, indices, False)[0].view(input.shape)
 
 
 def pad_backward(reflection: bool, op: Any, grad: Tensor, input: Tensor, padding: Sequence[int]) -> Tensor | str:

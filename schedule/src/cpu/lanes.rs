@@ -7,8 +7,14 @@ use gatherfuse_ir::{DType, Prim};
 const MAX_VECTORS: i64 = 8;
 
 /// The widest of three blocks that an axis of `size` fills. So few classes keep the variants few.
-pub(crate) fn lane_count(prim: Prim, size: i64) -> i64 {
-    [MAX_VECTORS * Ty::vector(prim).width(), 8].into_iter().find(|&count| count <= size).unwrap_or(1)
+///
+/// A plane that is read thinly gets a narrow one, in which it is staged within the second-level cache.
+pub(crate) fn lane_count(prim: Prim, size: i64, is_thin: bool) -> i64 {
+    [MAX_VECTORS * Ty::vector(prim).width(), 8]
+        .into_iter()
+        .skip(is_thin.into())
+        .find(|&count| count <= size)
+        .unwrap_or(1)
 }
 
 /// The longest run of lanes that divides an axis of `size`, if it is longer than a block. A scatter whose taps lie evenly

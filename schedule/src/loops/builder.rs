@@ -29,6 +29,8 @@ struct Home {
     constant: Option<Scalar>,
     /// Of a pure operation.
     definition: Option<Operation>,
+    /// The vector and the mask, if it is the one masked by the other.
+    masked: Option<[Var; 2]>,
 }
 
 #[derive(Default)]
@@ -49,7 +51,7 @@ struct State {
 impl State {
     fn new_var(&mut self, ty: Ty, depth: usize) -> Var {
         self.vars.push(VarInfo { ty, name: None });
-        self.homes.push(Home { depth, block: self.open[depth].id, constant: None, definition: None });
+        self.homes.push(Home { depth, block: self.open[depth].id, constant: None, definition: None, masked: None });
         Var(self.vars.len() - 1)
     }
 
@@ -117,6 +119,14 @@ impl Builder {
 
     pub(super) fn definition(&self, var: Var) -> Option<Operation> {
         self.0.borrow().homes[var.0].definition.clone()
+    }
+
+    pub(super) fn masked(&self, var: Var) -> Option<[Var; 2]> {
+        self.0.borrow().homes[var.0].masked
+    }
+
+    pub(super) fn note_masked(&self, var: Var, parts: [Var; 2]) {
+        self.0.borrow_mut().homes[var.0].masked = Some(parts);
     }
 
     /// How many blocks lie around the one that defines `var`.

@@ -107,14 +107,6 @@ impl<'b> Val<'b> {
         }
     }
 
-    /// This vector where `mask` holds, and zero elsewhere.
-    pub fn masked(self, mask: Self) -> Self {
-        if self.as_masked().is_some_and(|(_, earlier)| earlier.var == mask.var) {
-            return self;
-        }
-        (self.reinterpret(mask.ty().prim) & mask).reinterpret(self.ty().prim)
-    }
-
     pub fn cast(self, to: Prim) -> Self {
         match self.as_const() {
             _ if self.ty().prim == to => self,

@@ -18,13 +18,14 @@ impl<'b> Val<'b> {
         self.builder.constant_of(self.var).is_some_and(|value| value.to_bits() == 0)
     }
 
-    /// The vector and the mask, if this is [`masked`](Self::masked).
-    pub(super) fn as_masked(self) -> Option<(Self, Self)> {
-        let definition = |var| self.builder.definition(var);
-        let Operation::Reinterpret(bits) = definition(self.var)? else { return None };
-        let Operation::Binary(BinaryOp::And, bits, mask) = definition(bits)? else { return None };
-        let Operation::Reinterpret(vector) = definition(bits)? else { return None };
-        Some((self.other(vector), self.other(mask))).filter(|(vector, _)| vector.ty() == self.ty())
+    /// This vector where `mask` holds, and zero elsewhere.
+    pub fn masked(self, mask: Self) -> Self {
+        if self.builder.masked(self.var).is_some_and(|[_, earlier]| earlier == mask.var) {
+            return self;
+        }
+        let result = (self.reinterpret(mask.ty().prim) & mask).reinterpret(self.ty().prim);
+        self.builder.note_masked(result.var, [self.var, mask.var]);
+        result
     }
 
     /// A sum is -0 only if both its terms are.
@@ -34,7 +35,7 @@ impl<'b> Val<'b> {
             _ if self.is_positive_zero() => true,
             Some(Operation::Binary(BinaryOp::Add, a, b)) => holds(a) || holds(b),
             Some(Operation::Select(_, a, b)) => holds(a) && holds(b),
-            _ => self.as_masked().is_some_and(|(vector, _)| holds(vector.var)),
+            _ => self.builder.masked(self.var).is_some_and(|[vector, _]| holds(vector)),
         }
     }
 

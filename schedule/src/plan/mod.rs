@@ -195,6 +195,7 @@ impl Prepared {
             let value = &graph[launch.values[0]];
             match (launch.taps.as_deref(), &value.definition) {
                 (Ok(forms @ [form, ..]), _) if forms.iter().all(is_served) => {
+                    let is_thin = !launch.is_scatter(graph) && is_read_thinly(graph, form, size);
                     let (prim, size) =
                         (form.ty.resolve(&self.guards.dtypes), size(graph[form.tensor].shape[form.lane_dim]));
                     let lanes = match is_on_gpu {
@@ -203,7 +204,7 @@ impl Prepared {
                             .filter(|_| {
                                 launch.is_scatter(graph) && forms.iter().all(|form| self.has_runs(form, adjoins))
                             })
-                            .unwrap_or_else(|| cpu::lane_count(prim, size)),
+                            .unwrap_or_else(|| cpu::lane_count(prim, size, is_thin)),
                     };
                     Kind::Tables { lanes }
                 }
@@ -222,4 +223,14 @@ impl Prepared {
         };
         Variant { kinds: self.launches.iter().map(kind).collect(), flags: vec![], width: Width::Portable }
     }
+}
+
+/// Whether data places so few bins on a tensor that staging it is most of the work.
+fn is_read_thinly(graph: &Graph, form: &TapForm, size: &dyn Fn(ExprId) -> i64) -> bool {
+    const PIXELS_PER_BIN: f64 = 8.0;
+    let axes = form.rows.iter().copied().chain(form.groups.iter().filter_map(|group| group.bin));
+    let bins: f64 = axes.map(|axis| size(graph.exprs.extent(axis)) as f64).product();
+    let dims = form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim));
+    let pixels: f64 = dims.map(|dim| size(graph[form.tensor].shape[dim]) as f64).product();
+    form.is_placed_by_data && form.groups.len() > 1 && PIXELS_PER_BIN * bins < pixels
 }

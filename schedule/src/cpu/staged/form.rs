@@ -31,7 +31,7 @@ struct Analysis<'a> {
     lane: ExprId,
     prim: Prim,
     seen: BTreeSet<ExprId>,
-    /// Those that a loop moves.
+    /// Those that a reduction moves. All come from the staged plane.
     reads: Vec<ExprId>,
     winners: HashMap<ExprId, Winner>,
 }
@@ -54,6 +54,8 @@ impl Form {
         let lane_dim = first.args.iter().position(|&index| index == axes[dim])?;
         let is_alike = |dim: usize| reads.iter().all(|&read| exprs[read].args[dim] == first.args[dim]);
         (reads.iter().all(|&read| exprs[read].op == first.op) && is_alike(lane_dim)).then_some(())?;
+        let is_loop = |axis: &ExprId| !axes.contains(axis) && !exprs.is_short(*axis);
+        reads.iter().any(|&read| exprs.free_axes(read).iter().any(is_loop)).then_some(())?;
         let selects = |&other: &usize| {
             is_alike(other) && exprs.free_axes(first.args[other]).iter().all(|axis| axes[..dim].contains(axis))
         };
@@ -93,11 +95,11 @@ impl Analysis<'_> {
         let Some(found @ Winner { search, at_step, if_empty }) = winner(&mut self.graph.exprs, id, self.lane) else {
             return self.admits(id);
         };
-        // What is carried along may take no loops but the search's own.
+        // What is carried along may take no loops but the search's own, at their own depths.
         let exprs = &self.graph.exprs;
         let loops = |root| {
             let reductions = exprs.reachable([root]).into_iter().filter_map(|id| exprs.as_reduction(id));
-            BTreeSet::from_iter(reductions.map(|(_, axis, _)| exprs.extent(axis)))
+            BTreeSet::from_iter(reductions.map(|(_, axis, term)| (exprs.extent(axis), exprs.free_axes(term).len())))
         };
         let (axis, term) = (exprs[search].args[0], exprs[search].args[1]);
         let is_cheap = loops(at_step).is_subset(&loops(term)) && loops(if_empty).is_empty();
@@ -107,7 +109,12 @@ impl Analysis<'_> {
 
     fn admits_loop(&mut self, axis: ExprId, term: ExprId) -> bool {
         let exprs = &self.graph.exprs;
-        !exprs.depends_on(axis, self.lane) && exprs[term].ty.resolve(self.dtypes) == self.prim && self.admits(term)
+        // A loop runs for every result, so it may not be one that many share.
+        let is_own = |&own: &ExprId| exprs.is_short(own) || exprs.depends_on(term, own) || exprs.depends_on(axis, own);
+        (exprs.is_short(axis) || self.axes.iter().all(is_own))
+            && !exprs.depends_on(axis, self.lane)
+            && exprs[term].ty.resolve(self.dtypes) == self.prim
+            && self.admits(term)
     }
 
     /// Whether vectors can compute `id`, with no work lane by lane in a loop.
@@ -126,7 +133,7 @@ impl Analysis<'_> {
             Op::Select => is_native(id) || ty == Type::Int,
             Op::Read(_) => {
                 let moved = Vec::from_iter(args.iter().copied().filter(|&index| exprs.depends_on(index, self.lane)));
-                if exprs.free_axes(id).iter().any(|axis| !self.axes.contains(axis) && !exprs.is_short(*axis)) {
+                if exprs.free_axes(id).iter().any(|axis| !self.axes.contains(axis)) {
                     self.reads.push(id);
                 }
                 return moved == [self.lane] && prim_of(id) == self.prim;

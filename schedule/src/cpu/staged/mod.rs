@@ -43,7 +43,7 @@ impl Form {
         let [rows, channels, bins] =
             [&self.axes[..self.dim], &self.axes[self.dim..=self.dim], &self.axes[self.dim + 1..]]
                 .map(|axes| volume(&mut axes.iter().map(|&axis| graph.exprs.extent(axis))));
-        let repays = planes * pixels.max(rows) <= PIXELS_PER_RESULT * rows * bins;
+        let repays = planes * pixels > 0.0 && planes * pixels.max(rows) <= PIXELS_PER_RESULT * rows * bins;
         let vectors = [8, 4, 2];
         let fits =
             |&lanes: &i64| lanes as f64 <= channels && pixels <= (STAGE_BYTES / (lanes * self.prim.bytes())) as f64;

@@ -58,17 +58,21 @@ impl<'b> Vectoriser<'_, 'b> {
         let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
         // In registers each reduction runs alone, and would load again what it shares with the others.
         let is_shared = |nests: &[Nest]| nests.iter().filter(|nest| nest.shares_a_read(&nests[0])).count() > 2;
+        // Steps that are cheap enough for registers do not repay culling.
+        let may_cull = nests.is_none() && !self.is_one_vector && !self.has_panels();
+        let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, &all, may_cull));
+        let cullable_steps = ids.iter().map(|&id| may_cull.then(|| self.cullable_steps(id))?);
         match nests.filter(|nests| !self.is_one_vector && !is_shared(nests)) {
-            None if let Some(each) = ids.iter().map(|&id| self.cullable_steps(id)).collect::<Option<Vec<_>>>() => {
+            None if let Some(each) = cullable_steps.collect::<Option<Vec<_>>>() => {
                 let along_steps = || {
                     for ((&id, running), cullable) in ids.iter().zip(&all).zip(&each) {
                         self.reduce_along_steps(id, running, cullable);
                     }
                     self.settle_nans(&all);
                 };
-                b.branch(self.has_more_steps(ids[0]), along_steps, || self.scoped(|| self.reduce_in_arrays(ids, &all)));
+                b.branch(self.has_more_steps(ids[0]), along_steps, in_arrays);
             }
-            None => self.reduce_in_arrays(ids, &all),
+            None => self.reduce_in_arrays(ids, &all, may_cull),
             Some(nests) => {
                 let in_registers = || {
                     for ((nest, &id), running) in nests.iter().zip(ids).zip(&all) {
@@ -76,14 +80,14 @@ impl<'b> Vectoriser<'_, 'b> {
                     }
                 };
                 let applies = b.all(nests.iter().map(|nest| nest.applies(self)));
-                b.branch(applies, || self.scoped(in_registers), || self.scoped(|| self.reduce_in_arrays(ids, &all)));
+                b.branch(applies, || self.scoped(in_registers), in_arrays);
             }
         }
         let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
         self.keep(ids.iter().copied().zip(results));
     }
 
-    fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running]) {
+    fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running], may_cull: bool) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
         let steps = lowering.steps(ids, Some(self.lane));
@@ -93,8 +97,8 @@ impl<'b> Vectoriser<'_, 'b> {
         let has_blocks = all.iter().any(|running| running.total.is_some());
         let is_first = b.cell(b.boolean(true));
         let terms = Vec::from_iter(all.iter().map(|running| (running.reduction, running.body)));
-        let cullable = Cullable::of_terms((lowering, self.registers), self.lane, &axes, &terms);
-        let cullable = cullable.filter(|_| !self.is_one_vector && !self.has_panels());
+        let cullable =
+            may_cull.then(|| Cullable::of_terms((lowering, self.registers), self.lane, &axes, &terms)).flatten();
         let stretch = |culling: Option<&(Culling<'_, 'b>, Vec<Cell<'b>>)>, range: Range<Val<'b>>| {
             let step = |at: Val<'b>| {
                 axes.iter().for_each(|&axis| lowering.bind(axis, at));

@@ -48,7 +48,9 @@ fn join(graph: &mut Graph, launch: &[ValueId], id: ValueId) -> bool {
     if taps::analyse(graph, first).is_ok() || taps::analyse(graph, id).is_ok() {
         return false;
     }
-    let shared = [&shared[..common], &axes[common..]].concat();
+    // A field of this one may be among the launch's shared axes.
+    let mut field = |&axis| if shared[..common].contains(&axis) { graph.exprs.renamed_axis(axis) } else { axis };
+    let shared = [shared[..common].to_vec(), axes[common..].iter().map(&mut field).collect()].concat();
     let body = graph.exprs.substitute(body, &axes, &shared);
     // With nothing in common, each is better off with its own schedule and its own lifetime.
     let (exprs, theirs) = (&graph.exprs, launch.iter().flat_map(|&value| graph[value].definition.roots()));

@@ -59,3 +59,15 @@ fn a_derivative_that_is_zero_gives_zeros() {
     unread.backward().backward().gives(&[&[0.0]]);
     unread.tangent().gives(&[&[0.0]]);
 }
+
+/// On a GPU the sines are stored, and one of them has the axis of another as a field.
+#[test]
+fn stages_that_share_a_launch_keep_their_axes_apart() {
+    let source = "#[grad(x)] fn f(x: f64[R, C]) -> f64[2] {
+        let once[r in 0..R, c in 0..C] = 0.5 * x[r, c] + 0.25 * x[r, c - 1];
+        #[store] let twice[r in 0..R, c in 0..C] = 0.5 * once[r, c] + 0.25 * once[r, c - 1];
+        let pooled[r in 0..R, c in 0..C] = atan(sum(j in 0..2 => sin(twice[r, 2 * c + j])));
+        out[i] = -pooled[i / 2, 0];
+    }";
+    case(source).noise(F64, &[1, 3], -1.0..1.0).backward().backward().agrees();
+}

@@ -154,6 +154,8 @@ impl Prepared {
         });
         let mut kernels = vec![];
         let order = steps.map(|step| step.number(&mut kernels)).collect();
+        let mut checked = unit.graph.values_read(unit.graph.checks.iter().flat_map(Check::roots)).into_iter();
+        assert!(checked.all(|value| unit.graph.is_input(value)), "checks run first, and so read only inputs");
         let report = Report::new(&unit, &self.paddings);
         let takes_lists = self.graph.signature.inputs().any(|input| self.graph[input].kind != ValueKind::Tensor);
         Program {

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::inline::{Inliner, inline_checks};
 use crate::guards::Oracle;
-use crate::{BinaryOp, Check, ExprId, Exprs, Graph, Op, SymbolKind, Type, ValueId, ValueKind, cost};
+use crate::{BinaryOp, Check, Definition, ExprId, Exprs, Graph, Op, SymbolKind, Type, ValueId, ValueKind, cost};
 
 /// A capped range may always have so many steps.
 pub const FREE_STEPS: i64 = 1 << 24;
@@ -58,7 +58,7 @@ pub fn limit_extents(graph: &mut Graph) {
     for axis in graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots))) {
         if graph.exprs.is_axis(axis) && graph.is_capped(graph.exprs.extent(axis)) {
             let extent = graph.exprs.extent(axis);
-            if seen.insert(graph.exprs.canonical(extent)) {
+            if can_be_checked(graph, extent) && seen.insert(graph.exprs.canonical(extent)) {
                 let what = format!("samples along `{}`", graph.exprs.axis_name(axis));
                 let limit = max_extent(graph);
                 add_limit(graph, extent, limit, &what);
@@ -67,6 +67,13 @@ pub fn limit_extents(graph: &mut Graph) {
     }
     graph.checks.rotate_left(own_checks);
     inline_checks(graph);
+}
+
+/// Checks run before anything is stored, so they read no scan or scatter. A derivative may take one of the kernel's ranges
+/// at a position that such a value gives, and then the range has been checked at every position.
+fn can_be_checked(graph: &Graph, extent: ExprId) -> bool {
+    let mut sources = graph.needed_by(graph.values_read([extent])).into_iter();
+    sources.all(|id| matches!(graph[id].definition, Definition::Input | Definition::Map { .. }))
 }
 
 /// A check of [`MAX_SAMPLES`]. Code that runs on after a failed check takes no step along these extents where it fails.
@@ -160,6 +167,7 @@ fn counted_extents(graph: &Graph, nest: &[ExprId]) -> Option<Vec<ExprId>> {
         graph.is_capped(extent) || exprs.reachable([extent]).into_iter().any(is_option)
     };
     let counted = nest.iter().copied().filter(|&axis| !is_row(axis)).filter(counts);
+    let counted = counted.filter(|&axis| can_be_checked(graph, exprs.extent(axis)));
     let mut extents: Vec<_> = counted.map(|axis| exprs.extent(axis)).collect();
     extents.sort();
     let sources = || graph.needed_by(graph.values_read(extents.iter().copied()));

@@ -71,3 +71,17 @@ fn stages_that_share_a_launch_keep_their_axes_apart() {
     }";
     case(source).noise(F64, &[1, 3], -1.0..1.0).backward().backward().agrees();
 }
+
+/// The inner minimum is taken where the outer one, a scan, ends. No check can know how long its range is there.
+#[test]
+fn a_range_at_a_position_that_a_scan_gives() {
+    let source = "#[grad(x)] fn f(x: f64[R, C]) -> f64[C] {
+        #[store] let later[r in 0..R, c in 0..C] = atan(min(d in 0..C - c => cos(x[R - 1 - r, d])));
+        let earlier[r in 0..R, c in 0..C] = atan(min(d in 0..c => cos(later[r, d])));
+        out[c] = x[1, c] * earlier[c + 0, c];
+    }";
+    let call = case(source).noise(F64, &[5, 2], -1.0..1.0);
+    call.differentiates();
+    call.has_tangents();
+    call.backward().backward().agrees();
+}

@@ -142,7 +142,9 @@ def test_compilations_stop_growing_over_200_shapes():
     print(f"{first['compilations']} compilations in 200 shapes")
     assert first["compilations"] <= 2 * len(FLOATS) * 4
 
-    # Once each type has met a wide channel axis, new sizes compile nothing.
+    # Once each type has met a wide channel axis, with few boxes and with many, new sizes compile nothing.
+    for dtype, boxes in itertools.product(FLOATS, (1, 22)):
+        roi_align(*scene(boxes, (1, 64, 30, 30), dtype), 7, 1.0, 2)
     for number in range(200, 248):
         step(number)
     with counting() as later:

@@ -68,3 +68,10 @@ fn what_is_large_or_saves_nothing_is_not_kept() {
         assert!(of_rows(result, body).kernel().keeping().is_none(), "{body}");
     }
 }
+
+#[test]
+fn a_search_in_a_range_that_ends_below_zero_is_not_kept() {
+    let call = of_rows("C", "out[c] = x[0, c] + sum(i in 0..(-1) % 4 => x[argmax(j in 0..5 => x[i + j, c]), c]);");
+    assert!(call.kernel().keeping().is_none());
+    call.noise(F64, &[3, 4], -1.0..1.0).noise(I64, &[3], 0.0..1.0).differentiates();
+}

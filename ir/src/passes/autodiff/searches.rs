@@ -234,7 +234,10 @@ impl Keeper {
             graph[tensor].kind == ValueKind::Tensor
                 && sizes().all(|size| sizes().filter(|&other| other == size).count() <= count(size))
         };
+        // A range that ends below 0 is empty, but is no size.
+        let is_negative = |&axis: &ExprId| exprs.as_const(exprs.extent(axis)).is_some_and(|end| end.to_i64() < 0);
         is_search
+            && !exprs.free_axes(id).iter().any(is_negative)
             && graph.signature.inputs().chain(graph.signature.outputs.iter().copied()).any(fits)
             && exprs.reachable([id]).into_iter().any(|part| exprs.is_loop(part))
     }

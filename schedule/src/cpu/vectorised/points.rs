@@ -84,7 +84,8 @@ pub fn reduce_in_tiles<'b>(lowering: &Lowering<'b>, arrays: &TileArrays<'b>, roo
         let reduce = || {
             let (accumulator, registers) = (Accumulator::new(lowering, id), Registers::for_most(lowering, &varying));
             let block = |range| {
-                let terms = Vectoriser::new(lowering, (registers, arrays), axis, range, bound);
+                // It is hoisted out of the loops over the other axes, so those have no position.
+                let terms = Vectoriser::new(lowering, (registers, arrays), axis, range, exprs.free_axes(id));
                 terms.for_positions(&[body], vec![], &|_| accumulator.add(lowering.value(body), lowering.value(axis)));
             };
             let steps = lowering.steps(&[id], None);

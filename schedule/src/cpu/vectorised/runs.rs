@@ -97,7 +97,14 @@ impl<'b> Vectoriser<'_, 'b> {
         }
         let roots = self.find(&[body], |id| has_rows.contains(&id));
         let reads = outermost(exprs, &roots, moves, |id| matches!(exprs[id].op, Op::Read(_)));
-        Runs { axis, parts: &exprs.reachable(roots.clone()) & &along, roots, reads }
+        // An operand may hold a reduction over the same axis, whose terms are no parts of this one's.
+        let (mut open, mut parts) = (roots.clone(), BTreeSet::new());
+        while let Some(id) = open.pop() {
+            if along.contains(&id) && parts.insert(id) {
+                open.extend(&exprs[id].args);
+            }
+        }
+        Runs { axis, parts, roots, reads }
     }
 
     /// Whether the last index of the read `id` is `axis`, which moves no other.

@@ -59,9 +59,14 @@ pub(crate) fn scratch_stride(bytes: usize) -> usize {
     bytes.next_multiple_of(ALIGNMENT)
 }
 
+/// The bytes of the tables of a call's lists. A launch's spilled arguments come after them.
+pub(crate) fn list_bytes(bound: &Bound) -> usize {
+    8 * bound.table_words.next_multiple_of(UPLOAD_WORDS)
+}
+
 /// What the uploads of a call write.
 fn table_bytes(program: &Program, bound: &Bound) -> usize {
-    program.upload.as_ref().map_or(0, |_| 8 * bound.table_words.next_multiple_of(UPLOAD_WORDS))
+    program.upload.as_ref().map_or(0, |_| list_bytes(bound) + 8 * program.spilled_words.next_multiple_of(UPLOAD_WORDS))
 }
 
 /// The size of a workspace that holds the tables alone.

@@ -31,7 +31,7 @@ use gatherfuse_ir::passes::stages::Decision;
 use gatherfuse_ir::passes::unroll::{unroll, unroll_terms};
 use gatherfuse_ir::{Check, DType, ExprId, Graph, SymbolId, ValueId, ValueKind};
 use gatherfuse_routines::Width;
-pub use gpu::upload::UPLOAD_WORDS;
+pub use gpu::upload::{UPLOAD_WORDS, split_arguments};
 use loops::Kernel;
 pub use plan::{Adjoins, Variant, show_plans};
 use plan::{Kind, Launch};
@@ -87,8 +87,10 @@ pub struct Program {
     pub kernels: Vec<Kernel>,
     /// When each of `kernels` runs. On a CPU that is once, in turn, unless there are chunks.
     order: Vec<Step<usize>>,
-    /// On a GPU, if the kernel takes a list.
+    /// On a GPU, if the kernel takes a list or a launch spills arguments.
     pub upload: Option<Kernel>,
+    /// The most that one launch spills.
+    pub spilled_words: usize,
 }
 
 impl Program {
@@ -158,14 +160,10 @@ impl Prepared {
         assert!(checked.all(|value| unit.graph.is_input(value)), "checks run first, and so read only inputs");
         let report = Report::new(&unit, &self.paddings);
         let takes_lists = self.graph.signature.inputs().any(|input| self.graph[input].kind != ValueKind::Tensor);
-        Program {
-            upload: (takes_lists && self.target == Target::Cuda).then(gpu::upload::kernel),
-            target: self.target,
-            kernels,
-            order,
-            preflight: report.kernel(&unit),
-            report,
-        }
-        .verified()
+        let (preflight, is_for_gpu) = (report.kernel(&unit), self.target == Target::Cuda);
+        let spilled = preflight.iter().chain(&kernels).map(|kernel| split_arguments(&kernel.arguments).1.len());
+        let spilled_words = spilled.max().filter(|_| is_for_gpu).unwrap_or(0);
+        let upload = (is_for_gpu && (takes_lists || spilled_words > 0)).then(gpu::upload::kernel);
+        Program { target: self.target, preflight, report, kernels, order, upload, spilled_words }.verified()
     }
 }

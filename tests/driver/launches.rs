@@ -2,9 +2,9 @@
 
 use cudarc::driver::CudaContext;
 use gatherfuse::cuda::Device;
-use gatherfuse::ndarray::{Array1, Array2, Array4, array, s};
+use gatherfuse::ndarray::{Array1, Array2, Array3, Array4, array, s};
 use gatherfuse::ops::{roi_align, roi_align_backward};
-use gatherfuse::{Arg, DType, View};
+use gatherfuse::{Arg, DType, Emit, View};
 use gatherfuse_cuda_stand_in::counters;
 
 use crate::{boxes, device, features};
@@ -115,4 +115,27 @@ fn the_workspace_is_small_on_every_workload() {
         assert_eq!(plan.output_bytes, 4 * input.iter().product::<usize>());
         assert!(plan.workspace_bytes <= 4 << 20, "{input:?}: {plan:?}");
     }
+}
+
+/// Each tensor takes an address and three strides, so the checks and the sum each need more than 4 KiB of arguments.
+#[test]
+fn arguments_that_a_launch_cannot_hold_go_through_its_workspace() {
+    let (device, _turn) = device();
+    let each = |text: &str, joint| Vec::from_iter((0..150).map(|n| text.replace('#', &n.to_string()))).join(joint);
+    let (params, checks) = (each("x#: f32[A, B, C]", ", "), each("require[a, b, c](x#[a, b, c] > 0, \"#\");", " "));
+    let terms = Vec::from_iter(each("x#[a, b, c]", "+").split('+').map(String::from));
+    let terms = Vec::from_iter(terms.chunks(15).map(|terms| format!("({})", terms.join(" + ")))).join(" + ");
+    let source = format!(
+        "fn total({params}, more: [f32[A]; N]) -> f32[A, B, C] {{ {checks} out[a, b, c] = {terms} + more[1, a]; }}"
+    );
+    let kernel = &gatherfuse::compile(&source).unwrap()[0];
+    let tensors = Vec::from_iter((1..=150).map(|n| device.upload(&Array3::from_elem((2, 3, 4), n as f32)).unwrap()));
+    let more = [0.25f32, 0.5].map(|value| device.upload(&Array1::from_elem(2, value)).unwrap());
+    let call = || kernel.call(tensors.iter().map(Arg::from).chain([Arg::List(more.iter().map(Arg::from).collect())]));
+    for call in [call(), call().unfused(1 << 20)] {
+        let total = call.launch(&device).unwrap()[0].download().unwrap().into_array::<f32>().unwrap();
+        device.check().unwrap();
+        assert_eq!(total, Array3::from_elem((2, 3, 4), 11325.5).into_dyn());
+    }
+    assert_eq!(kernel.dump(Emit::Ptx, DType::F32).unwrap().matches("arguments[4096]").count(), 2);
 }

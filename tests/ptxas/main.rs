@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use entries::{Entries, assemble};
-use gatherfuse::{DType, Kernel};
+use gatherfuse::{DType, Emit, Kernel};
 use gatherfuse_runtime::testing::{every_ptx, ptx_of_each_setting};
 
 const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
@@ -99,6 +99,18 @@ fn every_setting_of_the_bool_options() {
     check_more(kernels().flat_map(|kernel| {
         ptx_of_each_setting(kernel).enumerate().map(|(bits, ptx)| (ptx, format!("{} with {bits:#b}", kernel.name())))
     }));
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn a_launch_that_spills_arguments() {
+    let params = Vec::from_iter((0..150).map(|n| format!("x{n}: f32[A, B, C]"))).join(", ");
+    let terms = |row| Vec::from_iter((0..15).map(|n| format!("x{}[a, b, c]", 15 * row + n))).join(" + ");
+    let total = Vec::from_iter((0..10).map(|row| format!("({})", terms(row)))).join(" + ");
+    let kernels = gatherfuse::compile(&format!("fn total({params}) -> f32[A, B, C] {{ out[a, b, c] = {total}; }}"));
+    let ptx = kernels.unwrap()[0].dump(Emit::Ptx, DType::F32).unwrap();
+    assert!(ptx.contains("arguments[4096]"));
+    assemble(&ptx, "sm_90", false).unwrap();
 }
 
 #[test]

@@ -16,8 +16,8 @@ pub fn entry_name(position: usize, kernel: &Kernel) -> String {
     format!("k{position}_{}", kernel.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
-/// One module with an entry for each kernel. An entry takes one block of bytes: the kernel's argument words, then the
-/// number of the first task of the grid.
+/// One module with an entry for each kernel. An entry takes one block of bytes: the argument words that it passes, then
+/// the number of the first task of the grid.
 pub fn module<'k>(title: &str, kernels: impl IntoIterator<Item = &'k Kernel>) -> String {
     let entries = kernels
         .into_iter()

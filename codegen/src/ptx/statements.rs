@@ -2,6 +2,7 @@
 
 use gatherfuse_ir::{Prim, Scalar};
 use gatherfuse_schedule::loops::{Kernel, MaskOp, Operation, Place, Stmt, Var};
+use gatherfuse_schedule::split_arguments;
 
 use super::registers::{Writer, suffix};
 use super::{comment, templates};
@@ -12,8 +13,12 @@ const REGISTERS_PER_THREAD: i64 = 128;
 
 pub(super) fn entry(name: String, kernel: &Kernel) -> String {
     let mut writer = Writer::new(kernel);
-    for (word, &var) in kernel.arguments.iter().enumerate() {
-        writer.argument(word, var);
+    let (passed, spilled) = split_arguments(&kernel.arguments);
+    writer.arguments(passed, "param", "arguments");
+    if !spilled.is_empty() {
+        let address = writer.fresh(Prim::I64);
+        writer.write(format!("ld.param.s64 {address}, [arguments+{}];", 8 * passed.len()));
+        writer.arguments(spilled, "global", &address);
     }
     let arguments = std::mem::take(&mut writer.lines).join("\n");
     let body = format!("{arguments}\n\n{}", writer.block(&kernel.body));
@@ -21,21 +26,30 @@ pub(super) fn entry(name: String, kernel: &Kernel) -> String {
         Operation::Const(threads) if *var == kernel.geometry.workers => Some(*threads as i64),
         _ => None,
     });
-    let (threads, words) = (threads.expect("a block's size is a constant"), kernel.arguments.len());
+    let (threads, words) = (threads.expect("a block's size is a constant"), passed_words(kernel));
     let blocks = REGISTERS / kernel.registers.unwrap_or(REGISTERS_PER_THREAD) / threads;
     templates::Entry { name, words, threads, blocks, registers: writer.counts.into_iter().collect(), body }.to_string()
 }
 
+/// The words that come before the number of the first task.
+fn passed_words(kernel: &Kernel) -> usize {
+    let (passed, spilled) = split_arguments(&kernel.arguments);
+    passed.len() + usize::from(!spilled.is_empty())
+}
+
 impl Writer<'_> {
-    fn argument(&mut self, word: usize, var: Var) {
-        let (result, prim) = (self.register(var), self.prim(var));
-        if prim == Prim::Bool {
-            let bits = self.fresh(Prim::I32);
-            self.write(format!("ld.param.s32 {bits}, [arguments+{}];\nsetp.ne.s32 {result}, {bits}, 0;", 8 * word));
-        } else {
-            self.write(format!("ld.param.{} {result}, [arguments+{}];", suffix(prim), 8 * word));
+    /// Loads `vars` from the words at `base` in a state space.
+    fn arguments(&mut self, vars: &[Var], space: &str, base: &str) {
+        for (word, &var) in vars.iter().enumerate() {
+            let (result, prim, place) = (self.register(var), self.prim(var), format!("[{base}+{}]", 8 * word));
+            if prim == Prim::Bool {
+                let bits = self.fresh(Prim::I32);
+                self.write(format!("ld.{space}.s32 {bits}, {place};\nsetp.ne.s32 {result}, {bits}, 0;"));
+            } else {
+                self.write(format!("ld.{space}.{} {result}, {place};", suffix(prim)));
+            }
+            self.remark(var);
         }
-        self.remark(var);
     }
 
     /// Names `var` at the end of the last line.
@@ -111,7 +125,7 @@ impl Writer<'_> {
         match *operation {
             Operation::Place(Place::Task) => {
                 let (block, first) = (self.fresh(Prim::I32), self.fresh(Prim::I64));
-                self.write(templates::Task { result, words: self.kernel.arguments.len(), block, first });
+                self.write(templates::Task { result, words: passed_words(self.kernel), block, first });
             }
             Operation::Place(Place::Thread) => self.write(format!("mov.u32 {result}, %tid.x;")),
             Operation::Place(Place::Shared) => self.write(format!("mov.u32 {result}, shared_memory;")),

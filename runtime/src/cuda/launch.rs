@@ -4,8 +4,8 @@ use std::sync::{Arc, PoisonError};
 
 use cudarc::driver::sys::{self, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE};
 use gatherfuse_ir::Scalar;
-use gatherfuse_schedule::loops::Input;
-use gatherfuse_schedule::{Program, UPLOAD_WORDS};
+use gatherfuse_schedule::loops::{HostValues, Input};
+use gatherfuse_schedule::{Program, UPLOAD_WORDS, split_arguments};
 
 use super::device::Restore;
 use super::{Device, Module, driver};
@@ -38,7 +38,7 @@ impl<'d> Queue<'d> {
         let tables = plan::start(allocate(plan::least_workspace(program, bound))?);
         let _alone = module.measuring.lock().unwrap_or_else(PoisonError::into_inner);
         let status = module.status.as_ref().expect("there is a preflight");
-        self.upload(program, &module, bound, tables)?;
+        self.upload(program, &module, &bound.tables(), tables)?;
         self.preflight(program, &module, bound, tables)?;
         // SAFETY: the stream is the device's own, or the caller has vouched for it.
         unsafe { driver::cuStreamSynchronize(self.stream) }.or_cannot("measure the rows")?;
@@ -52,16 +52,18 @@ impl<'d> Queue<'d> {
         let workspace = Workspace::new(executable, bound);
         let address = allocate(workspace.size_within(bound.resources.workspace_limit)?)?;
         let (tables, inter_launch) = (plan::start(address), workspace.lay_out(address, bound).0);
-        self.upload(program, &module, bound, tables)?;
+        self.upload(program, &module, &bound.tables(), tables)?;
         if executable.prepared.is_fused {
             self.preflight(program, &module, bound, tables)?;
         }
         let addresses = Addresses { tables, inter_launch, status: 0 };
-        let functions = &module.functions[program.preflight.iter().len()..];
+        let (first, spill) = (program.preflight.iter().len(), tables + plan::list_bytes(bound));
         program.for_launches(&|input| bound.answer(input, addresses), &mut |position, values| {
             // SAFETY: the arguments describe tensors on this device and a workspace laid out from the same host parts.
             // Ours are freed in this stream's order, and the caller has vouched for any others.
-            unsafe { functions[position].launch(self.stream, values) }
+            unsafe {
+                module.functions[first + position].launch(self.stream, self.spill(program, &module, values, spill)?)
+            }
         })
     }
 
@@ -83,26 +85,42 @@ impl<'d> Queue<'d> {
         })
     }
 
-    /// Queues the writing of the call's tables at the address `tables`.
-    fn upload(&self, program: &Program, module: &Module, bound: &Bound, tables: usize) -> Result<(), Error> {
+    /// Queues the writing of `words` at `address`.
+    fn upload(&self, program: &Program, module: &Module, words: &[u64], address: usize) -> Result<(), Error> {
         let (Some(kernel), Some(function)) = (&program.upload, module.functions.last()) else { return Ok(()) };
-        bound.tables().chunks(UPLOAD_WORDS).zip((tables..).step_by(8 * UPLOAD_WORDS)).try_for_each(
-            |(words, address)| {
-                let answer = |input| match input {
-                    Input::Word(word) => words.get(word).map_or(0, |&word| word as i64),
-                    _ => address as i64,
-                };
-                // SAFETY: the workspace holds whole uploads.
-                unsafe { function.launch(self.stream, kernel.evaluate(|input| Scalar::I64(answer(input)))) }
-            },
-        )
+        words.chunks(UPLOAD_WORDS).zip((address..).step_by(8 * UPLOAD_WORDS)).try_for_each(|(words, address)| {
+            let answer = |input| match input {
+                Input::Word(word) => words.get(word).map_or(0, |&word| word as i64),
+                _ => address as i64,
+            };
+            // SAFETY: the workspace holds whole uploads.
+            unsafe { function.launch(self.stream, kernel.evaluate(|input| Scalar::I64(answer(input)))) }
+        })
+    }
+
+    /// Leaves the arguments that a launch passes, and queues the writing of any others at `address`.
+    fn spill(
+        &self,
+        program: &Program,
+        module: &Module,
+        mut values: HostValues,
+        address: usize,
+    ) -> Result<HostValues, Error> {
+        let (passed, spilled) = split_arguments(&values.arguments);
+        if !spilled.is_empty() {
+            self.upload(program, module, spilled, address)?;
+            values.arguments = [passed, &[address as u64]].concat();
+        }
+        Ok(values)
     }
 
     /// Queues the checks, if there are any.
     fn preflight(&self, program: &Program, module: &Module, bound: &Bound, tables: usize) -> Result<(), Error> {
         let (Some(kernel), Some(status)) = (&program.preflight, &module.status) else { return Ok(()) };
         let addresses = Addresses { tables, inter_launch: 0, status: status.address };
+        let values = kernel.evaluate(|input| bound.answer(input, addresses));
+        let values = self.spill(program, module, values, tables + plan::list_bytes(bound))?;
         // SAFETY: it reads only the inputs and their tables, as the launches after it do, and writes only its report.
-        unsafe { module.functions[0].launch(self.stream, kernel.evaluate(|input| bound.answer(input, addresses))) }
+        unsafe { module.functions[0].launch(self.stream, values) }
     }
 }

@@ -1,6 +1,6 @@
 //! The CPU's schedules come from a kernel's structure, so kernels that the compiler has never heard of get them.
 
-use gatherfuse::ndarray::{Array1, Array2, Array3};
+use gatherfuse::ndarray::{Array1, Array2, Array3, s};
 use gatherfuse::{Arg, DType, Emit, Kernel, View, bf16};
 
 use crate::values::kernels::{BICUBIC, POOL_1D, TRILINEAR};
@@ -186,6 +186,26 @@ fn the_gradients_of_a_point_share_a_launch_and_its_products_of_channels() {
     let ptx = kernel.backward().unwrap().dump(Emit::Ptx, DType::F32).unwrap();
     // Those of `at`, `w`, `grad`, and `x` at each tap.
     assert_eq!(ptx.matches("ld.global").count(), 6, "{ptx}");
+}
+
+#[test]
+fn a_scatter_whose_lanes_cross_rows_reads_them_through_a_panel() {
+    let source =
+        "fn f(x: f32[C, P], at: i64[P]) -> f32[C, 9] { for c, p { out[c, at[p]] += x[c, p] - x[c + 1, p - 2]; } }";
+    let kernel = &gatherfuse::compile(source).unwrap()[0];
+    for (channels, points) in [(3, 300), (9, 131), (37, 129), (70, 256)] {
+        let at = Array1::from_shape_fn(points, |p| p as i64 * 7 % 11 - 1);
+        let x = Array2::from_shape_fn((channels, points), |(c, p)| ((c * 31 + p * p) % 17) as f32);
+        let (columns, reversed) = (x.t().as_standard_layout().into_owned(), x.slice(s![.., ..;-1]));
+        for x in [x.view(), columns.t(), reversed] {
+            let call = || kernel.call([View::from(x).into(), View::from(&at).into()]);
+            let [ours, expected] = [call(), call().interpreted()].map(|call| call.run().unwrap().remove(0));
+            assert_eq!(ours.as_array::<f32>(), expected.as_array(), "{channels} x {points}, {:?}", x.strides());
+        }
+    }
+    let warp = gatherfuse::ops::grid_sample::kernel().backward().unwrap();
+    check_dump(warp, Emit::Loops, &["// put the rows of `grad` in a panel"]);
+    check_dump(kernel, Emit::Loops, &["// put the rows of `x` in a panel"]);
 }
 
 /// Too large for a task's buffer: a wide target is summed in place, and a narrow one in parts.

@@ -281,7 +281,8 @@ impl Translator<'_> {
                 self.builder.ins().icmp(IntCC::Equal, signs, all)
             }
             Operation::Pack(lanes) => {
-                let first = self.builder.ins().scalar_to_vector(machine_type(ty), self.values[&lanes[0]]);
+                // `scalar_to_vector` would take two more instructions to clear the other lanes.
+                let first = self.builder.ins().splat(machine_type(ty), self.values[&lanes[0]]);
                 (1..)
                     .zip(&lanes[1..])
                     .fold(first, |vector, (lane, x)| self.builder.ins().insertlane(vector, self.values[x], lane))

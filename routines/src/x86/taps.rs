@@ -122,10 +122,10 @@ unsafe fn for_taps<V: Vector, D: Direction>(
         for row in rows {
             let start =
                 taps.origin + i64::from(layer.index) * taps.layer_stride + i64::from(row.index) * taps.row_stride;
-            let weight = V::splat(layer.weight * row.weight);
+            let weight = layer.weight * row.weight;
             for column in columns {
                 let pixel = start + i64::from(column.index) * taps.column_stride;
-                lanes = D::tap(lanes, pixel, weight.mul(V::splat(column.weight)));
+                lanes = D::tap(lanes, pixel, V::splat(weight * column.weight));
             }
         }
     }

@@ -169,7 +169,7 @@ pub enum Operation {
     /// Whether a mask holds in some lane, or in all.
     Any(Var),
     All(Var),
-    /// A vector of these scalars. On a CPU there may be only a first.
+    /// A vector of these scalars.
     Pack(Vec<Var>),
     /// The lanes of the low or high halves of two vectors, alternating.
     Interleave {

@@ -136,11 +136,6 @@ impl<'b> Val<'b> {
         }
     }
 
-    /// A vector whose first lane is this scalar. The others hold anything.
-    pub fn in_first_lane(self) -> Self {
-        self.builder.pure(Operation::Pack(vec![self.var]), Ty::vector(self.ty().prim))
-    }
-
     pub fn extract(self, lane: i64) -> Self {
         self.builder.pure(Operation::Extract(self.var, lane as u8), self.ty().prim.into())
     }

@@ -239,10 +239,7 @@ impl Verifier<'_> {
                 operands == [Ty::vector(ty.prim)] && ty == element && i64::from(lane) < operands[0].width()
             }
             Operation::Any(_) | Operation::All(_) => operands[0].is_vector && is_integer(operands[0]) && ty == boolean,
-            Operation::Pack(_) => {
-                let is_first_alone = self.target == Target::Cpu && operands == [element];
-                ty.is_vector && (is_first_alone || operands == vec![element; ty.width() as usize])
-            }
+            Operation::Pack(_) => ty.is_vector && operands == vec![element; ty.width() as usize],
             Operation::Interleave { .. } => ty.is_vector && operands == [ty, ty],
         }
     }

@@ -53,6 +53,11 @@ impl<'b> TileArrays<'b> {
         TileArray { offset: self.bytes.replace(self.bytes.get() + length), prim, bytes }
     }
 
+    /// The address of so many more `bytes`.
+    pub(super) fn take(&self, bytes: i64) -> Val<'b> {
+        self.address + self.bytes.replace(self.bytes.get() + bytes + GAP_BYTES)
+    }
+
     /// Asks for the memory of all arrays, once they are known.
     pub fn reserve(self) {
         self.b.scratch(self.b.int(self.bytes.get()));

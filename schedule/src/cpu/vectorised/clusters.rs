@@ -12,9 +12,10 @@ use super::gather::Gather;
 use super::offsets::Placement;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
+use super::walk::base_and_step;
 use super::widened::Widened;
-use crate::loops::Val;
-use gatherfuse_ir::{BinaryOp, DType, ExprId, Exprs, Op, Prim};
+use crate::loops::{Ty, Val};
+use gatherfuse_ir::{DType, ExprId, Op, Prim};
 
 /// Taps that are further apart than this share no line of the cache, and would seldom all be in range.
 const MAX_STEP: i64 = 8;
@@ -30,24 +31,14 @@ pub(super) struct Cluster {
     pub is_inside: TileArray,
 }
 
-/// An index as a base and a small constant.
-fn split(exprs: &Exprs, index: ExprId) -> (ExprId, i64) {
-    if let (Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[base, step]) = (exprs[index].op, &exprs[index].args[..])
-        && let Some(step) =
-            exprs.as_const(step).map(|step| step.to_i64()).filter(|step| step.unsigned_abs() <= MAX_STEP as u64)
-    {
-        let (base, before) = split(exprs, base);
-        return (base, before + if op == BinaryOp::Add { step } else { -step });
-    }
-    (index, 0)
-}
-
 impl<'b> Vectoriser<'_, 'b> {
     /// The clusters among some gathers, each of which then has a neighbour along its last axis.
     pub fn clusters(&self, reads: &[ExprId]) -> Vec<Rc<Cluster>> {
         let (exprs, lowering) = (self.exprs, self.lowering);
         let parts = |read: ExprId| {
-            exprs[read].args.iter().map(|&index| if self.varies(index) { split(exprs, index) } else { (index, 0) })
+            exprs[read].args.iter().map(|&index| {
+                if self.varies(index) { base_and_step(exprs, index, MAX_STEP, &|_| true) } else { (index, 0) }
+            })
         };
         let key = |read: ExprId| {
             let Op::Read(value) = exprs[read].op else { unreachable!("a gather is a read") };
@@ -116,7 +107,8 @@ impl<'b> VectorStep<'_, 'b> {
             for ((_, steps), results) in cluster.pairs.iter().zip(results.chunks(2)) {
                 let start =
                     steps.iter().zip(&gather.tensor.strides).fold(row, |start, (&step, &stride)| start + stride * step);
-                let pair = |lane| b.load(DType::F64, start + registers.lane(&corners, lane), 0).in_first_lane();
+                let pair =
+                    |lane| b.load(DType::F64, start + registers.lane(&corners, lane), 0).splat(Ty::vector(Prim::F64));
                 let half =
                     |lane| pair(lane).reinterpret(Prim::F32).interleave(pair(lane + 1).reinterpret(Prim::F32))[0];
                 let reads = half(0).reinterpret(Prim::F64).interleave(half(2).reinterpret(Prim::F64));

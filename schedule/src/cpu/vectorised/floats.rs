@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use super::offsets::Placement;
 use super::step::VectorStep;
+use super::walk::base_and_step;
 use super::widened::Widened;
 use crate::loops::{IntoVal, Val};
 use gatherfuse_ir::{BinaryOp, ExprId, Op, Prim, Type, UnaryOp};
@@ -104,7 +105,9 @@ impl<'s, 'a, 'b> Floats<'s, 'a, 'b> {
         // The integers wrap, so all that the lanes share can be added apart.
         let (mut shared, mut bytes) = (placement.origin, None);
         for &(index, size, stride) in &placement.axes {
-            let (base, step) = self.split(index);
+            // Neighbouring taps share the work on their base.
+            let is_open = |id| self.current.vectoriser.array_of(id).is_none();
+            let (base, step) = base_and_step(&lowering.graph.exprs, index, SMALL as i64 - 1, &is_open);
             let (at, size) = (self.value(base), size - step);
             conditions.push(at.within(-step, size.cast(Prim::F32).splat(floats)));
             let own = (at + f64::from(BIAS)).reinterpret(Prim::I32) * stride.cast(Prim::I32).splat(floats.condition());
@@ -115,18 +118,6 @@ impl<'s, 'a, 'b> Floats<'s, 'a, 'b> {
         let bytes = bytes.map_or(shared, |bytes| bytes + shared);
         let is_inside = conditions.into_iter().reduce(|a, b| a & b).unwrap_or_else(|| (-1).like(bytes));
         (is_inside, bytes & is_inside)
-    }
-
-    /// An index as a base and a small constant. Neighbouring taps share the work on their base.
-    fn split(&self, index: ExprId) -> (ExprId, i64) {
-        let (vectoriser, exprs) = (self.current.vectoriser, self.current.vectoriser.exprs);
-        if let (Op::Binary(BinaryOp::Add), &[base, step]) = (exprs[index].op, exprs[index].args.as_slice())
-            && let Some(step) = exprs.as_const(step).filter(|step| step.to_f64().abs() < SMALL)
-            && vectoriser.array_of(index).is_none()
-        {
-            return (base, step.to_i64());
-        }
-        (index, 0)
     }
 
     /// An integer, or the mask of a condition.

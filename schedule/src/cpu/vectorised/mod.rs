@@ -26,6 +26,7 @@ mod runs;
 mod scatter;
 mod step;
 mod sums;
+mod transposed;
 mod vectoriser;
 mod walk;
 mod weighted_rows;

@@ -1,5 +1,6 @@
 //! Works out where each lane's element lies in a tensor, and whether it does, for an array to keep.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::arrays::TileArray;
@@ -59,13 +60,15 @@ impl<'b> Placement<'b> {
 }
 
 impl<'b> VectorStep<'_, 'b> {
-    pub fn save_offsets(&self, all: &[(Placement<'b>, Offsets)], clusters: &[Rc<Cluster>]) {
+    pub fn save_offsets(&self, all: &[(Placement<'b>, Offsets)]) {
         let members = |cluster: Option<&Rc<Cluster>>| {
             let members = all.iter().filter(|(_, it)| it.cluster.as_ref().map(Rc::as_ptr) == cluster.map(Rc::as_ptr));
             Vec::from_iter(members.map(|(placement, offsets)| (placement, [offsets.bytes, offsets.is_inside])))
         };
         self.save_locations(&members(None));
-        for cluster in clusters {
+        let mut seen = HashSet::new();
+        let clusters = all.iter().filter_map(|(_, offsets)| offsets.cluster.as_ref());
+        for cluster in clusters.filter(|&cluster| seen.insert(Rc::as_ptr(cluster))) {
             self.save_locations(&[(&cluster.placement(self.vectoriser), [cluster.corner, cluster.is_inside])]);
             let one_by_one = || self.apart(|| self.save_locations(&members(Some(cluster))));
             self.lowering.b.branch(self.is_clustered(cluster), || {}, || self.lowering.b.without_hoisting(one_by_one));

@@ -15,7 +15,7 @@ use crate::lower::Lowering;
 use gatherfuse_ir::{ExprId, Op};
 
 /// One step of a block's panel.
-const STEP_BYTES: i64 = BLOCK_VECTORS * VECTOR_BYTES;
+pub(super) const STEP_BYTES: i64 = BLOCK_VECTORS * VECTOR_BYTES;
 /// The most steps of all of a task's panels. A sum with more is usually split.
 const MAX_STEPS: i64 = 1 << 13;
 
@@ -35,6 +35,12 @@ pub(super) struct Panel<'b> {
 }
 
 impl<'b> Panel<'b> {
+    /// For a tile of one block, along one axis, whose position 0 would be at `start`.
+    pub fn of_block(vectoriser: &Vectoriser<'_, 'b>, operand: ExprId, axis: ExprId, start: Val<'b>) -> Self {
+        let (ty, block_bytes) = (vectoriser.registers.floats(), vectoriser.lowering.b.int(0));
+        Panel { operand, ty, axes: vec![axis], start, block_bytes }
+    }
+
     /// The address of the lane's position `at`, at the current positions of the panel's axes.
     pub fn address(&self, vectoriser: &Vectoriser<'_, 'b>, at: Val<'b>) -> Val<'b> {
         let lowering = vectoriser.lowering;

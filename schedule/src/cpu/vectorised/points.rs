@@ -19,7 +19,7 @@ use crate::reduce::Accumulator;
 use gatherfuse_ir::{ExprId, Op, Reduction, cost};
 
 /// The points that are computed together.
-const POINT_VECTORS: i64 = 32;
+pub(super) const POINT_VECTORS: i64 = 32;
 /// The fewest operations on floats, for each point, that repay a pass through an array.
 const MIN_OPERATIONS: f64 = 12.0;
 

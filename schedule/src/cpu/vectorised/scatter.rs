@@ -5,6 +5,7 @@
 //! target is narrow, a part at a time.
 
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
+use super::blocked::BLOCK_VECTORS;
 use super::offsets::{Location, Placement};
 use super::points::for_tiles;
 use super::step::VectorStep;
@@ -21,7 +22,7 @@ use crate::plan::moved;
 use gatherfuse_ir::{ExprId, Prim, Term, ValueId};
 
 /// Of a tile that is summed in a buffer. One that adds to whole rows of the target is as long as any.
-const BUFFERED_VECTORS: i64 = 8;
+const BUFFERED_VECTORS: i64 = BLOCK_VECTORS;
 /// A tile narrows until its sums stay in the second-level cache.
 const CACHED_BYTES: i64 = 5 << 18;
 
@@ -157,10 +158,15 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
     let (range, bound) = (b.int(0)..lowering.extent(axis), [bound, outer].concat());
     let along = || {
         for_tiles(lowering, (vectoriser.registers, vectoriser.arrays), (axis, range.clone()), &bound, |points| {
-            match inner {
-                [] => points.for_positions(&roots, placements(), &add_located),
-                _ => points.for_positions(&all, vec![], &|_| vectoriser.for_axes(&roots, inner, &add_point)),
-            }
+            vectoriser.scoped(|| {
+                if !sums.is_direct {
+                    vectoriser.transpose_reads(&roots, points);
+                }
+                match inner {
+                    [] => points.for_positions(&roots, placements(), &add_located),
+                    _ => points.for_positions(&all, vec![], &|_| vectoriser.for_axes(&roots, inner, &add_point)),
+                }
+            })
         })
     };
     vectoriser.for_axes(&roots, outer, &|| vectoriser.around_loop(&roots, &[axis], &along));

@@ -207,7 +207,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let clusters = self.clusters(&reads);
         let cluster = |read| clusters.iter().find(|cluster| cluster.reads().any(|other| other == read)).cloned();
         let placements = reads.iter().map(|&id| (Gather::new(self, id).placement(), cluster(id)));
-        let offsets = self.prepare(&ready, placements, &clusters);
+        let offsets = self.prepare(&ready, placements);
         self.scope.borrow_mut().offsets.extend(reads.into_iter().zip(offsets));
         outer.arrays.extend(&self.scope.borrow().arrays);
         outer.offsets.extend(self.scope.borrow().offsets.clone());
@@ -222,7 +222,6 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         &self,
         values: &[ExprId],
         placements: impl Iterator<Item = (Placement<'b>, Option<Rc<Cluster>>)>,
-        clusters: &[Rc<Cluster>],
     ) -> Vec<Offsets> {
         let rest = values.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
         let arrays: Vec<_> = rest.map(|&id| (id, self.new_array(self.lowering.prim_of(id)))).collect();
@@ -239,7 +238,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         if !(arrays.is_empty() && placed.is_empty()) {
             self.for_vectors(|current| {
                 arrays.iter().for_each(|&(id, array)| current.save(array, &current.value(id)));
-                current.save_offsets(&placed, clusters);
+                current.save_offsets(&placed);
             });
         }
         self.keep(arrays);
@@ -252,7 +251,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let is_ready = |id| self.exprs.free_axes(id).iter().all(|axis| self.scope.borrow().axes.contains(axis));
         let ready = self.find(roots, is_ready);
-        let offsets = self.prepare(&ready, placements.into_iter().map(|placement| (placement, None)), &[]);
+        let offsets = self.prepare(&ready, placements.into_iter().map(|placement| (placement, None)));
         b.for_each(self.tile.clone(), |at| {
             let load = |array| self.element(array, at, 0);
             lowering.bind(self.lane, at);

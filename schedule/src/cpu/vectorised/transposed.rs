@@ -1,0 +1,70 @@
+//! Reads that a scatter walks along their rows, while its lanes lie across them. For a tile of points, such a read is first
+//! transposed into a panel, a few rows at a time. Read all at once, rows that are a power of two apart evict each other.
+//!
+//! ```text
+//! for q { for tile { .. g[c, q] .. } }     =>     for tile, q by 4 { P[q, c] = g[c, q] };  for q { for tile { .. P[q, c] .. } }
+//! ```
+
+use super::panels::{Panel, STEP_BYTES};
+use super::points::POINT_VECTORS;
+use super::vectoriser::Vectoriser;
+use crate::loops::Val;
+use crate::plan::adjoining_dim;
+use gatherfuse_ir::{ExprId, Op};
+
+/// So many stay in the first-level cache.
+const MAX_PANELS: usize = 2;
+
+impl<'b> Vectoriser<'_, 'b> {
+    /// Keeps such reads under `roots` in panels, for the tile of `points`. This one's tile is at most a block.
+    pub fn transpose_reads(&self, roots: &[ExprId], points: &Vectoriser<'_, 'b>) {
+        let (lowering, exprs) = (self.lowering, self.exprs);
+        // A loop may bind the axis of the points again.
+        if exprs.reachable(roots.to_vec()).into_iter().any(|id| exprs.as_reduction(id).is_some()) {
+            return;
+        }
+        let lies_across = |id| {
+            matches!(exprs[id].op, Op::Read(value) if !lowering.is_list(value))
+                && lowering.prim_of(id) == self.registers.prim
+                && adjoining_dim(exprs, id, self.lane).is_some_and(|dim| dim + 1 < exprs[id].args.len())
+                && adjoining_dim(exprs, id, points.lane) == Some(exprs[id].args.len() - 1)
+                && exprs.free_axes(id).iter().all(|&axis| axis == self.lane || points.is_bound(axis))
+        };
+        for id in self.find(roots, lies_across).into_iter().take(MAX_PANELS) {
+            let start = self.arrays.take(POINT_VECTORS * self.registers.width() * STEP_BYTES);
+            let panel = Panel::of_block(self, id, points.lane, start - points.tile.start * STEP_BYTES);
+            let Op::Read(value) = exprs[id].op else { unreachable!("it lies across rows") };
+            let (tensor, dim) = (lowering.tensor(value), adjoining_dim(exprs, id, self.lane).expect("as above"));
+            let lanes_adjoin = tensor.strides[dim].eq(tensor.dtype.bytes() as i64);
+            let (copy, transpose) = (|| self.copy(id, &panel, points), || self.transpose(id, start, points));
+            lowering.b.note(format!("put the rows of `{}` in a panel", lowering.graph[value].name));
+            lowering.scoped(|| lowering.b.branch(lanes_adjoin, copy, transpose));
+            self.keep_panels([(id, panel)]);
+        }
+    }
+
+    fn copy(&self, id: ExprId, panel: &Panel<'b>, points: &Vectoriser<'_, 'b>) {
+        let (b, dtype) = (self.lowering.b, self.registers.prim.dtype());
+        b.for_each(points.tile.clone(), |at| {
+            self.lowering.bind(points.lane, at);
+            self.for_vectors(|current| b.store(dtype, panel.address(self, current.first), 0, current.vector(id)));
+        });
+    }
+
+    fn transpose(&self, id: ExprId, start: Val<'b>, points: &Vectoriser<'_, 'b>) {
+        let (b, prim, width) = (self.lowering.b, self.registers.prim, self.registers.width());
+        b.for_step(self.tile.clone(), width, |first| {
+            let column = start + (first - self.origin) * prim.bytes() - points.tile.start * STEP_BYTES;
+            points.for_vectors(|current| {
+                let mut rows = vec![];
+                for lane in 0..width {
+                    self.lowering.bind(self.lane, (first + lane).min(self.tile.end - 1));
+                    current.apart(|| rows.push(current.vector(id)));
+                }
+                for (step, lanes) in (0..).zip(Val::transposed(rows)) {
+                    b.store(prim.dtype(), column + current.first * STEP_BYTES, step * STEP_BYTES, lanes);
+                }
+            })
+        });
+    }
+}

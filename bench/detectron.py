@@ -17,11 +17,11 @@ from torch import Tensor
 
 import gatherfuse
 from gatherfuse._check import devices
+from gatherfuse._timer import median_ms
 from gatherfuse._workloads import data
 from gatherfuse._workloads.case import CPU, Call
 from gatherfuse._workloads.data import IMAGE
 from gatherfuse._workloads.measures import distance, peak_mib
-from gatherfuse._workloads.timer import median_ms
 
 from . import options
 

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from gatherfuse import ops
 from gatherfuse._check import devices
+from gatherfuse._timer import median_ms
 from gatherfuse._workloads.case import CPU, DIRECTIONS, Call, Function, Side, detached
 from gatherfuse._workloads.data import IMAGE, RoiAlign
-from gatherfuse._workloads.timer import median_ms
 
 from . import onnx_peer, options
 

@@ -15,11 +15,11 @@ import torchvision
 from gatherfuse import ops
 from gatherfuse._check import report, steps
 from gatherfuse._check.report import Row
+from gatherfuse._timer import median_ms
 from gatherfuse._workloads import CASES
 from gatherfuse._workloads.case import Arguments, Function, Side, deterministic
 from gatherfuse._workloads.data import RoiAlign
 from gatherfuse._workloads.measures import peak_mib
-from gatherfuse._workloads.timer import median_ms
 
 from . import launches, options, targets
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 import gatherfuse
+from gatherfuse._timer import median_ms
 from gatherfuse._workloads.case import CPU, Call
 from gatherfuse._workloads.measures import peak_mib
-from gatherfuse._workloads.timer import median_ms
 
 Row = dict[str, Any]
 

@@ -14,6 +14,7 @@ mod plan;
 mod run;
 mod save;
 mod signals;
+mod sources;
 mod streams;
 mod uploads;
 mod value;
@@ -50,18 +51,20 @@ fn respond(words: Vec<OsString>) -> Result<String> {
             offered.push(derivative);
         }
     }
-    let matches = command(&offered).get_matches_from(words);
+    let times_a_kernel = from_file.is_some() || bench::names_a_kernel(&offered, &words);
+    let matches = command(&offered, times_a_kernel).get_matches_from(words);
     match matches.subcommand().expect("a command is required") {
         ("list", _) => Ok(list::respond(&kernels)),
         ("run", matches) => run::COMMAND.respond(&offered, matches),
         ("dump", matches) => dump::COMMAND.respond(&offered, matches),
         ("plan", matches) => plan::COMMAND.respond(&offered, matches),
+        ("bench", matches) if times_a_kernel => bench::KERNEL_COMMAND.respond(&offered, matches),
         ("bench", matches) => bench::respond(matches),
         (other, _) => unreachable!("`{other}` is not a command"),
     }
 }
 
-fn command(kernels: &[&Kernel]) -> Command {
+fn command(kernels: &[&Kernel], times_a_kernel: bool) -> Command {
     Command::new("gatherfuse")
         .about("Runs, inspects, plans and benchmarks gather, interpolate and reduce kernels")
         .version(env!("CARGO_PKG_VERSION"))
@@ -69,7 +72,7 @@ fn command(kernels: &[&Kernel]) -> Command {
         .arg_required_else_help(true)
         .subcommand(list::command())
         .subcommands([run::COMMAND, dump::COMMAND, plan::COMMAND].map(|command| command.build(kernels)))
-        .subcommand(bench::command())
+        .subcommand(if times_a_kernel { bench::KERNEL_COMMAND.build(kernels) } else { bench::command() })
 }
 
 fn print(text: &str) -> Result<()> {

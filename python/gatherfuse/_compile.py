@@ -3,17 +3,20 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from . import _fork, _native
 from ._arguments import as_tensors, check_tensor
+from ._compare import Comparison, compare
 from ._op import DTYPES, Op
+from ._plan import plan
 from ._registry import register
 
 _LONGEST_QUOTED_LINE = 200
+_UNFUSED_BUDGET = 4 << 30
 
 
 class Kernel:
@@ -30,6 +33,19 @@ class Kernel:
         self._choices = {param.name: param.choices for param in op.params if param.choices}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._overload(*self._op.to_dispatcher(self._values(args, kwargs)))
+
+    def bench(self, /, *args: Any, **kwargs: Any) -> Comparison:
+        """Times a call with these arguments, and its backward, fused and with every `let` stored.
+
+        An unfused call that would store more than 4 GiB is not run.
+        """
+        with torch.no_grad():
+            planned = plan(partial(self, *args, **kwargs))
+            return compare(self._op, self._values(args, kwargs), planned, _UNFUSED_BUDGET)
+
+    def _values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """One for each parameter. This empties `kwargs`."""
         if len(args) > len(self._params):
             raise TypeError(f"{self.__name__} takes {len(self._params)} arguments, but was given {len(args)}")
         values = []
@@ -42,7 +58,7 @@ class Kernel:
             values.append(_converted(name, kind, is_list, count, value))
         if kwargs:
             raise TypeError(f"{self.__name__} has no parameter left for the arguments {list(kwargs)}")
-        return self._overload(*self._op.to_dispatcher(values))
+        return values
 
     def dump(self, emit: str = "graph", *, backward: bool = False, dtype: torch.dtype = torch.float32) -> str:
         """One stage of the kernel's compilation, as text for people to read. It changes between versions.

@@ -9,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gatherfuse import ops
+from gatherfuse._registry import OPS
+from gatherfuse._workloads import CASES
 from support import IOU_FAMILY, random_boxes, scene, tied_boxes
 
 FAR, NOT_A_BOX, INVERTED = (90.0, 90.0, 95.0, 95.0), (1.0, nan, 3.0, 3.0), (3.0, 1.0, 1.0, 3.0)
@@ -86,7 +88,6 @@ SAMPLES = {
     "paste_masks": _paste,
     "paste_binary_masks": partial(_paste, threshold=0.4),
     "paste_aligned_masks": lambda: (ops.paste_aligned_masks, torch.rand(3, 4, 5), random_boxes(3, side=12), (11, 13)),
-    "resize_masks": lambda: (ops.resize_masks, _bytes(2, 5, 7), (8, 6)),
     "resize_pad": lambda: (ops.resize_pad, _leaves((2, 4, 7), (2, 6, 3)), [(5, 9), (4, 2)], (1, 2), (3, 0.5), 4),
     "grid_sample": partial(_warp, "bilinear", "zeros", 5, 6),
     "grid_sample_nearest": partial(_warp, "nearest", "border", 5, 6),
@@ -104,6 +105,16 @@ SAMPLES = {
     "interpolate_antialiased": partial(_resized, "bilinear", 5, 6, antialias=True),
     "adaptive_avg_pool2d": partial(_resized, "area", 5, 6),
     "adaptive_avg_pool3d": partial(_resized, "area", 4, 5, 6),
+}
+
+
+def _shrunk(case):
+    return case.ours, *case.arguments(shrink=32)
+
+
+# Any other op takes the workload of its name.
+SAMPLES |= {
+    name: partial(_shrunk, CASES[name]) for name in ops.__all__ if name in OPS and name in CASES and name not in SAMPLES
 }
 
 

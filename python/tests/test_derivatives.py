@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import gatherfuse
 from gatherfuse import ops
+from gatherfuse._registry import OPS
 from samples import SAMPLES
 from support import counting, random_boxes, scene
 
@@ -57,17 +58,7 @@ def of_its_leaves(name):
     return call, [flat[place].detach().double().requires_grad_() for place in places]
 
 
-WITHOUT_GRADIENTS = {
-    "mask_targets",
-    "match_boxes",
-    "label_boxes",
-    "paste_binary_masks",
-    "paste_aligned_masks",
-    "resize_masks",
-}
-
-
-@pytest.mark.parametrize("name", [name for name in SAMPLES if name not in WITHOUT_GRADIENTS and "complete" not in name])
+@pytest.mark.parametrize("name", [name for name in SAMPLES if OPS[name].differentiable and "complete" not in name])
 def test_every_op_has_both_modes_to_the_second_order(name):
     function, leaves = of_its_leaves(name)
     assert gradcheck(function, leaves, fast_mode=True, check_forward_ad=True, check_batched_grad=True)

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use gatherfuse_ir::{DType, Graph, Param, ParamKind, ValueId, ValueKind};
+use gatherfuse_ir::{DType, Graph, Op, Param, ParamKind, ValueId, ValueKind};
 
 use crate::bound::Extent;
 pub use crate::bound::MAX_THREADS;
@@ -44,6 +44,25 @@ pub fn axes_of_size(kernel: &Kernel, name: &str) -> Vec<(usize, usize)> {
         (0..shape.len()).filter(move |&axis| graph.show(shape[axis]) == name).map(move |axis| (position, axis))
     });
     axes.collect()
+}
+
+/// The least size of the axes that the elements of the parameter at `position` index as they are, if there are any.
+pub fn indexed_size(call: &Call<Vec<Tensor>>, position: usize) -> Result<Option<usize>, Error> {
+    let (graph, bound) = (&call.request.kernel.graph, call.request.bind()?);
+    let ParamKind::Tensor(indices) = graph.signature.params[position].kind else { return Ok(None) };
+    let (exprs, mut places) = (&graph.exprs, vec![]);
+    for value in graph.live() {
+        let definition = &graph[value].definition;
+        places.extend(definition.scattered().iter().flat_map(|it| it.0).map(|term| (value, &term.index)));
+        for id in exprs.reachable(definition.roots()) {
+            if let Op::Read(read) = exprs[id].op {
+                places.push((read, &exprs[id].args));
+            }
+        }
+    }
+    let axes = places.into_iter().flat_map(|(value, index)| index.iter().zip(&graph[value].shape));
+    let sizes = axes.filter(|&(&index, &size)| exprs[index].op == Op::Read(indices) && exprs.is_uniform(size));
+    Ok(sizes.map(|(_, &size)| bound.bindings.evaluate(graph, size).to_i64().max(0) as usize).min())
 }
 
 /// What gives [`Call::explain`] later, when the arguments may be gone.

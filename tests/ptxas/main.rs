@@ -12,29 +12,37 @@ use gatherfuse_runtime::testing::{every_ptx, ptx_of_each_setting};
 
 const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 
+#[derive(Default)]
 struct Library {
     /// Of the variants for many channels, which need the most registers.
     widest: Entries,
     narrower: Entries,
     unfused: Entries,
+    /// The widest variants in the float types that the others leave out.
+    other_floats: Entries,
 }
 
-/// Every variant in every float type, with no option fixed. Beside a `Float` type parameter, an `Element` one is wide.
+/// Every variant in `f32`, and the widest in every float type, with no option fixed. The types differ only in loads, stores
+/// and conversions, so one op has every variant in all. Beside a `Float` type parameter, an `Element` one is wide.
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
-    let [mut widest, mut narrower, mut unfused] = <[Entries; 3]>::default();
+    let mut library = Library::default();
     for (kernel, dtype) in kernels().flat_map(|kernel| FLOATS.map(|dtype| (kernel, dtype))) {
         let other = if dtype != DType::F64 && kernel.to_string().contains(": Float") { DType::F32 } else { dtype };
-        let variants = Vec::from_iter(every_ptx(kernel, dtype, other));
+        let is_whole = dtype == DType::F32 || ["roi_align", "roi_align_backward"].contains(&kernel.name());
+        let variants = Vec::from_iter(every_ptx(kernel, dtype, other).take(if is_whole { usize::MAX } else { 1 }));
         for (variant, ptx) in variants.iter().enumerate() {
             let entries = match variant {
-                0 => &mut widest,
-                _ if variant + 1 < variants.len() => &mut narrower,
-                _ => &mut unfused,
+                _ if !is_whole => &mut library.other_floats,
+                0 => &mut library.widest,
+                _ if variant + 1 < variants.len() => &mut library.narrower,
+                _ => &mut library.unfused,
             };
             entries.add(ptx, &format!("{} {dtype}, variant {variant}", kernel.name()), dtype != DType::F64);
         }
     }
-    Library { narrower: narrower.without(&widest), unfused: unfused.without(&widest), widest }
+    let Library { widest, narrower, unfused, other_floats } = library;
+    let [narrower, unfused, other_floats] = [narrower, unfused, other_floats].map(|entries| entries.without(&widest));
+    Library { widest, narrower, unfused, other_floats }
 });
 
 fn kernels() -> impl Iterator<Item = &'static Kernel> {
@@ -45,7 +53,7 @@ fn kernels() -> impl Iterator<Item = &'static Kernel> {
 fn check_more(modules: impl Iterator<Item = (String, String)>) {
     let mut entries = Entries::default();
     modules.for_each(|(ptx, label)| entries.add(&ptx, &label, true));
-    entries.without(&LIBRARY.widest).check("sm_90");
+    entries.without(&LIBRARY.widest).without(&LIBRARY.other_floats).check("sm_90");
 }
 
 macro_rules! architectures {
@@ -64,6 +72,12 @@ architectures!(sm_75 sm_80 sm_90 sm_120);
 #[ignore = "needs ptxas, which scripts/test installs"]
 fn the_other_fused_variants() {
     LIBRARY.narrower.check("sm_90");
+}
+
+#[test]
+#[ignore = "needs ptxas, which scripts/test installs"]
+fn the_other_float_types() {
+    LIBRARY.other_floats.check("sm_90");
 }
 
 /// These are only a baseline, so the architecture with the fewest instructions is enough.
@@ -124,7 +138,9 @@ fn names_and_messages_in_any_script() {
 /// A tile finds a thread's tap among those of a box, whose number data sets.
 #[test]
 fn no_fused_launch_but_a_tile_s_divides_integers() {
-    for (text, entry) in LIBRARY.widest.distinct.iter().chain(&LIBRARY.narrower.distinct) {
+    for (text, entry) in
+        [&LIBRARY.widest, &LIBRARY.narrower, &LIBRARY.other_floats].into_iter().flat_map(|it| &it.distinct)
+    {
         let divisions = text.split_whitespace().filter(|word| word.starts_with("div.s") || word.starts_with("rem.s"));
         assert!(divisions.count() == 0 || entry.label.contains("_tiles of"), "{}", entry.label);
     }

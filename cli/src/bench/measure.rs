@@ -20,6 +20,8 @@ pub enum Cell {
     Measured { median_ms: f64, peak_bytes: usize, runs: usize },
     /// The call was refused, or its memory could not be allocated.
     TooLarge { needed_bytes: u128 },
+    /// The data is past a limit that only an unfused call has.
+    Refused { refusal: String },
 }
 
 pub fn on_cpu(least_runs: usize, call: impl Fn() -> Result<Vec<Tensor>, Error>) -> Result<Cell, Error> {

@@ -17,8 +17,8 @@ pub struct Report {
 
 #[derive(Serialize)]
 pub struct Row {
-    pub workload: &'static str,
-    pub kernel: &'static str,
+    pub workload: String,
+    pub kernel: String,
     pub direction: &'static str,
     pub fused: Cell,
     pub unfused: Cell,
@@ -31,7 +31,8 @@ impl fmt::Display for Report {
             f,
             "Median time and peak memory (outputs and workspace). Device: {device}. Threads: {threads}. Unfused budget: {budget}.\n"
         )?;
-        line(f, ["workload", "direction", "fused ms", "fused peak", "unfused ms", "unfused peak", "speed-up"])?;
+        let width = self.results.iter().map(|row| row.workload.chars().count()).fold(14, usize::max);
+        line(f, width, ["workload", "direction", "fused ms", "fused peak", "unfused ms", "unfused peak", "speed-up"])?;
         for Row { workload, direction, fused, unfused, .. } in &self.results {
             let speed_up = match (fused, unfused) {
                 (Cell::Measured { median_ms: fused, .. }, Cell::Measured { median_ms: unfused, .. }) => {
@@ -40,7 +41,7 @@ impl fmt::Display for Report {
                 _ => "-".into(),
             };
             let (fused, unfused) = (columns(fused), columns(unfused));
-            line(f, [workload, direction, &fused[0], &fused[1], &unfused[0], &unfused[1], &speed_up])?;
+            line(f, width, [workload, direction, &fused[0], &fused[1], &unfused[0], &unfused[1], &speed_up])?;
         }
         Ok(())
     }
@@ -48,9 +49,10 @@ impl fmt::Display for Report {
 
 fn line(
     f: &mut fmt::Formatter<'_>,
+    width: usize,
     [name, direction, time, peak, unfused_time, unfused_peak, ratio]: [&str; 7],
 ) -> fmt::Result {
-    writeln!(f, "{name:14} {direction:9} {time:>9} {peak:>11} {unfused_time:>11} {unfused_peak:>16} {ratio:>9}")
+    writeln!(f, "{name:width$} {direction:9} {time:>9} {peak:>11} {unfused_time:>11} {unfused_peak:>16} {ratio:>9}")
 }
 
 fn columns(cell: &Cell) -> [String; 2] {
@@ -58,6 +60,7 @@ fn columns(cell: &Cell) -> [String; 2] {
         Cell::Measured { median_ms, peak_bytes, .. } => {
             [format!("{median_ms:.2}"), ByteSize(peak_bytes as u64).to_string()]
         }
+        Cell::Refused { .. } => ["-".into(), "refused".into()],
         Cell::TooLarge { needed_bytes } => {
             ["-".into(), format!("needs {}", ByteSize(needed_bytes.try_into().unwrap_or(u64::MAX)))]
         }

@@ -1,8 +1,8 @@
-//! `bench`, on its smallest workload.
+//! `bench`, on its smallest workload and on kernels with their arguments.
 
 use serde_json::Value;
 
-use crate::folder::Folder;
+use crate::folder::{Folder, npy};
 
 #[test]
 fn json_has_times_and_peaks_within_the_plan() {
@@ -47,4 +47,46 @@ fn a_size_cuts_a_workload_down() {
     assert!(report["results"][0]["fused"]["peak_bytes"].as_u64().unwrap() < 256 * 48 * 64, "{report}");
     folder.fails("bench one_box --size D=1", "workload `one_box`: no tensor has a size called `D`");
     folder.fails("bench one_box --size C=257", "workload `one_box`: `C` is 256, and can only be made smaller");
+}
+
+const BAG: &str = "#[grad(table)] fn bag<T: Float>(table: T[V, D], ids: i64[B, L]) -> T[B, D] {
+    require[b, l](ids[b, l] != 3, \"no threes\");
+    let rows[b, l, d] = table[ids[b, l], d];
+    out[b, d] = sum(l => rows[b, l, d]);
+}";
+
+#[test]
+fn a_users_kernel_takes_shapes_and_files() {
+    let folder = Folder::new();
+    folder.write("k.gf", BAG);
+    folder.write("ids.npy", npy("|u1", "(100, 50)", [1; 5000]));
+    let printed = folder.succeeds("bench --file k.gf bag --table 1000,64 --ids ids.npy --dtype f64 --json");
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    let [forward, backward] = &report["results"].as_array().unwrap()[..] else { panic!("{report}") };
+    let peak = |row: &Value, mode: &str| row[mode]["peak_bytes"].as_u64().unwrap();
+    for (row, direction, outputs) in [(forward, "forward", 100 * 64 * 8), (backward, "backward", 1000 * 64 * 8)] {
+        assert_eq!([&row["workload"], &row["kernel"], &row["direction"]], ["bag", "bag", direction]);
+        assert!(peak(row, "fused").min(peak(row, "unfused")) >= outputs, "{row}");
+    }
+    assert!((peak(forward, "fused")..peak(forward, "unfused")).contains(&(5000 * 64 * 8)), "{forward}");
+}
+
+#[test]
+fn arguments_that_do_not_suit_a_kernel_are_named() {
+    let folder = Folder::new();
+    folder.write("k.gf", BAG);
+    let random = "--table, --ids hold random data; give an .npy file where that will not do: bag: no threes";
+    folder.fails("bench --file k.gf bag --table 5,2 --ids 100,2", random);
+    folder.fails("bench --file k.gf bag --table 5 --ids 100,2", "bag: `table`");
+    folder.fails("bench --file k.gf bag --table 100000000,1000000 --ids 1,1", "--table: its 100000000000000 elements");
+    folder.fails("bench --file k.gf box", "unrecognized subcommand 'box'");
+}
+
+#[test]
+fn a_library_kernel_takes_arguments_even_if_a_workload_has_its_name() {
+    let folder = Folder::new();
+    let table =
+        folder.succeeds("bench mask_targets --masks=u8:2,1,9,9 --boxes 3,4 --matched 3 --output-size 2 --budget 0");
+    assert!(table.lines().nth(3).unwrap().starts_with("mask_targets   forward"), "{table}");
+    folder.fails("bench roi_align", "the following required arguments were not provided:\n  --input <SHAPE|NPY>");
 }

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from .._registry import stats
+from .._timer import median_ms
 from .._workloads.case import CPU, Case, Side, detached
 from .._workloads.measures import are_identical, compare
-from .._workloads.timer import median_ms
 from .report import Row
 
 # The further runs whose bits must be the first one's. A race on a GPU shows only now and then.

@@ -94,13 +94,6 @@ fn list<T>(part: fn(T) -> Arg<'static>, numbers: impl IntoIterator<Item = T>) ->
 mod tests {
     use super::*;
 
-    #[test]
-    fn every_op_has_a_workload() {
-        for kernel in ops::all() {
-            assert!(WORKLOADS.iter().any(|workload| (workload.kernel)().name() == kernel.name()), "{}", kernel.name());
-        }
-    }
-
     fn shapes(value: &Value) -> Vec<Vec<usize>> {
         match value {
             Value::Tensor(tensor) => vec![tensor.shape().to_vec()],

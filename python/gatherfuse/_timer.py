@@ -11,10 +11,11 @@ from typing import TypeVar
 
 import torch
 
-from .._private import keep_gpu_busy
-from .case import CPU
+from ._private import keep_gpu_busy
 
 _Key = TypeVar("_Key")
+
+_CPU = torch.device("cpu")
 
 BLOCKS = 3
 # A block goes on for at least the first of these, and a call gets no further block once it has used the second.
@@ -23,7 +24,7 @@ BLOCK_SECONDS, CALL_SECONDS = 0.03, 3.0
 HEAD_START_CYCLES = 2_000_000
 
 
-def milliseconds(call: Callable[[], object], device: torch.device = CPU) -> float:
+def milliseconds(call: Callable[[], object], device: torch.device = _CPU) -> float:
     """This includes allocating the results, but not freeing them. A GPU must be the current one."""
     if device.type == "cpu":
         started = time.perf_counter()
@@ -39,7 +40,7 @@ def milliseconds(call: Callable[[], object], device: torch.device = CPU) -> floa
 
 
 def median_ms(
-    calls: Mapping[_Key, Callable[[], object]], repeats: int, device: torch.device = CPU
+    calls: Mapping[_Key, Callable[[], object]], repeats: int, device: torch.device = _CPU
 ) -> dict[_Key, float]:
     """For each, the median of `repeats` calls: of more if they are short, and of fewer if they are long."""
     times: dict[_Key, list[float]] = {key: [] for key in calls}

@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let path = entry?.path();
         let module = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".rs"));
         let Some(module) = module.filter(|&module| module != "mod" && !module.starts_with('.')) else { continue };
+        let module = module.replace('-', "_");
         items.push(format!("#[path = {path:?}]\nmod {module}_ops;\npub use {module}_ops::*;\n"));
         for line in fs::read_to_string(&path)?.lines().filter(|line| !line.trim_start().starts_with("//")) {
             let name = line.split_once("pub fn ").and_then(|(_, rest)| rest.split(['<', '(']).next());

@@ -1,16 +1,16 @@
-"""Measures a kernel fused against unfused, forward and backward, as `gatherfuse bench` does."""
+"""Measures a kernel fused against unfused, forward and backward."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from ._launch import check, launch
-from ._op import Op, grouped, parts
-from ._plan import Plan
+from ._op import Op, parts
+from ._plan import plan_launch
 from ._registry import backward_for
 from ._timer import median_ms
 
@@ -49,34 +49,33 @@ class Comparison:
         return [*cells, f"{unfused / fused:.1f}x" if fused and unfused else "-"]
 
 
-def compare(op: Op, args: Sequence[Any], plan: Plan, budget: int) -> Comparison:
-    """`plan` is that of the call, when it needs no gradient."""
+def compare(op: Op, args: Sequence[Any], budget: int) -> Comparison:
+    """As in training, a forward that has searches keeps their results for its backward."""
     device = op.first_tensor(args).device
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"{op.kernel.name}: the tensors are on {device}, but must be on the CPU or a GPU to be timed")
+    floats = [parts(args[position])[0].dtype.is_floating_point for position in op.differentiable]
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-        forward = _both_modes(op, args, plan, budget, device)
-        if plan.backward is None:
-            return Comparison(*forward)
+        if not floats or not all(floats):
+            return _both_modes(op, args, budget, device)
         runs = op.keeping if op.keeping and op.should_keep(args, op.differentiable) else op
-        outputs, generator = grouped(launch(runs, args), runs.output_lengths(args)), torch.Generator().manual_seed(0)
-        seeded = [parts(outputs[index])[0] for index in op.kernel.seeded(op.differentiable)]
-        grads = [torch.randn(output.shape, generator=generator, device="cpu").to(output) for output in seeded]
+        forward, outputs = _both_modes(runs, args, budget, device), launch(runs, args)
+        seeded, generator = op.kernel.seeded(op.differentiable), torch.Generator().manual_seed(0)
+        grads = [torch.randn(outputs[at].shape, generator=generator, device="cpu").to(outputs[at]) for at in seeded]
         backward, args = backward_for(runs, op.differentiable), [*grads, *args, *outputs[len(op.outputs) :]]
-        return Comparison(*forward, Comparison(*_both_modes(backward, args, plan.backward, budget, device)))
+        return replace(forward, backward=_both_modes(backward, args, budget, device))
 
 
-def _both_modes(
-    op: Op, args: Sequence[Any], plan: Plan, budget: int, device: torch.device
-) -> tuple[Measurement, Measurement]:
+def _both_modes(op: Op, args: Sequence[Any], budget: int, device: torch.device) -> Comparison:
     calls = {"fused": partial(launch, op, args), "unfused": partial(launch, op, args, budget)}
     calls["fused"]()
     check(device)
     try:
         calls["unfused"]()
-    except (MemoryError, ValueError):
+    except (MemoryError, torch.OutOfMemoryError, ValueError):
         del calls["unfused"]
-    times = median_ms(calls, _REPEATS, device)
+    times, is_on_gpu = median_ms(calls, _REPEATS, device), device.type == "cuda"
+    plan = plan_launch(op, args, is_for_gpu=is_on_gpu, are_elements_read=not is_on_gpu)
     unfused_bytes = None if plan.unfused_bytes is None else plan.output_bytes + plan.unfused_bytes
     fused = Measurement(times["fused"], plan.output_bytes + plan.workspace_bytes)
-    return fused, Measurement(times.get("unfused"), unfused_bytes)
+    return Comparison(fused, Measurement(times.get("unfused"), unfused_bytes))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from . import _fork, _native
 from ._arguments import as_tensors, check_tensor
 from ._compare import Comparison, compare
 from ._op import DTYPES, Op
-from ._plan import plan
 from ._registry import register
 
 _LONGEST_QUOTED_LINE = 200
@@ -40,9 +39,11 @@ class Kernel:
 
         An unfused call that would store more than 4 GiB is not run.
         """
+        values = self._values(args, kwargs)
         with torch.no_grad():
-            planned = plan(partial(self, *args, **kwargs))
-            return compare(self._op, self._values(args, kwargs), planned, _UNFUSED_BUDGET)
+            # A call refuses what only the dispatcher checks.
+            self._overload(*self._op.to_dispatcher(values))
+            return compare(self._op, values, _UNFUSED_BUDGET)
 
     def _values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """One for each parameter. This empties `kwargs`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -63,6 +64,19 @@ def plan(op: Callable[..., Any], *args: Any, device: torch.device | str | None =
     )
 
 
+def plan_launch(
+    op: Op, args: Sequence[Any], *, is_for_gpu: bool, are_elements_read: bool, is_wrapped: bool = False
+) -> Plan:
+    """Of one kernel, without its backward."""
+    copies = 0 if is_wrapped else copied_bytes(op, args)
+    if are_elements_read:
+        args = aligned(op, args)
+    else:
+        args = [shaped(arg) if position in op.read else arg for position, arg in enumerate(args)]
+    output, workspace, unfused, page = _fork.call(op.kernel.plan, args, DTYPES, torch.get_num_threads(), is_for_gpu)
+    return Plan(output, workspace + copies, None if unfused is None else unfused + copies, _page=page)
+
+
 def _is_wrapped(tensor: Tensor) -> bool:
     """Whether Python code stands for its elements, as for a fake or a distributed tensor."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
@@ -98,16 +112,9 @@ class _Planner(TorchDispatchMode):
         # Elements on a GPU could not be read without waiting for it.
         are_elements_read = first.is_cpu and not is_for_gpu and not is_wrapped
 
-        def one_way(op: Op, args: Sequence[Any]) -> Plan:
-            copies = 0 if is_wrapped else copied_bytes(op, args)
-            if are_elements_read:
-                args = aligned(op, args)
-            else:
-                args = [shaped(arg) if position in op.read else arg for position, arg in enumerate(args)]
-            threads = torch.get_num_threads()
-            output, workspace, unfused, page = _fork.call(op.kernel.plan, args, DTYPES, threads, is_for_gpu)
-            return Plan(output, workspace + copies, None if unfused is None else unfused + copies, _page=page)
-
+        one_way = partial(
+            plan_launch, is_for_gpu=is_for_gpu, are_elements_read=are_elements_read, is_wrapped=is_wrapped
+        )
         forward, inputs = one_way(op, args), [parts(args[position])[0] for position in op.differentiable]
         if not inputs or not all(input.dtype.is_floating_point for input in inputs):
             return forward

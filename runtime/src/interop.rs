@@ -77,7 +77,7 @@ pub fn explainer(call: &Call<Vec<Tensor>>) -> Result<impl Fn() -> String + use<>
 /// are row-major; with `channels_last`, the second axis of each that has one is innermost.
 ///
 /// # Safety
-/// Each new tensor is where the call runs, is aligned for any element, and is the call's alone until it has run. A
+/// Each new tensor is where the call runs, is aligned for its elements, and is the call's alone until it has run. A
 /// stream is as for [`Call::launch_on`].
 pub unsafe fn run(
     call: &Call<Vec<Tensor>>,

@@ -54,11 +54,11 @@ fn shared_options() -> [Arg; 4] {
     [json, options::device(), options::threads(), options::budget()]
 }
 
-/// Whether the words name one of `kernels` and not a workload. A name of both is the kernel's if its first parameter is given.
+/// Whether the words name one of `kernels` that is no workload, or give the first parameter of any.
 pub fn names_a_kernel(kernels: &[&Kernel], words: &[OsString]) -> bool {
     let has = |wanted: &str| words.iter().any(|word| word.to_string_lossy().split('=').next() == Some(wanted));
-    kernels.iter().filter(|kernel| has(kernel.name())).any(|kernel| {
-        WORKLOADS.iter().all(|workload| workload.name != kernel.name())
+    kernels.iter().any(|kernel| {
+        (has(kernel.name()) && WORKLOADS.iter().all(|workload| workload.name != kernel.name()))
             || kernel.params().first().is_some_and(|param| has(&format!("--{}", params::flag(param))))
     })
 }

@@ -23,8 +23,11 @@ pub fn fill(kernel: &Kernel, values: &mut [Value], random: &mut Random) -> Resul
             let end = match *dtype {
                 DType::Bool => 2.0,
                 _ if dtype.is_float() => 1.0,
-                // What the type can hold, with or without a sign.
-                _ => (indexed.unwrap_or(SMALL) as f64).min(2f64.powi(8 * dtype.bytes() as i32 - 1)),
+                // A cast to the type would put all that it cannot hold on its greatest value.
+                _ => {
+                    let bits = 8 * dtype.bytes() as i32 - i32::from(dtype.name().starts_with('i'));
+                    (indexed.unwrap_or(SMALL) as f64).min(2f64.powi(bits))
+                }
             };
             *part = Value::Tensor(tensor(*dtype, shape, || random.uniform(0.0, end)).context(flag.clone())?);
             filled.push(flag.clone());

@@ -88,5 +88,6 @@ fn a_library_kernel_takes_arguments_even_if_a_workload_has_its_name() {
     let table =
         folder.succeeds("bench mask_targets --masks=u8:2,1,9,9 --boxes 3,4 --matched 3 --output-size 2 --budget 0");
     assert!(table.lines().nth(3).unwrap().starts_with("mask_targets   forward"), "{table}");
+    folder.fails("bench gridsample --input 1", "unrecognized subcommand 'gridsample'");
     folder.fails("bench roi_align", "the following required arguments were not provided:\n  --input <SHAPE|NPY>");
 }

@@ -12,7 +12,7 @@ use super::lanes::Lanes;
 use super::tables::{self, Record, Tables, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
 use super::words::Word;
-use super::{clear, wanted_tasks, workers};
+use super::{clear, share_of, wanted_tasks, workers};
 use crate::items::{Items, Tile, even_piece, length};
 use crate::loops::{Cell, Kernel, Place, Val};
 use crate::lower::Lowering;
@@ -23,6 +23,9 @@ use gatherfuse_routines::Routine;
 const MAX_TILE_BYTES: i64 = 512 << 10;
 /// ...and is made smaller, down to this, until there are enough for the threads.
 const MIN_TILE_PIXELS: i64 = 256;
+/// A whole plane may take this much, or a thread's share of the second.
+const MAX_PLANE_BYTES: i64 = 3 << 20;
+const ALL_PLANE_BYTES: i64 = 6 << 20;
 /// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
 const MIN_TILE_SIDE: i64 = 16;
 
@@ -35,7 +38,8 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
 
     let work = forms.iter().fold(elements, |work, form| work + tables::work(&tables::items(lowering, form)));
     let workers = workers(b, work);
-    let sides = tile_sides(lanes, form, &sizes, elements / wanted_tasks(workers) / lanes.count);
+    let pixels = (elements / wanted_tasks(workers) / lanes.count).min(most_pixels(lowering, form, lanes));
+    let sides = tile_sides(form, &sizes, pixels.max(MIN_TILE_PIXELS));
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
     let sums = b.scratch(tile_bytes).named("tile");
 
@@ -78,9 +82,18 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     b.finish(lowering.name(&[form.tensor]), tasks, workers, inter_launch_bytes)
 }
 
+/// Of a tile. An item that tiles cut is fetched in short pieces, so a plane on which data places many bins stays whole.
+fn most_pixels<'b>(lowering: &Lowering<'b>, form: &TapForm, lanes: Lanes<'b>) -> Val<'b> {
+    let (b, sizes) = (lowering.b, lowering.sizes(form.tensor));
+    let plane = b.product(form.groups.iter().map(|group| sizes[group.dim]));
+    let planes = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim]));
+    let is_dense = (tables::items(lowering, form).total_bins() * 2).ge(planes * plane);
+    let fits = plane.le(share_of(b, ALL_PLANE_BYTES, MAX_TILE_BYTES..=MAX_PLANE_BYTES) / lanes.bytes());
+    (b.boolean(form.is_placed_by_data) & is_dense & fits).select(plane, 0).max(MAX_TILE_BYTES / lanes.bytes())
+}
+
 /// The size of a tile along each group's axis: as long as may be along the last, and even.
-fn tile_sides<'b>(lanes: Lanes<'b>, form: &TapForm, sizes: &[Val<'b>], wanted_pixels: Val<'b>) -> Vec<Val<'b>> {
-    let mut pixels = wanted_pixels.max(MIN_TILE_PIXELS).min(MAX_TILE_BYTES / lanes.bytes());
+fn tile_sides<'b>(form: &TapForm, sizes: &[Val<'b>], mut pixels: Val<'b>) -> Vec<Val<'b>> {
     let mut sides = vec![];
     for (position, group) in form.groups.iter().enumerate().rev() {
         let side = even_piece(sizes[group.dim], pixels / MIN_TILE_SIDE.pow(position as u32));

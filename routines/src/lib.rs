@@ -11,9 +11,10 @@ mod x86;
 pub use interface::{Function, LANES, Routine, Rows, Taps, Transpose};
 
 /// The vectors of the routines that a program calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Width {
     /// It calls none.
+    #[default]
     Portable,
     Avx2,
     Avx512,

@@ -187,7 +187,7 @@ impl<'b> Lowering<'b> {
 
     /// Whether two reductions are seldom needed together: they lie in the two branches of one condition, or each
     /// under a condition on positions alone that the other is not under.
-    pub fn are_alternatives(&self, a: ExprId, b: ExprId) -> bool {
+    fn are_alternatives(&self, a: ExprId, b: ExprId) -> bool {
         let demands = self.demands.borrow();
         let has_own = |own: &Demand, other: &Demand| {
             own.difference(other).any(|&(condition, _)| self.graph.values_read([condition]).is_empty())
@@ -195,6 +195,26 @@ impl<'b> Lowering<'b> {
         demands.get(&a).zip(demands.get(&b)).is_some_and(|(a, b)| {
             a.iter().any(|&(condition, holds)| b.contains(&(condition, !holds))) || (has_own(a, b) && has_own(b, a))
         })
+    }
+
+    /// `first`, and those of `others` that can share its loop. `reduction` gives the one whose loop computes each.
+    pub fn siblings(
+        &self,
+        first: ExprId,
+        others: impl IntoIterator<Item = ExprId>,
+        reduction: impl Fn(ExprId) -> ExprId,
+    ) -> Vec<ExprId> {
+        let exprs = &self.graph.exprs;
+        let axis = |id| exprs[reduction(id)].args[0];
+        let needs = |a, b| exprs.reachable([a]).contains(&b) || exprs.depends_on(a, axis(b));
+        let are_apart = |a, b| !needs(a, b) && !needs(b, a) && !self.are_alternatives(reduction(a), reduction(b));
+        let mut siblings = vec![first];
+        for other in others.into_iter().filter(|&other| exprs.extent(axis(other)) == exprs.extent(axis(first))) {
+            if siblings.iter().all(|&sibling| are_apart(sibling, other)) {
+                siblings.push(other);
+            }
+        }
+        siblings
     }
 
     /// The steps of a loop that some reductions share: none, if no branch that is taken needs them. Conditions that
@@ -380,19 +400,11 @@ impl<'b> Lowering<'b> {
     /// Computes the reduction `id`, and in the same loop each sibling: one over the same range, at the same depth.
     fn reduce(&self, id: ExprId) -> Val<'b> {
         let exprs = &self.graph.exprs;
-        let range = |id: ExprId| (exprs.free_axes(id), exprs.extent(exprs[id].args[0]));
         let contains = |outer: ExprId, inner: ExprId| exprs.reachable([outer]).contains(&inner);
-        let mut siblings = vec![id];
-        for &other in self.reductions.borrow().iter().filter(|&&other| range(other) == range(id)) {
-            let is_apart = |&sibling: &ExprId| {
-                !contains(sibling, other) && !contains(other, sibling) && !self.are_alternatives(sibling, other)
-            };
-            if self.known(other).is_none() && siblings.iter().all(is_apart) {
-                siblings.push(other);
-            }
-        }
-        // While this loop is open, one that needs its results may not be taken up as a sibling of another.
         let candidates = self.reductions.borrow().clone();
+        let is_pending = |&other: &ExprId| exprs.free_axes(other) == exprs.free_axes(id) && self.known(other).is_none();
+        let siblings = self.siblings(id, candidates.iter().copied().filter(is_pending), |id| id);
+        // While this loop is open, one that needs its results may not be taken up as a sibling of another.
         self.reductions.borrow_mut().retain(|&other| !siblings.iter().any(|&sibling| contains(other, sibling)));
         let accumulators: Vec<_> = siblings.iter().map(|&id| Accumulator::new(self, id)).collect();
         let axes: Vec<_> = siblings.iter().map(|&id| exprs[id].args[0]).collect();

@@ -1,4 +1,4 @@
-//! Reductions of taps that are no weighted sum, over a staged plane, and gathers whose neighbours share a load.
+//! Taps that have no tables, over a staged plane, and gathers whose neighbours share a load.
 
 use gatherfuse::DType::{self, BF16, F32, F64, I64};
 use gatherfuse::{Emit, Tensor};
@@ -64,6 +64,51 @@ fn a_search_carries_the_offset_that_its_backward_keeps() {
         let (forward, backward) = windows(body, F32, 35).keeping();
         check_staged(&forward);
         backward.agrees();
+    }
+}
+
+/// Some points leave the plane, and some are not finite.
+fn warp(taps: &str, dtype: DType, channels: usize) -> Case {
+    let source = format!(
+        "fn f<T: Float>(x: T[N, C, H, W], at: T[N, P, Q, 2], gain: T[C], other: T[N, C, P, Q]) -> T[N, C, P, Q] {{
+            out[n, c, p, q] = {{
+                let (y, u) = (at[n, p, q, 0], at[n, p, q, 1]);
+                let (i, j) = (floor(y) as i64, floor(u) as i64);
+                {taps}
+            }};
+        }}"
+    );
+    let place = |x: f64| if x < 0.02 { [f64::NAN, f64::INFINITY, -1e30][(x * 150.0) as usize] } else { 14.0 * x - 2.5 };
+    let at = tensor(dtype, &[2, 13, 21, 2], &Vec::from_iter(noise(5).map(place).take(2 * 13 * 21 * 2)));
+    let call = case(&source).noise(dtype, &[2, channels, 9, 11], -1.0..1.0).with(at);
+    call.noise(dtype, &[channels], 1.0..2.0).noise(dtype, &[2, channels, 13, 21], -1.0..1.0)
+}
+
+const FOUR_TAPS: &str = "sum(a in 0..2, b in 0..2 => (y - i - a) * (u - j - b) * x[n, c, i + a, j + b])";
+
+#[test]
+fn a_fixed_number_of_taps_that_data_places() {
+    for taps in [
+        FOUR_TAPS,
+        "x[n, c, i, j] * (y - i) + x[n, c, i + 1, j - 1] * gain[c]",
+        "if u > 3 { max(a in 0..3, b in 0..3 => x[n, c, i + a, j - b]) } else { gain[c] }",
+        "sum(a in 0..3, b in 0..3, d in 0..3 => x[n, c, i + a - d, j + b] * (u + d))",
+        "max(x[0, c, i, j], x[n, c, j, i]) + x[n, c, 2, j]",
+    ] {
+        check_staged(&warp(taps, F32, 59));
+    }
+    for (dtype, channels) in [(F32, 16), (F32, 40), (BF16, 32), (F64, 8), (F64, 29)] {
+        check_staged(&warp(FOUR_TAPS, dtype, channels));
+    }
+}
+
+#[test]
+fn few_taps_few_channels_or_a_dense_operand_are_gathered() {
+    let beside_another = format!("other[n, c, p, q] + {FOUR_TAPS}");
+    for (taps, channels) in [("x[n, c, i, j]", 64), (FOUR_TAPS, 8), (FOUR_TAPS, 19), (&beside_another, 64)] {
+        let call = warp(taps, F32, channels);
+        assert!(!call.plan().contains("staged"), "{}", call.plan());
+        call.agrees_exactly();
     }
 }
 

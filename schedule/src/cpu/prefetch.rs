@@ -1,12 +1,20 @@
 //! Asks ahead for what no cache can foresee: the rows that data chooses, as in `x[columns[starts[r] + e], d]`, and short
 //! pieces that lie far apart.
 
-use crate::loops::{LINE_BYTES, Val};
+use crate::loops::{Builder, LINE_BYTES, Val};
 use crate::lower::{Lowering, Tensor};
 use gatherfuse_ir::{ExprId, Op, Term};
 
 /// The steps that cover the latency of memory.
 const DISTANCE: i64 = 16;
+/// Points that data places mostly move down a plane, and stray by fewer rows than this.
+pub(super) const ROWS_AHEAD: i64 = 12;
+/// The lines of a smaller tensor arrive soon enough.
+const CACHED_BYTES: i64 = 4 << 20;
+
+pub(super) fn is_large<'b>(b: &'b Builder, tensor: &Tensor<'b>) -> Val<'b> {
+    b.product(tensor.sizes.clone()).gt(CACHED_BYTES / tensor.dtype.bytes() as i64)
+}
 
 /// If `index` is read from a tensor along `axis`, prefetches `bytes` from the `address` that a later step will have.
 ///

@@ -45,7 +45,7 @@ struct State {
     /// Whether the loops that are made now get polls.
     is_polling: bool,
     /// Of the routines that may be called.
-    width: Option<Width>,
+    width: Width,
 }
 
 impl State {
@@ -104,7 +104,7 @@ impl Builder {
     pub fn for_cpu(width: Width) -> Builder {
         let builder = Builder::new();
         builder.0.borrow_mut().is_polling = true;
-        builder.0.borrow_mut().width = Some(width).filter(|&width| width != Width::Portable);
+        builder.0.borrow_mut().width = width;
         builder
     }
 
@@ -312,11 +312,12 @@ impl Builder {
     }
 
     pub fn has_routines(&self) -> bool {
-        self.0.borrow().width.is_some()
+        self.0.borrow().width != Width::Portable
     }
 
     pub fn call<'b>(&'b self, routine: Routine, arguments: impl Into<Vec<Val<'b>>>) {
-        let width = self.0.borrow().width.expect("there are routines");
+        assert!(self.has_routines());
+        let width = self.0.borrow().width;
         self.push(Stmt::Call(routine, width, arguments.into().iter().map(|argument| argument.var).collect()));
     }
 }

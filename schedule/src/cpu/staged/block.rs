@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::form::Form;
 use crate::cpu::lanes::Lanes;
+use crate::cpu::prefetch::ROWS_AHEAD;
 use crate::cpu::vectorised::outermost;
-use crate::loops::{IntoVal, Val, Var};
+use crate::loops::{IntoVal, LINE_BYTES, Val, Var};
 use crate::lower::Lowering;
 use gatherfuse_ir::{BinaryOp, Expr, ExprId, Op, Prim, Reduction, UnaryOp};
 
@@ -70,7 +71,7 @@ impl<'b> Block<'_, 'b> {
         let Expr { op, args, .. } = &lowering.graph.exprs[id];
         let arg = |position: usize| self.vector(args[position], lane);
         let vector = match *op {
-            Op::Read(_) if lowering.graph.exprs.free_axes(id).iter().all(|axis| self.form.axes.contains(axis)) => {
+            Op::Read(_) if !self.form.taps.contains(&id) => {
                 let element = |at: i64| {
                     lowering.bind_as_defined(self.lane(), self.first_lane + (lane + at));
                     lowering.value(id)
@@ -99,12 +100,28 @@ impl<'b> Block<'_, 'b> {
         }
     }
 
+    /// Without a loop, a bin waits for its few taps. This asks for the pixel that lies some rows below the first.
+    pub fn prefetch_below(&self) {
+        let (exprs, first) = (&self.lowering.graph.exprs, self.form.taps[0]);
+        if let &[.., rows, _] = self.strides
+            && exprs.free_axes(first).iter().all(|axis| self.form.axes.contains(axis))
+        {
+            let below = self.pixel(&exprs[first].args) + rows * ROWS_AHEAD;
+            (0..self.lanes.bytes()).step_by(LINE_BYTES as usize).for_each(|at| self.lanes.b.prefetch(below + at));
+        }
+    }
+
+    /// Where `index` would lie in the stage.
+    fn pixel(&self, index: &[ExprId]) -> Val<'b> {
+        let steps = self.form.spanned.iter().zip(self.strides);
+        let steps = steps.map(|(&dim, &stride)| self.lowering.value(index[dim]) * stride);
+        Val::sum_outermost_first(steps.chain([self.stage]))
+    }
+
     fn staged(&self, index: &[ExprId], lane: i64) -> Val<'b> {
         let (Block { lowering, form, lanes, .. }, tensor) = (self, self.lowering.tensor(self.form.tensor));
         let in_range = form.spanned.iter().map(|&dim| lowering.dim_in_range(form.tensor, &tensor, dim, index[dim]));
-        let steps = form.spanned.iter().zip(self.strides).map(|(&dim, &stride)| lowering.value(index[dim]) * stride);
-        let pixel = Val::sum_outermost_first(steps.chain([self.stage]));
-        let pixel = lanes.b.all([self.exists].into_iter().chain(in_range)).select(pixel, self.zeros);
+        let pixel = lanes.b.all([self.exists].into_iter().chain(in_range)).select(self.pixel(index), self.zeros);
         let load = || lanes.load_register(lanes.prim.dtype(), pixel, lane);
         *self.scope.borrow_mut().loads.entry((pixel.var, lane)).or_insert_with(load)
     }

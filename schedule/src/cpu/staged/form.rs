@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gatherfuse_ir::passes::winners::{Winner, winner};
-use gatherfuse_ir::{DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Type, ValueId, ValueKind, cost};
+use gatherfuse_ir::{
+    DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Scalar, Type, ValueId, ValueKind, cost,
+};
 
 /// Each operation is written out for every vector of a block.
 const MAX_OPERATIONS: usize = 96;
@@ -21,6 +23,9 @@ pub(crate) struct Form {
     /// Its axes that choose a plane, each with an index that depends on the axes before `dim` alone, and those of a plane.
     pub selectors: Vec<(usize, ExprId)>,
     pub spanned: Vec<usize>,
+    /// The reads of the plane, and how many a bin takes, unless a loop that is not short moves them.
+    pub taps: Vec<ExprId>,
+    pub fixed_taps: Option<f64>,
     pub winners: HashMap<ExprId, Winner>,
 }
 
@@ -31,13 +36,13 @@ struct Analysis<'a> {
     lane: ExprId,
     prim: Prim,
     seen: BTreeSet<ExprId>,
-    /// Those that a reduction moves. All come from the staged plane.
+    /// Those that the lane moves.
     reads: Vec<ExprId>,
     winners: HashMap<ExprId, Winner>,
 }
 
 impl Form {
-    /// Needs a loop that reads one tensor where data says, and an axis `dim` before the last that moves none of its taps.
+    /// Needs taps that read one tensor where data says, and an axis `dim` before the last that moves none of them.
     pub fn of(graph: &mut Graph, dtypes: &[DType], values: &[ValueId], dim: usize) -> Option<Form> {
         let Definition::Map { axes, body } = graph[values[0]].definition.clone() else { return None };
         let mut floats = graph.exprs.reachable([body]).into_iter().map(|id| &graph.exprs[id]);
@@ -49,13 +54,19 @@ impl Form {
         values.iter().all(|&value| analysis.admits_map(value)).then_some(())?;
 
         let Analysis { graph, reads, winners, .. } = analysis;
-        let (exprs, first) = (&graph.exprs, &graph.exprs[*reads.first()?]);
+        let taps = taps(graph, &axes, dim, &reads);
+        let (exprs, first) = (&graph.exprs, &graph.exprs[*taps.first()?]);
         let Op::Read(tensor) = first.op else { unreachable!("it is a read") };
         let lane_dim = first.args.iter().position(|&index| index == axes[dim])?;
-        let is_alike = |dim: usize| reads.iter().all(|&read| exprs[read].args[dim] == first.args[dim]);
-        (reads.iter().all(|&read| exprs[read].op == first.op) && is_alike(lane_dim)).then_some(())?;
-        let is_loop = |axis: &ExprId| !axes.contains(axis) && !exprs.is_short(*axis);
-        reads.iter().any(|&read| exprs.free_axes(read).iter().any(is_loop)).then_some(())?;
+        let is_alike = |dim: usize| taps.iter().all(|&read| exprs[read].args[dim] == first.args[dim]);
+        (taps.iter().all(|&read| exprs[read].op == first.op) && is_alike(lane_dim)).then_some(())?;
+        let loops = |&read: &ExprId| exprs.free_axes(read).iter().copied().filter(|axis| !axes.contains(axis));
+        let short_steps = |axis| exprs.as_const(exprs.extent(axis)).filter(|_| exprs.is_short(axis));
+        let copies = |read| loops(read).map(|axis| short_steps(axis).map(Scalar::to_f64)).product::<Option<f64>>();
+        let fixed_taps = taps.iter().map(copies).sum::<Option<f64>>();
+        // Any other read goes lane by lane, which only a loop dwarfs.
+        let is_per_bin = |read: ExprId| axes[dim + 1..].iter().any(|&bin| exprs.depends_on(read, bin));
+        (fixed_taps.is_none() || reads.iter().all(|&read| taps.contains(&read) || !is_per_bin(read))).then_some(())?;
         let selects = |&other: &usize| {
             is_alike(other) && exprs.free_axes(first.args[other]).iter().all(|axis| axes[..dim].contains(axis))
         };
@@ -66,8 +77,18 @@ impl Form {
         (is_placed_by_data
             && graph[tensor].kind == ValueKind::Tensor
             && graph[tensor].shape[lane_dim] == exprs.extent(axes[dim]))
-        .then_some(Form { axes, dim, prim, tensor, lane_dim, selectors, spanned, winners })
+        .then_some(Form { axes, dim, prim, tensor, lane_dim, selectors, spanned, taps, fixed_taps, winners })
     }
+}
+
+/// The reads that a reduction moves or, if there is none, that data places for each bin.
+fn taps(graph: &Graph, axes: &[ExprId], dim: usize, reads: &[ExprId]) -> Vec<ExprId> {
+    let exprs = &graph.exprs;
+    let (in_loops, mut others): (Vec<_>, Vec<_>) =
+        reads.iter().partition(|&&read| exprs.free_axes(read).iter().any(|axis| !axes.contains(axis)));
+    let moves = |index| axes[dim + 1..].iter().any(|&bin| exprs.depends_on(index, bin));
+    others.retain(|&read| exprs[read].args.iter().any(|&index| moves(index) && cost::is_from_data(graph, index)));
+    if in_loops.is_empty() { others } else { in_loops }
 }
 
 impl Analysis<'_> {
@@ -133,9 +154,7 @@ impl Analysis<'_> {
             Op::Select => is_native(id) || ty == Type::Int,
             Op::Read(_) => {
                 let moved = Vec::from_iter(args.iter().copied().filter(|&index| exprs.depends_on(index, self.lane)));
-                if exprs.free_axes(id).iter().any(|axis| !self.axes.contains(axis)) {
-                    self.reads.push(id);
-                }
+                self.reads.push(id);
                 return moved == [self.lane] && prim_of(id) == self.prim;
             }
             Op::Reduce(reduction) => return !reduction.is_search() && self.admits_loop(args[0], args[1]),

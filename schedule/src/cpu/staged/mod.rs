@@ -1,4 +1,4 @@
-//! The schedule of maps that reduce taps of any kind, such as the greatest pixel of a window, while a channel passes through.
+//! The schedule of maps whose taps have no tables, as in the greatest pixel of a window or a warp, while a channel passes through.
 //!
 //! A task *stages* one plane for a block of lanes, so that each pixel's lanes adjoin, and takes the rows that read that
 //! plane. Its loops are those of the text, on a few vectors at once. Results pass through a buffer, and are transposed.
@@ -32,6 +32,10 @@ const STAGE_BYTES: i64 = 4 << 20;
 const BUFFERED: i64 = 256;
 /// To stage a pixel, or to pass over a row, costs about a result's work divided by this.
 const PIXELS_PER_RESULT: f64 = 8.0;
+/// A bin with a fixed number of taps is placed on scalars. To repay that it must read so many bytes, and blocks may take at
+/// most this multiple of the channels.
+const MIN_TAP_BYTES: f64 = 256.0;
+const MAX_REPEATED: f64 = 1.25;
 
 impl Form {
     /// The lanes of a block for a call with these sizes, if staging has room and repays.
@@ -47,7 +51,13 @@ impl Form {
         let vectors = [8, 4, 2];
         let fits =
             |&lanes: &i64| lanes as f64 <= channels && pixels <= (STAGE_BYTES / (lanes * self.prim.bytes())) as f64;
-        vectors.map(|vectors| vectors * Ty::vector(self.prim).width()).into_iter().find(fits).filter(|_| repays)
+        // The last block repeats some lanes.
+        let beats_gathers = |&lanes: &i64| {
+            let is_full = (channels / lanes as f64).ceil() * lanes as f64 <= MAX_REPEATED * channels;
+            self.fixed_taps.is_none_or(|taps| is_full && taps * (lanes * self.prim.bytes()) as f64 >= MIN_TAP_BYTES)
+        };
+        let blocks = vectors.map(|vectors| vectors * Ty::vector(self.prim).width());
+        blocks.into_iter().filter(beats_gathers).find(fits).filter(|_| repays)
     }
 }
 
@@ -135,28 +145,37 @@ impl<'b> Block<'_, 'b> {
     fn compute(&self, values: &[ValueId], buffers: &[Val<'b>], piece: &[Range<Val<'b>>]) {
         let (Block { lowering, form, lanes, .. }, b) = (self, self.lanes.b);
         let (bodies, filled) = (Vec::from_iter(values.iter().map(|&value| lowering.map(value).1)), b.cell(b.int(0)));
+        let windows = Vec::from_iter(values.iter().map(|&value| self.window(value, piece)));
         for_bins(lowering, &form.axes[form.dim + 1..], piece, &|| {
             self.reduce_all(&bodies);
             let offset = filled.get();
+            windows.iter().for_each(|window| window.prefetch(*lanes, window.address, offset / lanes.bytes()));
+            self.prefetch_below();
             for (&body, &buffer) in bodies.iter().zip(buffers) {
                 lanes.store(buffer + offset, lanes.registers().map(|it| self.vector(body, it).reinterpret(lanes.prim)));
             }
             filled.set(offset + lanes.bytes());
         });
         b.note("write the piece");
-        for (&value, &buffer) in values.iter().zip(buffers) {
-            let (output, starts) = (lowering.tensor(value), piece.iter().map(|range| range.start));
-            let index = lowering.values(&form.axes[..form.dim]).into_iter().chain([self.first_lane]).chain(starts);
-            let dims = piece.iter().map(length).zip(output.strides[form.dim + 1..].iter().copied());
-            let window = Window {
-                // Integers move as the floats that have their bits.
-                dtype: if output.dtype == DType::I32 { DType::F32 } else { output.dtype },
-                address: output.element(&Vec::from_iter(index)),
-                lane_stride: output.strides[form.dim],
-                dims: dims.skip(piece.len().saturating_sub(2)).collect(),
-                is_near: true,
-            };
-            transfer(*lanes, Direction::FromBuffer, window, buffer);
+        windows
+            .into_iter()
+            .zip(buffers)
+            .for_each(|(window, &buffer)| transfer(*lanes, Direction::FromBuffer, window, buffer));
+    }
+
+    /// Where a piece of the map `value` goes.
+    fn window(&self, value: ValueId, piece: &[Range<Val<'b>>]) -> Window<'b> {
+        let Block { lowering, form, .. } = self;
+        let (output, starts) = (lowering.tensor(value), piece.iter().map(|range| range.start));
+        let index = lowering.values(&form.axes[..form.dim]).into_iter().chain([self.first_lane]).chain(starts);
+        let dims = piece.iter().map(length).zip(output.strides[form.dim + 1..].iter().copied());
+        Window {
+            // Integers move as the floats that have their bits.
+            dtype: if output.dtype == DType::I32 { DType::F32 } else { output.dtype },
+            address: output.element(&Vec::from_iter(index)),
+            lane_stride: output.strides[form.dim],
+            dims: dims.skip(piece.len().saturating_sub(2)).collect(),
+            is_near: true,
         }
     }
 }

@@ -28,21 +28,9 @@ impl<'b> Block<'_, 'b> {
 
     /// Runs the reductions that `roots` need.
     pub fn reduce_all(&self, roots: &[ExprId]) {
-        let (lowering, exprs) = (self.lowering, &self.lowering.graph.exprs);
         let reduction = |id| self.reduction_of(id).expect("it was found as one");
-        let extent = |id| exprs.extent(exprs[reduction(id)].args[0]);
         while let [ref others @ .., first] = self.find(roots, |id| self.reduction_of(id).is_some())[..] {
-            let is_apart = |a: ExprId, b: ExprId| {
-                let (is_within, axis) = (exprs.reachable([a]).contains(&b), exprs[reduction(b)].args[0]);
-                !is_within && !exprs.depends_on(a, axis) && !lowering.are_alternatives(reduction(a), reduction(b))
-            };
-            let mut siblings = vec![first];
-            for &other in others.iter().filter(|&&other| extent(other) == extent(first)) {
-                if siblings.iter().all(|&sibling| is_apart(sibling, other) && is_apart(other, sibling)) {
-                    siblings.push(other);
-                }
-            }
-            self.reduce(&siblings);
+            self.reduce(&self.lowering.siblings(first, others.iter().copied(), reduction));
         }
     }
 

@@ -104,6 +104,7 @@ impl<'b> VectorStep<'_, 'b> {
             (Vec::from_iter(cluster.reads().map(|_| b.cell(b.zero(registers.floats())))), gather.row());
         let together = || {
             let corners = self.load(cluster.corner);
+            gather.prefetch_below(registers.lane(&corners, 0));
             for ((_, steps), results) in cluster.pairs.iter().zip(results.chunks(2)) {
                 let start =
                     steps.iter().zip(&gather.tensor.strides).fold(row, |start, (&step, &stride)| start + stride * step);

@@ -10,6 +10,7 @@ use super::offsets::{Offsets, Placement};
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
+use crate::cpu::prefetch::{ROWS_AHEAD, is_large};
 use crate::loops::Val;
 use crate::lower::{Lowering, Tensor};
 use crate::plan::adjoining_dim;
@@ -70,6 +71,14 @@ impl<'a, 'b> Gather<'a, 'b> {
             let is_inside = lowering.dim_in_range(value, tensor, dim, index[dim]);
             (row + lowering.value(index[dim]) * tensor.strides[dim], exists & is_inside)
         })
+    }
+
+    /// Asks for what lies some rows below the element at `offset`, if the lanes move over the rows of a large plane.
+    pub fn prefetch_below(&self, offset: Val<'b>) {
+        if let [.., rows, _] = self.varying[..] {
+            let (b, tensor) = (self.lowering.b, &self.tensor);
+            b.when(is_large(b, tensor), || b.prefetch((self.row().0 + tensor.strides[rows] * ROWS_AHEAD) + offset));
+        }
     }
 
     /// That address, where the elements of the last axis adjoin and no lane moves along it.

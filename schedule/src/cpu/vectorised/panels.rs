@@ -31,21 +31,22 @@ pub(super) struct Panel<'b> {
     pub ty: Ty,
     axes: Vec<ExprId>,
     start: Val<'b>,
-    block_bytes: Val<'b>,
+    /// Unless the tile is one block.
+    block_bytes: Option<Val<'b>>,
 }
 
 impl<'b> Panel<'b> {
     /// For a tile of one block, along one axis, whose position 0 would be at `start`.
     pub fn of_block(vectoriser: &Vectoriser<'_, 'b>, operand: ExprId, axis: ExprId, start: Val<'b>) -> Self {
-        let (ty, block_bytes) = (vectoriser.registers.floats(), vectoriser.lowering.b.int(0));
-        Panel { operand, ty, axes: vec![axis], start, block_bytes }
+        Panel { operand, ty: vectoriser.registers.floats(), axes: vec![axis], start, block_bytes: None }
     }
 
     /// The address of the lane's position `at`, at the current positions of the panel's axes.
     pub fn address(&self, vectoriser: &Vectoriser<'_, 'b>, at: Val<'b>) -> Val<'b> {
         let lowering = vectoriser.lowering;
         let bytes = (at - vectoriser.origin) * vectoriser.registers.prim.bytes();
-        let first = self.start + bytes / STEP_BYTES * self.block_bytes + (bytes & (STEP_BYTES - 1));
+        let first = self.start
+            + self.block_bytes.map_or(bytes, |block| bytes / STEP_BYTES * block + (bytes & (STEP_BYTES - 1)));
         self.axes.iter().enumerate().fold(first, |address, (dim, &axis)| {
             let inner = lowering.b.product(self.axes[dim + 1..].iter().map(|&axis| lowering.extent(axis)));
             address + lowering.value(axis) * (inner * STEP_BYTES)
@@ -109,7 +110,7 @@ impl<'b> Contraction<'b> {
                 ty: registers.ty(lowering.prim_of(operand)).expect("it has vectors"),
                 axes: own_axes(operand),
                 start: b.scratch(blocks * block_bytes).named("panel"),
-                block_bytes,
+                block_bytes: Some(block_bytes),
             }
         };
         let (sharing, panels) =

@@ -33,21 +33,9 @@ pub(super) struct Running {
 impl<'b> Vectoriser<'_, 'b> {
     /// Puts in arrays the reductions that `roots` need.
     pub fn reduce_all(&self, roots: &[ExprId]) {
-        let exprs = self.exprs;
-        let mut pending = self.find(roots, |id| exprs.as_reduction(id).is_some());
-        let axis = |id: ExprId| exprs[id].args[0];
-        let is_apart = |a, b| {
-            !exprs.reachable([a]).contains(&b) && !exprs.depends_on(a, axis(b)) && !self.lowering.are_alternatives(a, b)
-        };
+        let mut pending = self.find(roots, |id| self.exprs.as_reduction(id).is_some());
         while let Some(first) = pending.pop() {
-            let mut siblings = vec![first];
-            for &other in pending.iter().rev().filter(|&&other| exprs.extent(axis(other)) == exprs.extent(axis(first)))
-            {
-                if siblings.iter().all(|&sibling| is_apart(sibling, other) && is_apart(other, sibling)) {
-                    siblings.push(other);
-                }
-            }
-            self.reduce(&siblings);
+            self.reduce(&self.lowering.siblings(first, pending.iter().rev().copied(), |id| id));
             pending.retain(|&id| self.array_of(id).is_none());
         }
     }

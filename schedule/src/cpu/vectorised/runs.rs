@@ -14,6 +14,7 @@ use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::walk::outermost;
 use super::widened::Widened;
+use crate::cpu::prefetch::is_large;
 use crate::loops::{LINE_BYTES, Val};
 use crate::plan::adjoining_dim;
 use crate::reduce::Fold;
@@ -23,9 +24,6 @@ use gatherfuse_ir::{DType, Expr, ExprId, Op, Prim, Reduction};
 const MAX_OPERATIONS: usize = 32;
 /// Further along a row, the processor's own prefetcher has taken over.
 const MAX_PREFETCHED_BYTES: i64 = 512;
-
-/// The rows of a smaller tensor arrive soon enough.
-const CACHED_BYTES: i64 = 4 << 20;
 
 /// The parts of one reduction's body that are computed along its axis.
 struct Runs {
@@ -200,8 +198,7 @@ impl<'b> VectorStep<'_, 'b> {
         let Some(offsets) = vectoriser.offsets_of(id).filter(|_| is_placed()) else { return };
         let gather = Gather::new(vectoriser, id);
         let bytes = (steps * gather.tensor.dtype.bytes() as i64).min(MAX_PREFETCHED_BYTES);
-        let is_large = b.product(gather.tensor.sizes.clone()).gt(CACHED_BYTES / gather.tensor.dtype.bytes() as i64);
-        b.when((self.first + width).lt(is_large.select(vectoriser.tile.end, 0)), || {
+        b.when((self.first + width).lt(is_large(b, &gather.tensor).select(vectoriser.tile.end, 0)), || {
             let offsets =
                 Vec::from_iter((0..width).map(|lane| vectoriser.element(offsets.bytes, self.first, width + lane)));
             let ask = |line: Val<'b>| offsets.iter().for_each(|&offset| b.prefetch(line + offset));

@@ -159,11 +159,12 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
     let along = || {
         for_tiles(lowering, (vectoriser.registers, vectoriser.arrays), (axis, range.clone()), &bound, |points| {
             vectoriser.scoped(|| {
-                if !sums.is_direct {
-                    vectoriser.transpose_reads(&roots, points);
-                }
+                let in_panels = if sums.is_direct { vec![] } else { vectoriser.transpose_reads(&roots, points) };
                 match inner {
-                    [] => points.for_positions(&roots, placements(), &add_located),
+                    [] => points.for_positions(&roots, placements(), &|places| {
+                        vectoriser.prefetch_rows(&in_panels, points);
+                        add_located(places)
+                    }),
                     _ => points.for_positions(&all, vec![], &|_| vectoriser.for_axes(&roots, inner, &add_point)),
                 }
             })

@@ -5,10 +5,12 @@
 //! for q { for tile { .. g[c, q] .. } }     =>     for tile, q by 4 { P[q, c] = g[c, q] };  for q { for tile { .. P[q, c] .. } }
 //! ```
 
+use super::blocked::BLOCK_VECTORS;
 use super::panels::{Panel, STEP_BYTES};
 use super::points::POINT_VECTORS;
 use super::vectoriser::Vectoriser;
-use crate::loops::Val;
+use crate::cpu::prefetch::is_large;
+use crate::loops::{LINE_BYTES, Val};
 use crate::plan::adjoining_dim;
 use gatherfuse_ir::{ExprId, Op};
 
@@ -16,12 +18,12 @@ use gatherfuse_ir::{ExprId, Op};
 const MAX_PANELS: usize = 2;
 
 impl<'b> Vectoriser<'_, 'b> {
-    /// Keeps such reads under `roots` in panels, for the tile of `points`. This one's tile is at most a block.
-    pub fn transpose_reads(&self, roots: &[ExprId], points: &Vectoriser<'_, 'b>) {
+    /// Keeps such reads under `roots` in panels, for the tile of `points`, and gives them. This one's tile is at most a block.
+    pub fn transpose_reads(&self, roots: &[ExprId], points: &Vectoriser<'_, 'b>) -> Vec<ExprId> {
         let (lowering, exprs) = (self.lowering, self.exprs);
         // A loop may bind the axis of the points again.
         if exprs.reachable(roots.to_vec()).into_iter().any(|id| exprs.as_reduction(id).is_some()) {
-            return;
+            return vec![];
         }
         let lies_across = |id| {
             matches!(exprs[id].op, Op::Read(value) if !lowering.is_list(value))
@@ -30,7 +32,8 @@ impl<'b> Vectoriser<'_, 'b> {
                 && adjoining_dim(exprs, id, points.lane) == Some(exprs[id].args.len() - 1)
                 && exprs.free_axes(id).iter().all(|&axis| axis == self.lane || points.is_bound(axis))
         };
-        for id in self.find(roots, lies_across).into_iter().take(MAX_PANELS) {
+        let reads = Vec::from_iter(self.find(roots, lies_across).into_iter().take(MAX_PANELS));
+        for &id in &reads {
             let start = self.arrays.take(POINT_VECTORS * self.registers.width() * STEP_BYTES);
             let panel = Panel::of_block(self, id, points.lane, start - points.tile.start * STEP_BYTES);
             let Op::Read(value) = exprs[id].op else { unreachable!("it lies across rows") };
@@ -40,6 +43,28 @@ impl<'b> Vectoriser<'_, 'b> {
             lowering.b.note(format!("put the rows of `{}` in a panel", lowering.graph[value].name));
             lowering.scoped(|| lowering.b.branch(lanes_adjoin, copy, transpose));
             self.keep_panels([(id, panel)]);
+        }
+        reads
+    }
+
+    /// At one of the `points`, asks for a share of what the panels will take from the next tile of them.
+    pub fn prefetch_rows(&self, reads: &[ExprId], points: &Vectoriser<'_, 'b>) {
+        let (lowering, b, at) = (self.lowering, self.lowering.b, self.lowering.value(points.lane));
+        for &id in reads {
+            let Op::Read(value) = self.exprs[id].op else { unreachable!("it lies across rows") };
+            let (tensor, args) = (lowering.tensor(value), &self.exprs[id].args);
+            let lane_stride = tensor.strides[adjoining_dim(self.exprs, id, self.lane).expect("as above")];
+            let period = LINE_BYTES / tensor.dtype.bytes() as i64;
+            let address = || {
+                let index = Vec::from_iter(args.iter().map(|&index| self.value_at(index, self.tile.start)));
+                let steps = index.iter().zip(&tensor.strides).map(|(&at, &stride)| at * stride);
+                Val::sum_outermost_first(steps.chain([tensor.address, (at & (period - 1)) * lane_stride]))
+            };
+            let further = POINT_VECTORS * self.registers.width() * tensor.dtype.bytes() as i64;
+            for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by(period as usize) {
+                let is_needed = is_large(b, &tensor) & (self.tile.end - self.tile.start).gt(lane);
+                b.when(is_needed, || b.prefetch(address() + (lane_stride * lane + further)));
+            }
         }
     }
 

@@ -53,6 +53,13 @@ pub fn cpu_operations<Out>(call: &Call<Out>) -> Result<u64, Error> {
     Ok(count.into_inner())
 }
 
+/// The loop nests that a fused call would run on the CPU.
+pub fn cpu_loops<Out>(call: &Call<Out>) -> Result<String, Error> {
+    let bound = call.request.bind()?;
+    let executable = call.request.compiled_form(Target::Cpu, &bound)?.lowered(&bound)?;
+    Ok(executable.program.kernels.iter().map(ToString::to_string).collect())
+}
+
 /// The name and the blocks of each launch that a fused call would make on a GPU. Shapes are enough.
 pub fn gpu_launches<Out>(call: &Call<Out>) -> Result<Vec<(String, usize)>, Error> {
     let bound = call.request.bind()?;

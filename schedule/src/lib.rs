@@ -58,7 +58,7 @@ struct Unit {
     dtypes: Vec<DType>,
     limits: Vec<SampleLimit>,
     width: Width,
-    /// By the first value of each launch that is to be staged, unless its options and short loops have made it too large.
+    /// By the first value of each launch that is to be staged, unless its options and short loops have given it another form.
     staged: HashMap<ValueId, cpu::StagedForm>,
 }
 
@@ -143,9 +143,10 @@ impl Prepared {
                 unroll(&mut unit.graph, value);
             }
         }
-        for (Launch { values, .. }, &kind) in launches() {
+        for (Launch { values, staged, .. }, &kind) in launches() {
             if let Kind::Staged { dim, .. } = kind {
                 let form = cpu::StagedForm::of(&mut unit.graph, &unit.dtypes, values, dim);
+                let form = form.filter(|form| staged.iter().any(|planned| planned.dim == dim && form.fits(planned)));
                 unit.staged.extend(form.map(|form| (values[0], form)));
             }
         }

@@ -2,7 +2,7 @@
 
 use gatherfuse::DType::{self, BF16, F32, F64, I64};
 use gatherfuse::{Emit, Tensor};
-use gatherfuse_runtime::testing::cpu_operations;
+use gatherfuse_runtime::testing::{cpu_loops, cpu_operations};
 
 use crate::values::case::{Case, case};
 use crate::values::data::{noise, tensor};
@@ -33,6 +33,7 @@ fn windows(body: &str, dtype: DType, channels: usize) -> Case {
 #[track_caller]
 fn check_staged(call: &Case) {
     assert!(call.plan().contains("a map over a staged plane"), "{}", call.plan());
+    assert!(cpu_loops(&call.call()).unwrap().contains("stage the plane"));
     call.agrees_exactly();
 }
 
@@ -90,10 +91,10 @@ const FOUR_TAPS: &str = "sum(a in 0..2, b in 0..2 => (y - i - a) * (u - j - b) *
 fn a_fixed_number_of_taps_that_data_places() {
     for taps in [
         FOUR_TAPS,
-        "x[n, c, i, j] * (y - i) + x[n, c, i + 1, j - 1] * gain[c]",
+        "x[n, c, i, j] * (y - i) + x[n, c, i + 1, j - 1] * gain[c] - x[n, c, j, i]",
         "if u > 3 { max(a in 0..3, b in 0..3 => x[n, c, i + a, j - b]) } else { gain[c] }",
         "sum(a in 0..3, b in 0..3, d in 0..3 => x[n, c, i + a - d, j + b] * (u + d))",
-        "max(x[0, c, i, j], x[n, c, j, i]) + x[n, c, 2, j]",
+        "sum(a in 0..3 => max(x[0, c, i + a, j], x[n, c, j, i - a]) + x[n, c, a, j])",
     ] {
         check_staged(&warp(taps, F32, 59));
     }
@@ -110,6 +111,36 @@ fn few_taps_few_channels_or_a_dense_operand_are_gathered() {
         assert!(!call.plan().contains("staged"), "{}", call.plan());
         call.agrees_exactly();
     }
+}
+
+#[test]
+fn taps_that_do_not_repay_a_plane_are_gathered() {
+    let planar =
+        "-> f32[N, C, P, P] { out[n, c, p, q] = sum(a in 0..2, b in 0..2 => x[n, c, at[p, q] + a, at[q, p] + b]); }";
+    let channels_last =
+        "-> f32[N, P, P, W] { out[n, p, q, c] = sum(a in 0..2, b in 0..2 => x[n, at[p, q] + a, at[q, p] + b, c]); }";
+    for (rest, shape, side) in
+        [(planar, [1, 32, 20, 20], 20), (planar, [16, 32, 20, 20], 8), (channels_last, [32, 8, 8, 8], 24)]
+    {
+        let source = format!("fn f(x: f32[N, C, H, W], at: i64[P, P]) {rest}");
+        let call = case(&source).noise(F32, &shape, -1.0..1.0).noise(I64, &[side, side], -1.0..9.0);
+        assert!(!call.plan().contains("staged"), "{}", call.plan());
+        call.agrees_exactly();
+    }
+}
+
+#[test]
+fn an_option_does_not_stage_a_plane_that_has_no_room() {
+    let source = "fn f(coarse: f32[C, H, W], fine: f32[C, U, V], at: i64[P, P], pool: bool) -> f32[C, P, P] {
+        out[c, p, q] = if pool { max(i in 0..9, j in 0..9 => coarse[c, at[p, q] + i, at[q, p] + j]) }
+            else { fine[c, at[p, q], at[q, p]] };
+    }";
+    let call = case(source).noise(F32, &[32, 8, 8], -1.0..1.0).noise(F32, &[32, 300, 300], -1.0..1.0);
+    let call = call.noise(I64, &[16, 16], -1.0..9.0);
+    check_staged(&call.option(gatherfuse::Arg::Bool(true)));
+    let gathered = call.option(gatherfuse::Arg::Bool(false));
+    assert!(gathered.call().plan().unwrap().workspace_bytes < 1 << 20);
+    gathered.agrees_exactly();
 }
 
 #[test]

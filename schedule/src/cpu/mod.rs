@@ -1,9 +1,9 @@
 //! The schedules for CPUs.
 //!
 //! A value in tap form gets tap tables and vectors along its pass-through axis: [`gather`] forward, [`scatter`]
-//! backward. Other reductions of taps are [`staged`]. Any other value gets a [`vectorised`] loop if it can, and the rest [`plain`] loops. In each, the order in which an
-//! element's terms are added depends on shapes and data: never on the threads, the strides, or what happened to be
-//! staged.
+//! backward. Windows and warps, whose taps have no tables, are [`staged`]. Any other value gets a [`vectorised`] loop if
+//! it can, and the rest [`plain`] loops. In each, the order in which an element's terms are added depends on shapes and
+//! data: never on the threads, the strides, or what happened to be staged.
 
 mod entries;
 mod epilogue;

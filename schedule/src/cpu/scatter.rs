@@ -23,7 +23,7 @@ use gatherfuse_routines::Routine;
 const MAX_TILE_BYTES: i64 = 512 << 10;
 /// ...and is made smaller, down to this, until there are enough for the threads.
 const MIN_TILE_PIXELS: i64 = 256;
-/// A whole plane may take this much, or a thread's share of the second.
+/// A tile that is a whole plane may take this much, and those of all threads `ALL_PLANE_BYTES`.
 const MAX_PLANE_BYTES: i64 = 3 << 20;
 const ALL_PLANE_BYTES: i64 = 6 << 20;
 /// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
@@ -82,7 +82,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
     b.finish(lowering.name(&[form.tensor]), tasks, workers, inter_launch_bytes)
 }
 
-/// Of a tile. An item that tiles cut is fetched in short pieces, so a plane on which data places many bins stays whole.
+/// Of a tile. An item that tiles cut is fetched in short pieces, so where data places many bins, a tile may be a plane.
 fn most_pixels<'b>(lowering: &Lowering<'b>, form: &TapForm, lanes: Lanes<'b>) -> Val<'b> {
     let (b, sizes) = (lowering.b, lowering.sizes(form.tensor));
     let plane = b.product(form.groups.iter().map(|group| sizes[group.dim]));

@@ -34,7 +34,7 @@ pub(crate) struct Launch {
     /// The axes of a map that a CPU's vectors could run along.
     candidates: Vec<Candidate>,
     /// Those of them along which it could be staged.
-    staged: Vec<cpu::StagedForm>,
+    pub staged: Vec<cpu::StagedForm>,
     /// The same for a scatter, as axes of its target. The best is first.
     slice_dims: Vec<usize>,
 }
@@ -54,7 +54,7 @@ pub(crate) enum Kind {
     Staged {
         lanes: i64,
         dim: usize,
-        /// For a [`Kind::Map`], if its options or its short loops make it too large.
+        /// For a [`Kind::Map`], if its options or its short loops give it another form.
         vector_dim: Option<usize>,
     },
     /// On a GPU, a map in which several threads share each element's searches and maxima, and perhaps its sums.

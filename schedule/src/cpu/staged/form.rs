@@ -7,6 +7,8 @@ use gatherfuse_ir::{
     DType, Definition, Element, Expr, ExprId, Graph, Op, Prim, Scalar, Type, ValueId, ValueKind, cost,
 };
 
+use crate::plan::adjoining_dim;
+
 /// Each operation is written out for every vector of a block.
 const MAX_OPERATIONS: usize = 96;
 
@@ -64,9 +66,14 @@ impl Form {
         let short_steps = |axis| exprs.as_const(exprs.extent(axis)).filter(|_| exprs.is_short(axis));
         let copies = |read| loops(read).map(|axis| short_steps(axis).map(Scalar::to_f64)).product::<Option<f64>>();
         let fixed_taps = taps.iter().map(copies).sum::<Option<f64>>();
-        // Any other read goes lane by lane, which only a loop dwarfs.
-        let is_per_bin = |read: ExprId| axes[dim + 1..].iter().any(|&bin| exprs.depends_on(read, bin));
-        (fixed_taps.is_none() || reads.iter().all(|&read| taps.contains(&read) || !is_per_bin(read))).then_some(())?;
+        // A few taps gain nothing if neighbouring bins read neighbours, or beside a read that goes lane by lane for each bin.
+        let suits = |&read: &ExprId| match taps.contains(&read) {
+            true => {
+                is_placed(graph, read, &axes[dim + 1..]) && adjoining_dim(exprs, read, axes[axes.len() - 1]).is_none()
+            }
+            false => !axes[dim + 1..].iter().any(|&bin| exprs.depends_on(read, bin)),
+        };
+        (fixed_taps.is_none() || reads.iter().all(suits)).then_some(())?;
         let selects = |&other: &usize| {
             is_alike(other) && exprs.free_axes(first.args[other]).iter().all(|axis| axes[..dim].contains(axis))
         };
@@ -79,16 +86,26 @@ impl Form {
             && graph[tensor].shape[lane_dim] == exprs.extent(axes[dim]))
         .then_some(Form { axes, dim, prim, tensor, lane_dim, selectors, spanned, taps, fixed_taps, winners })
     }
+
+    /// Whether the lanes that were chosen for `planned` suit this, which it has become with its options fixed.
+    pub fn fits(&self, planned: &Form) -> bool {
+        (self.tensor, self.fixed_taps.is_some()) == (planned.tensor, planned.fixed_taps.is_some())
+            && self.spanned.iter().all(|dim| planned.spanned.contains(dim))
+    }
 }
 
 /// The reads that a reduction moves or, if there is none, that data places for each bin.
 fn taps(graph: &Graph, axes: &[ExprId], dim: usize, reads: &[ExprId]) -> Vec<ExprId> {
-    let exprs = &graph.exprs;
     let (in_loops, mut others): (Vec<_>, Vec<_>) =
-        reads.iter().partition(|&&read| exprs.free_axes(read).iter().any(|axis| !axes.contains(axis)));
-    let moves = |index| axes[dim + 1..].iter().any(|&bin| exprs.depends_on(index, bin));
-    others.retain(|&read| exprs[read].args.iter().any(|&index| moves(index) && cost::is_from_data(graph, index)));
+        reads.iter().partition(|&&read| graph.exprs.free_axes(read).iter().any(|axis| !axes.contains(axis)));
+    others.retain(|&read| is_placed(graph, read, &axes[dim + 1..]));
     if in_loops.is_empty() { others } else { in_loops }
+}
+
+/// Whether `read` has an index from data that moves with one of `bins`.
+fn is_placed(graph: &Graph, read: ExprId, bins: &[ExprId]) -> bool {
+    let moves = |index| bins.iter().any(|&bin| graph.exprs.depends_on(index, bin));
+    graph.exprs[read].args.iter().any(|&index| moves(index) && cost::is_from_data(graph, index))
 }
 
 impl Analysis<'_> {
@@ -133,6 +150,7 @@ impl Analysis<'_> {
         // A loop runs for every result, so it may not be one that many share.
         let is_own = |&own: &ExprId| exprs.is_short(own) || exprs.depends_on(term, own) || exprs.depends_on(axis, own);
         (exprs.is_short(axis) || self.axes.iter().all(is_own))
+            && !self.axes.contains(&axis)
             && !exprs.depends_on(axis, self.lane)
             && exprs[term].ty.resolve(self.dtypes) == self.prim
             && self.admits(term)

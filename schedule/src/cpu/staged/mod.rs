@@ -32,10 +32,12 @@ const STAGE_BYTES: i64 = 4 << 20;
 const BUFFERED: i64 = 256;
 /// To stage a pixel, or to pass over a row, costs about a result's work divided by this.
 const PIXELS_PER_RESULT: f64 = 8.0;
-/// A bin with a fixed number of taps is placed on scalars. To repay that it must read so many bytes, and blocks may take at
-/// most this multiple of the channels.
+/// A bin with a fixed number of taps is placed on scalars. To repay that, it must read so many bytes for each block of lanes,
+/// and the blocks may take at most this multiple of the channels.
 const MIN_TAP_BYTES: f64 = 256.0;
 const MAX_REPEATED: f64 = 1.25;
+/// Threads that share a plane and a block each stage it. Such taps must repay that for so many threads.
+const THREADS: f64 = 16.0;
 
 impl Form {
     /// The lanes of a block for a call with these sizes, if staging has room and repays.
@@ -51,10 +53,13 @@ impl Form {
         let vectors = [8, 4, 2];
         let fits =
             |&lanes: &i64| lanes as f64 <= channels && pixels <= (STAGE_BYTES / (lanes * self.prim.bytes())) as f64;
-        // The last block repeats some lanes.
         let beats_gathers = |&lanes: &i64| {
-            let is_full = (channels / lanes as f64).ceil() * lanes as f64 <= MAX_REPEATED * channels;
-            self.fixed_taps.is_none_or(|taps| is_full && taps * (lanes * self.prim.bytes()) as f64 >= MIN_TAP_BYTES)
+            let blocks = (channels / lanes as f64).ceil();
+            self.fixed_taps.is_none_or(|taps| {
+                taps * (lanes * self.prim.bytes()) as f64 >= MIN_TAP_BYTES
+                    && blocks * lanes as f64 <= MAX_REPEATED * channels
+                    && pixels * planes.max(THREADS / (channels / lanes as f64).floor()) <= taps * rows * bins
+            })
         };
         let blocks = vectors.map(|vectors| vectors * Ty::vector(self.prim).width());
         blocks.into_iter().filter(beats_gathers).find(fits).filter(|_| repays)

@@ -73,7 +73,7 @@ impl<'a, 'b> Gather<'a, 'b> {
         })
     }
 
-    /// Asks for what lies some rows below the element at `offset`, if the lanes move over the rows of a large plane.
+    /// Asks for what lies some rows below the element at `offset`, if the lanes move over the rows of a large tensor.
     pub fn prefetch_below(&self, offset: Val<'b>) {
         if let [.., rows, _] = self.varying[..] {
             let (b, tensor) = (self.lowering.b, &self.tensor);

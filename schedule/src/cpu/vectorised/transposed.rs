@@ -54,6 +54,7 @@ impl<'b> Vectoriser<'_, 'b> {
             let Op::Read(value) = self.exprs[id].op else { unreachable!("it lies across rows") };
             let (tensor, args) = (lowering.tensor(value), &self.exprs[id].args);
             let lane_stride = tensor.strides[adjoining_dim(self.exprs, id, self.lane).expect("as above")];
+            let has_rows = tensor.strides[args.len() - 1].eq(tensor.dtype.bytes() as i64);
             let period = LINE_BYTES / tensor.dtype.bytes() as i64;
             let address = || {
                 let index = Vec::from_iter(args.iter().map(|&index| self.value_at(index, self.tile.start)));
@@ -62,7 +63,7 @@ impl<'b> Vectoriser<'_, 'b> {
             };
             let further = POINT_VECTORS * self.registers.width() * tensor.dtype.bytes() as i64;
             for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by(period as usize) {
-                let is_needed = is_large(b, &tensor) & (self.tile.end - self.tile.start).gt(lane);
+                let is_needed = is_large(b, &tensor) & has_rows & (self.tile.end - self.tile.start).gt(lane);
                 b.when(is_needed, || b.prefetch(address() + (lane_stride * lane + further)));
             }
         }

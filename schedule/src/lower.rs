@@ -4,7 +4,7 @@
 //! schedule binds an axis only to positions in its range.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::demand::{Demand, demands};
 use super::divide::divide_signed;
@@ -30,6 +30,8 @@ pub(crate) struct Lowering<'b> {
     /// The reductions that the schedule will ask for, of which siblings share a loop.
     reductions: RefCell<Vec<ExprId>>,
     demands: RefCell<HashMap<ExprId, Demand>>,
+    /// For each of those reductions, the ones that contain it.
+    enclosing: RefCell<HashMap<ExprId, Vec<ExprId>>>,
     copies: std::cell::Cell<i64>,
 }
 
@@ -67,8 +69,21 @@ impl<'b> Strided<'b> {
 
 impl<'b> Lowering<'b> {
     pub fn new(b: &'b Builder, &Unit { target, ref graph, max_extent, ref dtypes, ref limits, .. }: &'b Unit) -> Self {
-        let (axes, done, reductions, demands) = Default::default();
-        Lowering { b, graph, target, dtypes, max_extent, limits, axes, done, reductions, demands, copies: 1.into() }
+        let (axes, done, reductions, demands, enclosing) = Default::default();
+        Lowering {
+            b,
+            graph,
+            target,
+            dtypes,
+            max_extent,
+            limits,
+            axes,
+            done,
+            reductions,
+            demands,
+            enclosing,
+            copies: 1.into(),
+        }
     }
 
     pub fn prim(&self, ty: Type) -> Prim {
@@ -181,8 +196,13 @@ impl<'b> Lowering<'b> {
     pub fn expect(&self, roots: impl IntoIterator<Item = ExprId>) {
         let (exprs, roots) = (&self.graph.exprs, Vec::from_iter(roots));
         self.demands.replace(demands(exprs, &roots));
-        let all = exprs.reachable(roots).into_iter();
-        self.reductions.replace(all.filter(|&id| matches!(exprs[id].op, Op::Reduce(_))).collect());
+        let reductions = |roots| exprs.reachable(roots).into_iter().filter(|&id| matches!(exprs[id].op, Op::Reduce(_)));
+        let (all, mut enclosing) = (Vec::from_iter(reductions(roots)), HashMap::<_, Vec<_>>::new());
+        for &outer in &all {
+            reductions(vec![outer]).for_each(|inner| enclosing.entry(inner).or_default().push(outer));
+        }
+        self.reductions.replace(all);
+        self.enclosing.replace(enclosing);
     }
 
     /// Whether two reductions are seldom needed together: they lie in the two branches of one condition, or each
@@ -400,12 +420,13 @@ impl<'b> Lowering<'b> {
     /// Computes the reduction `id`, and in the same loop each sibling: one over the same range, at the same depth.
     fn reduce(&self, id: ExprId) -> Val<'b> {
         let exprs = &self.graph.exprs;
-        let contains = |outer: ExprId, inner: ExprId| exprs.reachable([outer]).contains(&inner);
         let candidates = self.reductions.borrow().clone();
         let is_pending = |&other: &ExprId| exprs.free_axes(other) == exprs.free_axes(id) && self.known(other).is_none();
         let siblings = self.siblings(id, candidates.iter().copied().filter(is_pending), |id| id);
         // While this loop is open, one that needs its results may not be taken up as a sibling of another.
-        self.reductions.borrow_mut().retain(|&other| !siblings.iter().any(|&sibling| contains(other, sibling)));
+        let waiting = |sibling| self.enclosing.borrow().get(sibling).cloned().unwrap_or_default();
+        let waiting = BTreeSet::from_iter(siblings.iter().flat_map(waiting));
+        self.reductions.borrow_mut().retain(|other| !waiting.contains(other));
         let accumulators: Vec<_> = siblings.iter().map(|&id| Accumulator::new(self, id)).collect();
         let axes: Vec<_> = siblings.iter().map(|&id| exprs[id].args[0]).collect();
         let add = || {

@@ -49,6 +49,13 @@ impl<'a, 'b> Items<'a, 'b> {
         self.lowering.b.product(self.grid[..self.form.rows.len()].iter().chain(&self.bins).copied())
     }
 
+    /// The number of planes that the items choose among, and the pixels of each.
+    pub fn planes(&self) -> (Val<'b>, Val<'b>) {
+        let (b, form, sizes) = (self.lowering.b, self.form, self.lowering.sizes(self.form.tensor));
+        let planes = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim]));
+        (planes, b.product(form.groups.iter().map(|group| sizes[group.dim])))
+    }
+
     /// Binds the rows of one item, and gives its bins.
     pub fn enter(&self, item: Val<'b>) -> Vec<Range<Val<'b>>> {
         self.enter_at(&item.digits(&self.grid))

@@ -18,6 +18,7 @@ mod preflight;
 mod reduce;
 mod rounds;
 mod scan;
+mod siblings;
 
 use std::collections::HashMap;
 

@@ -4,11 +4,11 @@
 //! schedule binds an axis only to positions in its range.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use super::demand::{Demand, demands};
 use super::divide::divide_signed;
 use super::reduce::Accumulator;
+use super::siblings::Expected;
 use super::{Target, Unit};
 use crate::loops::{Builder, Input, IntoVal, Val, Var};
 use gatherfuse_ir::passes::limits::SampleLimit;
@@ -27,11 +27,7 @@ pub(crate) struct Lowering<'b> {
     axes: RefCell<HashMap<ExprId, Val<'b>>>,
     /// By expression and the variables that its free axes had.
     done: RefCell<HashMap<(ExprId, Vec<Var>), Val<'b>>>,
-    /// The reductions that the schedule will ask for, of which siblings share a loop.
-    reductions: RefCell<Vec<ExprId>>,
-    demands: RefCell<HashMap<ExprId, Demand>>,
-    /// For each of those reductions, the ones that contain it.
-    enclosing: RefCell<HashMap<ExprId, Vec<ExprId>>>,
+    pub expected: Expected,
     copies: std::cell::Cell<i64>,
 }
 
@@ -69,21 +65,8 @@ impl<'b> Strided<'b> {
 
 impl<'b> Lowering<'b> {
     pub fn new(b: &'b Builder, &Unit { target, ref graph, max_extent, ref dtypes, ref limits, .. }: &'b Unit) -> Self {
-        let (axes, done, reductions, demands, enclosing) = Default::default();
-        Lowering {
-            b,
-            graph,
-            target,
-            dtypes,
-            max_extent,
-            limits,
-            axes,
-            done,
-            reductions,
-            demands,
-            enclosing,
-            copies: 1.into(),
-        }
+        let (axes, done, expected) = Default::default();
+        Lowering { b, graph, target, dtypes, max_extent, limits, axes, done, expected, copies: 1.into() }
     }
 
     pub fn prim(&self, ty: Type) -> Prim {
@@ -190,68 +173,6 @@ impl<'b> Lowering<'b> {
     /// The name of the launch that computes `values`.
     pub fn name(&self, values: &[ValueId]) -> String {
         values.iter().map(|&value| self.graph[value].name.as_str()).collect::<Vec<_>>().join("_")
-    }
-
-    /// Declares all that the launch computes. Sibling reductions then share loops, and those not needed take no step.
-    pub fn expect(&self, roots: impl IntoIterator<Item = ExprId>) {
-        let (exprs, roots) = (&self.graph.exprs, Vec::from_iter(roots));
-        self.demands.replace(demands(exprs, &roots));
-        let reductions = |roots| exprs.reachable(roots).into_iter().filter(|&id| matches!(exprs[id].op, Op::Reduce(_)));
-        let (all, mut enclosing) = (Vec::from_iter(reductions(roots)), HashMap::<_, Vec<_>>::new());
-        for &outer in &all {
-            reductions(vec![outer]).for_each(|inner| enclosing.entry(inner).or_default().push(outer));
-        }
-        self.reductions.replace(all);
-        self.enclosing.replace(enclosing);
-    }
-
-    /// Whether two reductions are seldom needed together: they lie in the two branches of one condition, or each
-    /// under a condition on positions alone that the other is not under.
-    fn are_alternatives(&self, a: ExprId, b: ExprId) -> bool {
-        let demands = self.demands.borrow();
-        let has_own = |own: &Demand, other: &Demand| {
-            own.difference(other).any(|&(condition, _)| self.graph.values_read([condition]).is_empty())
-        };
-        demands.get(&a).zip(demands.get(&b)).is_some_and(|(a, b)| {
-            a.iter().any(|&(condition, holds)| b.contains(&(condition, !holds))) || (has_own(a, b) && has_own(b, a))
-        })
-    }
-
-    /// `first`, and those of `others` that can share its loop. `reduction` gives the one whose loop computes each.
-    pub fn siblings(
-        &self,
-        first: ExprId,
-        others: impl IntoIterator<Item = ExprId>,
-        reduction: impl Fn(ExprId) -> ExprId,
-    ) -> Vec<ExprId> {
-        let exprs = &self.graph.exprs;
-        let axis = |id| exprs[reduction(id)].args[0];
-        let needs = |a, b| exprs.reachable([a]).contains(&b) || exprs.depends_on(a, axis(b));
-        let are_apart = |a, b| !needs(a, b) && !needs(b, a) && !self.are_alternatives(reduction(a), reduction(b));
-        let mut siblings = vec![first];
-        for other in others.into_iter().filter(|&other| exprs.extent(axis(other)) == exprs.extent(axis(first))) {
-            if siblings.iter().all(|&sibling| are_apart(sibling, other)) {
-                siblings.push(other);
-            }
-        }
-        siblings
-    }
-
-    /// The steps of a loop that some reductions share: none, if no branch that is taken needs them. Conditions that
-    /// depend on `lane` are not asked.
-    pub fn steps(&self, reductions: &[ExprId], lane: Option<ExprId>) -> Val<'b> {
-        let exprs = &self.graph.exprs;
-        let steps = self.extent(exprs[reductions[0]].args[0]);
-        // A short loop is written out.
-        if steps.as_const().is_some_and(|steps| steps.to_i64() <= MAX_COPIES) {
-            return steps;
-        }
-        let demands = reductions.iter().map(|id| self.demands.borrow().get(id).cloned().unwrap_or_default());
-        let mut common = demands.reduce(|a, b| &a & &b).unwrap_or_default();
-        common.retain(|&(condition, _)| lane.is_none_or(|lane| !exprs.depends_on(condition, lane)));
-        let holds =
-            |(condition, holds): (ExprId, bool)| if holds { self.value(condition) } else { !self.value(condition) };
-        self.b.all(common.into_iter().map(holds)).select(steps, 0)
     }
 
     /// Puts `axis` at `position`, which must be in its range wherever the current block runs.
@@ -420,13 +341,7 @@ impl<'b> Lowering<'b> {
     /// Computes the reduction `id`, and in the same loop each sibling: one over the same range, at the same depth.
     fn reduce(&self, id: ExprId) -> Val<'b> {
         let exprs = &self.graph.exprs;
-        let candidates = self.reductions.borrow().clone();
-        let is_pending = |&other: &ExprId| exprs.free_axes(other) == exprs.free_axes(id) && self.known(other).is_none();
-        let siblings = self.siblings(id, candidates.iter().copied().filter(is_pending), |id| id);
-        // While this loop is open, one that needs its results may not be taken up as a sibling of another.
-        let waiting = |sibling| self.enclosing.borrow().get(sibling).cloned().unwrap_or_default();
-        let waiting = BTreeSet::from_iter(siblings.iter().flat_map(waiting));
-        self.reductions.borrow_mut().retain(|other| !waiting.contains(other));
+        let siblings = self.pending_siblings(id);
         let accumulators: Vec<_> = siblings.iter().map(|&id| Accumulator::new(self, id)).collect();
         let axes: Vec<_> = siblings.iter().map(|&id| exprs[id].args[0]).collect();
         let add = || {
@@ -436,8 +351,9 @@ impl<'b> Lowering<'b> {
         };
         let end_block = || accumulators.iter().for_each(Accumulator::end_block);
         let has_blocks = accumulators.iter().any(Accumulator::has_blocks);
-        self.for_together(&axes, self.steps(&siblings, None), &add, has_blocks.then_some(&end_block));
-        self.reductions.replace(candidates);
+        self.in_loop_of(&siblings, || {
+            self.for_together(&axes, self.steps(&siblings, None), &add, has_blocks.then_some(&end_block))
+        });
         for (&id, accumulator) in siblings.iter().zip(&accumulators) {
             self.provide(id, accumulator.result());
         }

@@ -237,3 +237,27 @@ fn a_branch_that_no_element_of_a_row_takes_costs_nothing() {
     let [few, many] = [32, 512].map(|taps| operations(&kernel, [16, 64, taps]));
     assert_eq!(many, few);
 }
+
+#[test]
+fn a_branch_that_no_term_of_a_scatter_takes_costs_a_cpu_nothing() {
+    for target in ["r, x[r, c] as i64", "x[r, c] as i64, c"] {
+        let body = format!(
+            "for r, c {{ out[{target}] += if w[0] > 5 {{ sum(k => x[r, c + k] * w[k]) }} else {{ x[r, c] }}; }}"
+        );
+        let kernel = kernel("R, C", &body);
+        let [few, many] = [32, 512].map(|taps| operations(&kernel, [16, 64, taps])[0]);
+        assert_eq!(many, few, "into [{target}]");
+    }
+}
+
+/// The copies of an inlined `let` keep its axis `c`, and here their inner sums depend on that alone.
+#[test]
+fn a_loop_does_not_compute_what_another_over_its_axis_needs() {
+    let stage = |name| format!("#[inline] let {name}[r, s] = sum(c => x[r, c] * sum(k => w[k] * x[s, c + k]));");
+    let [one, two] = ["first", "second"].map(|other| {
+        let stages = if other == "first" { stage("first") } else { stage("first") + &stage(other) };
+        let body = format!("{stages} out[r, q] = first[r, 0] + {other}[q, 1];");
+        operations(&kernel("R, R", &body), [8, 8, 64])
+    });
+    assert!(one[0] <= two[0] && one[1] <= two[1], "{one:?} against {two:?}");
+}

@@ -38,8 +38,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
 
     // With a region of items each, threads do not fault in the same pages of the output. But each region stages the
     // planes again, so there are more than the threads need only where that is cheap.
-    let plane_pixels = b.product(form.groups.iter().map(|group| sizes[group.dim]));
-    let planes = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim]));
+    let (planes, plane_pixels) = whole.planes();
     let (needed, wanted) = (workers.div_ceil(lane_tasks), wanted_tasks(workers).div_ceil(lane_tasks).max(workers));
     let cheap = if lanes.count > 1 { planes + whole.total_bins() / (plane_pixels * 2) } else { wanted };
     let regions = wanted.min(cheap).max(needed);

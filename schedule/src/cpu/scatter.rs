@@ -38,7 +38,8 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
 
     let work = forms.iter().fold(elements, |work, form| work + tables::work(&tables::items(lowering, form)));
     let workers = workers(b, work);
-    let pixels = (elements / wanted_tasks(workers) / lanes.count).min(most_pixels(lowering, form, lanes));
+    let pixels =
+        (elements / wanted_tasks(workers) / lanes.count).min(most_pixels(&tables::items(lowering, form), lanes));
     let sides = tile_sides(form, &sizes, pixels.max(MIN_TILE_PIXELS));
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
     let sums = b.scratch(tile_bytes).named("tile");
@@ -83,13 +84,11 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
 }
 
 /// Of a tile. An item that tiles cut is fetched in short pieces, so where data places many bins, a tile may be a plane.
-fn most_pixels<'b>(lowering: &Lowering<'b>, form: &TapForm, lanes: Lanes<'b>) -> Val<'b> {
-    let (b, sizes) = (lowering.b, lowering.sizes(form.tensor));
-    let plane = b.product(form.groups.iter().map(|group| sizes[group.dim]));
-    let planes = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim]));
-    let is_dense = (tables::items(lowering, form).total_bins() * 2).ge(planes * plane);
+fn most_pixels<'b>(items: &Items<'_, 'b>, lanes: Lanes<'b>) -> Val<'b> {
+    let (b, (planes, plane)) = (lanes.b, items.planes());
+    let is_dense = (items.total_bins() * 2).ge(planes * plane);
     let fits = plane.le(share_of(b, ALL_PLANE_BYTES, MAX_TILE_BYTES..=MAX_PLANE_BYTES) / lanes.bytes());
-    (b.boolean(form.is_placed_by_data) & is_dense & fits).select(plane, 0).max(MAX_TILE_BYTES / lanes.bytes())
+    (b.boolean(items.form.is_placed_by_data) & is_dense & fits).select(plane, 0).max(MAX_TILE_BYTES / lanes.bytes())
 }
 
 /// The size of a tile along each group's axis: as long as may be along the last, and even.

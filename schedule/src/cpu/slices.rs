@@ -260,8 +260,9 @@ impl<'a, 'b> Slices<'a, 'b> {
             b.when(is_taken & b.all(own.iter().map(|&(axis, at)| at.lt(lowering.extent(axis)))), || {
                 own.iter().for_each(|&(axis, at)| lowering.bind(axis, at));
                 let roots = terms.iter().flat_map(|term| term.index.iter().copied().chain([term.guard, term.value]));
-                let bound = Vec::from_iter(own.iter().map(|&(axis, _)| axis));
-                for_points(lowering, arrays, &Vec::from_iter(roots), ([&bound, &walked], &pieces), &add_point);
+                let (roots, bound) = (Vec::from_iter(roots), Vec::from_iter(own.iter().map(|&(axis, _)| axis)));
+                lowering
+                    .in_terms(terms, || for_points(lowering, arrays, &roots, ([&bound, &walked], &pieces), &add_point));
             });
         }
     }

@@ -53,7 +53,8 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId], with_sums: bool) -> K
     axes.iter().zip(digits(b, element.min(elements - 1), &sizes)).for_each(|(&axis, at)| lowering.bind(axis, at));
     lowering.expect(bodies);
     for group in &groups {
-        if group.iter().any(|&id| is_ordered(exprs, id)) { tile.reduce_in_order(group) } else { tile.reduce(group) }
+        let has_order = group.iter().any(|&id| is_ordered(exprs, id));
+        lowering.in_loop_of(group, || if has_order { tile.reduce_in_order(group) } else { tile.reduce(group) });
     }
     b.when_unhoisted(element.lt(elements) & tile.rank.eq(0), || lowering.store_maps(values));
     b.finish(lowering.name(values), elements.div_ceil(tiles), b.int(MAP_THREADS), b.int(0))

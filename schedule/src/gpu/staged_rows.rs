@@ -59,7 +59,7 @@ pub(super) fn map(lowering: &Lowering, values: &[ValueId]) -> Kernel {
                 bytes: end - start,
                 read,
             });
-            reduce(lowering, group, &Vec::from_iter(pieces));
+            lowering.in_loop_of(group, || reduce(lowering, group, &Vec::from_iter(pieces)));
         }
         b.when(element.lt(elements), || lowering.store_maps(values));
     });

@@ -30,7 +30,9 @@ impl<'b> Block<'_, 'b> {
     pub fn reduce_all(&self, roots: &[ExprId]) {
         let reduction = |id| self.reduction_of(id).expect("it was found as one");
         while let [ref others @ .., first] = self.find(roots, |id| self.reduction_of(id).is_some())[..] {
-            self.reduce(&self.lowering.siblings(first, others.iter().copied(), reduction));
+            let siblings = self.lowering.siblings(first, others.iter().copied(), reduction);
+            self.lowering
+                .in_loop_of(&Vec::from_iter(siblings.iter().copied().map(reduction)), || self.reduce(&siblings));
         }
     }
 

@@ -89,7 +89,8 @@ pub fn reduce_in_tiles<'b>(lowering: &Lowering<'b>, arrays: &TileArrays<'b>, roo
                 terms.for_positions(&[body], vec![], &|_| accumulator.add(lowering.value(body), lowering.value(axis)));
             };
             let steps = lowering.steps(&[id], None);
-            b.when(steps.gt(0), || b.in_blocks(b.int(0)..steps, Reduction::BLOCK, block, || accumulator.end_block()));
+            let blocks = || b.in_blocks(b.int(0)..steps, Reduction::BLOCK, block, || accumulator.end_block());
+            b.when(steps.gt(0), || lowering.in_loop_of(&[id], blocks));
             accumulator.result()
         };
         lowering.provide(id, b.hoisted(&lowering.values(exprs.free_axes(id)), || lowering.scoped(reduce)));

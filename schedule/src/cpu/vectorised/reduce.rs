@@ -35,7 +35,8 @@ impl<'b> Vectoriser<'_, 'b> {
     pub fn reduce_all(&self, roots: &[ExprId]) {
         let mut pending = self.find(roots, |id| self.exprs.as_reduction(id).is_some());
         while let Some(first) = pending.pop() {
-            self.reduce(&self.lowering.siblings(first, pending.iter().rev().copied(), |id| id));
+            let siblings = self.lowering.siblings(first, pending.iter().rev().copied(), |id| id);
+            self.lowering.in_loop_of(&siblings, || self.reduce(&siblings));
             pending.retain(|&id| self.array_of(id).is_none());
         }
     }

@@ -71,6 +71,7 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
         is_direct: false,
     };
     let arrays = TileArrays::new(b);
+    lowering.expect(lowering.graph[value].definition.roots());
     let compute = |sums: Sums<'b>, is_one_vector| {
         sums.around(|| {
             for terms in slices.groups() {
@@ -84,7 +85,7 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
                     &bound,
                 );
                 vectoriser.is_one_vector = is_one_vector;
-                add(&vectoriser, &sums, terms, &bound);
+                lowering.in_terms(terms, || add(&vectoriser, &sums, terms, &bound));
             }
         })
     };
@@ -162,7 +163,7 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
                 let in_panels = if sums.is_direct { vec![] } else { vectoriser.transpose_reads(&roots, points) };
                 match inner {
                     [] => points.for_positions(&roots, placements(), &|places| {
-                        vectoriser.prefetch_rows(&in_panels, points);
+                        vectoriser.prefetch_for_panels(&in_panels, points);
                         add_located(places)
                     }),
                     _ => points.for_positions(&all, vec![], &|_| vectoriser.for_axes(&roots, inner, &add_point)),

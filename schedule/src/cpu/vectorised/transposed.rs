@@ -48,7 +48,7 @@ impl<'b> Vectoriser<'_, 'b> {
     }
 
     /// At one of the `points`, asks for a share of what the panels will take from the next tile of them.
-    pub fn prefetch_rows(&self, reads: &[ExprId], points: &Vectoriser<'_, 'b>) {
+    pub fn prefetch_for_panels(&self, reads: &[ExprId], points: &Vectoriser<'_, 'b>) {
         let (lowering, b, at) = (self.lowering, self.lowering.b, self.lowering.value(points.lane));
         for &id in reads {
             let Op::Read(value) = self.exprs[id].op else { unreachable!("it lies across rows") };

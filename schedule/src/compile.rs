@@ -45,6 +45,7 @@ pub fn compile(source: &Graph, target: Target, is_fused: bool, mut oracle: Oracl
     let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };
 
     let Pipeline { mut graph, oracle, mut decisions, crowded, .. } = program;
+    graph.verify().expect("the passes keep the graph valid");
     let launches = Vec::from_iter(launches.into_iter().map(|(chunk, values)| {
         let is_crowded = crowded.contains(&values[0]);
         Launch::new(&mut graph, (target, &oracle.guards.dtypes), chunk, values, is_crowded)
@@ -97,7 +98,7 @@ impl Pipeline {
         let size = |graph: &Graph| (graph.exprs.count(), graph.value_count());
         let (before, result) = (size(&self.graph), run(&mut self.graph, &mut self.oracle));
         // Some passes are tried on each value, and most of those times do nothing.
-        if size(&self.graph) != before {
+        if cfg!(debug_assertions) && size(&self.graph) != before {
             self.graph.verify().expect("each pass keeps the graph valid");
         }
         result

@@ -243,3 +243,18 @@ fn a_users_roi_align_of_volumes_gets_tables() {
         "axis 2 over (h, e) for each r; axis 3 over (i, a) for each p; axis 4 over (j, b) for each q",
     );
 }
+
+#[test]
+fn a_third_derivative_through_a_chain_of_gathered_sums_stays_small() {
+    let source = "#[grad(x)] fn f(x: f32[R, C]) -> f32[R, C] {
+        let a[r, c in 0..C] = sin(sum(d in 0..C => x[r, (c + d) / 2]));
+        let b[r in 0..R, c in 0..C] = { let e[d in 0..C] = cos(a[R - 1 - r, d]); let all[] = sum(d => e[d] * e[d]); e[C - 1 - c] / all };
+        let centred[r, c in 0..C] = b[r, (c + r) % 3] - sum(d => b[r, d]);
+        let last[r, c in 0..C] = { let e[d] = cos(centred[r, d]); let all[] = sum(d => e[d] * e[d]); e[c + 1] / all };
+        out[r, c] = sum(i in 0..3 => last[r, (c + i) % 5] * b[r + i, c]);
+    }";
+    let kernel = gatherfuse::compile(source).unwrap().remove(0);
+    let third = (0..3).fold(&kernel, |kernel, _| kernel.backward().unwrap());
+    let lines = third.dump(Emit::Graph, DType::F32).unwrap().lines().count();
+    assert!(lines < 1500, "{lines} lines");
+}

@@ -16,6 +16,10 @@ use crate::guards::Oracle;
 use crate::passes::{choices, limits};
 use crate::{Bound, Check, Definition, Element, Graph, Param, ParamKind, Signature, Value, ValueId, ValueKind};
 
+/// Past so many, a derivative for any sizes scatters into its `let`s if that is less code. Each order copies the sums
+/// within a definition that it goes through.
+const MAX_EXPRESSIONS_THROUGH: usize = 10_000;
+
 /// How a derivative is made, so that it can be made again for other sizes.
 #[derive(Clone, Debug)]
 pub struct Derivation {
@@ -125,6 +129,10 @@ impl Derivation {
     fn finish(mut self) -> Result<Graph, NoGradient> {
         let mut graph = match derive(&self, Policy::Through) {
             Err(NoGradient::TooLarge) => derive(&self, Policy::Scatter),
+            Ok(through) if expressions(&through) > MAX_EXPRESSIONS_THROUGH => Ok(derive(&self, Policy::Scatter)
+                .ok()
+                .filter(|it| expressions(it) < expressions(&through))
+                .unwrap_or(through)),
             outcome => outcome,
         }?;
         keep_free_checks(&mut graph);
@@ -135,6 +143,10 @@ impl Derivation {
         graph.derivation = Some(Arc::new(self));
         Ok(graph)
     }
+}
+
+fn expressions(graph: &Graph) -> usize {
+    graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots())).len()
 }
 
 /// Makes the parameters and outputs of a derivative.

@@ -13,6 +13,7 @@ mod region;
 mod rewrite;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use region::Region;
 
@@ -47,17 +48,24 @@ pub fn take(graph: &mut Graph, stages: &[ValueId], oracle: &mut Oracle) -> Outco
     let large = stages.into_iter().zip(fits).filter(|&(_, fits)| !oracle.holds(graph, fits));
     let mut large = BTreeSet::from_iter(large.map(|(id, _)| id));
     while let Some(&seed) = large.first() {
-        let attempt = |dim, must_fit, oracle: &mut Oracle| {
+        let attempt = |graph: &mut Graph, dim, must_fit, oracle: &mut Oracle| {
+            // A trial borrows the expressions, which only grow, and are most of a graph.
+            let exprs = mem::take(&mut graph.exprs);
             let mut trial = graph.clone();
-            let added = rewrite::rewrite(Region::grow(&mut trial, (seed, dim), &large)?, must_fit, oracle)?;
-            phases(&trial).map(|_| (trial, added))
+            trial.exprs = exprs;
+            let region = Region::grow(&mut trial, (seed, dim), &large);
+            let added = region.and_then(|region| rewrite::rewrite(region, must_fit, oracle));
+            let added = added.filter(|_| phases(&trial).is_some());
+            graph.exprs = mem::take(&mut trial.exprs);
+            Some((trial, added?))
         };
         let dims = 0..graph[seed].shape.len();
-        let mut found = dims.clone().find_map(|dim| attempt(dim, true, oracle));
+        let mut found = dims.clone().find_map(|dim| attempt(graph, dim, true, oracle));
         // A scan or a scatter cannot be recomputed, so it takes one position at a time of its longest axis.
         if found.is_none() && !matches!(graph[seed].definition, Definition::Map { .. }) {
-            let attempts =
-                Vec::from_iter(dims.filter_map(|dim| Some((graph[seed].shape[dim], attempt(dim, false, oracle)?))));
+            let attempts = Vec::from_iter(
+                dims.filter_map(|dim| Some((graph[seed].shape[dim], attempt(graph, dim, false, oracle)?))),
+            );
             let longest = attempts.into_iter().reduce(|best, other| {
                 let is_longer = graph.exprs.binary(BinaryOp::Lt, best.0, other.0);
                 if oracle.holds(graph, is_longer) { other } else { best }
@@ -65,7 +73,8 @@ pub fn take(graph: &mut Graph, stages: &[ValueId], oracle: &mut Oracle) -> Outco
             found = longest.map(|(_, attempt)| attempt);
         }
         match found {
-            Some((trial, added)) => {
+            Some((mut trial, added)) => {
+                trial.exprs = mem::take(&mut graph.exprs);
                 *graph = trial;
                 outcome.added.extend(added);
             }

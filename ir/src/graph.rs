@@ -23,6 +23,10 @@ pub struct Term {
 }
 
 impl Term {
+    pub fn roots(&self) -> Vec<ExprId> {
+        [self.domain.as_slice(), &self.index, &[self.guard, self.value]].concat()
+    }
+
     /// Whether it indexes an axis of `target` with an axis of that size, and no earlier one with the same.
     pub fn is_plain(&self, graph: &Graph, target: ValueId, dim: usize) -> bool {
         let (exprs, index) = (&graph.exprs, self.index[dim]);
@@ -95,10 +99,7 @@ impl Definition {
             Definition::Map { axes, body } => [axes.as_slice(), &[*body]].concat(),
             Definition::Collected(it) => [&it.axes[..], &it.index, &[it.part, it.start]].concat(),
             Definition::Scan(scan) => scan.axes.iter().copied().chain([scan.term]).chain(scan.factor).collect(),
-            Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms
-                .iter()
-                .flat_map(|term| [term.domain.as_slice(), &term.index, &[term.guard, term.value]].concat())
-                .collect(),
+            Definition::Scatter(terms) | Definition::ScatterMax(terms) => terms.iter().flat_map(Term::roots).collect(),
         }
     }
 

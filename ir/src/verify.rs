@@ -55,7 +55,7 @@ impl Graph {
                 ensure(term.index.len() == value.shape.len(), || "a term's index does not match the shape".into())?;
                 let types = (self.exprs[term.guard].ty, self.exprs[term.value].ty);
                 ensure(types == (Type::Bool, ty), || "a term has the wrong type".into())?;
-                self.verify_scope(&term.domain, &Definition::Scatter(vec![term.clone()]).roots())
+                self.verify_scope(&term.domain, &term.roots())
             }),
         }
     }

@@ -11,7 +11,7 @@ use crate::demand::{Demand, demands};
 use crate::loops::Val;
 use crate::lower::Lowering;
 use gatherfuse_ir::passes::unroll::MAX_COPIES;
-use gatherfuse_ir::{Definition, ExprId, Term};
+use gatherfuse_ir::{ExprId, Term};
 
 /// What is known of the reductions that a schedule will ask for.
 #[derive(Default)]
@@ -35,23 +35,34 @@ impl Expected {
 impl<'b> Lowering<'b> {
     /// Declares all that the launch computes. Sibling reductions then share loops, and those not needed take no step.
     pub fn expect(&self, roots: impl IntoIterator<Item = ExprId>) {
-        let (exprs, roots) = (&self.graph.exprs, Vec::from_iter(roots));
-        self.expected.demands.replace(demands(exprs, &roots));
-        self.expected
-            .open
-            .replace(exprs.reachable(roots).into_iter().filter(|&id| exprs.as_reduction(id).is_some()).collect());
+        self.expect_guarded(&Vec::from_iter(roots.into_iter().map(|root| (root, None))));
+    }
+
+    /// The same for a scatter, which needs a term's value only where its guard holds.
+    pub fn expect_terms(&self, terms: &[Term]) {
+        let places = terms.iter().flat_map(|term| term.domain.iter().chain(&term.index)).map(|&root| (root, None));
+        self.expect_guarded(&Vec::from_iter(places.chain(terms.iter().map(|term| (term.value, Some(term.guard))))));
+    }
+
+    fn expect_guarded(&self, roots: &[(ExprId, Option<ExprId>)]) {
+        let demands = demands(&self.graph.exprs, roots);
+        let mut reductions = Vec::from_iter(demands.keys().copied());
+        reductions.sort();
+        self.expected.open.replace(reductions);
+        self.expected.demands.replace(demands);
     }
 
     /// Runs `body`, which adds only these `terms` of an expected scatter.
     pub fn in_terms(&self, terms: &[Term], body: impl FnOnce()) {
-        let roots = Definition::Scatter(terms.to_vec()).roots();
+        let roots = Vec::from_iter(terms.iter().flat_map(Term::roots));
         self.expected.narrowed(|id| roots.iter().any(|&root| self.contains(root, id)), body);
     }
 
     /// Runs `body`, which makes the loop of `reductions`. Within it, two kinds are no siblings: those that need its
     /// results, and those that belong to another loop over the same axis.
     pub fn in_loop_of(&self, reductions: &[ExprId], body: impl FnOnce()) {
-        let (exprs, any) = (&self.graph.exprs, |test: &dyn Fn(ExprId) -> bool| reductions.iter().copied().any(test));
+        let exprs = &self.graph.exprs;
+        let any = |test: &dyn Fn(ExprId) -> bool| reductions.iter().copied().any(test);
         let waits = |other| any(&|id| self.contains(other, id));
         let is_foreign =
             |other| any(&|id| exprs.depends_on(other, exprs[id].args[0])) && !any(&|id| self.contains(id, other));
@@ -96,7 +107,7 @@ impl<'b> Lowering<'b> {
         siblings
     }
 
-    /// The same, among the expected reductions at the depth of `first` that are still to be computed.
+    /// `first`, and its siblings among the expected reductions at its depth that are still to be computed.
     pub fn pending_siblings(&self, first: ExprId) -> Vec<ExprId> {
         let exprs = &self.graph.exprs;
         let is_pending =

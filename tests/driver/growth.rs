@@ -240,13 +240,14 @@ fn a_branch_that_no_element_of_a_row_takes_costs_nothing() {
 
 #[test]
 fn a_branch_that_no_term_of_a_scatter_takes_costs_a_cpu_nothing() {
-    for target in ["r, x[r, c] as i64", "x[r, c] as i64, c"] {
-        let body = format!(
-            "for r, c {{ out[{target}] += if w[0] > 5 {{ sum(k => x[r, c + k] * w[k]) }} else {{ x[r, c] }}; }}"
-        );
-        let kernel = kernel("R, C", &body);
-        let [few, many] = [32, 512].map(|taps| operations(&kernel, [16, 64, taps])[0]);
-        assert_eq!(many, few, "into [{target}]");
+    let sum = "sum(k => x[r, c + k] * w[k])";
+    for target in ["out[r, x[r, c] as i64]", "out[x[r, c] as i64, c]"] {
+        let in_value = format!("{target} += if w[0] > 5 {{ {sum} }} else {{ x[r, c] }};");
+        for statement in [in_value, format!("if w[0] > 5 {{ {target} += {sum}; }}")] {
+            let kernel = kernel("R, C", &format!("for r, c {{ {statement} }}"));
+            let [few, many] = [32, 512].map(|taps| operations(&kernel, [16, 64, taps])[0]);
+            assert_eq!(many, few, "in {statement}");
+        }
     }
 }
 

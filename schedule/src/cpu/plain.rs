@@ -132,7 +132,7 @@ fn sum_slices<'b>(
     copies: &Copies<'_, 'b>,
 ) -> Kernel {
     let b = lowering.b;
-    lowering.expect(lowering.graph[value].definition.roots());
+    lowering.expect_terms(slices.terms);
     let (count, bytes) = (slices.count(), slices.buffer_bytes(b.int(SUM_BYTES)));
     let workers = workers(b, slices.points().max(count * slices.elements() * STEPS_PER_REDUCTION));
     let parts = (workers / (count * copies.count)).min(slices.elements() / ELEMENTS_PER_WORKER).max(1);

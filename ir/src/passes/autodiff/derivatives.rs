@@ -16,8 +16,8 @@ use crate::guards::Oracle;
 use crate::passes::{choices, limits};
 use crate::{Bound, Check, Definition, Element, Graph, Param, ParamKind, Signature, Value, ValueId, ValueKind};
 
-/// Past so many, a derivative for any sizes scatters into its `let`s if that is less code. Each order copies the sums
-/// within a definition that it goes through.
+/// Going through a `let`'s definition copies the sums within it, and each further order copies the copies. So a
+/// derivative for any sizes that has more expressions than this scatters into its `let`s, if that is less code.
 const MAX_EXPRESSIONS_THROUGH: usize = 10_000;
 
 /// How a derivative is made, so that it can be made again for other sizes.
@@ -129,10 +129,10 @@ impl Derivation {
     fn finish(mut self) -> Result<Graph, NoGradient> {
         let mut graph = match derive(&self, Policy::Through) {
             Err(NoGradient::TooLarge) => derive(&self, Policy::Scatter),
-            Ok(through) if expressions(&through) > MAX_EXPRESSIONS_THROUGH => Ok(derive(&self, Policy::Scatter)
-                .ok()
-                .filter(|it| expressions(it) < expressions(&through))
-                .unwrap_or(through)),
+            Ok(through) if expression_count(&through) > MAX_EXPRESSIONS_THROUGH => {
+                let both = [through].into_iter().chain(derive(&self, Policy::Scatter));
+                Ok(both.min_by_key(expression_count).expect("there is one"))
+            }
             outcome => outcome,
         }?;
         keep_free_checks(&mut graph);
@@ -145,7 +145,7 @@ impl Derivation {
     }
 }
 
-fn expressions(graph: &Graph) -> usize {
+fn expression_count(graph: &Graph) -> usize {
     graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots())).len()
 }
 

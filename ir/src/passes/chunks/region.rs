@@ -135,7 +135,7 @@ impl<'a> Region<'a> {
     fn include_scatter(&mut self, id: ValueId) -> Option<()> {
         let whole = self.graph[id].clone();
         let (terms, joiner) = whole.definition.scattered()?;
-        let axis_of = |term: &Term| self.indices(Definition::Scatter(vec![term.clone()]).roots()).first().copied();
+        let axis_of = |term: &Term| self.indices(term.roots()).first().copied();
         let (inside, outside): (Vec<_>, Vec<_>) = terms.iter().cloned().partition(|term| axis_of(term).is_some());
         let axes = inside.iter().map(|term| axis_of(term).filter(|axis| term.domain.contains(axis)));
         let axes: Vec<_> = axes.collect::<Option<_>>()?;

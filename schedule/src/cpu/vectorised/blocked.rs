@@ -17,7 +17,7 @@ use crate::cpu::prefetch::prefetch;
 use crate::loops::{Cell, IntoVal, Ty, VECTOR_BYTES, Val};
 use crate::plan::adjoining_dim;
 use crate::reduce::{Fold, compensate, has_blocks};
-use gatherfuse_ir::{DType, ExprId, Op, Prim, Reduction, Scalar};
+use gatherfuse_ir::{DType, Expr, ExprId, Op, Prim, Reduction, Scalar};
 
 /// Half of x86-64's vector registers, which is enough to hide the latency of an addition.
 pub(super) const BLOCK_VECTORS: i64 = 8;
@@ -275,7 +275,15 @@ impl<'b> Block<'_, 'b> {
         prefetch(lowering, &vectoriser.exprs[id].args, axis, b.int(length * bytes), || {
             current_row().address_from(self.first * bytes)
         });
-        let whole = row.is_inside.select(row.address_from(self.first * bytes), vectoriser.arrays.address);
+        let &(_, lane_dim) = self.nest.reads.iter().find(|&&(read, _)| read == id).expect("the nest has checked");
+        let Expr { op: Op::Read(value), args: ref index, .. } = vectoriser.exprs[id] else {
+            unreachable!("it is a read")
+        };
+        let moved = Vec::from_iter((0..index.len()).filter(|&dim| vectoriser.exprs.depends_on(index[dim], axis)));
+        let stays_inside =
+            moved.iter().all(|&dim| dim == lane_dim || lowering.is_always_in_range(value, dim, index[dim]));
+        let whole =
+            row.address_or(self.first * bytes, vectoriser.arrays.address, if stays_inside { &moved } else { &[] });
         if row.is_always_covered {
             return Source::Memory { ty, dtype, address: whole, offset: 0 };
         }

@@ -71,7 +71,7 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
         is_direct: false,
     };
     let arrays = TileArrays::new(b);
-    lowering.expect(lowering.graph[value].definition.roots());
+    lowering.expect_terms(slices.terms);
     let compute = |sums: Sums<'b>, is_one_vector| {
         sums.around(|| {
             for terms in slices.groups() {

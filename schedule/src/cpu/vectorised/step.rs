@@ -259,6 +259,16 @@ impl<'b> Row<'b> {
         let steps = self.index.iter().zip(&self.tensor.strides).map(|(&index, &stride)| index * stride);
         Val::sum_outermost_first(steps.chain([self.tensor.address, bytes]))
     }
+
+    /// The same, or `zeros` for a row that is out of range. If a loop moves only the indices `moved`, and those stay in
+    /// range, the choice is made before it.
+    pub fn address_or(&self, bytes: Val<'b>, zeros: Val<'b>, moved: &[usize]) -> Val<'b> {
+        let fixed = (0..self.index.len()).filter(|dim| !moved.contains(dim));
+        let fixed = fixed.map(|dim| self.index[dim] * self.tensor.strides[dim]).chain([self.tensor.address, bytes]);
+        let start = self.is_inside.select(Val::sum_outermost_first(fixed), zeros);
+        let steps = moved.iter().map(|&dim| self.index[dim] * self.is_inside.select(self.tensor.strides[dim], 0));
+        Val::sum_outermost_first(steps.chain([start]))
+    }
 }
 
 /// Tensors.

@@ -38,8 +38,7 @@ pub fn compile(source: &Graph, target: Target, is_fused: bool, mut oracle: Oracl
         values.iter().for_each(|&value| program.note(value, "fusion is off".into()));
         values.into_iter().map(|value| (None, vec![value])).collect()
     };
-    let split = |(chunk, values)| program.split_long_sums(values).into_iter().map(move |values| (chunk, values));
-    let launches = Vec::from_iter(launches.into_iter().flat_map(split));
+    let launches = program.split_long_sums(launches, is_fused);
     let limits =
         if is_fused { vec![] } else { program.pass(|graph, _| limits::limit_samples(graph, &computed(graph))) };
     let paddings = if is_fused { vec![] } else { program.pass(|graph, _| padding::pad(graph)) };
@@ -83,6 +82,9 @@ fn simplify_scatters(graph: &mut Graph, oracle: &mut Oracle) {
         }
     }
 }
+
+/// The values of each launch, with the chunk that it is repeated for.
+type Launches = Vec<(Option<ExprId>, Vec<ValueId>)>;
 
 struct Pipeline {
     graph: Graph,
@@ -136,8 +138,7 @@ impl Pipeline {
         }
     }
 
-    /// The values of each launch, with the chunk that it is repeated for.
-    fn group(&mut self) -> Vec<(Option<ExprId>, Vec<ValueId>)> {
+    fn group(&mut self) -> Launches {
         let phases = chunks::phases(&self.graph).expect("no region needs its own result");
         let launches = |phase: chunks::Phase| {
             self.pass(|graph, _| fusion::group(graph, phase.values))
@@ -185,20 +186,33 @@ impl Pipeline {
         }
     }
 
-    /// The launch of `values`, after those of its partial or wide sums. A GPU needs more threads, and may lack fast `f64`.
-    fn split_long_sums(&mut self, values: Vec<ValueId>) -> Vec<Vec<ValueId>> {
+    /// Puts before each launch those of its partial or wide sums, unless they can join an earlier one's.
+    fn split_long_sums(&mut self, whole: Launches, is_fused: bool) -> Launches {
+        let (mut launches, mut sums) = (Launches::new(), fusion::PartialSums::default());
+        for (chunk, values) in whole {
+            let parts = self.parts_of(&values);
+            let earlier = launches.iter_mut().rev().take_while(|(other, _)| is_fused && *other == chunk);
+            let mut earlier = Vec::from_iter(earlier.map(|(_, values)| values));
+            let parts = self.pass(|graph, oracle| sums.join(graph, &mut earlier, parts, oracle));
+            let own = self.pass(|graph, _| fusion::group(graph, parts)).into_iter().chain([values]);
+            launches.extend(own.map(|values| (chunk, values)));
+        }
+        launches
+    }
+
+    /// The partial or wide sums of a launch. A GPU needs more threads, and may lack fast `f64`.
+    fn parts_of(&mut self, values: &[ValueId]) -> Vec<ValueId> {
         let (value, is_for_gpu) = (values[0], self.is_for_gpu);
         let is_crowded = self.pass(|graph, oracle| widen::is_crowded(graph, value, oracle));
         self.crowded.extend((is_crowded && is_for_gpu).then_some(value));
         let parts = self.pass(|graph, oracle| match is_scatter(graph, value) {
             true => Vec::from_iter((is_crowded && !is_for_gpu).then(|| widen::widen(graph, value))),
             false if taps::analyse(graph, value).is_ok() => vec![],
-            false => split_reductions::split(graph, &values, is_for_gpu, oracle),
+            false => split_reductions::split(graph, values, is_for_gpu, oracle),
         });
         for &part in &parts {
             self.note(part, format!("it is a step of a long reduction in `{}`", self.graph[value].name));
         }
-        let parts = Vec::from_iter(parts.into_iter().flat_map(|part| self.split_fields(part)));
-        self.pass(|graph, _| fusion::group(graph, parts)).into_iter().chain([values]).collect()
+        parts.into_iter().flat_map(|part| self.split_fields(part)).collect()
     }
 }

@@ -64,6 +64,8 @@ fn peel(
         (Op::Unary(UnaryOp::Neg), &[x]) => (None, x),
         (Op::Binary(op @ (BinaryOp::Mul | BinaryOp::Div)), &[a, b]) if !varies(b) => (Some((op, b)), a),
         (Op::Binary(BinaryOp::Mul), &[a, b]) if !varies(a) => (Some((BinaryOp::Mul, a)), b),
+        // The slope of a square.
+        (Op::Binary(BinaryOp::Add), &[a, b]) if a == b => (Some((BinaryOp::Mul, exprs.float(2.0, exprs[id].ty))), a),
         (Op::Binary(BinaryOp::Mul), &[a, b]) => {
             let [a, b] = [a, b].map(|operand| peel(exprs, operand, axis, depth - 1, factors));
             return exprs.binary(BinaryOp::Mul, a, b);

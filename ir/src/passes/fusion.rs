@@ -3,7 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::taps;
+use crate::cost::{self, Count};
+use crate::guards::Oracle;
 use crate::{Definition, Graph, Type, ValueId};
+
+/// Of all the partial sums that are computed early.
+const MAX_MOVED_BYTES: f64 = (4 << 20) as f64;
 
 /// The launches that compute `values`, in order. Those of one have the same axes, fields aside, and none reads another.
 pub fn group(graph: &mut Graph, values: impl IntoIterator<Item = ValueId>) -> Vec<Vec<ValueId>> {
@@ -18,6 +23,60 @@ pub fn group(graph: &mut Graph, values: impl IntoIterator<Item = ValueId>) -> Ve
         }
     }
     shortest_lives(graph, launches)
+}
+
+/// Lets partial sums join the launch of earlier ones, where that passes over one of the same tensors.
+#[derive(Default)]
+pub struct PartialSums {
+    /// Those that have stayed before their own launches.
+    staying: BTreeSet<ValueId>,
+    /// Of the others, which now live longer.
+    moved_bytes: Count,
+}
+
+impl PartialSums {
+    /// Moves those of `parts` that can join one of the `earlier` launches, latest first. Gives the rest.
+    pub fn join(
+        &mut self,
+        graph: &mut Graph,
+        earlier: &mut [&mut Vec<ValueId>],
+        parts: Vec<ValueId>,
+        oracle: &mut Oracle,
+    ) -> Vec<ValueId> {
+        let mut rest = vec![];
+        for id in parts {
+            let is_ready = graph.operands(id).iter().all(|operand| !rest.contains(operand));
+            if !(is_ready && self.join_one(graph, earlier, id, oracle)) {
+                rest.push(id);
+            }
+        }
+        self.staying.extend(&rest);
+        rest
+    }
+
+    fn join_one(
+        &mut self,
+        graph: &mut Graph,
+        earlier: &mut [&mut Vec<ValueId>],
+        id: ValueId,
+        oracle: &mut Oracle,
+    ) -> bool {
+        let operands = graph.operands(id);
+        let bytes = self.moved_bytes.clone() + cost::bytes(graph, id, &oracle.guards.dtypes);
+        for launch in earlier.iter_mut().take_while(|launch| launch.iter().all(|value| !operands.contains(value))) {
+            let shares_a_tensor = launch.iter().any(|&value| !graph.operands(value).is_disjoint(&operands));
+            if !(self.staying.contains(&launch[0]) && shares_a_tensor && graph[launch[0]].shape == graph[id].shape) {
+                continue;
+            }
+            let is_too_much = bytes.exceeds(&MAX_MOVED_BYTES.into(), &mut graph.exprs);
+            if !oracle.holds_rarely(graph, is_too_much) && join(graph, launch, id) {
+                launch.push(id);
+                self.moved_bytes = bytes;
+                return true;
+            }
+        }
+        false
+    }
 }
 
 /// Orders launches so that stored values are few at a time: one waits until the next output needs it, and an output

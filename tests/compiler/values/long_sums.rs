@@ -107,3 +107,24 @@ fn in_the_gradient_of_a_shared_weight() {
     let call = bag.with(tenths(&[1, 5])).with(Array::<i64, _>::zeros(MANY)).with(array![MANY as i64]);
     call.backward_of_sum().is_near(sum_of(MANY));
 }
+
+#[test]
+fn those_of_a_gradient_share_one_pass_over_their_tensors() {
+    let normalise = case(
+        "#[grad(x)] fn f(x: f64[C, H, W]) -> f64[C, H, W] {
+            let mean[c] = sum(h, w => x[c, h, w]) / (H * W);
+            let variance[c] = sum(h, w => { let gap = x[c, h, w] - mean[c]; gap * gap }) / (H * W);
+            out[c, h, w] = (x[c, h, w] - mean[c]) / sqrt(variance[c]);
+        }",
+    );
+    let sums_in_each_pass = |channels| {
+        let x = Arg::Shape(F64, vec![channels, 130, 40]);
+        let plan = normalise.kernel().backward().unwrap().call([x.clone(), x]).explain().unwrap();
+        let passes = plan.lines().filter(|line| line.starts_with("launch") && line.contains("part"));
+        Vec::from_iter(passes.map(|line| line.matches("part").count()))
+    };
+    assert_eq!(sums_in_each_pass(2), [1, 4]);
+    // Each is then 2.4 MiB, and only one may be computed early.
+    assert_eq!(sums_in_each_pass(8000), [1, 2, 1, 1]);
+    normalise.noise(F64, &[2, 130, 40], -1.0..1.0).differentiates();
+}

@@ -260,8 +260,8 @@ impl<'b> Row<'b> {
         Val::sum_outermost_first(steps.chain([self.tensor.address, bytes]))
     }
 
-    /// The same, or `zeros` for a row that is out of range. If a loop moves only the indices `moved`, and those stay in
-    /// range, the choice is made before it.
+    /// The same, or `zeros` for a row that is out of range. The axes `moved` change only the work: their steps are
+    /// added last, so that a loop which moves only those finds the choice made.
     pub fn address_or(&self, bytes: Val<'b>, zeros: Val<'b>, moved: &[usize]) -> Val<'b> {
         let fixed = (0..self.index.len()).filter(|dim| !moved.contains(dim));
         let fixed = fixed.map(|dim| self.index[dim] * self.tensor.strides[dim]).chain([self.tensor.address, bytes]);

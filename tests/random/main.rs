@@ -146,7 +146,7 @@ fn an_overrun_at_either_end_faults_and_names_the_seed() {
 /// In the first two, a reduction binds an axis that a loop around it has bound too.
 #[test]
 fn rare_programs_agree_in_every_mode() {
-    for seed in [2778, 3590, 2802, 11324, 11406] {
+    for seed in [2778, 3590, 2802, 11324, 11406, 16719] {
         check(&Program::new(Choices::random(seed))).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
     }
 }

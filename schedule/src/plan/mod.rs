@@ -8,7 +8,7 @@ mod vector_axis;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
-use gatherfuse_ir::{DType, Definition, ExprId, Graph, SymbolId, ValueId};
+use gatherfuse_ir::{DType, Definition, ExprId, Graph, Op, SymbolId, ValueId};
 use gatherfuse_routines::Width;
 pub use print::show_plans;
 use vector_axis::Candidate;
@@ -196,15 +196,17 @@ impl Prepared {
             match (launch.taps.as_deref(), &value.definition) {
                 (Ok(forms @ [form, ..]), _) if forms.iter().all(is_served) => {
                     let is_thin = !launch.is_scatter(graph) && is_read_thinly(graph, form, size);
-                    let (prim, size) =
-                        (form.ty.resolve(&self.guards.dtypes), size(graph[form.tensor].shape[form.lane_dim]));
+                    let (prim, extent) =
+                        (form.ty.resolve(&self.guards.dtypes), graph[form.tensor].shape[form.lane_dim]);
+                    let least = least_size(graph, extent, size);
                     let lanes = match is_on_gpu {
-                        true => gpu::lanes(graph, launch, form, prim, size),
-                        false => cpu::run_length(prim, size)
+                        true => gpu::lanes(graph, launch, form, prim, least),
+                        false => cpu::run_length(prim, least)
+                            .filter(|run| size(extent) % run == 0)
                             .filter(|_| {
                                 launch.is_scatter(graph) && forms.iter().all(|form| self.has_runs(form, adjoins))
                             })
-                            .unwrap_or_else(|| cpu::lane_count(prim, size, is_thin)),
+                            .unwrap_or_else(|| cpu::lane_count(prim, least, is_thin)),
                     };
                     Kind::Tables { lanes }
                 }
@@ -222,6 +224,14 @@ impl Prepared {
             }
         };
         Variant { kinds: self.launches.iter().map(kind).collect(), flags: vec![], width: Width::Portable }
+    }
+}
+
+/// The length of an axis, or of its last chunk, which is the shortest. A block of lanes may never be longer.
+pub(crate) fn least_size(graph: &Graph, extent: ExprId, size: &dyn Fn(ExprId) -> i64) -> i64 {
+    match (graph.exprs[extent].op, &graph.exprs[extent].args[..]) {
+        (Op::Chunk(_), &[whole, each]) if size(extent) > 0 => (size(whole) - 1) % size(each) + 1,
+        _ => size(extent),
     }
 }
 

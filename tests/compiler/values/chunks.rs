@@ -35,3 +35,21 @@ fn a_stage_that_is_read_anywhere_stays_whole() {
     assert!(!call.plan().contains("chunk"), "{}", call.plan());
     call.differentiates();
 }
+
+#[test]
+fn a_last_chunk_may_be_shorter_than_a_block_of_lanes() {
+    let kernel = case(
+        "#[grad(x)] fn f(x: f64[R, C]) -> f64[R, C] {
+            let wave[r, c] = sin(x[r, c]);
+            out[r, c] = sum(d in 0..C => if d + c < C { wave[r, d / 2] } else { 0 });
+        }",
+    );
+    // A position of a chunk takes 128 bytes.
+    for length in [4, 8, 16] {
+        let call = kernel.noise(F64, &[3 * length - 1, 8], -1.0..1.0).with_stage_limit(128 * length);
+        let plan = call.plan();
+        assert!(plan.contains("for each chunk(R)") && plan.contains("r passes through"), "{plan}");
+        assert!(!plan.contains(&format!(", {length} at a time")), "{plan}");
+        call.differentiates();
+    }
+}

@@ -114,7 +114,7 @@ fn those_of_a_gradient_share_one_pass_over_their_tensors() {
         "#[grad(x)] fn f(x: f64[C, H, W]) -> f64[C, H, W] {
             let mean[c] = sum(h, w => x[c, h, w]) / (H * W);
             let variance[c] = sum(h, w => { let gap = x[c, h, w] - mean[c]; gap * gap }) / (H * W);
-            out[c, h, w] = (x[c, h, w] - mean[c]) / sqrt(variance[c]);
+            out[c, h, w] = x[c, h, w] + (x[c, h, w] - mean[c]) / sqrt(variance[c]);
         }",
     );
     let sums_in_each_pass = |channels| {

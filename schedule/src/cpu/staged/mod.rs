@@ -25,6 +25,7 @@ use super::transfer::{Direction, Window, transfer};
 use crate::items::{even_piece, length};
 use crate::loops::{Kernel, Place, Ty, Val};
 use crate::lower::Lowering;
+use crate::plan::least_size;
 use gatherfuse_ir::{DType, ExprId, Graph, ValueId};
 
 /// The most bytes of a staged plane, and the most results that are buffered for each lane.
@@ -46,9 +47,9 @@ impl Form {
         let along = |dims: &mut dyn Iterator<Item = usize>| volume(&mut dims.map(|dim| graph[self.tensor].shape[dim]));
         let (planes, pixels) =
             (along(&mut self.selectors.iter().map(|it| it.0)), along(&mut self.spanned.iter().copied()));
-        let [rows, channels, bins] =
-            [&self.axes[..self.dim], &self.axes[self.dim..=self.dim], &self.axes[self.dim + 1..]]
-                .map(|axes| volume(&mut axes.iter().map(|&axis| graph.exprs.extent(axis))));
+        let [rows, bins] = [&self.axes[..self.dim], &self.axes[self.dim + 1..]]
+            .map(|axes| volume(&mut axes.iter().map(|&axis| graph.exprs.extent(axis))));
+        let channels = least_size(graph, graph.exprs.extent(self.axes[self.dim]), size) as f64;
         let repays = planes * pixels > 0.0 && planes * pixels.max(rows) <= PIXELS_PER_RESULT * rows * bins;
         let vectors = [8, 4, 2];
         let fits =

@@ -52,7 +52,7 @@ fn wants_gradient(tensor: &Tensor) -> bool {
 /// What a call's backward needs.
 struct Record {
     kernel: &'static Kernel,
-    /// Then what the kernel kept of its searches.
+    /// Then what the kernel kept.
     arguments: Vec<Argument>,
     /// The parameters that have a tensor that wants a gradient.
     wanted: Vec<usize>,

@@ -236,7 +236,11 @@ impl Exprs {
 
     /// Whether an axis has so few positions, such as a box's four numbers, that one thread takes them all.
     pub fn is_short(&self, axis: ExprId) -> bool {
-        self.as_const(self.extent(axis)).is_some_and(|size| size.to_i64() <= Self::MAX_SHORT)
+        self.is_short_size(self.extent(axis))
+    }
+
+    pub fn is_short_size(&self, size: ExprId) -> bool {
+        self.as_const(size).is_some_and(|size| size.to_i64() <= Self::MAX_SHORT)
     }
 
     /// Whether `id` is a reduction over an axis that is not [short](Self::is_short).

@@ -187,6 +187,9 @@ pub struct Graph {
     pub checks: Vec<Check>,
     /// The `let`s whose storage is not left to the compiler.
     pub storage: BTreeMap<ValueId, Storage>,
+    /// The `let`s whose values a forward has kept, each with the input that holds it.
+    #[serde(skip)]
+    pub recalled: BTreeMap<ValueId, ValueId>,
     /// For tests: a stage of more bytes is taken in chunks, however large the call's tensors are.
     pub stage_limit: Option<f64>,
     /// Whether each range that options set is [known to be within its limit](crate::passes::limits::bound_options).
@@ -298,13 +301,20 @@ impl Graph {
     /// The values that the outputs and checks need. An input outside this set lends only its shape.
     pub fn live(&self) -> BTreeSet<ValueId> {
         let checked = self.values_read(self.checks.iter().flat_map(Check::roots));
-        self.needed_by(self.signature.outputs.iter().copied().chain(checked))
+        let mut live = self.needed_by(self.signature.outputs.iter().copied().chain(checked));
+        let recalled = self.recalled.iter().filter(|(value, _)| live.contains(value));
+        live.extend(Vec::from_iter(recalled.map(|(_, &input)| input)));
+        live
+    }
+
+    /// The expressions of the live values.
+    pub fn live_exprs(&self) -> BTreeSet<ExprId> {
+        self.exprs.reachable(self.live().into_iter().flat_map(|id| self[id].definition.roots()))
     }
 
     /// The values that the length of some range is computed from.
     pub fn range_sources(&self) -> BTreeSet<ValueId> {
-        let all = self.exprs.reachable(self.live().into_iter().flat_map(|id| self[id].definition.roots()));
-        self.needed_by(self.values_read(all.into_iter().filter(|&id| self.exprs.is_axis(id))))
+        self.needed_by(self.values_read(self.live_exprs().into_iter().filter(|&id| self.exprs.is_axis(id))))
     }
 
     /// The live values, each after those that it reads; nothing, if they read each other in a circle.

@@ -193,7 +193,7 @@ def _function(op: Op, derive: Derive, asking: tuple[int, ...], moving: tuple[int
 
 
 def _with_zeros(grads: Sequence[Any], device: torch.device, outputs: Sequence[Shaped]) -> tuple[Any, ...]:
-    """Zeros for the missing gradients of the first `outputs`. Autograd would make them for the kept positions too."""
+    """Zeros for the missing gradients of the first `outputs`. Autograd would make them for what is kept too."""
     filled = (
         torch.zeros(like.shape, dtype=like.dtype, device=device) if grad is None else grad
         for grad, like in zip(grads, outputs, strict=False)

@@ -50,7 +50,7 @@ class Comparison:
 
 
 def compare(op: Op, args: Sequence[Any], budget: int) -> Comparison:
-    """As in training, a forward that has searches keeps their results for its backward."""
+    """As in training, a forward keeps its searches and small sums for its backward."""
     device = op.first_tensor(args).device
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"{op.kernel.name}: the tensors are on {device}, but must be on the CPU or a GPU to be timed")

@@ -92,7 +92,7 @@ class Op:
         self.kernel, self.name, self.params, self.outputs = kernel, name, kernel.params, kernel.outputs
         self.differentiable = tuple(kernel.differentiable)
         self.is_derivative = is_derivative
-        # What runs in this op's place when a derivative is wanted, if its searches find something to keep for that.
+        # What runs in this op's place when a derivative is wanted, if there is something to keep for that.
         self.keeping: Op | None = None
         # Of such an op, how many of its last outputs are what it keeps.
         self.kept = 0

@@ -29,7 +29,7 @@ class Plan:
     unfused_bytes: int | None
     #: The plan of its backward, or None if it has no gradient.
     backward: "Plan | None" = None
-    #: What a call that needs a gradient also allocates, and keeps for its backward: the positions that it searched for.
+    #: What a call that needs a gradient also allocates, and keeps for its backward: positions, and small sums.
     kept_bytes: int = 0
     _page: object = field(default="", repr=False, compare=False)
 

@@ -120,7 +120,7 @@ impl Kernel {
         self.kernel.tangent_for(&params).map(Kernel::new)
     }
 
-    /// The kernel with more outputs, which its derivatives take last, if those save them a search.
+    /// The kernel with more outputs, which its derivatives take last, if those save them a search or a sum.
     fn keeping(&self) -> Option<Kernel> {
         self.kernel.keeping().map(Kernel::new)
     }

@@ -11,7 +11,7 @@ type Derive = fn(&Graph, &[ValueId]) -> Result<Graph, NoGradient>;
 
 #[derive(Default)]
 pub(crate) struct Derivatives {
-    /// Of a kernel that keeps its searches: what is differentiated in its place.
+    /// Of a kernel that keeps searches or sums: what is differentiated in its place.
     resumed: Option<Graph>,
     keeping: OnceLock<Option<Box<Kernel>>>,
     backwards: OnceLock<Box<Derivative>>,
@@ -71,14 +71,15 @@ impl Kernel {
         self.derivative(&self.derivatives.tangents, autodiff::tangent, params)
     }
 
-    /// This kernel, with more outputs after its own: what its searches found, such as the position of a minimum.
+    /// This kernel, with more outputs after its own: what its searches found, such as the position of a minimum, and
+    /// its sums that have fewer axes than one of its tensors, such as a mean.
     ///
-    /// The backwards and tangents of that kernel take those outputs after all their other parameters, and do not search
-    /// again. There is none if they would have no search to save.
+    /// The backwards and tangents of that kernel take those outputs after all their other parameters, and do not compute
+    /// them again. There is none if they would need none of those.
     pub fn keeping(&self) -> Option<&Kernel> {
         let make = || {
             let is_keeping = self.derivatives.resumed.is_some();
-            let Keeping { forward, resumed } = (!is_keeping).then(|| autodiff::keep_searches(&self.graph))??;
+            let Keeping { forward, resumed } = (!is_keeping).then(|| autodiff::keep(&self.graph))??;
             let mut kernel = from_graph(forward);
             kernel.derivatives.resumed = Some(resumed);
             Some(Box::new(kernel))

@@ -18,6 +18,7 @@ pub fn compile(source: &Graph, target: Target, is_fused: bool, mut oracle: Oracl
     let graph = if is_fused { autodiff::specialised(source, &mut oracle) } else { source.clone() };
     let (graph, is_for_gpu) = (batch::split_like(graph, source), target == Target::Cuda);
     let mut program = Pipeline { graph, oracle, is_for_gpu, decisions: vec![], crowded: vec![] };
+    program.pass(|graph, _| autodiff::recall(graph));
     program.pass(choices::fix);
     if is_fused {
         program.pass(limits::bound_options);
@@ -58,8 +59,10 @@ pub fn compile(source: &Graph, target: Target, is_fused: bool, mut oracle: Oracl
 /// `source` as the interpreter should see it: with every limit checked.
 pub fn with_limits(source: &Graph) -> Graph {
     let mut graph = source.clone();
+    autodiff::recall(&mut graph);
+    let values = computed(&graph);
     limits::limit_extents(&mut graph);
-    limits::limit_samples(&mut graph, &computed(source));
+    limits::limit_samples(&mut graph, &values);
     graph
 }
 

@@ -32,7 +32,7 @@ pub enum Fact {
     SecondSlopeMeasured,
     ThirdDerivative,
     Tangent,
-    SearchKept,
+    Kept,
     ZeroStride,
     TiledScatter,
     SortedScatter,
@@ -90,7 +90,7 @@ fn forward_and_backward(program: &Program) -> Result<Vec<Fact>, String> {
         let expected = run(backward, &arguments, Mode::Interpreted, rng);
         like(resumed, &resumed_arguments, (&expected, Mode::Interpreted, derivative_likeness(program, true)), rng)
             .map(drop)?;
-        facts.push(Fact::SearchKept);
+        facts.push(Fact::Kept);
     }
 
     match rng.usize(..4) {

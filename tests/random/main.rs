@@ -82,7 +82,7 @@ fn check_seeds() {
         (Fact::SecondSlopeMeasured, 6..100),
         (Fact::ThirdDerivative, 1..100),
         (Fact::Tangent, 12..100),
-        (Fact::SearchKept, 5..100),
+        (Fact::Kept, 5..100),
         (Fact::ZeroStride, 25..100),
         (Fact::TiledScatter, 10..100),
         (Fact::SortedScatter, 4..100),

@@ -48,8 +48,7 @@ pub fn fix(graph: &mut Graph, oracle: &mut Oracle) {
 /// The `bool` options in the ranges that depend on an index, and on no data.
 fn flags_in_moving_ranges(graph: &Graph) -> Vec<ExprId> {
     let exprs = &graph.exprs;
-    let parts = exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots()));
-    let extents = parts.into_iter().filter(|&id| exprs.is_axis(id)).map(|axis| exprs.extent(axis));
+    let extents = graph.live_exprs().into_iter().filter(|&id| exprs.is_axis(id)).map(|axis| exprs.extent(axis));
     let moving = extents.filter(|&extent| !exprs.is_uniform(extent) && graph.values_read([extent]).is_empty());
     let is_flag = |&id: &ExprId| graph.symbol_kind(id).is_some() && exprs[id].ty == Type::Bool;
     exprs.reachable(moving).into_iter().filter(is_flag).collect()

@@ -116,9 +116,9 @@ impl Case {
         tangent
     }
 
-    /// The kernel that keeps its searches, and its backward at the gradients of [`backward`](Self::backward).
+    /// The kernel that keeps its searches and sums, and its backward at the gradients of [`backward`](Self::backward).
     pub fn keeping(&self) -> (Case, Case) {
-        let forward = Case { kernel: self.kernel.keeping().expect("there is a search"), ..self.clone() };
+        let forward = Case { kernel: self.kernel.keeping().expect("there is something to keep"), ..self.clone() };
         let backward = Case { kernel: forward.kernel.backward().unwrap(), ..self.backward() };
         let kept = forward.interpret().unwrap().split_off(self.kernel.outputs().len());
         (forward, kept.into_iter().fold(backward, |backward, kept| backward.with(kept)))

@@ -21,4 +21,5 @@ mod scans;
 mod scatters;
 mod searches;
 mod statements;
+mod statistics;
 mod taps;

@@ -129,9 +129,9 @@ impl Derivation {
     fn finish(mut self) -> Result<Graph, NoGradient> {
         let mut graph = match derive(&self, Policy::Through) {
             Err(NoGradient::TooLarge) => derive(&self, Policy::Scatter),
-            Ok(through) if expression_count(&through) > MAX_EXPRESSIONS_THROUGH => {
+            Ok(through) if through.live_exprs().len() > MAX_EXPRESSIONS_THROUGH => {
                 let both = [through].into_iter().chain(derive(&self, Policy::Scatter));
-                Ok(both.min_by_key(expression_count).expect("there is one"))
+                Ok(both.min_by_key(|graph| graph.live_exprs().len()).expect("there is one"))
             }
             outcome => outcome,
         }?;
@@ -143,10 +143,6 @@ impl Derivation {
         graph.derivation = Some(Arc::new(self));
         Ok(graph)
     }
-}
-
-fn expression_count(graph: &Graph) -> usize {
-    graph.exprs.reachable(graph.live().into_iter().flat_map(|id| graph[id].definition.roots())).len()
 }
 
 /// Makes the parameters and outputs of a derivative.

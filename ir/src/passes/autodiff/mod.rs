@@ -13,17 +13,20 @@
 
 mod activity;
 mod derivatives;
+mod keeping;
 mod maxima;
 mod products;
 mod rules;
 mod scans;
 mod searches;
 mod stages;
+mod statistics;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use derivatives::{Derivation, differentiate, specialised, tangent};
-pub use searches::{Keeping, keep_searches};
+pub use keeping::{Keeping, keep};
+pub use statistics::recall;
 
 use self::activity::Activity;
 use self::derivatives::{Step, derivative_name, names_in};

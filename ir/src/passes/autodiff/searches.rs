@@ -13,68 +13,26 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::activity::Activity;
-use super::derivatives::{derivative_name, differentiate, names_in};
-use crate::passes::inline::Inliner;
+use super::derivatives::{derivative_name, names_in};
+use super::keeping::Kept;
 use crate::passes::rewrite::rewrite;
 use crate::{
-    BinaryOp, Check, DType, Definition, Element, Expr, ExprId, Graph, Op, Param, ParamKind, Reduction, UnaryOp, Value,
-    ValueId, ValueKind,
+    BinaryOp, Check, DType, Definition, Element, Expr, ExprId, Graph, Op, Reduction, UnaryOp, Value, ValueId, ValueKind,
 };
 
 /// Past so many, searches are made again.
 const MAX_KEPT: usize = 12;
 
-pub struct Keeping {
-    /// Gives the kernel's outputs, and then what is kept.
-    pub forward: Graph,
-    /// Takes the kernel's parameters, and then what is kept. It is never run: its derivatives are the kernel's.
-    pub resumed: Graph,
-}
-
-/// Nothing, if the backward of `source` makes no search that can be kept.
-pub fn keep_searches(source: &Graph) -> Option<Keeping> {
-    let wanted = &source.signature.differentiable;
-    if wanted.is_empty() || source.derivation.is_some() {
-        return None;
-    }
-    let activity = Activity::of(source, wanted.iter().copied());
-    let mut keeper = Keeper { graph: source.clone(), activity, names: names_in(source), kept: vec![] };
-    for id in source.in_order().expect("the graph is valid").into_iter().rev() {
+/// Replaces the searches of `graph` that are worth keeping by reads of new inputs.
+pub(super) fn keep_searches(graph: Graph) -> (Graph, Vec<Kept>) {
+    let activity = Activity::of(&graph, graph.signature.differentiable.iter().copied());
+    let mut keeper = Keeper { names: names_in(&graph), graph, activity, kept: vec![] };
+    for id in keeper.graph.in_order().expect("the graph is valid").into_iter().rev() {
         if keeper.graph.live().contains(&id) && !keeper.keep_selection(id) {
             while keeper.keep_positions(id) {}
         }
     }
-    let Keeper { graph: mut resumed, kept, .. } = keeper;
-    if kept.is_empty() {
-        return None;
-    }
-
-    let mut forward = resumed.clone();
-    let mut inliner = Inliner::default();
-    for id in source.live() {
-        forward.redefine(id, source[id].shape.clone(), source[id].definition.clone());
-        inliner.keep(id);
-    }
-    // An output cannot be read, so a search within another's winner repeats the outer one, and shares its loop.
-    for Kept { id, definition, .. } in &kept {
-        let definition = definition.map(|part| inliner.expr(&mut forward, part));
-        forward.redefine(*id, forward[*id].shape.clone(), definition);
-    }
-    let needed = differentiate(&resumed, wanted).ok()?.live();
-    for Kept { id, check, .. } in kept.into_iter().filter(|kept| needed.contains(&kept.id)) {
-        let (name, doc) = (resumed[id].name.clone(), "What the forward kept of a search.".into());
-        resumed.signature.params.push(Param { name, doc, kind: ParamKind::Tensor(id), gradient_of: None });
-        forward.signature.outputs.push(id);
-        forward.checks.extend(check);
-    }
-    (forward.signature.outputs != source.signature.outputs).then_some(Keeping { forward, resumed })
-}
-
-/// An input of the resumed graph, and how the forward computes it.
-struct Kept {
-    id: ValueId,
-    definition: Definition,
-    check: Option<Check>,
+    (keeper.graph, keeper.kept)
 }
 
 struct Keeper {

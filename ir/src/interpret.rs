@@ -4,7 +4,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{BinaryOp, DType, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Scalar, Scan, Type, ValueId};
+use crate::{
+    BinaryOp, DType, Definition, Expr, ExprId, Exprs, Graph, Op, Reduction, Scalar, Scan, Symbol, SymbolKind, Type,
+    ValueId,
+};
 
 /// The interpreter forgets the elements of `let`s once it has kept so many.
 const MAX_KEPT_ELEMENTS: usize = 1 << 18;
@@ -34,6 +37,27 @@ impl Bindings {
             known.insert(id, value);
         }
         value
+    }
+
+    /// The value of `id` where each axis is at its centre, tensors are large and options are small. Nothing, if it
+    /// reads a tensor or holds a reduction.
+    pub fn at_centre(graph: &Graph, dtypes: &[DType], id: ExprId) -> Option<Scalar> {
+        let typical = |symbol: &Symbol| match symbol.kind {
+            SymbolKind::Size => Scalar::I64(16),
+            SymbolKind::Scalar(_) | SymbolKind::Choice(_) => Scalar::I64(1).cast(symbol.ty().resolve(dtypes)),
+            _ => Scalar::I64(1024),
+        };
+        let call = Bindings { dtypes: dtypes.to_vec(), symbols: graph.signature.symbols.iter().map(typical).collect() };
+        let mut values = HashMap::<ExprId, Scalar>::new();
+        for part in graph.exprs.reachable([id]) {
+            let value = match graph.exprs[part].op {
+                Op::Read(_) | Op::Reduce(_) => return None,
+                Op::Axis(_) => Scalar::I64(values[&graph.exprs.extent(part)].to_i64() / 2),
+                _ => call.apply(&graph.exprs, part, |arg| values[&arg]),
+            };
+            values.insert(part, value);
+        }
+        Some(values[&id])
     }
 
     /// The value of each of `exprs`, which are all uniform.

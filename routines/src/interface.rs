@@ -15,6 +15,8 @@ pub enum Routine {
     AddTaps,
     /// Adds weighted rows to some sums, in order. Takes [`Rows`].
     SumRows,
+    /// Sums the weighted rows that a table lists, along any number of lanes. Takes [`ListedRows`].
+    SumListedRows,
     /// Copy rows of a tensor to a buffer in which each position's lanes adjoin, and back. They take a [`Transpose`].
     ToLanes,
     FromLanes,
@@ -103,4 +105,27 @@ arguments! {
         weights,
         weight_stride,
     }
+}
+
+arguments! {
+    /// A table of [`ListedRow`]s, in groups. Each group is summed from zero, and then the groups are.
+    ListedRows {
+        sums,
+        /// At least [`LANES`].
+        lanes,
+        table,
+        groups,
+        /// The rows of a group.
+        steps,
+    }
+}
+
+/// A row of `f32`s, which counts as zeros outside the lanes `start..end`.
+#[repr(C)]
+pub struct ListedRow {
+    /// Of lane 0, which need not be in memory.
+    pub address: i64,
+    pub start: i32,
+    pub end: i32,
+    pub weight: f32,
 }

@@ -21,7 +21,7 @@ pub(crate) struct Lowering<'b> {
     pub b: &'b Builder,
     pub graph: &'b Graph,
     target: Target,
-    dtypes: &'b [DType],
+    pub dtypes: &'b [DType],
     max_extent: ExprId,
     limits: &'b [SampleLimit],
     axes: RefCell<HashMap<ExprId, Val<'b>>>,

@@ -7,6 +7,7 @@ mod accuracy;
 mod backend;
 mod culling;
 mod expansion;
+mod interior;
 mod long_calls;
 mod schedules;
 mod snapshots;

@@ -199,7 +199,7 @@ fn neighbouring_gathers_share_a_load_up_to_every_edge() {
             }}"
         );
         let kernel = case(&source);
-        assert!(kernel.kernel().dump(Emit::Loops, F32).unwrap().contains("f64x2"), "{taps}");
+        assert!(kernel.kernel().dump(Emit::Loops, F32).unwrap().contains("even_lanes"), "{taps}");
         for (shape, range) in
             [([3, 20, 20], -1.0..21.0), ([3, 9, 9], 2.0..7.0), ([2, 3, 1], -1.0..2.0), ([2, 0, 4], 0.0..3.0)]
         {

@@ -83,3 +83,50 @@ fn contractions_and_weighted_rows() {
     let calls = |kernel: &Case| kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
     assert_eq!([&product, &rows].map(calls), [Width::widest() != Width::Portable; 2]);
 }
+
+fn filter(body: &str) -> Case {
+    case(&format!(
+        "#[grad(x)] fn f(x: f32[H, W], w: f32[K], at: i64[H], shift: i64) -> f32[H, W] {{ out[y, i] = {body}; }}"
+    ))
+}
+
+const STENCILS: [&str; 7] = [
+    "sum(k => w[k] * x[y, i + k - shift])",
+    "sum(k => x[y + k - shift, i] * w[k])",
+    "sum(k in 0..K => x[y - k, i - 2 * k + shift])",
+    "sum(j in 0..K, k => (w[j] - w[k]) * x[y + j - 2, i + k - shift])",
+    "sum(k in 0..at[y] => w[k] * x[at[y + k], i])",
+    "sum(k => if k != y { w[k] * x[y, i + k] } else { 0 })",
+    "sum(k => if i + k < W - 9 { w[k] * x[y, i + k - shift] } else { 0 })",
+];
+
+#[test]
+fn stencils_and_rows_that_data_chooses() {
+    for body in STENCILS {
+        let kernel = filter(body);
+        let calls = kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
+        assert_eq!(calls, Width::widest() != Width::Portable, "{body}");
+        for [width, taps] in [[31, 3], [32, 0], [33, 5], [77, 11], [70, 12], [1030, 4], [64, 129]] {
+            let call = kernel.noise(F32, &[5, width], -1.0..1.0).noise(F32, &[taps], -1.0..1.0);
+            let call = call.noise(I64, &[5], -1.0..7.0).option(Arg::Int(2));
+            check_both_ways(&call);
+            if taps < 12 {
+                call.agrees_exactly();
+            }
+        }
+    }
+}
+
+#[test]
+fn stencils_whose_weights_or_shifts_are_extreme() {
+    for body in STENCILS {
+        let image = filter(body).noise(F32, &[4, 70], 0.5..1.0);
+        let call = |weights: &[f64], shift| image.list(F32, weights).noise(I64, &[4], 0.0..5.0).option(Arg::Int(shift));
+        for call in [call(&[1.0, 2.0, f64::INFINITY], 1), call(&[-0.0, -0.0], 1), call(&[f64::NEG_INFINITY], 80)] {
+            check_both_ways(&call);
+        }
+        for shift in [69, -69, 1 << 40, i64::MAX, i64::MIN, i64::MAX - 30, i64::MIN + 30] {
+            check_both_ways(&call(&[1.0, 2.0, 3.0], shift));
+        }
+    }
+}

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 use gatherfuse_ir::{BinaryOp, Prim, Scalar, UnaryOp};
-use gatherfuse_schedule::loops::{VECTOR_BYTES, Var};
+use gatherfuse_schedule::loops::{Permutation, VECTOR_BYTES, Var};
 
 use super::translate::{Translator, machine_type};
 
@@ -180,12 +180,11 @@ impl Translator<'_> {
         }
     }
 
-    pub(super) fn interleave(&mut self, high: bool, of: [Var; 2]) -> Value {
+    pub(super) fn permute(&mut self, permutation: Permutation, of: [Var; 2]) -> Value {
         let ty = self.kernel.ty(of[0]);
-        let (lane, whole) = (ty.prim.bytes() as u8, VECTOR_BYTES as u8);
-        let source =
-            |byte: u8| (byte / lane % 2) * whole + u8::from(high) * whole / 2 + byte / (2 * lane) * lane + byte % lane;
-        let mask = self.builder.func.dfg.immediates.push((0..whole).map(source).collect::<Vec<_>>().into());
+        let bytes = ty.prim.bytes();
+        let source = |byte: i64| (permutation.source(byte / bytes, ty.width()) * bytes + byte % bytes) as u8;
+        let mask = self.builder.func.dfg.immediates.push(Vec::from_iter((0..VECTOR_BYTES).map(source)).into());
         let [a, b] = of.map(|var| reinterpret(&mut self.builder, types::I8X16, self.values[&var]));
         let bytes = self.builder.ins().shuffle(a, b, mask);
         reinterpret(&mut self.builder, machine_type(ty), bytes)

@@ -69,6 +69,7 @@ impl Translator<'_> {
             }
             DType::U8 => builder.ins().uload8(target, FLAGS, address, offset),
             DType::U16 => builder.ins().uload16(target, FLAGS, address, offset),
+            DType::U32 if ty.is_vector => builder.ins().uload32x2(FLAGS, address, offset),
             DType::U32 => builder.ins().uload32(FLAGS, address, offset),
             DType::I8 => builder.ins().sload8(target, FLAGS, address, offset),
             DType::I16 => builder.ins().sload16(target, FLAGS, address, offset),

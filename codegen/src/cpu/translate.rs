@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, MemFlagsData, Signature, Type, UserFuncName, Value, types,
+    AbiParam, Block, Function, InstBuilder, InstructionData, MemFlagsData, Signature, Type, UserFuncName, Value, types,
 };
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -121,7 +121,7 @@ impl Translator<'_> {
                     self.builder.ins().jump(top, &[]);
                     self.builder.switch_to_block(top);
                     self.block(head);
-                    self.builder.ins().brif(self.values[condition], inside, &[], after, &[]);
+                    self.branch(self.values[condition], inside, after);
                     // A loop that is cut into blocks seldom has a second.
                     if head.iter().any(|stmt| matches!(stmt, Stmt::For { .. })) {
                         self.builder.set_cold_block(inside);
@@ -132,7 +132,7 @@ impl Translator<'_> {
                 }
                 Stmt::If { condition, then, otherwise } => {
                     let [yes, no, after] = self.blocks();
-                    self.builder.ins().brif(self.values[condition], yes, &[], no, &[]);
+                    self.branch(self.values[condition], yes, no);
                     // A plain alternative is laid out apart, so that the first branch takes no jump.
                     if !otherwise.is_empty()
                         && otherwise
@@ -183,6 +183,22 @@ impl Translator<'_> {
         self.builder.switch_to_block(block);
     }
 
+    /// Cranelift lays a branch's second target out first, and takes all that lies between a loop's top and its last
+    /// block to be in the loop. A body that came after what follows its loop would lose its registers to that.
+    fn branch(&mut self, condition: Value, first: Block, second: Block) {
+        let dfg = &self.builder.func.dfg;
+        let fails = match dfg.value_def(condition).inst().map(|inst| dfg.insts[inst]) {
+            Some(InstructionData::IntCompare { cond, args: [a, b], .. }) => {
+                self.builder.ins().icmp(cond.complement(), a, b)
+            }
+            _ => {
+                let zero = self.builder.ins().iconst(types::I8, 0);
+                self.builder.ins().icmp(IntCC::Equal, condition, zero)
+            }
+        };
+        self.builder.ins().brif(fails, second, &[], first, &[]);
+    }
+
     fn fill(&mut self, block: Block, stmts: &[Stmt], next: Block) {
         self.enter(block);
         self.block(stmts);
@@ -207,7 +223,7 @@ impl Translator<'_> {
         self.builder.ins().jump(top, &[start.into()]);
         self.builder.switch_to_block(top);
         let more = self.builder.ins().icmp(IntCC::SignedLessThan, position, end);
-        self.builder.ins().brif(more, inside, &[], after, &[]);
+        self.branch(more, inside, after);
         self.enter(inside);
         self.values.insert(counter, position);
         self.block(body);
@@ -287,7 +303,7 @@ impl Translator<'_> {
                     .zip(&lanes[1..])
                     .fold(first, |vector, (lane, x)| self.builder.ins().insertlane(vector, self.values[x], lane))
             }
-            Operation::Interleave { high, of } => self.interleave(*high, *of),
+            Operation::Permute(permutation, of) => self.permute(*permutation, *of),
         }
     }
 }

@@ -25,6 +25,7 @@ macro_rules! entry_points {
                 Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
                 Routine::AddTaps => entry_points!($feature, taps::run::<$lanes, taps::Add>),
                 Routine::SumRows => entry_points!($feature, rows::sum::<$lanes>),
+                Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
                 Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
                 Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
             }

@@ -15,6 +15,8 @@ pub unsafe fn prefetch(address: i64) {
 pub trait Vector: Copy {
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(address: i64) -> Self;
+    /// Reads only the lanes `start..end`. The others are zero.
+    unsafe fn load_within(address: i64, start: i32, end: i32) -> Self;
     unsafe fn store(self, address: i64);
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
@@ -26,7 +28,7 @@ pub trait Vector: Copy {
 pub struct Pair<V>(V, V);
 
 macro_rules! registers {
-    ($ty:ty, $splat:ident, $load:ident, $store:ident, $($op:ident: $intrinsic:ident),*) => {
+    ($ty:ty, $splat:ident, $load:ident, $load_within:ident, $store:ident, $($op:ident: $intrinsic:ident),*) => {
         impl Vector for $ty {
             #[inline(always)]
             unsafe fn splat(value: f32) -> Self {
@@ -36,6 +38,11 @@ macro_rules! registers {
             #[inline(always)]
             unsafe fn load(address: i64) -> Self {
                 $load(pointer(address))
+            }
+
+            #[inline(always)]
+            unsafe fn load_within(address: i64, start: i32, end: i32) -> Self {
+                $load_within(pointer(address), start, end)
             }
 
             #[inline(always)]
@@ -51,8 +58,22 @@ macro_rules! registers {
     };
 }
 
-registers!(__m256, _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, add: _mm256_add_ps, mul: _mm256_mul_ps, div: _mm256_div_ps);
-registers!(__m512, _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, add: _mm512_add_ps, mul: _mm512_mul_ps, div: _mm512_div_ps);
+registers!(__m256, _mm256_set1_ps, _mm256_loadu_ps, load_256_within, _mm256_storeu_ps, add: _mm256_add_ps, mul: _mm256_mul_ps, div: _mm256_div_ps);
+registers!(__m512, _mm512_set1_ps, _mm512_loadu_ps, load_512_within, _mm512_storeu_ps, add: _mm512_add_ps, mul: _mm512_mul_ps, div: _mm512_div_ps);
+
+#[inline(always)]
+unsafe fn load_256_within(address: *const f32, start: i32, end: i32) -> __m256 {
+    let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    let before_start = _mm256_cmpgt_epi32(_mm256_set1_epi32(start), lanes);
+    _mm256_maskload_ps(address, _mm256_andnot_si256(before_start, _mm256_cmpgt_epi32(_mm256_set1_epi32(end), lanes)))
+}
+
+#[inline(always)]
+unsafe fn load_512_within(address: *const f32, start: i32, end: i32) -> __m512 {
+    let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    let before_start = _mm512_cmpgt_epi32_mask(_mm512_set1_epi32(start), lanes);
+    _mm512_maskz_loadu_ps(!before_start & _mm512_cmpgt_epi32_mask(_mm512_set1_epi32(end), lanes), address)
+}
 
 macro_rules! pairwise {
     ($($op:ident),*) => {$(
@@ -72,6 +93,15 @@ impl<V: Vector> Vector for Pair<V> {
     #[inline(always)]
     unsafe fn load(address: i64) -> Self {
         Pair(V::load(address), V::load(address + size_of::<V>() as i64))
+    }
+
+    #[inline(always)]
+    unsafe fn load_within(address: i64, start: i32, end: i32) -> Self {
+        let half = (size_of::<V>() / size_of::<f32>()) as i32;
+        Pair(
+            V::load_within(address, start, end),
+            V::load_within(address + size_of::<V>() as i64, start - half, end - half),
+        )
     }
 
     #[inline(always)]

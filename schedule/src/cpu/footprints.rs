@@ -86,8 +86,8 @@ impl<'a, 'b> Footprints<'a, 'b> {
         let b = lowering.b;
         let mut bytes = b.int(0);
         let all = forms.iter().map(|form| {
-            let (items, sizes) = (tables::items(lowering, form), lowering.sizes(form.tensor));
-            let lists = b.product(form.selectors.iter().map(|&(dim, _)| sizes[dim])).min(items.count).max(1);
+            let items = tables::items(lowering, form);
+            let lists = items.planes().0.min(items.count).max(1);
             let footprints = Footprints { items, lists, address: b.input(Input::InterLaunch, Prim::I64) + bytes };
             bytes = bytes + lists * 8 + (footprints.items.count + 1) * footprints.node_bytes();
             footprints

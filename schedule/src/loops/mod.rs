@@ -171,11 +171,30 @@ pub enum Operation {
     All(Var),
     /// A vector of these scalars.
     Pack(Vec<Var>),
-    /// The lanes of the low or high halves of two vectors, alternating.
-    Interleave {
-        high: bool,
-        of: [Var; 2],
-    },
+    /// Half of the lanes of two vectors.
+    Permute(Permutation, [Var; 2]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Permutation {
+    /// Those of the low or high halves, alternating.
+    Low,
+    High,
+    /// The even or odd ones of the first, and then of the second.
+    Even,
+    Odd,
+}
+
+impl Permutation {
+    /// Where a lane comes from, among the `2 * width` of both vectors.
+    pub fn source(self, lane: i64, width: i64) -> i64 {
+        match self {
+            Permutation::Low => lane % 2 * width + lane / 2,
+            Permutation::High => lane % 2 * width + (lane + width) / 2,
+            Permutation::Even => 2 * lane,
+            Permutation::Odd => 2 * lane + 1,
+        }
+    }
 }
 
 impl Operation {
@@ -195,7 +214,7 @@ impl Operation {
             | Operation::Extract(x, _)
             | Operation::Any(x)
             | Operation::All(x) => vec![x],
-            Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => vec![a, b],
+            Operation::Binary(_, a, b) | Operation::Permute(_, [a, b]) => vec![a, b],
             Operation::Select(condition, a, b) => vec![condition, a, b],
             Operation::Load(access) => vec![access.address],
             Operation::Read(access, guard) => [access.address].into_iter().chain(guard).collect(),

@@ -85,8 +85,8 @@ impl Printer<'_> {
             Operation::Any(_) => call(&format_args!("any")),
             Operation::All(_) => call(&format_args!("all")),
             Operation::Pack(_) => call(&format_args!("pack")),
-            Operation::Interleave { high, .. } => {
-                call(&format_args!("interleave_{}", if *high { "high" } else { "low" }))
+            Operation::Permute(permutation, _) => {
+                call(&format_args!("{}_lanes", format!("{permutation:?}").to_lowercase()))
             }
         }
     }

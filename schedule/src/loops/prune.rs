@@ -132,7 +132,7 @@ impl Numbering<'_> {
             | Operation::Extract(x, _)
             | Operation::Any(x)
             | Operation::All(x) => self.vars([x]),
-            Operation::Binary(_, a, b) | Operation::Interleave { of: [a, b], .. } => self.vars([a, b]),
+            Operation::Binary(_, a, b) | Operation::Permute(_, [a, b]) => self.vars([a, b]),
             Operation::Select(condition, a, b) => self.vars([condition, a, b]),
             Operation::Load(access) => self.vars([&mut access.address]),
             Operation::Read(access, guard) => self.vars([&mut access.address].into_iter().chain(guard)),

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use super::{Builder, Operation, Ty, Var};
+use super::{Builder, Operation, Permutation, Ty, Var};
 use gatherfuse_ir::{BinaryOp, Prim, Scalar, UnaryOp};
 
 #[derive(Clone, Copy)]
@@ -150,9 +150,12 @@ impl<'b> Val<'b> {
         self.builder.pure(Operation::All(self.var), Prim::Bool.into())
     }
 
+    pub fn permute(self, permutation: Permutation, other: Self) -> Self {
+        self.builder.pure(Operation::Permute(permutation, [self.var, other.var]), self.ty())
+    }
+
     pub fn interleave(self, other: Self) -> [Self; 2] {
-        [false, true]
-            .map(|high| self.builder.pure(Operation::Interleave { high, of: [self.var, other.var] }, self.ty()))
+        [Permutation::Low, Permutation::High].map(|half| self.permute(half, other))
     }
 
     /// The transpose of a square of vectors. One register stays as it is.

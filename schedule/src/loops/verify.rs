@@ -240,7 +240,7 @@ impl Verifier<'_> {
             }
             Operation::Any(_) | Operation::All(_) => operands[0].is_vector && is_integer(operands[0]) && ty == boolean,
             Operation::Pack(_) => ty.is_vector && operands == vec![element; ty.width() as usize],
-            Operation::Interleave { .. } => ty.is_vector && operands == [ty, ty],
+            Operation::Permute(..) => ty.is_vector && operands == [ty, ty],
         }
     }
 }

@@ -70,9 +70,8 @@ pub(super) fn slice_dims(graph: &Graph, value: ValueId) -> Vec<usize> {
     let (exprs, Some((terms, _))) = (&graph.exprs, graph[value].definition.scattered()) else { return vec![] };
     let find = |suits: &dyn Fn(&Term, ExprId) -> bool| {
         let has_vectors = |term: &Term, dim: usize| {
-            let roots = term.domain.iter().chain(&term.index).copied().chain([term.guard, term.value]);
             let lane = term.index[dim];
-            term.is_plain(graph, value, dim) && suits(term, lane) && varying(exprs, roots, lane).is_some()
+            term.is_plain(graph, value, dim) && suits(term, lane) && varying(exprs, term.roots(), lane).is_some()
         };
         let dims = (0..graph[value].shape.len()).rev().filter(|_| graph[value].kind == ValueKind::Tensor);
         Vec::from_iter(dims.filter(|&dim| terms.iter().all(|term| has_vectors(term, dim))))

@@ -33,3 +33,17 @@ fn dot_products_under_a_range_from_data() {
     let ids = gatherfuse::ndarray::Array1::from_iter((0..150i64).map(|e| e * e % 7 - 1));
     kernel.noise(F32, &[5, 9], -1.0..1.0).with(array![0i64, 0, 1, 7, 150, 3]).with(ids).agrees_exactly();
 }
+
+#[test]
+fn siblings_that_load_one_tensor() {
+    for body in [
+        "sum(r => a[r, c] * b[r, c]) - sum(s => a[s, c]) * sum(t => b[t, c] - a[0, c])",
+        "max(r => a[r, c]) / sum(s => a[s, c + 1] * a[s, c])",
+        "min(r in 0..R => a[r - 1, c]) + max(s => if s + c < C { a[s, c] } else { 2 })",
+    ] {
+        let kernel = case(&format!("fn f<T: Float>(a: T[R, C], b: T[R, C]) -> T[C] {{ out[c] = {body}; }}"));
+        for (dtype, shape) in [(F32, [7, 9]), (F32, [3, 43]), (F32, [300, 16]), (F64, [129, 21]), (F32, [0, 20])] {
+            kernel.noise(dtype, &shape, -1.0..1.0).noise(dtype, &shape, -1.0..1.0).agrees_exactly();
+        }
+    }
+}

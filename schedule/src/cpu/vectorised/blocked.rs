@@ -9,6 +9,7 @@
 use std::collections::BTreeSet;
 
 use super::arrays::TileArray;
+use super::listed_rows::RowList;
 use super::step::{VectorStep, Version};
 use super::vectoriser::Vectoriser;
 use super::weighted_rows::WeightedRows;
@@ -23,6 +24,8 @@ use gatherfuse_ir::{DType, Expr, ExprId, Op, Prim, Reduction, Scalar};
 pub(super) const BLOCK_VECTORS: i64 = 8;
 /// The block that takes a short tile, or the rest of a long one.
 const SMALL_BLOCK_VECTORS: i64 = 2;
+/// So many siblings have registers for half a block each.
+const MAX_JOINT: usize = 3;
 /// A longer body gains little, and would be copied for each vector.
 const MAX_OPERATIONS: usize = 16;
 /// Each block repeats the scalar work of a step, such as placing taps, and that needs registers too.
@@ -88,8 +91,24 @@ impl Nest {
         }
     }
 
+    /// Whether some siblings gain from sharing blocks: each is one loop, and loads a tensor that another does.
+    pub fn are_joint(vectoriser: &Vectoriser, nests: &[Nest]) -> bool {
+        let tensors = |nest: &Nest| Vec::from_iter(nest.reads.iter().map(|&(read, _)| vectoriser.exprs[read].op));
+        let all = Vec::from_iter(nests.iter().flat_map(tensors));
+        let count = |tensors: &[Op], tensor: Op| tensors.iter().filter(|&&other| other == tensor).count();
+        let shares = |own: Vec<Op>| own.iter().any(|&tensor| count(&all, tensor) > count(&own, tensor));
+        nests.len() <= MAX_JOINT && nests.iter().all(|nest| nest.axes.len() == 1 && shares(tensors(nest)))
+    }
+
     pub fn shares_a_read(&self, other: &Nest) -> bool {
         self.reads.iter().any(|read| other.reads.contains(read))
+    }
+
+    pub fn join(mut self, other: Nest) -> Nest {
+        self.axes.extend(other.axes);
+        self.reads.extend(other.reads);
+        self.operations.extend(other.operations);
+        self
     }
 
     /// Whether the tile fills a block, and the lanes of each read adjoin in memory.
@@ -103,28 +122,37 @@ impl Nest {
         lowering.b.all(self.reads.iter().map(adjoins)) & (is_filled | lowering.b.boolean(self.reads.is_empty()))
     }
 
-    /// Computes `reduction` into `result`, where the nest [applies](Self::applies).
-    pub fn compute(&self, vectoriser: &Vectoriser, reduction: ExprId, result: TileArray) {
+    /// Computes `reductions` into `results`, where their nest [applies](Self::applies).
+    pub fn compute(&self, vectoriser: &Vectoriser, reductions: &[ExprId], results: &[TileArray]) {
         let (b, width, tile) = (vectoriser.lowering.b, vectoriser.registers.width(), &vectoriser.tile);
-        let (length, large) = (tile.end - tile.start, BLOCK_VECTORS * width);
+        let most_vectors = if reductions.len() == 1 { BLOCK_VECTORS } else { BLOCK_VECTORS / 2 };
+        let (length, large) = (tile.end - tile.start, most_vectors * width);
         // Arrays and panels have room for a last block that runs past the tile. Over tensors, it is moved back.
         let is_padded = self.reads.is_empty();
         let rounded = (length + (large / 2 - 1)) / large * large;
         let split = tile.start + (length.ge(large) | b.boolean(is_padded)).select(rounded, 0);
-        let body = vectoriser.exprs[reduction].args[1];
-        vectoriser.around_loop(&[body], &Vec::from_iter(self.axes.iter().copied()), &|| {
-            for (vectors, range) in [(BLOCK_VECTORS, tile.start..split), (SMALL_BLOCK_VECTORS, split..tile.end)] {
+        let bodies = Vec::from_iter(reductions.iter().map(|&id| vectoriser.exprs[id].args[1]));
+        let in_blocks = || {
+            for (vectors, range) in [(most_vectors, tile.start..split), (SMALL_BLOCK_VECTORS, split..tile.end)] {
                 let compute = |first| {
                     let first = if is_padded { first } else { (tile.end - vectors * width).min(first) };
                     let block = Block { vectoriser, nest: self, first, vectors };
-                    block.copy_all(&block.reduce(reduction), &block.in_array(result));
+                    for (source, &result) in block.reduce(reductions).iter().zip(results) {
+                        block.copy_all(source, &block.in_array(result));
+                    }
                 };
                 b.for_brief(b.int(vectors * width), compute, || range);
             }
+        };
+        vectoriser.around_loop(&bodies, &Vec::from_iter(self.axes.iter().copied()), &|| {
+            let list = if let [read] = self.reads[..] { RowList::of(vectoriser, reductions[0], read) } else { None };
+            b.when(list.map_or(b.boolean(true), |list| !list.compute(vectoriser, results[0])), in_blocks);
         });
         b.when(b.boolean(!is_padded) & (length / width * width).lt(length), || {
-            let last = vectoriser.element(result, tile.end - 1, 0).splat(vectoriser.registers.floats());
-            b.store(result.prim.dtype(), vectoriser.address(result, tile.end), result.offset, last);
+            for &result in results {
+                let last = vectoriser.element(result, tile.end - 1, 0).splat(vectoriser.registers.floats());
+                b.store(result.prim.dtype(), vectoriser.address(result, tile.end), result.offset, last);
+            }
         });
     }
 }
@@ -133,6 +161,16 @@ impl Nest {
 enum Source<'b> {
     Memory { ty: Ty, dtype: DType, address: Val<'b>, offset: i64 },
     Registers(Vec<Cell<'b>>),
+}
+
+impl Source<'_> {
+    fn is(&self, other: &Self) -> bool {
+        let place = |source: &Self| match *source {
+            Source::Memory { ty, dtype, address, offset } => Some((ty, dtype, address.var, offset)),
+            Source::Registers(_) => None,
+        };
+        place(self).is_some_and(|own| Some(own) == place(other))
+    }
 }
 
 /// Some neighbouring vectors of a tile.
@@ -144,64 +182,80 @@ struct Block<'a, 'b> {
 }
 
 impl<'b> Block<'_, 'b> {
-    fn reduce(&self, id: ExprId) -> Source<'b> {
+    /// Of siblings, or of one reduction.
+    fn reduce(&self, ids: &[ExprId]) -> Vec<Source<'b>> {
         let (vectoriser, b) = (self.vectoriser, self.vectoriser.lowering.b);
-        let steps = vectoriser.lowering.steps(&[id], Some(vectoriser.lane));
-        let is_long = self.vectors == BLOCK_VECTORS && has_blocks(vectoriser.exprs, id);
-        let Some(rows) = is_long.then(|| WeightedRows::of(vectoriser, id, self.first, steps)).flatten() else {
-            return self.reduce_by(id, None);
+        let steps = vectoriser.lowering.steps(ids, Some(vectoriser.lane));
+        let is_long = self.vectors == BLOCK_VECTORS && has_blocks(vectoriser.exprs, ids[0]);
+        let Some(rows) = is_long.then(|| WeightedRows::of(vectoriser, ids[0], self.first, steps)).flatten() else {
+            return self.reduce_by(ids, None);
         };
         let result = self.in_new_array();
-        let keep = |rows| self.copy_all(&self.reduce_by(id, rows), &result);
+        let keep = |rows| self.copy_all(&self.reduce_by(ids, rows)[0], &result);
         b.branch(rows.applies, || keep(Some(&rows)), || keep(None));
-        result
+        vec![result]
     }
 
     fn copy_all(&self, from: &Source<'b>, to: &Source<'b>) {
-        (0..self.vectors as usize).for_each(|vector| self.set(to, vector, self.get(from, vector)));
+        self.fill(to, |vector| self.get(from, vector));
+    }
+
+    fn fill(&self, source: &Source<'b>, value: impl Fn(usize) -> Val<'b>) {
+        (0..self.vectors as usize).for_each(|vector| self.set(source, vector, value(vector)));
     }
 
     /// A routine takes the steps, if they are `rows`.
-    fn reduce_by(&self, id: ExprId, rows: Option<&WeightedRows<'b>>) -> Source<'b> {
+    fn reduce_by(&self, ids: &[ExprId], rows: Option<&WeightedRows<'b>>) -> Vec<Source<'b>> {
         let (vectoriser, lowering, exprs) = (self.vectoriser, self.vectoriser.lowering, self.vectoriser.exprs);
-        let (b, registers) = (lowering.b, vectoriser.registers);
-        let (reduction, axis, body) = exprs.as_reduction(id).expect("a reduction");
-        let start = reduction.start(b, registers.prim).splat(registers.floats());
-        let steps = lowering.steps(&[id], Some(vectoriser.lane));
+        let (b, registers, steps) = (lowering.b, vectoriser.registers, lowering.steps(ids, Some(vectoriser.lane)));
+        let parts = Vec::from_iter(ids.iter().map(|&id| exprs.as_reduction(id).expect("a reduction")));
+        let (axes, bodies): (Vec<_>, Vec<_>) = parts.iter().map(|&(_, axis, body)| (axis, body)).unzip();
         // The registers go to the innermost loop.
-        let is_innermost = vectoriser.find(&[body], |id| exprs.as_reduction(id).is_some()).is_empty();
-        let so_far = if is_innermost && rows.is_none() { self.in_cells(start) } else { self.in_new_array() };
-        let update = |next: &dyn Fn(usize, Val<'b>) -> Val<'b>| {
-            (0..self.vectors as usize).for_each(|at| self.set(&so_far, at, next(at, self.get(&so_far, at))))
-        };
-        (0..self.vectors as usize).for_each(|vector| self.set(&so_far, vector, start));
+        let is_innermost = vectoriser.find(&bodies, |id| exprs.as_reduction(id).is_some()).is_empty();
+        let all = Vec::from_iter(parts.iter().map(|&(reduction, ..)| {
+            let start = reduction.start(b, registers.prim).splat(registers.floats());
+            let so_far = if is_innermost && rows.is_none() { self.in_cells(start) } else { self.in_new_array() };
+            self.fill(&so_far, |_| start);
+            so_far
+        }));
         let step = |at| {
-            lowering.bind_as_defined(axis, at);
-            self.for_vectors(axis, body, |vector, term| {
-                self.set(&so_far, vector, reduction.step(self.get(&so_far, vector), term).0)
+            axes.iter().for_each(|&axis| lowering.bind_as_defined(axis, at));
+            self.for_vectors(&axes, &bodies, |vector, current| {
+                for (&(reduction, _, body), so_far) in parts.iter().zip(&all) {
+                    let term = current.vector(body);
+                    self.set(so_far, vector, reduction.step(self.get(so_far, vector), term).0);
+                }
             });
         };
         let is_unrolled = |steps: &i64| {
             let copies = steps.saturating_mul(self.nest.operations.len() as i64);
             is_innermost && self.vectors == BLOCK_VECTORS && self.nest.reads.is_empty() && copies <= MAX_COPIES
         };
-        if has_blocks(exprs, id) {
-            let (totals, is_first) = (self.in_new_array(), b.cell(b.boolean(true)));
+        let long = ids.iter().zip(&all).filter(|&(&id, _)| has_blocks(exprs, id));
+        let long = Vec::from_iter(long.map(|(_, so_far)| (so_far, self.in_new_array())));
+        if !long.is_empty() {
+            let is_first = b.cell(b.boolean(true));
             let end_block = || {
-                update(&|vector, sum| {
-                    let (total, rest) = compensate(is_first.get().select(0.like(sum), self.get(&totals, vector)), sum);
-                    self.set(&totals, vector, total);
-                    rest
-                });
+                for (so_far, totals) in &long {
+                    self.fill(so_far, |vector| {
+                        let sum = self.get(so_far, vector);
+                        let total = is_first.get().select(0.like(sum), self.get(totals, vector));
+                        let (total, rest) = compensate(total, sum);
+                        self.set(totals, vector, total);
+                        rest
+                    });
+                }
                 is_first.set(b.boolean(false));
             };
-            let block = |range| match (rows, &so_far) {
+            let block = |range| match (rows, &all[0]) {
                 (Some(rows), &Source::Memory { address, offset, .. }) => rows.add(vectoriser, range, address + offset),
                 _ => b.for_block(range, 1, step),
             };
             b.in_blocks(b.int(0)..steps, Reduction::BLOCK, block, end_block);
             b.when(steps.gt(Reduction::BLOCK), || {
-                update(&|vector, sum| self.get(&totals, vector) + sum);
+                for (so_far, totals) in &long {
+                    self.fill(so_far, |vector| self.get(totals, vector) + self.get(so_far, vector));
+                }
                 b.poll();
             });
         } else if let Some(steps) = steps.as_const().map(Scalar::to_i64).filter(is_unrolled) {
@@ -209,28 +263,32 @@ impl<'b> Block<'_, 'b> {
         } else {
             b.repeat(steps, step);
         }
-        so_far
+        all
     }
 
-    /// Gives `visit` each vector of `body`, at the current positions of the nest's axes, of which `axis` is the last.
-    fn for_vectors(&self, axis: ExprId, body: ExprId, visit: impl Fn(usize, Val<'b>)) {
+    /// Gives `visit` each vector, with the operands of `bodies` at the current positions. Theirs are the loop's `axes`.
+    fn for_vectors(&self, axes: &[ExprId], bodies: &[ExprId], visit: impl Fn(usize, &VectorStep<'_, 'b>)) {
         let (vectoriser, exprs, version) = (self.vectoriser, self.vectoriser.exprs, Version::Fast(vec![]));
         let is_operand = |id| {
             vectoriser.is_kept(id)
                 || matches!(exprs[id].op, Op::Read(_) | Op::Reduce(_))
                 || vectoriser.interval(id).is_some()
         };
-        let mut operands = vectoriser.outermost(&[body], is_operand);
+        let mut operands = vectoriser.outermost(bodies, is_operand);
         // Inner loops come first, so that no address waits in a register through them.
         operands.sort_by_key(|&id| exprs.as_reduction(id).is_none());
-        let sources = Vec::from_iter(operands.iter().map(|&id| self.source(id, axis)));
+        let axis_of = |id| axes.iter().copied().find(|&axis| exprs.depends_on(id, axis)).unwrap_or(axes[0]);
+        let sources = Vec::from_iter(operands.iter().map(|&id| self.source(id, axis_of(id))));
         for vector in 0..self.vectors as usize {
             let first = self.first + vector as i64 * vectoriser.registers.width();
             let current = VectorStep::new(vectoriser, first, &version);
-            for (&id, source) in operands.iter().zip(&sources) {
-                current.provide(id, Widened::Varying(self.get(source, vector)));
+            for (place, (&id, source)) in operands.iter().zip(&sources).enumerate() {
+                // Siblings name one element by axes of their own.
+                let twin = sources[..place].iter().position(|other| other.is(source));
+                let load = || Widened::Varying(self.get(source, vector));
+                current.provide(id, twin.map_or_else(load, |twin| current.value(operands[twin])));
             }
-            visit(vector, current.vector(body));
+            visit(vector, &current);
         }
     }
 
@@ -243,7 +301,7 @@ impl<'b> Block<'_, 'b> {
                 Source::Memory { ty: panel.ty, dtype: panel.ty.prim.dtype(), address, offset: 0 }
             }
             _ if vectoriser.interval(id).is_some() => self.in_mask(id),
-            _ if vectoriser.exprs.as_reduction(id).is_some() => self.reduce(id),
+            _ if vectoriser.exprs.as_reduction(id).is_some() => self.reduce(&[id]).remove(0),
             _ => self.in_tensor(id, axis),
         }
     }

@@ -14,7 +14,7 @@ use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::walk::base_and_step;
 use super::widened::Widened;
-use crate::loops::{Ty, Val};
+use crate::loops::{Permutation, Ty, Val};
 use gatherfuse_ir::{DType, ExprId, Op, Prim};
 
 /// Taps that are further apart than this share no line of the cache, and would seldom all be in range.
@@ -108,12 +108,14 @@ impl<'b> VectorStep<'_, 'b> {
             for ((_, steps), results) in cluster.pairs.iter().zip(results.chunks(2)) {
                 let start =
                     steps.iter().zip(&gather.tensor.strides).fold(row, |start, (&step, &stride)| start + stride * step);
-                let pair =
-                    |lane| b.load(DType::F64, start + registers.lane(&corners, lane), 0).splat(Ty::vector(Prim::F64));
-                let half =
-                    |lane| pair(lane).reinterpret(Prim::F32).interleave(pair(lane + 1).reinterpret(Prim::F32))[0];
-                let reads = half(0).reinterpret(Prim::F64).interleave(half(2).reinterpret(Prim::F64));
-                results.iter().zip(reads).for_each(|(result, read)| result.set(read.reinterpret(Prim::F32)));
+                // Cranelift has no other load that puts 8 bytes in a vector with one instruction.
+                let pair = |lane| {
+                    let address = start + registers.lane(&corners, lane);
+                    b.load_as(Ty::vector(Prim::I64), DType::U32, address, 0).reinterpret(Prim::F32)
+                };
+                let [low, high] = [0, 2].map(|lane| pair(lane).permute(Permutation::Even, pair(lane + 1)));
+                results[0].set(low.permute(Permutation::Even, high));
+                results[1].set(low.permute(Permutation::Odd, high));
             }
         };
         let one_by_one = || cluster.reads().zip(&results).for_each(|(read, result)| result.set(apart(read)));

@@ -85,8 +85,15 @@ impl Cullable {
         }
         let saved = parts.iter().filter(|&&id| moves(id)).count();
         let is_constant = |id| reached.get(id) == Some(&Knowledge::Constant);
-        (bodies.iter().all(is_constant) && leaves.len() <= MAX_LEAVES && reached.len() <= MAX_OPERATIONS)
-            .then_some(Cullable { leaves, known: reached, saved })
+        // Conditions on the lane's position alone mark borders, which each vector skips for less.
+        let is_border =
+            |&id: &ExprId| lowering.prim_of(id) == Prim::Bool && lowering.graph.values_read([id]).is_empty();
+        let is_small = leaves.len() <= MAX_LEAVES && reached.len() <= MAX_OPERATIONS;
+        (bodies.iter().all(is_constant) && is_small && !leaves.iter().all(is_border)).then_some(Cullable {
+            leaves,
+            known: reached,
+            saved,
+        })
     }
 
     /// The same for the terms of reductions, each with its kind.

@@ -77,7 +77,8 @@ impl<'a, 'b> Gather<'a, 'b> {
     pub fn prefetch_below(&self, offset: Val<'b>) {
         if let [.., rows, _] = self.varying[..] {
             let (b, tensor) = (self.lowering.b, &self.tensor);
-            b.when(is_large(b, tensor), || b.prefetch((self.row().0 + tensor.strides[rows] * ROWS_AHEAD) + offset));
+            let below = self.row().0 + tensor.strides[rows] * ROWS_AHEAD;
+            b.when_unhoisted(is_large(b, tensor), || b.prefetch(below + offset));
         }
     }
 

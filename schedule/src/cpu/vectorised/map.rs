@@ -6,7 +6,9 @@ use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::blocked::BLOCK_VECTORS;
 use super::culling::{Cullable, Culling};
 use super::gather::moved_indices;
+use super::interior::Interior;
 use super::panels::Contraction;
+use super::step::VectorStep;
 use super::varying;
 use super::vectoriser::Vectoriser;
 use super::widened::{Registers, Widened};
@@ -72,21 +74,24 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
     let cullable = cullable.and_then(|&row| Cullable::of((lowering, registers), lane, &[row], &bodies));
     let (cullable, culling) = (cullable.filter(|it| it.saved() >= MIN_CULLED_OPERATIONS), OnceCell::new());
     let visit = |contraction: Option<&Contraction<'b>>| {
+        let interior = OnceCell::new();
         let around = |axis, repeat: &dyn Fn()| {
             vectoriser.around_loop(&bodies, &[axis], &|| {
                 contraction.iter().filter(|it| it.sharing[0] == axis).for_each(|it| it.pack(&vectoriser));
                 if let Some(cullable) = cullable.as_ref().filter(|_| rows.last() == Some(&axis)) {
                     culling.get_or_init(|| Culling::new(&vectoriser, cullable, lowering.extent(axis).min(per_task)));
+                } else if rows.last() == Some(&axis) && !has_fields {
+                    interior.get_or_init(|| Interior::of(&vectoriser, &bodies));
                 }
                 repeat()
             })
         };
         let store_row = || match culling.get() {
             Some(culling) => culling.for_elements(&bodies, &|part, constants| match constants {
-                [] => store(part, values, &bodies, dim),
+                [] => store(part, values, &bodies, dim, None),
                 _ => fill(part, values, constants, dim),
             }),
-            None => store(&vectoriser, values, &bodies, dim),
+            None => store(&vectoriser, values, &bodies, dim, interior.get().and_then(Option::as_ref)),
         };
         contraction.iter().for_each(|contraction| contraction.clear(&vectoriser));
         vectoriser.scoped(|| run.visit(&around, &store_row));
@@ -100,11 +105,22 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
 }
 
 /// Stores one row's tile of each map, whose axis `dim` is the lane.
-fn store(vectoriser: &Vectoriser, values: &[ValueId], bodies: &[ExprId], dim: usize) {
+fn store<'b>(
+    vectoriser: &Vectoriser<'_, 'b>,
+    values: &[ValueId],
+    bodies: &[ExprId],
+    dim: usize,
+    interior: Option<&Interior<'b>>,
+) {
     let fields = |value| vectoriser.lowering.fields(values, value);
     let all_fields: Vec<_> = values.iter().flat_map(|&value| fields(value)).copied().collect();
     if all_fields.is_empty() {
-        return vectoriser.for_vectors_of(bodies, |current| values.iter().for_each(|&value| current.store(value, dim)));
+        let store = |current: &VectorStep<'_, 'b>| values.iter().for_each(|&value| current.store(value, dim));
+        vectoriser.reduce_all(bodies);
+        return match interior {
+            Some(interior) => interior.for_vectors(vectoriser, store),
+            None => vectoriser.for_vectors(store),
+        };
     }
     vectoriser.around_loop(bodies, &all_fields, &|| {
         for (&value, &body) in values.iter().zip(bodies) {

@@ -45,13 +45,14 @@ impl<'b> Vectoriser<'_, 'b> {
     fn reduce(&self, ids: &[ExprId]) {
         let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
         let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
-        // In registers each reduction runs alone, and would load again what it shares with the others.
+        let are_joint = nests.as_ref().is_some_and(|nests| Nest::are_joint(self, nests));
+        // Otherwise each reduction runs alone in registers, and would load again what it shares with the others.
         let is_shared = |nests: &[Nest]| nests.iter().filter(|nest| nest.shares_a_read(&nests[0])).count() > 2;
         // Steps that are cheap enough for registers do not repay culling.
         let may_cull = nests.is_none() && !self.is_one_vector && !self.has_panels();
         let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, &all, may_cull));
         let cullable_steps = ids.iter().map(|&id| may_cull.then(|| self.cullable_steps(id))?);
-        match nests.filter(|nests| !self.is_one_vector && !is_shared(nests)) {
+        match nests.filter(|nests| !self.is_one_vector && (are_joint || !is_shared(nests))) {
             None if let Some(each) = cullable_steps.collect::<Option<Vec<_>>>() => {
                 let along_steps = || {
                     for ((&id, running), cullable) in ids.iter().zip(&all).zip(&each) {
@@ -63,12 +64,14 @@ impl<'b> Vectoriser<'_, 'b> {
             }
             None => self.reduce_in_arrays(ids, &all, may_cull),
             Some(nests) => {
+                let applies = b.all(nests.iter().map(|nest| nest.applies(self)));
+                let nests = if are_joint { Vec::from_iter(nests.into_iter().reduce(Nest::join)) } else { nests };
+                let (each, results) = (ids.len() / nests.len(), Vec::from_iter(all.iter().map(|it| it.so_far)));
                 let in_registers = || {
-                    for ((nest, &id), running) in nests.iter().zip(ids).zip(&all) {
-                        nest.compute(self, id, running.so_far);
+                    for ((nest, ids), results) in nests.iter().zip(ids.chunks(each)).zip(results.chunks(each)) {
+                        nest.compute(self, ids, results);
                     }
                 };
-                let applies = b.all(nests.iter().map(|nest| nest.applies(self)));
                 b.branch(applies, || self.scoped(in_registers), in_arrays);
             }
         }

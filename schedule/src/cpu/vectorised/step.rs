@@ -15,7 +15,7 @@ use crate::plan::adjoining_dim;
 use gatherfuse_ir::{BinaryOp, DType, Expr, ExprId, Op, Prim, UnaryOp, ValueId};
 
 /// A row that is shifted by less than this has bounds that do not wrap.
-const MAX_SHIFT: i64 = 1 << 60;
+pub(super) const MAX_SHIFT: i64 = 1 << 60;
 
 pub(super) struct VectorStep<'a, 'b> {
     pub vectoriser: &'a Vectoriser<'a, 'b>,
@@ -138,11 +138,11 @@ impl<'b> VectorStep<'_, 'b> {
     }
 
     pub fn value(&self, id: ExprId) -> Widened<'b> {
-        if !self.vectoriser.varies(id) {
-            return Widened::Uniform(self.lowering.value(id));
-        }
         if let Some(known) = self.known.borrow().get(&id) {
             return known.clone();
+        }
+        if !self.vectoriser.varies(id) {
+            return Widened::Uniform(self.lowering.value(id));
         }
         let widened = match self.vectoriser.array_of(id) {
             Some(array) => self.load(array),
@@ -221,7 +221,13 @@ impl<'b> VectorStep<'_, 'b> {
         self.apart(|| match self.value(condition) {
             Widened::Uniform(holds) => {
                 self.branches.borrow_mut().push(holds);
-                b.when(holds, || result.set(self.vector(taken)));
+                let take = || result.set(self.vector(taken));
+                let is_rare = self.vectoriser.partition.rare.contains(&condition);
+                if is_rare {
+                    b.when_unhoisted(holds, take)
+                } else {
+                    b.when(holds, take)
+                }
                 self.branches.borrow_mut().pop();
             }
             _ => {
@@ -314,6 +320,7 @@ impl<'b> VectorStep<'_, 'b> {
         // A shifted row seldom covers the whole tile, so each step asks.
         let (is_covered, fits) = match index[dim] == lane {
             true => (tile.end.le(size), b.boolean(true)),
+            false if self.vectoriser.partition.in_range.contains(&id) => (b.boolean(true), b.boolean(true)),
             false => (
                 b.boolean(true),
                 self.first_here().within(b.int(0) - shift, size - shift - (self.registers.width() - 1)),

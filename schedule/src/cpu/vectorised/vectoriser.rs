@@ -8,6 +8,7 @@ use std::rc::Rc;
 use super::arrays::{TileArray, TileArrays};
 use super::clusters::Cluster;
 use super::gather::{Gather, sources};
+use super::interior::Partition;
 use super::offsets::{Location, Offsets, Placement};
 use super::panels::Panel;
 use super::step::{VectorStep, Version};
@@ -36,6 +37,7 @@ pub(super) struct Vectoriser<'a, 'b> {
     pub origin: Val<'b>,
     /// Whether the tile is known to fit one vector, and so needs no loop.
     pub is_one_vector: bool,
+    pub partition: Partition<'a>,
     scope: RefCell<Scope<'b>>,
     pub arrays: &'a TileArrays<'b>,
 }
@@ -58,6 +60,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
             origin: tile.start,
             tile,
             is_one_vector: false,
+            partition: Partition::default(),
             scope,
             arrays,
         }

@@ -32,7 +32,7 @@ def inputs(batch=(2, 3), dtype=torch.float32):
 def test_sums_are_kept_only_for_a_gradient(batch):
     x, gain = inputs(batch)
     (_, _, results), _ = recorded(NORM, x, gain)
-    assert_close(list(results[1:]), [x.sum(-1), 40 * x.var(-1, correction=0)])
+    assert_close(list(results[1:]), [40 * x.var(-1, correction=0), x.sum(-1)])
     [(_, _, plain)] = recorded(NORM, x.detach(), gain.detach())
     assert_close(plain, results[0], rtol=0, atol=0)
     assert_close(both_ways(NORM, x, gain), both_ways(norm_in_torch, x, gain))

@@ -211,7 +211,9 @@ impl<'b> Gather<'_, 'b> {
         let load = |pixel: Val<'b>, first: i64| match has_vectors {
             true => lanes.load_register(lanes.prim.dtype(), pixel, first),
             false => {
-                self.load_apart((0..lanes.width()).map(|lane| (pixel + stride * first) + stride * lane), lanes.ty())
+                // Each vector starts from the one before: an offset for each would need too many registers.
+                let start = (0..first / lanes.width()).fold(pixel, |start, _| start + stride * lanes.width());
+                self.load_apart((0..lanes.width()).map(|lane| start + stride * lane), lanes.ty())
             }
         };
         let sums: Vec<_> = lanes.registers().map(|_| b.cell(b.zero(lanes.ty()))).collect();

@@ -51,6 +51,13 @@ fn groups_a_whole_tensor_and_a_softmax() {
 }
 
 #[test]
+fn a_sum_within_another_and_one_that_is_written_twice() {
+    keeps(1, &of_rows("", "out = sum(r => log2(sum(c => exp(x[r, c]))));", F64));
+    let twice = "out[r, c] = (x[r, c] - sum(d => x[r, d])) / sum(e => exp(x[r, e] - sum(f => x[r, f]) / C));";
+    keeps(2, &of_rows("R, C", twice, F64));
+}
+
+#[test]
 fn a_backward_takes_no_kept_sum_again_and_the_next_order_still_has_its_slope() {
     let call = of_rows("R", "out[r] = log2(sum(c => x[r, c]));", F64);
     keeps(1, &call);
@@ -70,6 +77,10 @@ fn what_is_large_or_may_not_be_needed_is_not_kept() {
         ("R, R", "out[r, s] = sqrt(sum(c => x[r, c] * x[s, c]));"),
         ("R", "out[r] = sqrt(sum(c in 0..3 => x[r, c]));"),
         ("R", "out[r] = if r > 3 { sqrt(sum(c => x[r, c])) } else { 0 };"),
+        ("R", "let s[r] = sum(c => x[r, c]); out[r] = if G > 3 { sqrt(s[r]) } else { 0 };"),
+        ("G", "let s[r] = sum(c => x[r, c]); out[g in 0..G] = sqrt(s[x[g, 0] as i64]) + sqrt(s[g]);"),
+        ("R", "#[inline] let s[r] = sum(c => x[r, c]); out[r] = sqrt(s[r]);"),
+        ("", "out = sum(g in 0..G => sqrt(sum(r, c => x[r, c] + g)));"),
         ("R", "out[r] = sqrt(sum(c in 0..r => x[r, c]));"),
         ("R", "out[r] = x[r, 0] / sum(c in 0..C => 1.0 + c);"),
     ] {

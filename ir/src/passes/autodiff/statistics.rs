@@ -8,71 +8,123 @@
 //! A derivative keeps the sum's definition, as the next order needs its slopes. Only when it is compiled does it
 //! [`recall`] the value.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::activity::Activity;
 use super::derivatives::{derivative_name, names_in};
 use super::keeping::Kept;
 use crate::passes::rewrite::rewrite;
 use crate::passes::split_sums::has_capped_axis;
-use crate::{Definition, Element, ExprId, Graph, Op, Reduction, SymbolKind, Type, Value, ValueId, ValueKind};
+use crate::{
+    BinaryOp, Definition, Element, ExprId, Graph, Op, Reduction, Storage, SymbolKind, Type, Value, ValueId, ValueKind,
+};
 
 /// Past so many, sums are taken again.
-const MAX_KEPT: usize = 8;
+const MAX_KEPT: usize = 16;
+const SUM: Op = Op::Reduce(Reduction::Sum);
 
 /// Gives each statistic a `let`, and an input that it is [recalled](Graph::recalled) from.
 pub(super) fn keep_statistics(graph: &mut Graph) -> Vec<Kept> {
-    let (mut activity, mut names) = (Activity::of(graph, graph.signature.differentiable.clone()), names_in(graph));
-    let (mut kept, mut reads) = (vec![], HashMap::new());
-    for value in graph.in_order().expect("the graph is valid") {
-        let Definition::Map { body, .. } = graph[value].definition else { continue };
-        let mut open = BTreeSet::from([body]);
-        while let Some(id) = open.pop_last().filter(|_| kept.len() < MAX_KEPT) {
-            if !activity.includes(&graph.exprs, id) || reads.contains_key(&id) {
-                continue;
-            }
-            if !is_statistic(graph, id) {
-                // A sum in a branch may not be taken at all.
-                open.extend(graph.exprs[id].args.iter().filter(|_| graph.exprs[id].op != Op::Select));
-                continue;
-            }
-            let (axes, of) = (graph.exprs.free_axes(id).to_vec(), graph[value].name.clone());
-            let sum = graph.add_let(derivative_name(&mut names, "sum", &of), axes.clone(), id);
-            let element = match graph.exprs[id].ty {
-                ty @ Type::Wide(_) => Element::Computed(ty),
-                ty => Element::Fixed(ty.resolve(&[]).dtype()),
-            };
-            let (name, body) = (derivative_name(&mut names, "kept", &of), graph.read(sum, axes.clone()));
-            let input = graph.add(Value { name, element, definition: Definition::Input, ..graph[sum].clone() });
-            graph.recalled.insert(sum, input);
-            reads.insert(id, body);
-            kept.push(Kept { id: input, definition: Definition::Map { axes, body }, check: None });
-        }
-        if !reads.is_empty() {
-            rewrite(graph, value, (), &|_, id, ()| reads.get(&id).copied());
-        }
+    let (mut names, mut kept, mut reads) = (names_in(graph), vec![], HashMap::new());
+    // Sums that differ only in the names of their axes share a `let`.
+    let mut lets = BTreeMap::new();
+    let mut readers = Vec::from_iter(graph.live().into_iter().map(|value| (value, None)));
+    for (of, id) in statistics(graph).into_iter().take(MAX_KEPT) {
+        let (key, used) = (graph.exprs.canonical(id).0, graph.exprs.axes_by_use(id));
+        let key = lets.keys().copied().find(|&other| graph.exprs.are_alike(key, other)).unwrap_or(key);
+        let (sum, order) = lets.entry(key).or_insert_with(|| {
+            let (axes, of) = (graph.exprs.free_axes(id).to_vec(), graph[of].name.clone());
+            let order = Vec::from_iter(axes.iter().filter_map(|axis| used.iter().position(|it| it == axis)));
+            let sum = graph.add_let(derivative_name(&mut names, "sum", &of), axes, id);
+            kept.push(keep(graph, sum, derivative_name(&mut names, "kept", &of)));
+            readers.push((sum, Some(id)));
+            (sum, order)
+        });
+        reads.insert(id, graph.read(*sum, order.iter().map(|&place| used[place]).collect()));
+    }
+    for (value, own) in readers.into_iter().filter(|_| !reads.is_empty()) {
+        rewrite(graph, value, (), &|_, id, ()| reads.get(&id).copied().filter(|_| Some(id) != own));
     }
     kept
 }
 
-fn is_statistic(graph: &Graph, id: ExprId) -> bool {
-    let exprs = &graph.exprs;
-    if exprs[id].op != Op::Reduce(Reduction::Sum) {
-        return false;
+fn keep(graph: &mut Graph, sum: ValueId, name: String) -> Kept {
+    let Definition::Map { axes, body } = graph[sum].definition.clone() else { unreachable!("it is a `let`") };
+    let element = match graph.exprs[body].ty {
+        ty @ Type::Wide(_) => Element::Computed(ty),
+        ty => Element::Fixed(ty.resolve(&[]).dtype()),
+    };
+    let id = graph.add(Value { name, element, definition: Definition::Input, ..graph[sum].clone() });
+    graph.recalled.insert(sum, id);
+    Kept { id, definition: Definition::Map { body: graph.read(sum, axes.clone()), axes }, check: None }
+}
+
+/// Each with the value that it lies in. Keeping them adds no work: every call computes all their elements anyway.
+fn statistics(graph: &Graph) -> Vec<(ValueId, ExprId)> {
+    let (exprs, mut activity) = (&graph.exprs, Activity::of(graph, graph.signature.differentiable.clone()));
+    // The values that are read whole, and the sizes that count groups.
+    let (mut whole, mut groups) = (BTreeSet::from_iter(graph.signature.outputs.clone()), BTreeSet::new());
+    let mut found = vec![];
+    for value in graph.in_order().expect("the graph is valid").into_iter().rev() {
+        let Definition::Map { body, .. } = graph[value].definition else { continue };
+        let is_open = whole.contains(&value) && graph.storage.get(&value) != Some(&Storage::Inline);
+        let mut open = BTreeSet::from_iter(is_open.then_some(body));
+        while let Some(mut id) = open.pop_last() {
+            match exprs[id].op {
+                // A branch may not be taken at all.
+                _ if exprs[id].op == Op::Select || !activity.includes(exprs, id) => {}
+                Op::Read(read) => {
+                    if let Some(sizes) = groups_of_whole(graph, read, &exprs[id].args) {
+                        whole.insert(read);
+                        groups.extend(sizes);
+                    }
+                }
+                SUM => {
+                    found.extend(is_statistic(graph, id, &groups).then_some((value, id)));
+                    while exprs[id].op == SUM {
+                        id = exprs[id].args[1];
+                    }
+                    open.insert(id);
+                }
+                _ => open.extend(&exprs[id].args),
+            }
+        }
     }
-    let sizes = Vec::from_iter(exprs.free_axes(id).iter().map(|&axis| exprs.extent(axis)));
-    // Each size takes an axis of the tensor, and leaves it a long one. An option, such as a number of groups, takes any.
+    found
+}
+
+/// If `index` reaches every element of `value`, the sizes of the axes that it takes in groups, as `c / D` does.
+fn groups_of_whole(graph: &Graph, value: ValueId, index: &[ExprId]) -> Option<Vec<ExprId>> {
+    let (exprs, mut axes, mut groups) = (&graph.exprs, BTreeSet::new(), vec![]);
+    for (&position, &size) in index.iter().zip(&graph[value].shape) {
+        let axis = match (exprs[position].op, &exprs[position].args[..]) {
+            (Op::Axis(_), &[extent]) if extent == size => position,
+            (Op::Binary(BinaryOp::Div), &[axis, each]) if exprs.is_axis(axis) && exprs.is_uniform(each) => {
+                groups.push(size);
+                axis
+            }
+            _ => return None,
+        };
+        axes.insert(axis).then_some(())?;
+    }
+    Some(groups)
+}
+
+/// Whether the axes of the sum `id` are some of a tensor's, which has a long one besides. A number of `groups` that an
+/// option gives stands for any long axis.
+fn is_statistic(graph: &Graph, id: ExprId, groups: &BTreeSet<ExprId>) -> bool {
+    let exprs = &graph.exprs;
     let is_smaller = |tensor: ValueId| {
-        let (mut left, mut options) = (graph[tensor].shape.clone(), 0);
-        for &size in &sizes {
+        let (mut left, mut grouped) = (graph[tensor].shape.clone(), 0);
+        for size in exprs.free_axes(id).iter().map(|&axis| exprs.extent(axis)) {
             match left.iter().position(|&other| other == size) {
                 Some(dim) => _ = left.remove(dim),
-                None if graph.symbol_kind(size) == Some(SymbolKind::Size) => options += 1,
+                None if groups.contains(&size) && graph.symbol_kind(size) == Some(SymbolKind::Size) => grouped += 1,
                 None => return false,
             }
         }
         let long = left.iter().filter(|&&size| !exprs.is_short_size(size)).count();
-        graph[tensor].kind == ValueKind::Tensor && long > options
+        graph[tensor].kind == ValueKind::Tensor && long > grouped
     };
     graph.signature.inputs().chain(graph.signature.outputs.iter().copied()).any(is_smaller)
         && exprs.reachable([id]).into_iter().any(|part| exprs.is_loop(part))

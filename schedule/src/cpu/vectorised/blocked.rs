@@ -266,7 +266,7 @@ impl<'b> Block<'_, 'b> {
         all
     }
 
-    /// Gives `visit` each vector, with the operands of `bodies` at the current positions. Theirs are the loop's `axes`.
+    /// Gives `visit` each vector, with the operands of `bodies` loaded. Each body has one of `axes`, which step together.
     fn for_vectors(&self, axes: &[ExprId], bodies: &[ExprId], visit: impl Fn(usize, &VectorStep<'_, 'b>)) {
         let (vectoriser, exprs, version) = (self.vectoriser, self.vectoriser.exprs, Version::Fast(vec![]));
         let is_operand = |id| {

@@ -85,7 +85,8 @@ impl Cullable {
         }
         let saved = parts.iter().filter(|&&id| moves(id)).count();
         let is_constant = |id| reached.get(id) == Some(&Knowledge::Constant);
-        // Conditions on the lane's position alone mark borders, which each vector skips for less.
+        // Intervals prove nothing without a leaf. Nor do they repay their cost if all leaves are conditions on positions,
+        // as at a padding's borders: a vector skips the branches of those by itself.
         let is_border =
             |&id: &ExprId| lowering.prim_of(id) == Prim::Bool && lowering.graph.values_read([id]).is_empty();
         let is_small = leaves.len() <= MAX_LEAVES && reached.len() <= MAX_OPERATIONS;

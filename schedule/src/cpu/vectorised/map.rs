@@ -15,9 +15,9 @@ use super::widened::{Registers, Widened};
 use crate::cpu::plain::{Run, map_workers};
 use crate::cpu::wanted_tasks;
 use crate::items::even_piece;
-use crate::loops::{Kernel, Place, VECTOR_BYTES, Val};
+use crate::loops::{Kernel, Place, Ty, VECTOR_BYTES, Val};
 use crate::lower::Lowering;
-use gatherfuse_ir::{ExprId, Exprs, Op, ValueId};
+use gatherfuse_ir::{DType, ExprId, Exprs, Op, Prim, ValueId};
 
 /// The tile where each lane reads a row of its own, as caches follow only a few rows at once. Of short rows it has more.
 const ACROSS_ROWS_VECTORS: i64 = 4;
@@ -133,12 +133,25 @@ fn store<'b>(
 
 /// The same, where each map is a constant.
 fn fill<'b>(vectoriser: &Vectoriser<'_, 'b>, values: &[ValueId], constants: &[Val<'b>], dim: usize) {
-    vectoriser.for_vectors(|current| {
-        for (&value, &constant) in values.iter().zip(constants) {
-            current.provide(vectoriser.lowering.map(value).1, Widened::Uniform(constant));
-            current.store(value, dim);
-        }
-    });
+    let (lowering, b, tile) = (vectoriser.lowering, vectoriser.lowering.b, &vectoriser.tile);
+    for (&value, &constant) in values.iter().zip(constants) {
+        let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
+        // A vector of conditions would fill only a quarter of a store.
+        let in_bytes = || {
+            let row = output.element(&Vec::from_iter(axes.iter().map(|&axis| vectoriser.value_at(axis, b.int(0)))));
+            let bytes = constant.select(b.int32(0x0101_0101), 0).splat(Ty::vector(Prim::I32));
+            let store = |at: Val<'b>| b.store(DType::I32, row + at.min(tile.end - VECTOR_BYTES), 0, bytes);
+            b.for_brief(b.int(VECTOR_BYTES), store, || tile.clone());
+        };
+        let in_vectors = || {
+            vectoriser.for_vectors(|current| {
+                current.provide(body, Widened::Uniform(constant));
+                current.store(value, dim);
+            })
+        };
+        let is_run = output.strides[dim].eq(1) & (tile.end - tile.start).ge(VECTOR_BYTES);
+        b.branch(b.boolean(output.dtype == DType::Bool) & is_run, in_bytes, in_vectors);
+    }
 }
 
 /// The tensor of `id`, if that is a read in a reduction whose neighbouring lanes are in different rows.

@@ -12,7 +12,7 @@ use super::step::{MAX_SHIFT, VectorStep, Version};
 use super::vectoriser::Vectoriser;
 use crate::cpu::prefetch::prefetch;
 use crate::loops::{IntoVal, Val};
-use gatherfuse_ir::{BinaryOp, DType, ExprId, Op, Prim, Reduction};
+use gatherfuse_ir::{BinaryOp, DType, ExprId, Op, Prim, Reduction, UnaryOp};
 use gatherfuse_routines::{LANES, ListedRow, ListedRows, Routine};
 
 /// No sum is then long enough to be taken in blocks.
@@ -119,7 +119,8 @@ impl RowList {
         store(DType::F32, offset_of!(ListedRow, weight), counts.select(weight, 0));
 
         // Past its row, a term is a zero whether an interval holds or not, if the weight is finite.
-        let is_idle = |id| vectoriser.covers(id, tile.start + start, tile.start + end - 1) & (weight - weight).eq(0);
+        let is_finite = weight.unary(UnaryOp::Abs).lt(f64::INFINITY);
+        let is_idle = |id| vectoriser.covers(id, tile.start + start, tile.start + end - 1) & is_finite;
         b.all(intervals.into_iter().map(is_idle))
             & (b.boolean(!self.is_shifted) | row.shift.within(-MAX_SHIFT, MAX_SHIFT))
     }

@@ -10,6 +10,7 @@
 
 mod along_steps;
 mod arrays;
+mod block;
 mod blocked;
 mod bounds;
 mod clusters;

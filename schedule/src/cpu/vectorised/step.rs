@@ -244,7 +244,7 @@ impl<'b> VectorStep<'_, 'b> {
 pub(super) struct Row<'b> {
     pub tensor: Tensor<'b>,
     /// The tensor's axis that the lanes lie along, its size, and the index on it where the lane is 0.
-    dim: usize,
+    pub dim: usize,
     pub size: Val<'b>,
     pub shift: Val<'b>,
     /// The whole index there.

@@ -51,7 +51,10 @@ fn groups_a_whole_tensor_and_a_softmax() {
 }
 
 #[test]
-fn a_sum_within_another_and_one_that_is_written_twice() {
+fn a_sum_within_another_behind_an_inlined_let_or_written_twice() {
+    let centred =
+        "let m[r] = sum(c => x[r, c]); #[inline] let d[r, c] = x[r, c] - m[r]; out[r, c] = d[r, c] * d[r, c];";
+    keeps(1, &of_rows("R, C", centred, F64));
     keeps(1, &of_rows("", "out = sum(r => log2(sum(c => exp(x[r, c]))));", F64));
     let twice = "out[r, c] = (x[r, c] - sum(d => x[r, d])) / sum(e => exp(x[r, e] - sum(f => x[r, f]) / C));";
     keeps(2, &of_rows("R, C", twice, F64));
@@ -79,6 +82,8 @@ fn what_is_large_or_may_not_be_needed_is_not_kept() {
         ("R", "out[r] = if r > 3 { sqrt(sum(c => x[r, c])) } else { 0 };"),
         ("R", "let s[r] = sum(c => x[r, c]); out[r] = if G > 3 { sqrt(s[r]) } else { 0 };"),
         ("G", "let s[r] = sum(c => x[r, c]); out[g in 0..G] = sqrt(s[x[g, 0] as i64]) + sqrt(s[g]);"),
+        ("G", "let s[r] = sum(c => x[r, c]); out[g in 0..G] = sqrt(s[g / 2]);"),
+        ("", "let s[r] = sum(c => x[r, c]); out = sum(k in 0..if G > 3 { C } else { 0 }, r => sqrt(s[r] + k));"),
         ("R", "#[inline] let s[r] = sum(c => x[r, c]); out[r] = sqrt(s[r]);"),
         ("", "out = sum(g in 0..G => sqrt(sum(r, c => x[r, c] + g)));"),
         ("R", "out[r] = sqrt(sum(c in 0..r => x[r, c]));"),

@@ -16,12 +16,12 @@ use super::keeping::Kept;
 use crate::passes::rewrite::rewrite;
 use crate::passes::split_sums::has_capped_axis;
 use crate::{
-    BinaryOp, Definition, Element, ExprId, Graph, Op, Reduction, Storage, SymbolKind, Type, Value, ValueId, ValueKind,
+    BinaryOp, Definition, Element, Expr, ExprId, Graph, Op, Reduction, Storage, SymbolKind, Type, Value, ValueId,
+    ValueKind,
 };
 
 /// Past so many, sums are taken again.
 const MAX_KEPT: usize = 16;
-const SUM: Op = Op::Reduce(Reduction::Sum);
 
 /// Gives each statistic a `let`, and an input that it is [recalled](Graph::recalled) from.
 pub(super) fn keep_statistics(graph: &mut Graph) -> Vec<Kept> {
@@ -29,9 +29,12 @@ pub(super) fn keep_statistics(graph: &mut Graph) -> Vec<Kept> {
     // Sums that differ only in the names of their axes share a `let`.
     let mut lets = BTreeMap::new();
     let mut readers = Vec::from_iter(graph.live().into_iter().map(|value| (value, None)));
-    for (of, id) in statistics(graph).into_iter().take(MAX_KEPT) {
+    for (of, id) in statistics(graph) {
         let (key, used) = (graph.exprs.canonical(id).0, graph.exprs.axes_by_use(id));
         let key = lets.keys().copied().find(|&other| graph.exprs.are_alike(key, other)).unwrap_or(key);
+        if lets.len() == MAX_KEPT && !lets.contains_key(&key) {
+            continue;
+        }
         let (sum, order) = lets.entry(key).or_insert_with(|| {
             let (axes, of) = (graph.exprs.free_axes(id).to_vec(), graph[of].name.clone());
             let order = Vec::from_iter(axes.iter().filter_map(|axis| used.iter().position(|it| it == axis)));
@@ -59,47 +62,51 @@ fn keep(graph: &mut Graph, sum: ValueId, name: String) -> Kept {
     Kept { id, definition: Definition::Map { body: graph.read(sum, axes.clone()), axes }, check: None }
 }
 
-/// Each with the value that it lies in. Keeping them adds no work: every call computes all their elements anyway.
+/// The statistics, each with the value that it lies in. The search starts from the outputs, and enters only what they
+/// need whole, so that keeping a sum adds no work.
 fn statistics(graph: &Graph) -> Vec<(ValueId, ExprId)> {
     let (exprs, mut activity) = (&graph.exprs, Activity::of(graph, graph.signature.differentiable.clone()));
     // The values that are read whole, and the sizes that count groups.
     let (mut whole, mut groups) = (BTreeSet::from_iter(graph.signature.outputs.clone()), BTreeSet::new());
+    // A range that data or an option sets may be empty, like a branch that is not taken.
+    let is_size = |size: ExprId| !graph.is_capped(size) && exprs[size].op != Op::Select;
     let mut found = vec![];
     for value in graph.in_order().expect("the graph is valid").into_iter().rev() {
         let Definition::Map { body, .. } = graph[value].definition else { continue };
-        let is_open = whole.contains(&value) && graph.storage.get(&value) != Some(&Storage::Inline);
-        let mut open = BTreeSet::from_iter(is_open.then_some(body));
-        while let Some(mut id) = open.pop_last() {
-            match exprs[id].op {
-                // A branch may not be taken at all.
-                _ if exprs[id].op == Op::Select || !activity.includes(exprs, id) => {}
+        let may_keep = graph.storage.get(&value) != Some(&Storage::Inline);
+        let is_open = whole.contains(&value) && graph[value].shape.iter().copied().all(is_size);
+        // Each comes with whether it only continues a nest of sums.
+        let mut open = BTreeSet::from_iter(is_open.then_some((body, false)));
+        while let Some((id, continues)) = open.pop_last() {
+            let Expr { op, args, .. } = &exprs[id];
+            match *op {
+                _ if *op == Op::Select || !activity.includes(exprs, id) => {}
                 Op::Read(read) => {
-                    if let Some(sizes) = groups_of_whole(graph, read, &exprs[id].args) {
+                    if let Some(sizes) = groups_of_whole(graph, read, args) {
                         whole.insert(read);
                         groups.extend(sizes);
                     }
                 }
-                SUM => {
-                    found.extend(is_statistic(graph, id, &groups).then_some((value, id)));
-                    while exprs[id].op == SUM {
-                        id = exprs[id].args[1];
-                    }
-                    open.insert(id);
+                Op::Reduce(_) if !is_size(exprs.extent(args[0])) => {}
+                Op::Reduce(Reduction::Sum) => {
+                    found.extend((may_keep && !continues && is_statistic(graph, id, &groups)).then_some((value, id)));
+                    open.insert((args[1], true));
                 }
-                _ => open.extend(&exprs[id].args),
+                _ => open.extend(args.iter().map(|&arg| (arg, false))),
             }
         }
     }
     found
 }
 
-/// If `index` reaches every element of `value`, the sizes of the axes that it takes in groups, as `c / D` does.
+/// If `index` reaches every element of `value`, the sizes of the axes that it takes in groups, as `c / (C / G)` takes `G`.
 fn groups_of_whole(graph: &Graph, value: ValueId, index: &[ExprId]) -> Option<Vec<ExprId>> {
     let (exprs, mut axes, mut groups) = (&graph.exprs, BTreeSet::new(), vec![]);
+    let quotient = |id: ExprId| (exprs[id].op == Op::Binary(BinaryOp::Div)).then(|| &exprs[id].args[..]);
     for (&position, &size) in index.iter().zip(&graph[value].shape) {
-        let axis = match (exprs[position].op, &exprs[position].args[..]) {
-            (Op::Axis(_), &[extent]) if extent == size => position,
-            (Op::Binary(BinaryOp::Div), &[axis, each]) if exprs.is_axis(axis) && exprs.is_uniform(each) => {
+        let axis = match quotient(position) {
+            None if exprs.is_axis(position) && exprs.extent(position) == size => position,
+            Some(&[axis, each]) if exprs.is_axis(axis) && quotient(each) == Some(&[exprs.extent(axis), size]) => {
                 groups.push(size);
                 axis
             }

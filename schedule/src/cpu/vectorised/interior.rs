@@ -123,6 +123,7 @@ impl<'b> Interior<'b> {
     /// As [`Vectoriser::for_vectors`], for the current row.
     pub fn for_vectors(&self, vectoriser: &Vectoriser<'_, 'b>, body: impl Fn(&VectorStep<'_, 'b>)) {
         let (b, tile, inner) = (vectoriser.lowering.b, &vectoriser.tile, self.range(vectoriser));
+        // One on options alone holds in every row, if it holds at all.
         let is_rare = |&(&id, &holds): &(&ExprId, &bool)| !holds && !vectoriser.exprs.is_uniform(id);
         let rare = Vec::from_iter(self.expected.branches.iter().filter(is_rare).map(|(&id, _)| id));
         let part = |range, in_range| {

@@ -207,3 +207,21 @@ fn neighbouring_gathers_share_a_load_up_to_every_edge() {
         }
     }
 }
+
+#[test]
+fn a_last_chunk_may_have_fewer_channels_than_a_plane_of_the_others() {
+    let kernel = case(
+        "fn f(x: f32[C, H, W], at: i64[K, 2]) -> f32[K, C, 5] {
+            let wave[c, y, u] = sin(x[c, y, u]);
+            out[k, c, p] = max(i in 0..5, j in 0..6 => wave[c, at[k, 1] + p + i, at[k, 0] + j]);
+        }",
+    );
+    for (channels, lanes) in [(96, 32), (95, 16)] {
+        let call = kernel.noise(F32, &[channels, 16, 16], -1.0..1.0).noise(I64, &[40, 2], 1.0..5.0);
+        // A channel takes a plane of `wave`, and 200 elements of `out`.
+        let call = call.with_stage_limit(32 * 4 * (256 + 200));
+        let plan = call.plan();
+        assert!(plan.contains("for each chunk(C)") && plan.contains(&format!("for {lanes} channels")), "{plan}");
+        check_staged(&call);
+    }
+}

@@ -139,8 +139,15 @@ impl Chooser<'_> {
             (cost::operations(graph, &[body], axes), Count::elements(&graph.exprs, &graph[id].shape));
         let saving = (reads.clone() - elements.clone()) * &each - elements.clone() * STORE - reads.clone() * LOAD;
         let mut conditions = vec![saving.exceeds(&self.least_saving, &mut graph.exprs)];
-        if !is_costly && each.as_const().is_some_and(|each| each < CHEAP) {
-            conditions.push(reads.exceeds(&(elements.clone() * 2.0), &mut graph.exprs));
+        if !is_costly && let Some(each) = each.as_const() {
+            let mut is_dear = reads.exceeds(&(elements.clone() * 2.0), &mut graph.exprs);
+            // What depends on only some of its axes leaves the inner loop, as a box's area does in an overlap.
+            if each >= CHEAP {
+                let hoisted = cost::operations(graph, &[body], &[]);
+                let is_long = hoisted.exceeds(&(elements.clone() * CHEAP), &mut graph.exprs);
+                is_dear = graph.exprs.binary(BinaryOp::Or, is_dear, is_long);
+            }
+            conditions.push(is_dear);
         }
         let (repays, each) = (graph.exprs.all(conditions), each.show(graph));
         if !self.oracle.holds(graph, repays) {

@@ -210,3 +210,20 @@ fn operators_on_bits_are_rusts() {
         kernel.list(I64, &a.map(|x| x as f64)).list(I64, &b.map(|x| x as f64)).gives(&[&expected]);
     }
 }
+
+#[test]
+fn a_let_that_is_read_twice_is_not_stored_for_work_that_leaves_the_inner_loop() {
+    let is_stored = |pair: &str| {
+        let call = case(&format!(
+            "fn twice(t) {{ (t * t + 0.1) * (t - 0.2) + t }}
+             fn long(t) {{ twice(twice(twice(twice(twice(twice(twice(twice(t)))))))) }}
+             fn f(a: f32[N], b: f32[M]) -> (by_row: f32[N], by_column: f32[M]) {{
+                 let pair[n, m] = {pair};
+                 by_row[n] = sum(m => pair[n, m]);
+                 by_column[m] = sum(n => pair[n, m]);
+             }}"
+        ));
+        !call.noise(F32, &[90], 0.0..0.1).noise(F32, &[70], 0.0..0.1).plan().contains("inline pair")
+    };
+    assert!(!is_stored("long(a[n]) * long(b[m])") && is_stored("long(long(a[n] * b[m]))"));
+}

@@ -113,11 +113,15 @@ impl<'b> VectorStep<'_, 'b> {
         let ((row, exists), dtype) = (gather.row(), gather.tensor.dtype);
         if prim != registers.prim {
             let (bytes, exists) = (self.load(offsets.bytes), self.assuming(exists, exists));
-            let is_inside = self.load_each(offsets.is_inside);
-            return registers.each(|lane| {
-                let element = b.read(dtype, row + registers.lane(&bytes, lane), exists).cast(prim);
-                registers.lane(&is_inside, lane).select(element, b.zero(prim))
+            let load = |lane| b.cell(b.read(dtype, row + registers.lane(&bytes, lane), exists).cast(prim));
+            let lanes = Vec::from_iter((0..registers.width()).map(load));
+            b.when_unhoisted(!registers.vector(&self.load(offsets.is_inside)).all(), || {
+                let is_inside = self.load_each(offsets.is_inside);
+                for (lane, cell) in (0..).zip(&lanes) {
+                    cell.update(|element| registers.lane(&is_inside, lane).select(element, b.zero(prim)));
+                }
             });
+            return registers.each(|lane| lanes[lane as usize].get());
         }
         let by_lane = |offsets: &Offsets| {
             let bytes = self.load(offsets.bytes);

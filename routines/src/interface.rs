@@ -107,16 +107,23 @@ arguments! {
     }
 }
 
+/// How deep the sums of [`ListedRows`] may be nested.
+pub const MAX_LEVELS: usize = 4;
+
 arguments! {
-    /// A table of [`ListedRow`]s, in groups. Each group is summed from zero, and then the groups are.
+    /// A table of [`ListedRow`]s, in nested groups. Each group is summed from zero.
     ListedRows {
         sums,
         /// At least [`LANES`].
         lanes,
         table,
-        groups,
-        /// The rows of a group.
-        steps,
+        /// A bit for each of a row's weights that is used.
+        weighted,
+        /// The rows of an innermost group, how many of those make the next, and so on. Past the last level, 0.
+        first,
+        second,
+        third,
+        fourth,
     }
 }
 
@@ -127,5 +134,6 @@ pub struct ListedRow {
     pub address: i64,
     pub start: i32,
     pub end: i32,
-    pub weight: f32,
+    /// Its own, and then that of each group that it starts, from the innermost.
+    pub weights: [f32; MAX_LEVELS],
 }

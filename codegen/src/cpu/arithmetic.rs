@@ -180,6 +180,12 @@ impl Translator<'_> {
         }
     }
 
+    pub(super) fn pack(&mut self, ty: Type, lanes: Vec<Value>) -> Value {
+        // `scalar_to_vector` would take two more instructions to clear the other lanes.
+        let first = self.builder.ins().splat(ty, lanes[0]);
+        (1..).zip(&lanes[1..]).fold(first, |vector, (lane, &x)| self.builder.ins().insertlane(vector, x, lane))
+    }
+
     pub(super) fn permute(&mut self, permutation: Permutation, of: [Var; 2]) -> Value {
         let ty = self.kernel.ty(of[0]);
         let bytes = ty.prim.bytes();

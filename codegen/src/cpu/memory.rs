@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value, types};
-use gatherfuse_ir::DType;
-use gatherfuse_schedule::loops::{Access, Kernel, Operation, Stmt, Ty, Var};
+use gatherfuse_ir::{DType, Prim};
+use gatherfuse_schedule::loops::{Access, Kernel, Operation, Stmt, Var};
 
 use super::arithmetic::reinterpret;
 use super::half;
@@ -36,15 +36,17 @@ impl Translator<'_> {
         self.builder.ins().bor(address, address)
     }
 
-    pub(super) fn load(&mut self, ty: Ty, Access { dtype, offset, .. }: Access, address: Value) -> Value {
+    pub(super) fn load(&mut self, result: Var, Access { dtype, offset, .. }: Access, address: Value) -> Value {
+        let ty = self.kernel.ty(result);
         let (builder, target) = (&mut self.builder, machine_type(ty));
-        match dtype {
+        let value = match dtype {
             DType::F16 | DType::BF16 if ty.is_vector => {
                 let bits = builder.ins().uload16x4(FLAGS, address, offset);
                 half::widen(builder, dtype, bits)
             }
             DType::F16 | DType::BF16 => {
                 let bits = builder.ins().uload16(types::I32, FLAGS, address, offset);
+                self.narrow.insert(result, (dtype, bits));
                 let bits = builder.ins().scalar_to_vector(types::I32X4, bits);
                 let wide = half::widen(builder, dtype, bits);
                 builder.ins().extractlane(wide, 0)
@@ -75,13 +77,34 @@ impl Translator<'_> {
             DType::I16 => builder.ins().sload16(target, FLAGS, address, offset),
             DType::I32 if target == types::I64 => builder.ins().sload32(FLAGS, address, offset),
             _ => builder.ins().load(target, FLAGS, address, offset),
+        };
+        if !ty.is_vector && matches!(dtype, DType::U8 | DType::I8 | DType::U16 | DType::I16) {
+            self.narrow.insert(result, (dtype, value));
         }
+        value
     }
 
-    pub(super) fn guarded_load(&mut self, ty: Ty, access: Access, guard: Value) -> Value {
+    /// The vector of some `f32`s, if all come from one narrow type: their bits are packed, and converted at once.
+    /// Cranelift drops each lane's own conversion if nothing else uses it.
+    pub(super) fn widened_together(&mut self, lanes: &[Var]) -> Option<Value> {
+        let &(dtype, _) = self.narrow.get(&lanes[0]).filter(|_| self.kernel.ty(lanes[0]).prim == Prim::F32)?;
+        let bits = lanes.iter().map(|lane| self.narrow.get(lane).filter(|it| it.0 == dtype).map(|it| it.1));
+        let word = |bits: Value| match self.builder.func.dfg.value_type(bits) {
+            types::I32 => bits,
+            _ => self.builder.ins().ireduce(types::I32, bits),
+        };
+        let words = bits.collect::<Option<Vec<_>>>()?.into_iter().map(word).collect();
+        let words = self.pack(types::I32X4, words);
+        Some(match dtype {
+            DType::F16 | DType::BF16 => half::widen(&mut self.builder, dtype, words),
+            _ => self.builder.ins().fcvt_from_sint(types::F32X4, words),
+        })
+    }
+
+    pub(super) fn guarded_load(&mut self, result: Var, access: Access, guard: Value) -> Value {
         let zero = self.own_address(&raw const ZERO as i64 - i64::from(access.offset));
         let address = self.builder.ins().select(guard, self.values[&access.address], zero);
-        self.load(ty, access, address)
+        self.load(result, access, address)
     }
 
     pub(super) fn store(&mut self, Access { dtype, address, offset }: Access, var: Var) {

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
 };
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use gatherfuse_ir::{Prim, Scalar};
+use gatherfuse_ir::{DType, Prim, Scalar};
 use gatherfuse_schedule::loops::{Kernel, MaskOp, Operation, Place, Stmt, Ty, Var};
 
 use super::arithmetic::reinterpret;
@@ -42,6 +42,7 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -
         cells: HashMap::new(),
         constants: HashMap::new(),
         loaded_in: HashMap::new(),
+        narrow: HashMap::new(),
         shared_addresses: memory::shared_addresses(kernel),
     };
     for (word, &var) in (0..).zip(&kernel.arguments) {
@@ -81,6 +82,8 @@ pub(super) struct Translator<'a> {
     /// Of a vector, what every lane holds.
     pub constants: HashMap<Var, Scalar>,
     loaded_in: HashMap<Var, Option<Block>>,
+    /// The scalars that hold an element of at most 16 bits, each with its type and an integer of those bits.
+    pub narrow: HashMap<Var, (DType, Value)>,
     shared_addresses: HashSet<Var>,
 }
 
@@ -281,12 +284,16 @@ impl Translator<'_> {
             Operation::Select(condition, a, b) => {
                 self.builder.ins().select(self.values[condition], self.values[a], self.values[b])
             }
-            Operation::Cast(x) => self.cast(*x, ty.prim),
+            Operation::Cast(x) => {
+                let narrow = self.narrow.get(x).copied().filter(|_| ty.prim == Prim::F32);
+                self.narrow.extend(narrow.map(|narrow| (result, narrow)));
+                self.cast(*x, ty.prim)
+            }
             Operation::Reinterpret(x) => reinterpret(&mut self.builder, machine_type(ty), self.values[x]),
             Operation::Load(access) | Operation::Read(access, None) => {
-                self.load(ty, *access, self.values[&access.address])
+                self.load(result, *access, self.values[&access.address])
             }
-            Operation::Read(access, Some(guard)) => self.guarded_load(ty, *access, self.values[guard]),
+            Operation::Read(access, Some(guard)) => self.guarded_load(result, *access, self.values[guard]),
             Operation::Splat(x) => self.builder.ins().splat(machine_type(ty), self.values[x]),
             Operation::Extract(x, lane) => self.builder.ins().extractlane(self.values[x], *lane),
             Operation::Any(mask) => self.builder.ins().vany_true(self.values[mask]),
@@ -296,13 +303,8 @@ impl Translator<'_> {
                 let all = self.constant(Scalar::I32((1 << ty.lane_count()) - 1));
                 self.builder.ins().icmp(IntCC::Equal, signs, all)
             }
-            Operation::Pack(lanes) => {
-                // `scalar_to_vector` would take two more instructions to clear the other lanes.
-                let first = self.builder.ins().splat(machine_type(ty), self.values[&lanes[0]]);
-                (1..)
-                    .zip(&lanes[1..])
-                    .fold(first, |vector, (lane, x)| self.builder.ins().insertlane(vector, self.values[x], lane))
-            }
+            Operation::Pack(lanes) if let Some(vector) = self.widened_together(lanes) => vector,
+            Operation::Pack(lanes) => self.pack(machine_type(ty), lanes.iter().map(|lane| self.values[lane]).collect()),
             Operation::Permute(permutation, of) => self.permute(*permutation, *of),
         }
     }

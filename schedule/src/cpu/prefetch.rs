@@ -17,6 +17,7 @@ pub(super) fn is_large<'b>(b: &'b Builder, tensor: &Tensor<'b>) -> Val<'b> {
 }
 
 /// If `index` is read from a tensor along `axis`, prefetches `bytes` from the `address` that a later step will have.
+/// Tells whether it does.
 ///
 /// The axis must be ragged. Every index that depends on such an axis is tested, so it may be taken past its end, where
 /// it finds the start of the next range.
@@ -26,7 +27,7 @@ pub(super) fn prefetch<'b>(
     axis: ExprId,
     bytes: Val<'b>,
     address: impl FnOnce() -> Val<'b>,
-) {
+) -> bool {
     let (b, exprs) = (lowering.b, &lowering.graph.exprs);
     let moving = Vec::from_iter(exprs.reachable(index.to_vec()).into_iter().filter(|&id| exprs.depends_on(id, axis)));
     let has = |test: fn(Op) -> bool| moving.iter().any(|&id| test(exprs[id].op));
@@ -34,7 +35,7 @@ pub(super) fn prefetch<'b>(
         || !has(|op| matches!(op, Op::Read(_)))
         || has(|op| matches!(op, Op::Reduce(_)))
     {
-        return;
+        return false;
     }
     lowering.scoped(|| {
         lowering.bind(axis, lowering.value(axis) + DISTANCE);
@@ -44,6 +45,7 @@ pub(super) fn prefetch<'b>(
             None => b.for_brief(b.int(LINE_BYTES), |line| b.prefetch(line), || start..start + bytes),
         }
     });
+    true
 }
 
 /// At a point of a scatter's walk, prefetches the same point of a later piece, in each tensor that is read in pieces: one in

@@ -10,7 +10,6 @@ use std::collections::BTreeSet;
 
 use super::arrays::TileArray;
 use super::block::Block;
-use super::listed_rows::RowList;
 use super::vectoriser::Vectoriser;
 use crate::loops::Val;
 use crate::plan::adjoining_dim;
@@ -134,15 +133,9 @@ impl Nest {
                 b.for_brief(b.int(vectors * width), compute, || range);
             }
         };
-        vectoriser.around_loop(&bodies, &Vec::from_iter(self.axes.iter().copied()), &|| {
-            let list = if let [read] = self.reads[..] { RowList::of(vectoriser, reductions[0], read) } else { None };
-            b.when(list.map_or(b.boolean(true), |list| !list.compute(vectoriser, results[0])), in_blocks);
-        });
-        b.when(b.boolean(!is_padded) & (length / width * width).lt(length), || {
-            for &result in results {
-                let last = vectoriser.element(result, tile.end - 1, 0).splat(vectoriser.registers.floats());
-                b.store(result.prim.dtype(), vectoriser.address(result, tile.end), result.offset, last);
-            }
-        });
+        vectoriser.around_loop(&bodies, &Vec::from_iter(self.axes.iter().copied()), &in_blocks);
+        if !is_padded {
+            results.iter().for_each(|&result| vectoriser.repeat_last(result));
+        }
     }
 }

@@ -25,6 +25,7 @@ mod offsets;
 mod panels;
 mod points;
 mod reduce;
+mod row_sums;
 mod runs;
 mod scatter;
 mod step;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::arrays::TileArray;
 use super::blocked::Nest;
 use super::culling::{Cullable, Culling};
+use super::listed_rows::RowList;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
@@ -45,24 +46,38 @@ impl<'b> Vectoriser<'_, 'b> {
     fn reduce(&self, ids: &[ExprId]) {
         let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
         let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
+        let list = if let [id] = *ids { RowList::of(self, id).filter(|_| !self.is_one_vector) } else { None };
+        match list {
+            Some(list) => {
+                let is_done = list.compute(self, all[0].so_far, nests.is_some());
+                b.when(!is_done, || self.scoped(|| self.reduce_in_loops(ids, &all, nests)));
+            }
+            None => self.reduce_in_loops(ids, &all, nests),
+        }
+        let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
+        self.keep(ids.iter().copied().zip(results));
+    }
+
+    fn reduce_in_loops(&self, ids: &[ExprId], all: &[Running], nests: Option<Vec<Nest>>) {
+        let b = self.lowering.b;
         let are_joint = nests.as_ref().is_some_and(|nests| Nest::are_joint(self, nests));
         // Otherwise each reduction runs alone in registers, and would load again what it shares with the others.
         let is_shared = |nests: &[Nest]| nests.iter().filter(|nest| nest.shares_a_read(&nests[0])).count() > 2;
         // Steps that are cheap enough for registers do not repay culling.
         let may_cull = nests.is_none() && !self.is_one_vector && !self.has_panels();
-        let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, &all, may_cull));
+        let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, all, may_cull));
         let cullable_steps = ids.iter().map(|&id| may_cull.then(|| self.cullable_steps(id))?);
         match nests.filter(|nests| !self.is_one_vector && (are_joint || !is_shared(nests))) {
             None if let Some(each) = cullable_steps.collect::<Option<Vec<_>>>() => {
                 let along_steps = || {
-                    for ((&id, running), cullable) in ids.iter().zip(&all).zip(&each) {
+                    for ((&id, running), cullable) in ids.iter().zip(all).zip(&each) {
                         self.reduce_along_steps(id, running, cullable);
                     }
-                    self.settle_nans(&all);
+                    self.settle_nans(all);
                 };
                 b.branch(self.has_more_steps(ids[0]), along_steps, in_arrays);
             }
-            None => self.reduce_in_arrays(ids, &all, may_cull),
+            None => self.reduce_in_arrays(ids, all, may_cull),
             Some(nests) => {
                 let applies = b.all(nests.iter().map(|nest| nest.applies(self)));
                 let nests = if are_joint { Vec::from_iter(nests.into_iter().reduce(Nest::join)) } else { nests };
@@ -75,8 +90,6 @@ impl<'b> Vectoriser<'_, 'b> {
                 b.branch(applies, || self.scoped(in_registers), in_arrays);
             }
         }
-        let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
-        self.keep(ids.iter().copied().zip(results));
     }
 
     fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running], may_cull: bool) {

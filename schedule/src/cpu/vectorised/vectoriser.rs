@@ -93,6 +93,15 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.lowering.b.load_as(held.into(), held.dtype(), self.address(array, at), offset).cast(array.prim)
     }
 
+    /// Fills the rest of the last vector of an array of floats, which has only the tile's elements.
+    pub fn repeat_last(&self, array: TileArray) {
+        let (b, Range { start, end }) = (self.lowering.b, self.tile.clone());
+        b.when(((end - start) & (self.registers.width() - 1)).ne(0), || {
+            let last = self.element(array, end - 1, 0).splat(self.registers.floats());
+            b.store(array.prim.dtype(), self.address(array, end), array.offset, last);
+        });
+    }
+
     pub fn varies(&self, id: ExprId) -> bool {
         self.exprs.depends_on(id, self.lane)
     }

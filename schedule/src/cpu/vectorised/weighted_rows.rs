@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::step::{VectorStep, Version};
 use super::vectoriser::Vectoriser;
 use crate::loops::Val;
-use gatherfuse_ir::{BinaryOp, DType, ExprId, Op, Prim, Reduction};
+use gatherfuse_ir::{DType, ExprId, Op, Prim, Reduction};
 use gatherfuse_routines::{Routine, Rows};
 
 /// The fewest steps that repay a call.
@@ -24,9 +24,8 @@ impl<'b> WeightedRows<'b> {
     pub fn of(vectoriser: &Vectoriser<'_, 'b>, id: ExprId, first: Val<'b>, steps: Val<'b>) -> Option<Self> {
         let (lowering, exprs, b) = (vectoriser.lowering, vectoriser.exprs, vectoriser.lowering.b);
         let (Reduction::Sum, axis, body) = exprs.as_reduction(id)? else { return None };
-        let (Op::Binary(BinaryOp::Mul), &[left, right]) = (exprs[body].op, &exprs[body].args[..]) else { return None };
-        let (weight, row) = if vectoriser.varies(left) { (right, left) } else { (left, right) };
-        (b.has_routines() && vectoriser.registers.prim == Prim::F32 && !vectoriser.varies(weight)).then_some(())?;
+        let (weight, row) = vectoriser.weighted(body)?;
+        (b.has_routines() && vectoriser.registers.prim == Prim::F32).then_some(())?;
         // The tensor of a read that the axis indexes plainly, and so within its range.
         let tensor = |read: ExprId| {
             let Op::Read(value) = exprs[read].op else { return None };

@@ -20,6 +20,12 @@ pub enum Routine {
     /// Copy rows of a tensor to a buffer in which each position's lanes adjoin, and back. They take a [`Transpose`].
     ToLanes,
     FromLanes,
+    /// The functions of an `f32`. They take a [`Mapped`].
+    Exp,
+    Log2,
+    Sin,
+    Cos,
+    Atan,
 }
 
 /// The symbol of the function that gives a routine's address. Two versions of this crate may meet in one program.
@@ -104,6 +110,16 @@ arguments! {
         stride,
         weights,
         weight_stride,
+    }
+}
+
+arguments! {
+    /// Two arrays of `f32`s, which do not overlap.
+    Mapped {
+        arguments,
+        results,
+        /// At least [`LANES`].
+        lanes,
     }
 }
 

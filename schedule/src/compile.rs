@@ -123,6 +123,7 @@ impl Pipeline {
         loop {
             self.decisions = self.pass(|graph, oracle| stages::choose(graph, &uncut, stores_series, oracle));
             self.simplify();
+            self.drop_unused_axes();
             let outcome = self.pass(|graph, oracle| chunks::take(graph, &computed(graph), oracle));
             if outcome.whole.is_subset(&uncut) {
                 for (value, origin) in outcome.added {
@@ -138,6 +139,15 @@ impl Pipeline {
             }
             uncut.extend(outcome.whole);
             self.graph = before.clone();
+        }
+    }
+
+    fn drop_unused_axes(&mut self) {
+        for value in computed(&self.graph) {
+            if self.pass(|graph, oracle| layout::drop_unused_axes(graph, value, oracle)) {
+                let readers = Vec::from_iter(&self.graph.readers(value) & &self.graph.live());
+                self.pass(|graph, oracle| simplify::simplify(graph, &readers, oracle));
+            }
         }
     }
 

@@ -8,6 +8,7 @@ mod backend;
 mod culling;
 mod expansion;
 mod interior;
+mod layouts;
 mod long_calls;
 mod schedules;
 mod snapshots;

@@ -130,3 +130,77 @@ fn stencils_whose_weights_or_shifts_are_extreme() {
         }
     }
 }
+
+fn sampler(body: &str) -> Case {
+    case(&format!(
+        "fn tap(x, a) {{ (floor(x) as i64 + a, if a == 0 {{ 1 - (x - floor(x)) }} else {{ x - floor(x) }}) }}
+         fn f(x: f32[H, W, D], at: f32[Q, L, P, 2], w: f32[Q, L, P]) -> f32[Q, D] {{
+            out[q, d] = sum(l in 0..L, p in 0..P => {{
+                let (y, z, u) = (at[q, l, p, 0], at[q, l, p, 1], w[q, l, p]);
+                let (i, j) = (y as i64, z as i64);
+                let blend = sum(a in 0..2, b in 0..2 => {{
+                    let (row, down) = tap(y, a);
+                    let (column, across) = tap(z, b);
+                    down * across * x[row, column, d]
+                }});
+                {body}
+            }});
+         }}"
+    ))
+}
+
+const NESTS: [&str; 7] = [
+    "blend",
+    "u * blend",
+    "if u > 0 { blend } else { u - u }",
+    "if is_finite(y) { u * blend } else { y }",
+    "if y < 3 { u * (if z < 3 { y * x[i, j, d] } else { 0 }) } else { 0 }",
+    "u * (y * x[i, j, d] + z * x[i, j + 1, d + 1]) + z * (x[i + 1, j, d - i] + x[j, i, d])",
+    "if d >= j { u * (x[i, 0, d - j] + y * x[i, 1, d - j] + x[i, 2, d - j]) } else { 0 }",
+];
+
+#[test]
+fn nested_sums_with_weights_on_any_level() {
+    for body in NESTS {
+        let kernel = sampler(body);
+        let calls = kernel.kernel().dump(Emit::Loops, F32).unwrap().contains("SumListedRows");
+        assert_eq!(calls, Width::widest() != Width::Portable, "{body}");
+        for [channels, levels, points] in [[32, 3, 4], [71, 1, 5], [31, 2, 2], [64, 0, 3], [33, 2, 0], [32, 3, 11]] {
+            let call = kernel.noise(F32, &[5, 6, channels], -1.0..1.0).noise(F32, &[3, levels, points, 2], -2.0..7.0);
+            let call = call.noise(F32, &[3, levels, points], -1.0..1.0);
+            check(&call);
+            call.agrees_exactly();
+        }
+    }
+}
+
+#[test]
+fn nested_sums_whose_weights_or_places_are_not_finite() {
+    const ODD: [f64; 6] = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, -0.0, 1e30, 2.5];
+    // Each query has two points, of which the second is ordinary.
+    let each = || ODD.into_iter().flat_map(|y| ODD.into_iter().flat_map(move |z| ODD.map(|u| [y, z, u])));
+    let at = Vec::from_iter(each().flat_map(|[y, z, _]| [y, z, 1.5, 0.25]));
+    let weights = Vec::from_iter(each().flat_map(|[.., u]| [u, 1.0]));
+    for body in NESTS {
+        let call = sampler(body).noise(F32, &[5, 6, 64], 0.5..1.0).with(tensor(F32, &[216, 1, 2, 2], &at));
+        check(&call.with(tensor(F32, &[216, 1, 2], &weights)));
+    }
+}
+
+#[test]
+fn the_functions_of_an_f32() {
+    let all = Vec::from_iter((0..=u32::MAX).step_by(65_521).map(|bits| f64::from(f32::from_bits(bits))));
+    let special = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1.0, -1.0].repeat(5);
+    for function in ["exp", "log2", "sin", "cos", "atan"] {
+        let kernel = case(&format!("fn f(x: f32[N]) -> f32[N] {{ out[i] = {function}(x[i]); }}"));
+        let calls = kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
+        assert_eq!(calls, Width::widest() != Width::Portable, "{function}");
+        [&all[..], &special, &special[..31]].into_iter().for_each(|values| check(&kernel.list(F32, values)));
+    }
+    let nested = case(
+        "#[grad(x)] fn f(x: f32[R, C]) -> f32[C] {
+            out[c] = sum(r => exp(sin(x[r, c]) * x[r, c + 1]) + if x[r, c] > 0 { cos(x[r, c]) } else { 0 });
+        }",
+    );
+    [[3, 33], [130, 70], [2, 1030]].iter().for_each(|shape| check_both_ways(&nested.noise(F32, shape, -2.0..2.0)));
+}

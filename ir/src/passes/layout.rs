@@ -3,11 +3,14 @@
 //! ```text
 //! let v[y, x, i in 0..2] = f(y, x, i)     =>     let v_0[y, x] = f(y, x, 0);  let v_1[y, x] = f(y, x, 1)
 //!
+//! let s[y, x] = f(y)                      =>     let s[y] = f(y)
+//!
 //! out[p, c] = planes[c, at[p]]            =>     let copy[r, c] = planes[c, r];  out[p, c] = copy[at[p], c]
 //! ```
 
 use std::collections::BTreeMap;
 
+use super::factor::has_steps;
 use super::rewrite::{Rewriter, rewrite};
 use super::taps;
 use crate::cost::{self, Count};
@@ -20,6 +23,42 @@ const MIN_CHANNELS: i64 = 16;
 /// How often each element must be read: where the launch has its channels last elsewhere, and where it has not.
 const MIN_REUSE: f64 = 2.0;
 const MIN_REUSE_ALONE: f64 = 64.0;
+
+/// Takes from a stored `let` the axes that its elements do not depend on. Tells whether there were any.
+pub fn drop_unused_axes(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
+    let Definition::Map { axes, body } = graph[value].definition.clone() else { return false };
+    let (used, unused): (Vec<_>, Vec<_>) = (0..axes.len()).partition(|&dim| graph.exprs.depends_on(body, axes[dim]));
+    if unused.is_empty() || !can_be_laid_out(graph, value) {
+        return false;
+    }
+    let along = |dims: &[usize], all: &[ExprId]| Vec::from_iter(dims.iter().map(|&dim| all[dim]));
+    let has_elements = Vec::from_iter(unused.iter().map(|&dim| has_steps(&mut graph.exprs, axes[dim])));
+    let has_elements = graph.exprs.all(has_elements);
+    if !oracle.holds(graph, has_elements) {
+        return false;
+    }
+    let shape = graph[value].shape.clone();
+    let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
+        let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(value))?;
+        let index = Vec::from_iter(read.args.iter().map(|&index| rewriter.rewritten(index, ())));
+        let is_inside = rewriter.exprs.in_range(&along(&unused, &index), &along(&unused, &shape));
+        let element = rewriter.exprs.make(read.op, along(&used, &index), read.ty);
+        Some(rewriter.exprs.guarded(is_inside, element))
+    };
+    graph.readers(value).into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
+    graph.redefine(value, along(&used, &shape), Definition::Map { axes: along(&used, &axes), body });
+    true
+}
+
+/// Whether every read of `value` can be rewritten.
+fn can_be_laid_out(graph: &Graph, value: ValueId) -> bool {
+    let readers = &graph.readers(value) & &graph.live();
+    let parts = graph.exprs.reachable(readers.iter().flat_map(|&reader| graph[reader].definition.roots()));
+    let in_extents = graph.values_read(parts.into_iter().filter(|&id| graph.exprs.is_axis(id)));
+    !graph.is_output(value)
+        && !in_extents.contains(&value)
+        && !readers.iter().any(|&reader| matches!(graph[reader].definition, Definition::Collected(_)))
+}
 
 /// Splits a stored `let` whose last axes are short into a `let` for each position, unless data places a read of it.
 /// Gives the values that it is now held in.
@@ -38,12 +77,9 @@ fn split_last(graph: &mut Graph, value: ValueId) -> Option<Vec<ValueId>> {
     let parts = graph.exprs.reachable(readers.iter().flat_map(|&reader| graph[reader].definition.roots()));
     let is_read = |id: ExprId| graph.exprs[id].op == Op::Read(value);
     let mut indices = parts.iter().filter(|&&id| is_read(id)).flat_map(|&id| &graph.exprs[id].args);
-    let in_extents = graph.exprs.reachable(parts.iter().copied().filter(|&id| graph.exprs.is_axis(id)));
-    if graph.is_output(value)
-        || readers.iter().any(|&reader| matches!(graph[reader].definition, Definition::Collected(_)))
+    if !can_be_laid_out(graph, value)
         || outer.iter().all(|&axis| graph.exprs.is_short(axis))
         || indices.any(|&index| cost::is_from_data(graph, index))
-        || in_extents.into_iter().any(is_read)
         || readers.iter().chain([&value]).any(|&user| taps::analyse(graph, user).is_ok())
     {
         return None;

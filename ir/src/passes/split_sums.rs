@@ -13,6 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::rewrite::{Rewriter, rewrite};
 use crate::guards::Oracle;
+use crate::index::Polynomial;
 use crate::{BinaryOp, ExprId, Exprs, Graph, Op, Reduction, Scalar, Type, ValueId};
 
 /// A sum of more terms than this is split.
@@ -124,14 +125,24 @@ pub(super) fn is_long(graph: &mut Graph, terms: ExprId, oracle: &mut Oracle) -> 
 
 /// The axis along which the most reads under `id` take neighbouring elements, if their tensors are row-major.
 fn fastest_axis(exprs: &Exprs, id: ExprId) -> Option<ExprId> {
-    let long_axis = |&index: &ExprId| exprs.free_axes(index).iter().copied().rfind(|&axis| !exprs.is_short(axis));
+    // A stencil's index has two axes with a step of one.
+    let long_axes = |&index: &ExprId| {
+        let long = Vec::from_iter(exprs.free_axes(index).iter().copied().filter(|&axis| !exprs.is_short(axis)));
+        let (form, last) = (Polynomial::of(exprs, index), *long.last()?);
+        let steps_by_one = |axis| form.split(exprs, axis).is_some_and(|(step, _)| step.as_const() == Some(1));
+        Some(Vec::from_iter(long.into_iter().filter(|&axis| axis == last || steps_by_one(axis))))
+    };
     let reads = Vec::from_iter(exprs.reachable([id]).into_iter().filter(|&id| matches!(exprs[id].op, Op::Read(_))));
-    // Only the reads that are made most often count.
+    // The reads that are made most often decide, and the others break a tie.
     let depth = |read: ExprId| exprs.free_axes(read).iter().filter(|&&axis| !exprs.is_short(axis)).count();
-    let deepest = reads.iter().copied().map(depth).max()?;
-    let reads = reads.iter().copied().filter(|&read| depth(read) == deepest);
-    let votes: Vec<_> = reads.filter_map(|read| exprs[read].args.iter().rev().find_map(long_axis)).collect();
-    votes.iter().copied().max_by_key(|&axis| (votes.iter().filter(|&&vote| vote == axis).count(), axis))
+    let (deepest, mut votes) = (reads.iter().copied().map(depth).max()?, HashMap::<ExprId, [usize; 2]>::new());
+    for &read in &reads {
+        for axis in exprs[read].args.iter().rev().find_map(long_axes).unwrap_or_default() {
+            votes.entry(axis).or_default()[usize::from(depth(read) < deepest)] += 1;
+        }
+    }
+    let winner = votes.into_iter().filter(|(_, votes)| votes[0] > 0).max_by_key(|&(axis, votes)| (votes, axis));
+    winner.map(|(axis, _)| axis)
 }
 
 /// The axes that take the place of a long one.

@@ -8,6 +8,7 @@
 #![expect(unsafe_op_in_unsafe_fn, reason = "nearly every line reads through a pointer, on the one contract above")]
 
 mod rows;
+mod series;
 mod taps;
 mod transpose;
 mod vector;
@@ -28,13 +29,18 @@ macro_rules! entry_points {
                 Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
                 Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
                 Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
+                Routine::Exp => entry_points!($feature, series::map, series::functions::exp),
+                Routine::Log2 => entry_points!($feature, series::map, series::functions::log2),
+                Routine::Sin => entry_points!($feature, series::map, series::functions::sin),
+                Routine::Cos => entry_points!($feature, series::map, series::functions::cos),
+                Routine::Atan => entry_points!($feature, series::map, series::functions::atan),
             }
         }
     };
-    ($feature:literal, $body:expr) => {{
+    ($feature:literal, $body:expr $(, $more:expr)?) => {{
         #[target_feature(enable = $feature)]
         unsafe extern "C" fn entry(arguments: *const i64) {
-            $body(&*arguments.cast())
+            $body(&*arguments.cast() $(, $more)?)
         }
         entry
     }};

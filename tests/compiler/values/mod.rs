@@ -7,6 +7,7 @@ mod choices;
 mod chunks;
 pub mod data;
 mod derivatives;
+mod edges;
 mod functions;
 mod gradients;
 mod indices;

@@ -1,6 +1,7 @@
 //! The scratch memory of a task's vector loops: arrays, each with a value for every element of a tile.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use super::blocked::BLOCK_VECTORS;
 use crate::cpu::clear;
@@ -11,6 +12,7 @@ use gatherfuse_ir::Prim;
 pub(super) const MAX_TILE_VECTORS: i64 = 128;
 /// So that one position of each array falls in a different set of the cache.
 const GAP_BYTES: i64 = 64;
+const BLOCK_BYTES: i64 = BLOCK_VECTORS * VECTOR_BYTES;
 
 #[derive(Clone, Copy)]
 pub(super) struct TileArray {
@@ -22,7 +24,7 @@ pub(super) struct TileArray {
 
 pub struct TileArrays<'b> {
     b: &'b Builder,
-    /// It starts with a tile's worth of zeros, and then a block's worth of true masks.
+    /// It starts with a tile's worth of zeros, and then a block's worth of true masks and one of false ones.
     pub address: Val<'b>,
     bytes: Cell<i64>,
 }
@@ -33,17 +35,25 @@ impl<'b> TileArrays<'b> {
         let (address, bytes) = (b.scratch(b.int(0)).named("arrays"), MAX_TILE_VECTORS * VECTOR_BYTES);
         clear(b, address, b.int(bytes));
         let ones = (-1).like(b.zero(Ty::vector(Prim::F32).condition()));
-        (0..BLOCK_VECTORS).for_each(|vector| b.store(Prim::I32.dtype(), address, bytes + vector * VECTOR_BYTES, ones));
-        TileArrays { b, address, bytes: (bytes + BLOCK_VECTORS * VECTOR_BYTES + GAP_BYTES).into() }
+        for vector in 0..2 * BLOCK_VECTORS {
+            let mask = if vector < BLOCK_VECTORS { ones } else { b.zero(ones.ty()) };
+            b.store(Prim::I32.dtype(), address, bytes + vector * VECTOR_BYTES, mask);
+        }
+        TileArrays { b, address, bytes: (bytes + 2 * BLOCK_BYTES + GAP_BYTES).into() }
     }
 
     pub fn ones(&self) -> Val<'b> {
         self.address + MAX_TILE_VECTORS * VECTOR_BYTES
     }
 
+    /// The addresses of two blocks of masks, which are both true for just some `bytes` of the block.
+    pub fn masks(&self, bytes: Range<Val<'b>>) -> [Val<'b>; 2] {
+        [self.ones() - bytes.start, (self.ones() + BLOCK_BYTES) - bytes.end]
+    }
+
     /// The first gap, where what is written is lost.
     pub fn sink(&self) -> Val<'b> {
-        self.ones() + BLOCK_VECTORS * VECTOR_BYTES
+        self.ones() + 2 * BLOCK_BYTES
     }
 
     /// An array of `prim`, in a loop whose vectors hold `lanes`.

@@ -2,6 +2,7 @@
 
 use super::arrays::TileArray;
 use super::blocked::{BLOCK_VECTORS, Nest};
+use super::edges::Edge;
 use super::step::{VectorStep, Version};
 use super::vectoriser::Vectoriser;
 use super::weighted_rows::WeightedRows;
@@ -209,7 +210,13 @@ impl<'b> Block<'_, 'b> {
         }
         let address = b.cell(whole);
         let is_covered = (self.first + row.shift).within(0, row.size - (length - 1));
-        b.when_unhoisted(!is_covered, || address.set(self.copy(id, dtype)));
+        b.when_unhoisted(!is_covered, || {
+            let (edge, copy) = (Edge::new(vectoriser, &row, (self.first, whole), self.vectors), self.new_copy());
+            let masked =
+                || (0..self.vectors).for_each(|at| b.store(dtype, copy, at * width * bytes, edge.load(vectoriser, at)));
+            b.branch(edge.is_readable, masked, || self.copy(id, dtype, copy));
+            address.set(copy);
+        });
         Source::Memory { ty, dtype, address: address.get(), offset: 0 }
     }
 
@@ -219,15 +226,22 @@ impl<'b> Block<'_, 'b> {
         let ty = vectoriser.registers.floats().condition();
         let last = (self.first + self.vectors * ty.width()).min(vectoriser.tile.end) - 1;
         let (address, dtype) = (b.cell(vectoriser.arrays.ones()), ty.prim.dtype());
-        b.when_unhoisted(!vectoriser.covers(id, self.first, last), || address.set(self.copy(id, dtype)));
+        b.when_unhoisted(!vectoriser.covers(id, self.first, last), || {
+            let copy = self.new_copy();
+            self.copy(id, dtype, copy);
+            address.set(copy);
+        });
         Source::Memory { ty, dtype, address: address.get(), offset: 0 }
     }
 
-    /// Computes `id` into an array, a vector at a time. Gives its address.
-    fn copy(&self, id: ExprId, dtype: DType) -> Val<'b> {
+    fn new_copy(&self) -> Val<'b> {
+        self.vectoriser.arrays.take(BLOCK_VECTORS * VECTOR_BYTES)
+    }
+
+    /// Computes `id` at the address `copy`, a vector at a time.
+    fn copy(&self, id: ExprId, dtype: DType, copy: Val<'b>) {
         let (vectoriser, b, version) = (self.vectoriser, self.vectoriser.lowering.b, Version::Fast(vec![]));
         let width = vectoriser.registers.width();
-        let copy = vectoriser.arrays.address + vectoriser.new_array(vectoriser.registers.prim).offset;
         let copy_vector = |at: Val<'b>| {
             let first = (self.first + at).min(vectoriser.tile.end - 1);
             b.store(
@@ -238,7 +252,6 @@ impl<'b> Block<'_, 'b> {
             );
         };
         b.for_brief(b.int(width), copy_vector, || b.int(0)..b.int(self.vectors * width));
-        copy
     }
 
     fn get(&self, source: &Source<'b>, vector: usize) -> Val<'b> {

@@ -47,11 +47,10 @@ impl Expectations {
     fn of(vectoriser: &Vectoriser, bodies: &[ExprId]) -> Option<Expectations> {
         let (lowering, exprs) = (vectoriser.lowering, vectoriser.exprs);
         let (mut all, mut open, mut operations) = (Expectations::default(), BTreeSet::from_iter(bodies.to_vec()), 0);
-        let is_pending = |id| vectoriser.varies(id) && !vectoriser.is_kept(id) && id != vectoriser.lane;
         while let Some(id) = open.pop_last() {
             let Expr { op, args, .. } = &exprs[id];
             match *op {
-                _ if !is_pending(id) => continue,
+                _ if !vectoriser.is_pending(id) => continue,
                 Op::Reduce(_) => {}
                 Op::Select if let Some(holds) = all.expect(vectoriser, args[0]) => {
                     all.branches.insert(args[0], holds);

@@ -116,11 +116,10 @@ fn store<'b>(
     let all_fields: Vec<_> = values.iter().flat_map(|&value| fields(value)).copied().collect();
     if all_fields.is_empty() {
         let store = |current: &VectorStep<'_, 'b>| values.iter().for_each(|&value| current.store(value, dim));
-        vectoriser.reduce_all(bodies);
-        return match interior {
+        return vectoriser.evaluate(bodies, &|| match interior {
             Some(interior) => interior.for_vectors(vectoriser, store),
             None => vectoriser.for_vectors(store),
-        };
+        });
     }
     vectoriser.around_loop(bodies, &all_fields, &|| {
         for (&value, &body) in values.iter().zip(bodies) {

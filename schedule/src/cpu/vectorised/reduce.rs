@@ -195,7 +195,7 @@ impl<'b> Vectoriser<'_, 'b> {
     }
 
     /// `position` in each lane of an integer vector.
-    fn positions(&self, position: Val<'b>) -> Val<'b> {
+    pub fn positions(&self, position: Val<'b>) -> Val<'b> {
         let ty = self.registers.floats().condition();
         position.cast(ty.prim).splat(ty)
     }

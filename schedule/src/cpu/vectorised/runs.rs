@@ -8,6 +8,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
+use super::arrays::TileArray;
 use super::gather::Gather;
 use super::reduce::Running;
 use super::step::VectorStep;
@@ -15,7 +16,7 @@ use super::vectoriser::Vectoriser;
 use super::walk::outermost;
 use super::widened::Widened;
 use crate::cpu::prefetch::is_large;
-use crate::loops::{LINE_BYTES, Val};
+use crate::loops::{Cell, LINE_BYTES, Ty, Val};
 use crate::plan::adjoining_dim;
 use crate::reduce::Fold;
 use gatherfuse_ir::{DType, Expr, ExprId, Op, Prim, Reduction};
@@ -125,8 +126,9 @@ impl<'b> VectorStep<'_, 'b> {
     fn add_runs(&self, running: &Running, runs: &Runs, block: &Range<Val<'b>>, origin: Val<'b>) {
         let (lowering, b, registers) = (self.lowering, self.lowering.b, self.registers);
         let operands = self.operands(runs, block);
-        let is_in_register = running.search.is_none() && running.so_far.prim == registers.prim;
-        let so_far = is_in_register.then(|| b.cell(self.load_vector(running.so_far, registers.floats())));
+        let so_far = (running.so_far.prim == registers.prim).then(|| self.in_cell(running.so_far, registers.floats()));
+        let search = running.search.filter(|_| so_far.is_some());
+        let recent = search.map(|(_, recent)| self.in_cell(recent, registers.floats().condition()));
         b.for_block(block.clone(), registers.width(), |first| {
             let lanes = Vec::from_iter(operands.iter().map(|operands| self.along_rows(runs, operands, first)));
             let transposed = |root| Val::transposed(lanes.iter().map(|values| values[root]).collect());
@@ -137,14 +139,22 @@ impl<'b> VectorStep<'_, 'b> {
                     for (&id, run) in runs.roots.iter().zip(&steps) {
                         self.provide(id, Widened::Varying(run[step as usize]));
                     }
-                    match so_far {
-                        Some(cell) => cell.update(|sum| running.reduction.step(sum, self.vector(running.body)).0),
-                        None => self.vectoriser.add(self, running, first + step - origin),
+                    let at = first + step - origin;
+                    let Some((_, so_far)) = so_far else { return self.vectoriser.add(self, running, at) };
+                    let term = self.vector(running.body);
+                    let (next, wins) = running.reduction.step(so_far.get(), term);
+                    so_far.set(next);
+                    if let Some(((_, recent), wins)) = recent.zip(wins) {
+                        recent.update(|recent| wins.select(self.vectoriser.positions(at), recent));
                     }
                 });
             }
         });
-        so_far.inspect(|cell| self.save_vector(running.so_far, cell.get()));
+        so_far.into_iter().chain(recent).for_each(|(array, cell)| self.save_vector(array, cell.get()));
+    }
+
+    fn in_cell(&self, array: TileArray, ty: Ty) -> (TileArray, Cell<'b>) {
+        (array, self.lowering.b.cell(self.load_vector(array, ty)))
     }
 
     /// For each lane, the reads of `runs` and the operands that their steps share.

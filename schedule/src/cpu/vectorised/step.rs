@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use super::arrays::TileArray;
+use super::edges::Edge;
 use super::vectoriser::Vectoriser;
 use super::widened::{Registers, Widened};
 use crate::loops::{Ty, Val};
@@ -183,6 +184,7 @@ impl<'b> VectorStep<'_, 'b> {
             (Op::Read(_), index) if is_native(id) => {
                 return self.read_along_lane(id, index).or_else(|| self.gathered_now(id));
             }
+            (Op::Read(_), index) => return self.read_along_lane(id, index),
             _ if self.vectoriser.interval(id).is_some() => self.interval_mask(id),
             _ if let Some(vector) = self.through_floats(id) => vector,
             (Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or), _) if !has_mask() => return None,
@@ -299,7 +301,7 @@ impl<'b> VectorStep<'_, 'b> {
         let (&Op::Read(value), dim) = (op, adjoining_dim(self.vectoriser.exprs, id, self.vectoriser.lane)?) else {
             return None;
         };
-        if Prim::loaded_from(lowering.dtype(value)) != self.registers.prim || (lowering.is_list(value) && dim == 0) {
+        if !self.registers.floats().can_load(lowering.dtype(value)) || (lowering.is_list(value) && dim == 0) {
             return None;
         }
         let index = self.row_index(args);
@@ -314,7 +316,8 @@ impl<'b> VectorStep<'_, 'b> {
         let (b, lane, tile) = (self.lowering.b, self.vectoriser.lane, &self.vectoriser.tile);
         let row = self.row(id)?;
         let Row { ref tensor, dim, size, shift, is_inside, .. } = row;
-        let (bytes, stride) = (tensor.dtype.bytes() as i64, row.stride());
+        let (bytes, stride, prim) = (tensor.dtype.bytes() as i64, row.stride(), self.lowering.prim_of(id));
+        let as_read = |floats: Val<'b>| if prim == Prim::Bool { floats.ne(0) } else { floats };
         let start = is_inside.select(row.address_from(b.int(0)), self.vectoriser.arrays.address - tile.start * bytes);
         let step = is_inside.select(stride, bytes);
         // A shifted row seldom covers the whole tile, so each step asks.
@@ -329,13 +332,13 @@ impl<'b> VectorStep<'_, 'b> {
         let is_near = shift.within(-MAX_SHIFT, MAX_SHIFT);
         let has_vector = |holds: Val<'b>| self.has_vector(holds & is_covered & is_near) & fits;
         let apart = |offset: &dyn Fn(i64) -> Val<'b>, from: Val<'b>| {
-            self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0)))
+            self.registers.vector(&self.registers.each(|lane| b.load(tensor.dtype, from + offset(lane), 0).cast(prim)))
         };
         if self.vectoriser.is_one_vector && row.is_always_covered {
             return Some(apart(&|lane| self.position(lane) * step, start));
         }
-        let (result, first) = (b.cell(b.zero(self.registers.floats())), self.first_here());
-        let whole = || result.set(b.load_as(self.registers.floats(), tensor.dtype, start + first * bytes, 0));
+        let (result, first) = (b.cell(b.zero(self.registers.ty(prim)?)), self.first_here());
+        let whole = || result.set(as_read(b.load_as(self.registers.floats(), tensor.dtype, start + first * bytes, 0)));
         let strided = || result.set(apart(&|lane| step * lane, start + self.first_here() * step));
         let otherwise = || self.apart(|| result.set(self.registers.vector(&self.lane_by_lane(id))));
         // Before a later axis, the lane's elements seldom adjoin.
@@ -343,7 +346,14 @@ impl<'b> VectorStep<'_, 'b> {
             let is_whole = self.is_whole(is_covered & is_near) & fits;
             b.branch(is_whole, || b.branch(stride.eq(bytes), whole, strided), otherwise);
         } else {
-            let rest = || b.branch(has_vector(b.boolean(true)), strided, otherwise);
+            let at_edge = || {
+                let edge = Edge::new(self.vectoriser, &row, (self.first_here(), start + self.first_here() * bytes), 1);
+                let masked = || result.set(as_read(edge.load(self.vectoriser, 0)));
+                b.branch(self.has_vector(b.boolean(true)) & edge.is_readable, masked, otherwise)
+            };
+            let has_edges = fits.as_const().is_none() && !self.vectoriser.is_one_vector;
+            let outside = || if has_edges { at_edge() } else { otherwise() };
+            let rest = || b.branch(has_vector(b.boolean(true)), strided, outside);
             b.branch(self.is_whole(stride.eq(bytes) & is_covered & is_near) & fits, whole, rest);
         }
         Some(result.get())

@@ -128,6 +128,11 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         scope.arrays.contains_key(&id) || scope.panels.contains_key(&id)
     }
 
+    /// Whether each vector has still to compute `id`.
+    pub fn is_pending(&self, id: ExprId) -> bool {
+        self.varies(id) && !self.is_kept(id) && id != self.lane
+    }
+
     pub fn is_bound(&self, axis: ExprId) -> bool {
         self.scope.borrow().axes.contains(&axis)
     }
@@ -139,7 +144,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
 
     /// The same, among those that are still to be computed.
     pub fn find(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
-        let is_pending = |id| self.varies(id) && !self.is_kept(id) && id != self.lane;
+        let is_pending = |id| self.is_pending(id);
         let mut found = outermost(self.exprs, roots, is_pending, |id| test(id) || self.offsets_of(id).is_some());
         found.retain(|&id| test(id));
         found
@@ -201,8 +206,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
 
     /// A vector loop that evaluates `roots`, after the reductions that they need.
     pub fn for_vectors_of(&self, roots: &[ExprId], body: impl Fn(&VectorStep<'_, 'b>)) {
-        self.reduce_all(roots);
-        self.for_vectors(body);
+        self.evaluate(roots, &|| self.for_vectors(&body));
     }
 
     /// Runs `repeat`, which loops over `axes`, after putting in arrays the parts of `roots` that it would repeat.

@@ -1,9 +1,11 @@
 //! Compiles the routines with optimisation, whatever the profile, so that a debug build gets the same kernels. Cargo lets
 //! no dependency choose its own level.
 
-use std::env;
+mod series;
+
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=src");
@@ -11,6 +13,7 @@ fn main() {
     if variable("CARGO_CFG_TARGET_ARCH") != "x86_64" {
         return;
     }
+    fs::write(Path::new(&variable("OUT_DIR")).join("series.rs"), series::source()).expect("Cargo makes the folder");
     let object = Path::new(&variable("OUT_DIR")).join("optimised.o");
     let status = Command::new(variable("RUSTC"))
         .args(["src/optimised.rs", "--edition=2024", "--crate-type=lib", "--target", &variable("TARGET")])

@@ -1,0 +1,21 @@
+//! Takes a function of each of some `f32`s. The compiler makes the vectors, and may change no bit.
+
+use super::vector::pointer;
+use crate::interface::{LANES, Mapped};
+
+pub mod functions {
+    include!(concat!(env!("OUT_DIR"), "/series.rs"));
+}
+
+#[inline(always)]
+pub unsafe fn map(mapped: &Mapped<i64>, function: impl Fn(f32) -> f32) {
+    for block in 0..(mapped.lanes + LANES - 1) / LANES {
+        // The last block is moved back.
+        let first = 4 * (block * LANES).min(mapped.lanes - LANES);
+        let arguments = pointer::<[f32; LANES as usize]>(mapped.arguments + first).read();
+        let results = &mut *pointer::<[f32; LANES as usize]>(mapped.results + first);
+        for (result, argument) in results.iter_mut().zip(arguments) {
+            *result = function(argument);
+        }
+    }
+}

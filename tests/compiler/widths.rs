@@ -1,6 +1,7 @@
 //! The routines of each width that this machine has give the bits of the portable loops.
 
 use gatherfuse::DType::{BF16, F32, I64};
+use gatherfuse::ndarray::Array1;
 use gatherfuse::{Arg, Emit};
 use gatherfuse_runtime::testing::{Width, with_width};
 
@@ -19,6 +20,11 @@ fn check(call: &Case) {
 fn check_both_ways(call: &Case) {
     check(call);
     check(&call.backward());
+}
+
+/// Whether it calls some just where the machine has them. Only a call's arguments are put on the stack.
+fn calls_routines(kernel: &Case) -> bool {
+    kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot") == (Width::widest() != Width::Portable)
 }
 
 #[test]
@@ -80,8 +86,7 @@ fn contractions_and_weighted_rows() {
     let call = rows.noise(F32, &[9, 150], -1.0..1.0).noise(F32, &[3, 150, 70], -1.0..1.0).noise(I64, &[9], -2.0..5.0);
     check(&call);
     call.agrees_exactly();
-    let calls = |kernel: &Case| kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
-    assert_eq!([&product, &rows].map(calls), [Width::widest() != Width::Portable; 2]);
+    assert!(calls_routines(&product) && calls_routines(&rows));
 }
 
 fn filter(body: &str) -> Case {
@@ -104,8 +109,7 @@ const STENCILS: [&str; 7] = [
 fn stencils_and_rows_that_data_chooses() {
     for body in STENCILS {
         let kernel = filter(body);
-        let calls = kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
-        assert_eq!(calls, Width::widest() != Width::Portable, "{body}");
+        assert!(calls_routines(&kernel), "{body}");
         for [width, taps] in [[31, 3], [32, 0], [33, 5], [77, 11], [70, 12], [1030, 4], [64, 129]] {
             let call = kernel.noise(F32, &[5, width], -1.0..1.0).noise(F32, &[taps], -1.0..1.0);
             let call = call.noise(I64, &[5], -1.0..7.0).option(Arg::Int(2));
@@ -129,6 +133,17 @@ fn stencils_whose_weights_or_shifts_are_extreme() {
             check_both_ways(&call(&[1.0, 2.0, 3.0], shift));
         }
     }
+}
+
+#[test]
+fn siblings_that_read_different_tensors() {
+    let kernel = case(
+        "fn f(p: f32[H, W], q: f32[H, W], w: f32[K]) -> f32[H, W] {
+            out[y, i] = sum(k => w[k] * p[y, i + k]) * sum(k => w[k] * q[y, i - k]);
+        }",
+    );
+    assert!(calls_routines(&kernel));
+    check(&kernel.noise(F32, &[3, 50], -1.0..1.0).noise(F32, &[3, 50], -1.0..1.0).noise(F32, &[5], -1.0..1.0));
 }
 
 fn sampler(body: &str) -> Case {
@@ -163,8 +178,7 @@ const NESTS: [&str; 7] = [
 fn nested_sums_with_weights_on_any_level() {
     for body in NESTS {
         let kernel = sampler(body);
-        let calls = kernel.kernel().dump(Emit::Loops, F32).unwrap().contains("SumListedRows");
-        assert_eq!(calls, Width::widest() != Width::Portable, "{body}");
+        assert!(calls_routines(&kernel), "{body}");
         for [channels, levels, points] in [[32, 3, 4], [71, 1, 5], [31, 2, 2], [64, 0, 3], [33, 2, 0], [32, 3, 11]] {
             let call = kernel.noise(F32, &[5, 6, channels], -1.0..1.0).noise(F32, &[3, levels, points, 2], -2.0..7.0);
             let call = call.noise(F32, &[3, levels, points], -1.0..1.0);
@@ -189,13 +203,21 @@ fn nested_sums_whose_weights_or_places_are_not_finite() {
 
 #[test]
 fn the_functions_of_an_f32() {
-    let all = Vec::from_iter((0..=u32::MAX).step_by(65_521).map(|bits| f64::from(f32::from_bits(bits))));
-    let special = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1.0, -1.0].repeat(5);
+    let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -f32::NAN, 1.0, -1.0];
+    let all = Vec::from_iter(special.into_iter().chain((0..=u32::MAX).step_by(4093).map(f32::from_bits)));
     for function in ["exp", "log2", "sin", "cos", "atan"] {
         let kernel = case(&format!("fn f(x: f32[N]) -> f32[N] {{ out[i] = {function}(x[i]); }}"));
-        let calls = kernel.kernel().dump(Emit::Clif, F32).unwrap().contains("explicit_slot");
-        assert_eq!(calls, Width::widest() != Width::Portable, "{function}");
-        [&all[..], &special, &special[..31]].into_iter().for_each(|values| check(&kernel.list(F32, values)));
+        assert!(calls_routines(&kernel), "{function}");
+        for length in [31, 35, all.len()] {
+            // Threads decide which tiles are long enough for a routine, so even a NaN must have the same bits.
+            let call = kernel.with(Array1::from(all[..length].to_vec()));
+            let results = |width| with_width(call.call(), width).run().unwrap().remove(0).into_array::<f32>().unwrap();
+            let portable = results(Width::Portable);
+            for width in Width::available() {
+                let differs = results(width).iter().zip(&portable).position(|(a, b)| a.to_bits() != b.to_bits());
+                assert_eq!(differs.map(|at| all[at].to_bits()), None, "{function} in {width:?}");
+            }
+        }
     }
     let nested = case(
         "#[grad(x)] fn f(x: f32[R, C]) -> f32[C] {

@@ -30,11 +30,15 @@ pub fn max_extent(graph: &mut Graph) -> ExprId {
     })
 }
 
+/// Of the live values and the checks.
+fn all_axes(graph: &Graph) -> Vec<ExprId> {
+    let parts = graph.exprs.reachable(graph.live_exprs().into_iter().chain(graph.checks.iter().flat_map(Check::roots)));
+    parts.into_iter().filter(|&id| graph.exprs.is_axis(id)).collect()
+}
+
 /// Where every range that options alone set is within its limit, has the passes take those ranges for sizes.
 pub fn bound_options(graph: &mut Graph, oracle: &mut Oracle) {
-    let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
-    let parts = graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots)));
-    let extents = parts.into_iter().filter(|&id| graph.exprs.is_axis(id)).map(|axis| graph.exprs.extent(axis));
+    let extents = all_axes(graph).into_iter().map(|axis| graph.exprs.extent(axis));
     // A scan makes a range of its own from the `lag` in `0..i + lag`.
     let mut open = BTreeSet::from_iter(extents.filter(|&extent| graph.values_read([extent]).is_empty()));
     let (limits, mut conditions) = ([-FREE_STEPS, FREE_STEPS].map(|limit| graph.exprs.int(limit)), vec![]);
@@ -53,10 +57,9 @@ pub fn bound_options(graph: &mut Graph, oracle: &mut Oracle) {
 
 /// Adds a check of [`max_extent`] for each capped axis, ahead of the kernel's own checks, which may loop over one.
 pub fn limit_extents(graph: &mut Graph) {
-    let roots = graph.live().into_iter().flat_map(|id| graph[id].definition.roots());
     let (mut seen, own_checks) = (BTreeSet::new(), graph.checks.len());
-    for axis in graph.exprs.reachable(roots.chain(graph.checks.iter().flat_map(Check::roots))) {
-        if graph.exprs.is_axis(axis) && graph.is_capped(graph.exprs.extent(axis)) {
+    for axis in all_axes(graph) {
+        if graph.is_capped(graph.exprs.extent(axis)) {
             let extent = graph.exprs.extent(axis);
             if can_be_checked(graph, extent) && seen.insert(graph.exprs.canonical(extent)) {
                 let what = format!("samples along `{}`", graph.exprs.axis_name(axis));

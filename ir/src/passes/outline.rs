@@ -10,6 +10,27 @@ use std::collections::{BTreeSet, HashMap};
 use super::rewrite::{rewrite, rewritten};
 use crate::{Definition, ExprId, Graph, Op, Storage, Term, ValueId, cost};
 
+/// A `let` for all the expressions that differ from one only in the names of their axes.
+pub(super) struct SharedLet {
+    pub value: ValueId,
+    /// For each of its axes, when the expression first uses it.
+    order: Vec<usize>,
+}
+
+impl SharedLet {
+    pub fn new(graph: &mut Graph, name: String, id: ExprId) -> SharedLet {
+        let (axes, used) = (graph.exprs.free_axes(id).to_vec(), graph.exprs.axes_by_use(id));
+        let order = axes.iter().filter_map(|axis| used.iter().position(|it| it == axis)).collect();
+        SharedLet { value: graph.add_let(name, axes, id), order }
+    }
+
+    /// The read that takes the place of one of those expressions.
+    pub fn read_for(&self, graph: &mut Graph, id: ExprId) -> ExprId {
+        let used = graph.exprs.axes_by_use(id);
+        graph.read(self.value, self.order.iter().map(|&place| used[place]).collect())
+    }
+}
+
 /// Gives the new `let`s.
 pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
     let mut pending = Vec::from_iter(graph.live());
@@ -37,24 +58,20 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
                 {
                     let key = graph.exprs.canonical(id).0;
                     if is_repeated || lets.contains_key(&key) || users.get(&key).is_some_and(|users| users.len() > 1) {
-                        let used = graph.exprs.axes_by_use(id);
-                        let (stage, order) = lets.entry(key).or_insert_with(|| {
-                            let stage = graph.add_let(name(graph, id), axes.clone(), id);
+                        let stage = lets.entry(key).or_insert_with(|| {
+                            let stage = SharedLet::new(graph, name(graph, id), id);
                             // What lies within it now has one user for all of those.
                             for inner in graph.exprs.reachable([id]) {
                                 if is_costly(graph, inner) {
                                     let sharers = users.get(&key).cloned().unwrap_or_default();
                                     let inner = users.entry(graph.exprs.canonical(inner).0).or_default();
-                                    *inner = &(&*inner - &sharers) | &BTreeSet::from([stage]);
+                                    *inner = &(&*inner - &sharers) | &BTreeSet::from([stage.value]);
                                 }
                             }
-                            pending.push(stage);
-                            (
-                                stage,
-                                Vec::from_iter(axes.iter().filter_map(|axis| used.iter().position(|it| it == axis))),
-                            )
+                            pending.push(stage.value);
+                            stage
                         });
-                        reads.insert(id, graph.read(*stage, order.iter().map(|&place| used[place]).collect()));
+                        reads.insert(id, stage.read_for(graph, id));
                         continue;
                     }
                 }
@@ -67,7 +84,7 @@ pub fn outline(graph: &mut Graph) -> BTreeSet<ValueId> {
             rewrite(graph, value, (), &|_, id, ()| reads.get(&id).copied());
         }
     }
-    lets.into_values().map(|(stage, _)| stage).collect()
+    lets.into_values().map(|stage| stage.value).collect()
 }
 
 /// Gives a `let` to each largest costly part of a scatter's term that some of its axes do not move. Once the term's

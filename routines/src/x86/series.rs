@@ -3,6 +3,7 @@
 use super::vector::pointer;
 use crate::interface::{LANES, Mapped};
 
+#[expect(clippy::let_and_return, reason = "the build script names every value")]
 pub mod functions {
     include!(concat!(env!("OUT_DIR"), "/series.rs"));
 }

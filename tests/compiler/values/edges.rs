@@ -25,7 +25,7 @@ fn the_next_row_is_not_seen() {
 fn rows_of_conditions_and_of_bytes() {
     let kernel = case(
         "fn f<E: Element>(on: bool[H, W], x: E[H, W], shift: i64) -> Wide<E>[H, W] {
-            out[y, i] = if on[y, i] != on[y - 1, i + shift] { x[y, i - shift] * 0.5 } else { x[y + 1, i] - 1.5 };
+            out[y, i] = if on[y, i] && !on[y - 1, i + shift] { x[y, i - shift] * 0.5 } else { x[y + 1, i] - 1.5 };
         }",
     );
     for (dtype, width) in [(U8, 3), (U8, 43), (Bool, 21), (F32, 64), (F64, 9), (I16, 12)] {

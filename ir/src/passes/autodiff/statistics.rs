@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::activity::Activity;
 use super::derivatives::{derivative_name, names_in};
 use super::keeping::Kept;
+use crate::passes::outline::SharedLet;
 use crate::passes::rewrite::rewrite;
 use crate::passes::split_sums::has_capped_axis;
 use crate::{
@@ -30,20 +31,19 @@ pub(super) fn keep_statistics(graph: &mut Graph) -> Vec<Kept> {
     let mut lets = BTreeMap::new();
     let mut readers = Vec::from_iter(graph.live().into_iter().map(|value| (value, None)));
     for (of, id) in statistics(graph) {
-        let (key, used) = (graph.exprs.canonical(id).0, graph.exprs.axes_by_use(id));
+        let key = graph.exprs.canonical(id).0;
         let key = lets.keys().copied().find(|&other| graph.exprs.are_alike(key, other)).unwrap_or(key);
         if lets.len() == MAX_KEPT && !lets.contains_key(&key) {
             continue;
         }
-        let (sum, order) = lets.entry(key).or_insert_with(|| {
-            let (axes, of) = (graph.exprs.free_axes(id).to_vec(), graph[of].name.clone());
-            let order = Vec::from_iter(axes.iter().filter_map(|axis| used.iter().position(|it| it == axis)));
-            let sum = graph.add_let(derivative_name(&mut names, "sum", &of), axes, id);
-            kept.push(keep(graph, sum, derivative_name(&mut names, "kept", &of)));
-            readers.push((sum, Some(id)));
-            (sum, order)
+        let sum = lets.entry(key).or_insert_with(|| {
+            let of = graph[of].name.clone();
+            let sum = SharedLet::new(graph, derivative_name(&mut names, "sum", &of), id);
+            kept.push(keep(graph, sum.value, derivative_name(&mut names, "kept", &of)));
+            readers.push((sum.value, Some(id)));
+            sum
         });
-        reads.insert(id, graph.read(*sum, order.iter().map(|&place| used[place]).collect()));
+        reads.insert(id, sum.read_for(graph, id));
     }
     for (value, own) in readers.into_iter().filter(|_| !reads.is_empty()) {
         rewrite(graph, value, (), &|_, id, ()| reads.get(&id).copied().filter(|_| Some(id) != own));

@@ -92,8 +92,9 @@ impl Nest {
         nests.len() <= MAX_JOINT && nests.iter().all(|nest| nest.axes.len() == 1 && shares(tensors(nest)))
     }
 
-    pub fn shares_a_read(&self, other: &Nest) -> bool {
-        self.reads.iter().any(|read| other.reads.contains(read))
+    /// Whether siblings that each ran alone would load one read more than twice.
+    pub fn share_a_read(nests: &[Nest]) -> bool {
+        nests.iter().filter(|nest| nest.reads.iter().any(|read| nests[0].reads.contains(read))).count() > 2
     }
 
     pub fn join(mut self, other: Nest) -> Nest {

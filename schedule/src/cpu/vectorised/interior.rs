@@ -17,7 +17,7 @@ use super::widened::Widened;
 use crate::loops::Val;
 use crate::plan::adjoining_dim;
 use gatherfuse_ir::interpret::Bindings;
-use gatherfuse_ir::{BinaryOp, Expr, ExprId, Op, Prim, UnaryOp};
+use gatherfuse_ir::{BinaryOp, Expr, ExprId, Op, UnaryOp};
 
 /// The fewest tests for each vector, and the fewest vectors, that repay a loop of their own.
 const MIN_TESTS: usize = 2;
@@ -59,7 +59,7 @@ impl Expectations {
                 // What only some lanes read need not be in range.
                 Op::Select => operations += vectoriser.pending(id).len(),
                 Op::Read(value) if let Some(dim) = adjoining_dim(exprs, id, vectoriser.lane) => {
-                    let is_in_vectors = Prim::loaded_from(lowering.dtype(value)) == vectoriser.registers.prim;
+                    let is_in_vectors = vectoriser.registers.floats().can_load(lowering.dtype(value));
                     let is_shifted = args[dim] != vectoriser.lane && !lowering.is_list(value);
                     all.shifted.extend((is_in_vectors && is_shifted).then_some(id));
                 }

@@ -49,11 +49,13 @@ impl RowList {
             weighted |= i64::from(term.weight.is_some()) << level;
             match term.operand {
                 Operand::Row(read, dim) => rows.push((read, dim)),
-                Operand::Loop(axis, _) => axes.push(axis),
+                // A condition is tested where its rows are, so no sum between them may bind its axes again.
+                Operand::Loop(axis, _) if axes.iter().any(|&(other, at)| other == axis && at != level) => return None,
+                Operand::Loop(axis, _) => axes.push((axis, level)),
                 Operand::Chain(_) => {}
             }
         }
-        let is_stepped = |id| axes.iter().any(|&axis| exprs.depends_on(id, axis));
+        let is_stepped = |id| axes.iter().any(|&(axis, _)| exprs.depends_on(id, axis));
         let listed = |(read, dim): (ExprId, usize)| {
             let (Op::Read(value), index) = (exprs[read].op, &exprs[read].args) else { unreachable!("it is a read") };
             let is_tested = |dim: usize| !lowering.is_always_in_range(value, dim, index[dim]);

@@ -44,10 +44,15 @@ impl<'b> Vectoriser<'_, 'b> {
 
     /// Computes reductions over the same range in one loop.
     fn reduce(&self, ids: &[ExprId]) {
-        let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
         let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
-        let list = if let [id] = *ids { RowList::of(self, id).filter(|_| !self.is_one_vector) } else { None };
-        match list {
+        let list = |id| RowList::of(self, id).filter(|_| !self.is_one_vector);
+        let run_alone =
+            |nests: &Vec<Nest>| ids.len() > 1 && !Nest::are_joint(self, nests) && !Nest::share_a_read(nests);
+        if nests.as_ref().is_some_and(run_alone) && ids.iter().any(|&id| list(id).is_some()) {
+            return ids.iter().for_each(|&id| self.reduce(&[id]));
+        }
+        let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
+        match list(ids[0]).filter(|_| ids.len() == 1) {
             Some(list) => {
                 let is_done = list.compute(self, all[0].so_far, nests.is_some());
                 b.when(!is_done, || self.scoped(|| self.reduce_in_loops(ids, &all, nests)));
@@ -61,13 +66,11 @@ impl<'b> Vectoriser<'_, 'b> {
     fn reduce_in_loops(&self, ids: &[ExprId], all: &[Running], nests: Option<Vec<Nest>>) {
         let b = self.lowering.b;
         let are_joint = nests.as_ref().is_some_and(|nests| Nest::are_joint(self, nests));
-        // Otherwise each reduction runs alone in registers, and would load again what it shares with the others.
-        let is_shared = |nests: &[Nest]| nests.iter().filter(|nest| nest.shares_a_read(&nests[0])).count() > 2;
         // Steps that are cheap enough for registers do not repay culling.
         let may_cull = nests.is_none() && !self.is_one_vector && !self.has_panels();
         let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, all, may_cull));
         let cullable_steps = ids.iter().map(|&id| may_cull.then(|| self.cullable_steps(id))?);
-        match nests.filter(|nests| !self.is_one_vector && (are_joint || !is_shared(nests))) {
+        match nests.filter(|nests| !self.is_one_vector && (are_joint || !Nest::share_a_read(nests))) {
             None if let Some(each) = cullable_steps.collect::<Option<Vec<_>>>() => {
                 let along_steps = || {
                     for ((&id, running), cullable) in ids.iter().zip(all).zip(&each) {

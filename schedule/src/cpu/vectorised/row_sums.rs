@@ -52,7 +52,7 @@ impl Term {
 
     fn parse(vectoriser: &Vectoriser, mut id: ExprId, levels: usize, rows_left: &mut usize) -> Option<Term> {
         let (lowering, exprs, mut conditions) = (vectoriser.lowering, vectoriser.exprs, vec![]);
-        (vectoriser.varies(id) && lowering.prim_of(id) == Prim::F32).then_some(())?;
+        (vectoriser.is_pending(id) && lowering.prim_of(id) == Prim::F32).then_some(())?;
         while let (Op::Select, &[condition, taken, otherwise]) = (exprs[id].op, &exprs[id].args[..]) {
             let is_simple = match vectoriser.varies(condition) {
                 true => exprs.is_zero(otherwise) && vectoriser.interval(condition).is_some(),
@@ -65,6 +65,7 @@ impl Term {
         let (weight, id) = vectoriser.weighted(id).map_or((None, id), |(weight, rest)| (Some(weight), rest));
         let mut part = |id| Self::parse(vectoriser, id, levels.checked_sub(1)?, rows_left);
         let operand = match (exprs[id].op, &exprs[id].args[..]) {
+            _ if vectoriser.is_kept(id) => return None,
             (Op::Read(value), _) if lowering.dtype(value) == DType::F32 && !lowering.is_list(value) => {
                 *rows_left = rows_left.checked_sub(1)?;
                 Operand::Row(id, adjoining_dim(exprs, id, vectoriser.lane)?)

@@ -2,6 +2,8 @@
 
 /// The `f32`s that a bin, or a pixel of a buffer, has side by side.
 pub const LANES: i64 = 32;
+/// Or those of a narrow one.
+pub const FEW_LANES: i64 = 8;
 
 /// Takes the address of its arguments, a word each.
 pub type Function = unsafe extern "C" fn(*const i64);
@@ -13,6 +15,9 @@ pub enum Routine {
     SumTaps,
     /// Adds each bin, weighted, at each of its taps. Takes [`Taps`].
     AddTaps,
+    /// The same two, for [`FEW_LANES`].
+    SumNarrowTaps,
+    AddNarrowTaps,
     /// Adds weighted rows to some sums, in order. Takes [`Rows`].
     SumRows,
     /// Sums the weighted rows that a table lists, along any number of lanes. Takes [`ListedRows`].

@@ -8,7 +8,9 @@ mod interface;
 #[cfg(all(clippy, target_arch = "x86_64"))]
 mod x86;
 
-pub use interface::{Function, LANES, ListedRow, ListedRows, MAX_LEVELS, Mapped, Routine, Rows, Taps, Transpose};
+pub use interface::{
+    FEW_LANES, Function, LANES, ListedRow, ListedRows, MAX_LEVELS, Mapped, Routine, Rows, Taps, Transpose,
+};
 
 /// The vectors of the routines that a program calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

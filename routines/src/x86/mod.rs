@@ -25,6 +25,8 @@ macro_rules! entry_points {
             match routine {
                 Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
                 Routine::AddTaps => entry_points!($feature, taps::run::<$lanes, taps::Add>),
+                Routine::SumNarrowTaps => entry_points!($feature, taps::run::<__m256, taps::Sum>),
+                Routine::AddNarrowTaps => entry_points!($feature, taps::run::<__m256, taps::Add>),
                 Routine::SumRows => entry_points!($feature, rows::sum::<$lanes>),
                 Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
                 Routine::ToLanes => entry_points!($feature, transpose::to_lanes),

@@ -1,7 +1,7 @@
 //! Sums the taps of some bins, or adds the bins at their taps.
 
 use super::vector::{Vector, pointer, prefetch};
-use crate::interface::{LANES, Taps};
+use crate::interface::Taps;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -84,7 +84,7 @@ pub unsafe fn run<V: Vector, D: Direction>(taps: &Taps<i64>) {
 
 #[inline(always)]
 unsafe fn for_bins<V: Vector, D: Direction, const AXES: usize>(taps: &Taps<i64>) {
-    const { assert!(size_of::<V>() == 4 * LANES as usize) };
+    let count = (size_of::<V>() / size_of::<f32>()) as i64;
     let divisor = f32::from_bits(taps.divisor as u32);
     let is_exact = divisor.is_normal() && divisor.to_bits() << 9 == 0;
     let divisor = if is_exact { Divisor::Reciprocal(divisor.recip()) } else { Divisor::Other(divisor) };
@@ -92,10 +92,10 @@ unsafe fn for_bins<V: Vector, D: Direction, const AXES: usize>(taps: &Taps<i64>)
     for row in 0..taps.rows {
         let rows = if AXES > 1 { entries(taps.row_boundaries, row) } else { ABSENT };
         for column in 0..taps.columns {
-            // A line holds 16 positions of a lane, so two lanes for each position reach every line.
-            let line = taps.ahead + position * taps.ahead_stride + (position & 15) * taps.ahead_lane_stride;
-            prefetch(line);
-            prefetch(line + 16 * taps.ahead_lane_stride);
+            // A line holds 16 positions of a lane, so one lane in 16 for each position reaches every line.
+            let lane = position & (count.min(16) - 1);
+            let line = taps.ahead + position * taps.ahead_stride + lane * taps.ahead_lane_stride;
+            (0..count).step_by(16).for_each(|lane| prefetch(line + lane * taps.ahead_lane_stride));
             let bin = taps.bins + position * size_of::<V>() as i64;
             let (lanes, outer) = (D::begin::<V>(bin), [layers, rows]);
             // With a constant length, the columns stay in registers and their loop is written out.

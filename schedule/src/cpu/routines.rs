@@ -9,11 +9,11 @@ use super::transfer::Window;
 use crate::items::length;
 use crate::loops::Val;
 use gatherfuse_ir::{Prim, Reduction};
-use gatherfuse_routines::{LANES, Routine, Taps};
+use gatherfuse_routines::{FEW_LANES, LANES, Routine, Taps};
 
 impl Lanes<'_> {
     pub fn have_routines(self) -> bool {
-        self.b.has_routines() && self.prim == Prim::F32 && self.count == LANES
+        self.b.has_routines() && self.prim == Prim::F32 && [LANES, FEW_LANES].contains(&self.count)
     }
 }
 
@@ -32,6 +32,11 @@ impl<'b> Tables<'_, 'b> {
         ahead: Option<(&Window<'b>, Val<'b>)>,
     ) {
         let (b, zero) = (self.lanes.b, self.lanes.b.int(0));
+        let routine = match (routine, self.lanes.count) {
+            (Routine::SumTaps, FEW_LANES) => Routine::SumNarrowTaps,
+            (Routine::AddTaps, FEW_LANES) => Routine::AddNarrowTaps,
+            _ => routine,
+        };
         let [layers, rows, columns] = [3, 2, 1].map(|from_end| match bins.len().checked_sub(from_end) {
             Some(group) => {
                 [self.boundaries(record, group) + bins[group].start * 8, tapped.strides[group], length(&bins[group])]
@@ -42,7 +47,11 @@ impl<'b> Tables<'_, 'b> {
             // Lanes that follow each other with no gap are one run, which is asked for in its order.
             let (stride, positions) = (window.dims[window.dims.len() - 1].1, b.product(bins.iter().map(length)));
             let is_one_run = window.lane_stride.eq(stride * positions);
-            [address, is_one_run.select(stride * LANES, stride), is_one_run.select(stride, window.lane_stride)]
+            [
+                address,
+                is_one_run.select(stride * self.lanes.count, stride),
+                is_one_run.select(stride, window.lane_stride),
+            ]
         });
         let call = |layer: Val<'b>| {
             let position = layer * (rows[2] * columns[2]);

@@ -8,7 +8,7 @@ mod vector_axis;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::passes::taps::{self, Group, TapForm};
-use gatherfuse_ir::{DType, Definition, ExprId, Graph, Op, SymbolId, ValueId};
+use gatherfuse_ir::{DType, Definition, ExprId, Graph, Op, SymbolId, ValueId, ValueKind};
 use gatherfuse_routines::Width;
 pub use print::show_plans;
 use vector_axis::Candidate;
@@ -241,6 +241,8 @@ fn is_read_thinly(graph: &Graph, form: &TapForm, size: &dyn Fn(ExprId) -> i64) -
     let axes = form.rows.iter().copied().chain(form.groups.iter().filter_map(|group| group.bin));
     let bins: f64 = axes.map(|axis| size(graph.exprs.extent(axis)) as f64).product();
     let dims = form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim));
+    // The longest tensor of a list, as of a pyramid, has most of its pixels.
+    let dims = dims.filter(|&dim| dim > 0 || graph[form.tensor].kind != ValueKind::List);
     let pixels: f64 = dims.map(|dim| size(graph[form.tensor].shape[dim]) as f64).product();
     form.is_placed_by_data && form.groups.len() > 1 && PIXELS_PER_BIN * bins < pixels
 }

@@ -108,6 +108,14 @@ def test_one_graph_serves_every_count_and_size():
     assert counter.frame_count == 1
 
 
+def test_a_batch_of_boxes_whose_size_depends_on_data_is_traced():
+    def overlaps(boxes, keep, others):
+        return ops.box_iou(boxes[keep], others[None])
+
+    args = random_boxes(12).view(3, 4, 4), torch.tensor([True, False, True]), random_boxes(5)
+    assert_close(torch.compile(overlaps, backend="aot_eager", fullgraph=True)(*args), overlaps(*args))
+
+
 @pytest.mark.parametrize("name", ["roi_align_list", "multi_scale_roi_align", "resize_pad"])
 def test_vmap_over_a_list_and_over_its_gradients(name):
     function, tensors, *rest = SAMPLES[name]()

@@ -152,9 +152,21 @@ impl<'b> Lowering<'b> {
         for &value in values {
             let ((axes, body), output) = (self.map(value), self.tensor(value));
             self.for_axes(self.fields(values, value), &|| {
-                self.b.store(output.dtype, output.element(&self.values(axes)), 0, self.value(body))
+                self.b.store(output.dtype, output.element(&self.values(axes)), 0, self.settled(body, self.value(body)))
             });
         }
+    }
+
+    /// What a map stores for a `value` of its `body`. Where two NaNs meet, a CPU gives the first, and the loops that
+    /// strides and threads choose among take a step's operands in either order. So a long sum has only one NaN.
+    pub fn settled(&self, body: ExprId, value: Val<'b>) -> Val<'b> {
+        let exprs = &self.graph.exprs;
+        let accumulates =
+            |id: ExprId| exprs.is_loop(id) && matches!(exprs[id].op, Op::Reduce(Reduction::Sum | Reduction::Product));
+        let may_vary = self.target == Target::Cpu
+            && exprs[body].ty.is_float()
+            && exprs.reachable([body]).into_iter().any(|id| accumulates(id) && exprs[id].ty.is_float());
+        if may_vary { value.eq(value).select(value, f64::NAN) } else { value }
     }
 
     /// The axes and the body of a map.

@@ -10,6 +10,7 @@ mod expansion;
 mod interior;
 mod layouts;
 mod long_calls;
+mod nans;
 mod schedules;
 mod snapshots;
 mod sources;

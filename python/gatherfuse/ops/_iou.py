@@ -28,7 +28,9 @@ def _pairwise(overloads: tuple[Any, Any], boxes1: Tensor, boxes2: Tensor, *optio
             raise ValueError(f"`{name}` has shape {list(boxes.shape)}, but must be [..., N, 4]")
     if boxes1.dim() == boxes2.dim() == 2:
         return cast(Tensor, single(boxes1, boxes2, *options))
-    if boxes1.dim() == boxes2.dim() == 3 and boxes1.shape[0] == boxes2.shape[0]:
+    # A trace may have sizes that cannot be compared.
+    is_plain = boxes1.dim() == boxes2.dim() == 3 and not torch.compiler.is_compiling()
+    if is_plain and (boxes1.shape[0] == boxes2.shape[0]) is True:
         return cast(Tensor, batched(boxes1, boxes2, *options))
     try:
         batch = torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2])

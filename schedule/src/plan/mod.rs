@@ -241,7 +241,7 @@ fn is_read_thinly(graph: &Graph, form: &TapForm, size: &dyn Fn(ExprId) -> i64) -
     let axes = form.rows.iter().copied().chain(form.groups.iter().filter_map(|group| group.bin));
     let bins: f64 = axes.map(|axis| size(graph.exprs.extent(axis)) as f64).product();
     let dims = form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim));
-    // The longest tensor of a list, as of a pyramid, has most of its pixels.
+    // A list is taken for a pyramid, whose longest tensor has most of the pixels.
     let dims = dims.filter(|&dim| dim > 0 || graph[form.tensor].kind != ValueKind::List);
     let pixels: f64 = dims.map(|dim| size(graph[form.tensor].shape[dim]) as f64).product();
     form.is_placed_by_data && form.groups.len() > 1 && PIXELS_PER_BIN * bins < pixels

@@ -158,7 +158,8 @@ impl<'b> Block<'_, 'b> {
             windows.iter().for_each(|window| window.prefetch(*lanes, window.address, offset / lanes.bytes()));
             self.prefetch_below();
             for (&body, &buffer) in bodies.iter().zip(buffers) {
-                lanes.store(buffer + offset, lanes.registers().map(|it| self.vector(body, it).reinterpret(lanes.prim)));
+                let vectors = lanes.registers().map(|it| lowering.settled(body, self.vector(body, it)));
+                lanes.store(buffer + offset, vectors.map(|vector| vector.reinterpret(lanes.prim)));
             }
             filled.set(offset + lanes.bytes());
         });

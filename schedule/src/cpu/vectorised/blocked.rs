@@ -92,7 +92,7 @@ impl Nest {
         nests.len() <= MAX_JOINT && nests.iter().all(|nest| nest.axes.len() == 1 && shares(tensors(nest)))
     }
 
-    /// Whether siblings that each ran alone would load one read more than twice.
+    /// Whether two or more siblings share a read with the first. If each ran alone, it would load that again.
     pub fn share_a_read(nests: &[Nest]) -> bool {
         nests.iter().filter(|nest| nest.reads.iter().any(|read| nests[0].reads.contains(read))).count() > 2
     }

@@ -363,7 +363,8 @@ impl<'b> VectorStep<'_, 'b> {
     pub fn store(&self, value: ValueId, dim: usize) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
-        let (widened, row) = (self.value(body), output.element(&self.row_index(axes)));
+        let widened = self.value(body).map(|value| lowering.settled(body, value));
+        let row = output.element(&self.row_index(axes));
         let stride = output.strides[dim];
         let each = |address: &dyn Fn(i64) -> Val<'b>| {
             for lane in 0..self.registers.width() {

@@ -14,6 +14,16 @@ pub(super) enum Widened<'b> {
     Scalarised(Vec<Val<'b>>),
 }
 
+impl<'b> Widened<'b> {
+    pub fn map(self, change: impl Fn(Val<'b>) -> Val<'b>) -> Self {
+        match self {
+            Widened::Uniform(x) => Widened::Uniform(change(x)),
+            Widened::Varying(vector) => Widened::Varying(change(vector)),
+            Widened::Scalarised(lanes) => Widened::Scalarised(lanes.into_iter().map(change).collect()),
+        }
+    }
+}
+
 /// The vectors of one launch, which all hold one float type.
 #[derive(Clone, Copy)]
 pub(super) struct Registers<'b> {

@@ -66,6 +66,13 @@ def blur(image: Tensor, taps: Tensor) -> Tensor:
     return image
 
 
+DEPTHWISE = """
+#[grad(x, w)]
+fn depthwise_conv<T: Float>(x: T[N, C, H, W], w: T[C, K, K]) -> T[N, C, H, W] {
+    out[n, c, y, z] = sum(i, j => w[c, i, j] * x[n, c, y + i - K / 2, z + j - K / 2]);
+}
+"""
+
 DEFORMABLE = """
 #[grad(input, offset, mask, weight)]
 fn deform_conv<T: Float>(
@@ -126,6 +133,14 @@ CASES = [
         lambda h, w, taps: (normal(1, 3, h, w), torch.rand(taps).softmax(0)),
         (512, 512, 11),
         (9, 14, 5),
+    ),
+    Case(
+        "depthwise_conv",
+        DEPTHWISE,
+        lambda x, w: F.conv2d(x, w[:, None], padding="same", groups=len(w)),
+        lambda c, side, taps: (normal(4, c, side, side), normal(c, taps, taps)),
+        (32, 56, 7),
+        (3, 6, 3),
     ),
     Case(
         "deform_conv",

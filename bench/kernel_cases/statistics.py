@@ -1,8 +1,9 @@
-"""Likelihoods and optimal transport."""
+"""Likelihoods, optimal transport, and the statistics of rows."""
 
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .case import Case, normal
@@ -49,6 +50,25 @@ def sinkhorn(sources: Tensor, targets: Tensor) -> Tensor:
     return u * ((affinity * cost) @ v)
 
 
+SOFTMAX = """
+#[grad(x)]
+fn softmax<T: Float>(x: T[R, D]) -> T[R, D] {
+    let top[r] = max(d => x[r, d]);
+    let e[r, d] = exp(x[r, d] - top[r]);
+    let total[r] = sum(d => e[r, d]);
+    out[r, d] = e[r, d] / total[r];
+}
+"""
+
+LAYER_NORM = """
+#[grad(x, gain, bias)]
+fn layer_norm<T: Float>(x: T[R, D], gain: T[D], bias: T[D]) -> T[R, D] {
+    let mean[r] = sum(d => x[r, d]) / D;
+    let variance[r] = sum(d => (x[r, d] - mean[r]) * (x[r, d] - mean[r])) / D;
+    out[r, d] = (x[r, d] - mean[r]) / sqrt(variance[r] + 1e-5) * gain[d] + bias[d];
+}
+"""
+
 CASES = [
     Case(
         "gaussian_mixture",
@@ -65,5 +85,14 @@ CASES = [
         lambda n, m: (normal(n, 3, scale=0.5), normal(m, 3, scale=0.5)),
         (1024, 1536),
         (9, 14),
+    ),
+    Case("softmax", SOFTMAX, lambda x: x.softmax(1), lambda *shape: (normal(*shape),), (4096, 384), (5, 37)),
+    Case(
+        "layer_norm",
+        LAYER_NORM,
+        lambda x, gain, bias: F.layer_norm(x, gain.shape, gain, bias),
+        lambda rows, width: (normal(rows, width), normal(width), normal(width)),
+        (4096, 384),
+        (5, 37),
     ),
 ]

@@ -148,6 +148,11 @@ impl Polynomial {
     }
 }
 
+/// The constant that `index` grows by from each position of `axis` to the next, if there is one.
+pub fn step_along(exprs: &Exprs, index: ExprId, axis: ExprId) -> Option<i64> {
+    Polynomial::of(exprs, index).split(exprs, axis)?.0.as_const()
+}
+
 impl Exprs {
     /// The distinct axes, none ragged, whose points `index` numbers in row-major order; or just `index`, if it is one.
     pub fn digit_axes(&self, index: ExprId) -> Option<Vec<ExprId>> {

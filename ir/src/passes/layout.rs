@@ -15,7 +15,7 @@ use super::rewrite::{Rewriter, rewrite};
 use super::taps;
 use crate::cost::{self, Count};
 use crate::guards::Oracle;
-use crate::{BinaryOp, Definition, ExprId, Graph, Op, UnaryOp, ValueId, ValueKind};
+use crate::{BinaryOp, Definition, ExprId, Exprs, Graph, Op, Type, UnaryOp, ValueId, ValueKind};
 
 const MAX_FIELD_AXES: usize = 2;
 /// The fewest channels that repay a transposed copy.
@@ -28,7 +28,7 @@ const MIN_REUSE_ALONE: f64 = 64.0;
 pub fn drop_unused_axes(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) -> bool {
     let Definition::Map { axes, body } = graph[value].definition.clone() else { return false };
     let (used, unused): (Vec<_>, Vec<_>) = (0..axes.len()).partition(|&dim| graph.exprs.depends_on(body, axes[dim]));
-    if unused.is_empty() || !can_be_laid_out(graph, value) {
+    if unused.is_empty() || rewritable_reads(graph, value).is_none() {
         return false;
     }
     let along = |dims: &[usize], all: &[ExprId]| Vec::from_iter(dims.iter().map(|&dim| all[dim]));
@@ -38,26 +38,36 @@ pub fn drop_unused_axes(graph: &mut Graph, value: ValueId, oracle: &mut Oracle) 
         return false;
     }
     let shape = graph[value].shape.clone();
-    let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
-        let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(value))?;
-        let index = Vec::from_iter(read.args.iter().map(|&index| rewriter.rewritten(index, ())));
-        let is_inside = rewriter.exprs.in_range(&along(&unused, &index), &along(&unused, &shape));
-        let element = rewriter.exprs.make(read.op, along(&used, &index), read.ty);
-        Some(rewriter.exprs.guarded(is_inside, element))
-    };
-    graph.readers(value).into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
+    rewrite_reads(graph, value, graph.readers(value), &|exprs, index, ty| {
+        let is_inside = exprs.in_range(&along(&unused, &index), &along(&unused, &shape));
+        let element = exprs.make(Op::Read(value), along(&used, &index), ty);
+        exprs.guarded(is_inside, element)
+    });
     graph.redefine(value, along(&used, &shape), Definition::Map { axes: along(&used, &axes), body });
     true
 }
 
-/// Whether every read of `value` can be rewritten.
-fn can_be_laid_out(graph: &Graph, value: ValueId) -> bool {
+/// The live reads of `value`, if all of them can be rewritten.
+fn rewritable_reads(graph: &Graph, value: ValueId) -> Option<Vec<ExprId>> {
     let readers = &graph.readers(value) & &graph.live();
     let parts = graph.exprs.reachable(readers.iter().flat_map(|&reader| graph[reader].definition.roots()));
-    let in_extents = graph.values_read(parts.into_iter().filter(|&id| graph.exprs.is_axis(id)));
-    !graph.is_output(value)
+    let in_extents = graph.values_read(parts.iter().copied().filter(|&id| graph.exprs.is_axis(id)));
+    let can_all = !graph.is_output(value)
         && !in_extents.contains(&value)
-        && !readers.iter().any(|&reader| matches!(graph[reader].definition, Definition::Collected(_)))
+        && !readers.iter().any(|&reader| matches!(graph[reader].definition, Definition::Collected(_)));
+    can_all.then(|| parts.into_iter().filter(|&id| graph.exprs[id].op == Op::Read(value)).collect())
+}
+
+/// Gives what takes the place of a read, from its index and its type.
+type Replacement<'a> = dyn Fn(&mut Exprs, Vec<ExprId>, Type) -> ExprId + 'a;
+
+fn rewrite_reads(graph: &mut Graph, value: ValueId, readers: impl IntoIterator<Item = ValueId>, replace: &Replacement) {
+    let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
+        let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(value))?;
+        let index = read.args.iter().map(|&index| rewriter.rewritten(index, ())).collect();
+        Some(replace(rewriter.exprs, index, read.ty))
+    };
+    readers.into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
 }
 
 /// Splits a stored `let` whose last axes are short into a `let` for each position, unless data places a read of it.
@@ -73,12 +83,9 @@ pub fn split_fields(graph: &mut Graph, value: ValueId) -> Vec<ValueId> {
 fn split_last(graph: &mut Graph, value: ValueId) -> Option<Vec<ValueId>> {
     let Definition::Map { axes, body } = graph[value].definition.clone() else { return None };
     let (&field, outer) = axes.split_last().filter(|&(&last, _)| graph.exprs.is_short(last))?;
-    let readers = &graph.readers(value) & &graph.live();
-    let parts = graph.exprs.reachable(readers.iter().flat_map(|&reader| graph[reader].definition.roots()));
-    let is_read = |id: ExprId| graph.exprs[id].op == Op::Read(value);
-    let mut indices = parts.iter().filter(|&&id| is_read(id)).flat_map(|&id| &graph.exprs[id].args);
-    if !can_be_laid_out(graph, value)
-        || outer.iter().all(|&axis| graph.exprs.is_short(axis))
+    let (readers, reads) = (&graph.readers(value) & &graph.live(), rewritable_reads(graph, value)?);
+    let mut indices = reads.iter().flat_map(|&id| &graph.exprs[id].args);
+    if outer.iter().all(|&axis| graph.exprs.is_short(axis))
         || indices.any(|&index| cost::is_from_data(graph, index))
         || readers.iter().chain([&value]).any(|&user| taps::analyse(graph, user).is_ok())
     {
@@ -90,18 +97,14 @@ fn split_last(graph: &mut Graph, value: ValueId) -> Option<Vec<ValueId>> {
         let body = graph.exprs.substitute(body, &[field], &[at]);
         graph.add_let(format!("{}_{position}", graph[value].name), outer.to_vec(), body)
     }));
-    let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
-        let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(value))?;
-        let mut index = Vec::from_iter(read.args.iter().map(|&index| rewriter.rewritten(index, ())));
-        let (at, exprs) = (index.pop()?, &mut *rewriter.exprs);
-        let outside = exprs.zero(read.ty);
-        Some(fields.iter().enumerate().rfold(outside, |otherwise, (position, &field)| {
-            let (position, element) = (exprs.int(position as i64), exprs.make(Op::Read(field), index.clone(), read.ty));
+    rewrite_reads(graph, value, readers, &|exprs, mut index, ty| {
+        let (at, outside) = (index.pop().expect("it has a last axis"), exprs.zero(ty));
+        fields.iter().enumerate().rfold(outside, |otherwise, (position, &field)| {
+            let (position, element) = (exprs.int(position as i64), exprs.make(Op::Read(field), index.clone(), ty));
             let is_chosen = exprs.binary(BinaryOp::Eq, at, position);
             exprs.select(is_chosen, element, otherwise)
-        }))
-    };
-    readers.into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
+        })
+    });
     Some(fields)
 }
 
@@ -142,12 +145,7 @@ pub fn channels_last(graph: &mut Graph, values: &[ValueId], oracle: &mut Oracle)
             Vec::from_iter(shape.iter().enumerate().map(|(dim, &size)| graph.exprs.new_axis(format!("d{dim}"), size)));
         let element = graph.read(tensor, axes.clone());
         let copy = graph.add_let(format!("{}_transposed", graph[tensor].name), moved(axes), element);
-        let rule = |rewriter: &mut Rewriter<()>, id: ExprId, ()| {
-            let read = Some(rewriter.exprs[id].clone()).filter(|read| read.op == Op::Read(tensor))?;
-            let index = read.args.iter().map(|&index| rewriter.rewritten(index, ())).collect();
-            Some(rewriter.exprs.make(Op::Read(copy), moved(index), read.ty))
-        };
-        readers.into_iter().for_each(|reader| rewrite(graph, reader, (), &rule));
+        rewrite_reads(graph, tensor, readers, &|exprs, index, ty| exprs.make(Op::Read(copy), moved(index), ty));
         copies.push(copy);
         copied.push(tensor);
     }

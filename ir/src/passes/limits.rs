@@ -32,7 +32,7 @@ pub fn max_extent(graph: &mut Graph) -> ExprId {
 
 /// Of the live values and the checks.
 fn all_axes(graph: &Graph) -> Vec<ExprId> {
-    let parts = graph.exprs.reachable(graph.live_exprs().into_iter().chain(graph.checks.iter().flat_map(Check::roots)));
+    let parts = &graph.live_exprs() | &graph.exprs.reachable(graph.checks.iter().flat_map(Check::roots));
     parts.into_iter().filter(|&id| graph.exprs.is_axis(id)).collect()
 }
 

@@ -13,7 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::rewrite::{Rewriter, rewrite};
 use crate::guards::Oracle;
-use crate::index::Polynomial;
+use crate::index::step_along;
 use crate::{BinaryOp, ExprId, Exprs, Graph, Op, Reduction, Scalar, Type, ValueId};
 
 /// A sum of more terms than this is split.
@@ -128,9 +128,8 @@ fn fastest_axis(exprs: &Exprs, id: ExprId) -> Option<ExprId> {
     // A stencil's index has two axes with a step of one.
     let long_axes = |&index: &ExprId| {
         let long = Vec::from_iter(exprs.free_axes(index).iter().copied().filter(|&axis| !exprs.is_short(axis)));
-        let (form, last) = (Polynomial::of(exprs, index), *long.last()?);
-        let steps_by_one = |axis| form.split(exprs, axis).is_some_and(|(step, _)| step.as_const() == Some(1));
-        Some(Vec::from_iter(long.into_iter().filter(|&axis| axis == last || steps_by_one(axis))))
+        let last = *long.last()?;
+        Some(Vec::from_iter(long.into_iter().filter(|&axis| axis == last || step_along(exprs, index, axis) == Some(1))))
     };
     let reads = Vec::from_iter(exprs.reachable([id]).into_iter().filter(|&id| matches!(exprs[id].op, Op::Read(_))));
     // The reads that are made most often decide, and the others break a tie.

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::vector::{Vector, pointer};
+use super::vector::{Vector, block_starts, pointer};
 use crate::interface::{LANES, ListedRow, ListedRows, MAX_LEVELS, Rows};
 
 /// `V` holds all the lanes.
@@ -32,9 +32,7 @@ unsafe fn sum_levels<V: Vector, All: Term>(listed: &ListedRows<i64>) {
     let reader = |first| Reader { row: pointer(listed.table), first, counts, weighted: listed.weighted };
     let table = std::slice::from_raw_parts(reader(0).row, counts[..All::LEVEL].iter().product::<i64>() as usize);
     let (start, end) = table.iter().fold((0, i32::MAX), |(start, end), row| (row.start.max(start), row.end.min(end)));
-    for block in 0..(listed.lanes + LANES - 1) / LANES {
-        // The last block is moved back.
-        let first = (block * LANES).min(listed.lanes - LANES);
+    for first in block_starts(listed.lanes) {
         let sums = match i64::from(start) <= first && first + LANES <= i64::from(end) {
             true => All::value::<V, true>(&mut reader(first)),
             false => All::value::<V, false>(&mut reader(first)),

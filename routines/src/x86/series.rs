@@ -1,6 +1,6 @@
 //! Takes a function of each of some `f32`s. The compiler makes the vectors, and may change no bit.
 
-use super::vector::pointer;
+use super::vector::{block_starts, pointer};
 use crate::interface::{LANES, Mapped};
 
 #[expect(clippy::let_and_return, reason = "the build script names every value")]
@@ -10,11 +10,9 @@ pub mod functions {
 
 #[inline(always)]
 pub unsafe fn map(mapped: &Mapped<i64>, function: impl Fn(f32) -> f32) {
-    for block in 0..(mapped.lanes + LANES - 1) / LANES {
-        // The last block is moved back.
-        let first = 4 * (block * LANES).min(mapped.lanes - LANES);
-        let arguments = pointer::<[f32; LANES as usize]>(mapped.arguments + first).read();
-        let results = &mut *pointer::<[f32; LANES as usize]>(mapped.results + first);
+    for first in block_starts(mapped.lanes) {
+        let arguments = pointer::<[f32; LANES as usize]>(mapped.arguments + 4 * first).read();
+        let results = &mut *pointer::<[f32; LANES as usize]>(mapped.results + 4 * first);
         for (result, argument) in results.iter_mut().zip(arguments) {
             *result = function(argument);
         }

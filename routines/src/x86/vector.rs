@@ -2,8 +2,16 @@
 
 use std::arch::x86_64::*;
 
+use crate::interface::LANES;
+
 pub fn pointer<T>(address: i64) -> *mut T {
     std::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// The first lane of each block, for at least [`LANES`] lanes in all. The last block is moved back.
+#[inline(always)]
+pub fn block_starts(lanes: i64) -> impl Iterator<Item = i64> {
+    (0..(lanes + LANES - 1) / LANES).map(move |block| (block * LANES).min(lanes - LANES))
 }
 
 /// Into the second-level cache. Any address will do.

@@ -12,7 +12,7 @@ use gatherfuse_ir::{DType, Definition, ExprId, Graph, Op, SymbolId, ValueId, Val
 use gatherfuse_routines::Width;
 pub use print::show_plans;
 use vector_axis::Candidate;
-pub(crate) use vector_axis::{adjoining_dim, moved, step_along, varying};
+pub(crate) use vector_axis::{adjoining_dim, moved, varying};
 
 use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target, cpu};
 

@@ -3,7 +3,7 @@
 //! Each axis that could have them gets an estimate of the time an element, once. A call then adds what its own sizes and
 //! strides cost. The choice changes no bit.
 
-use gatherfuse_ir::index::Polynomial;
+use gatherfuse_ir::index::step_along;
 use gatherfuse_ir::{Definition, ExprId, Exprs, Graph, Op, Term, Type, ValueId, ValueKind, cost};
 
 use super::Adjoins;
@@ -95,11 +95,6 @@ pub(crate) fn adjoining_dim(exprs: &Exprs, id: ExprId, lane: ExprId) -> Option<u
     let index = if matches!(exprs[id].op, Op::Read(_)) { exprs[id].args.as_slice() } else { &[] };
     let mut varying = (0..index.len()).filter(|&dim| exprs.depends_on(index[dim], lane));
     varying.next().filter(|&dim| varying.next().is_none() && step_along(exprs, index[dim], lane) == Some(1))
-}
-
-/// The constant that `index` grows by from each position of `lane` to the next, if there is one.
-pub(crate) fn step_along(exprs: &Exprs, index: ExprId, lane: ExprId) -> Option<i64> {
-    Polynomial::of(exprs, index).split(exprs, lane)?.0.as_const()
 }
 
 fn estimate(exprs: &Exprs, values: &[ValueId], axes: &[ExprId], bodies: &[ExprId], dim: usize) -> Candidate {

@@ -12,7 +12,7 @@ use gatherfuse_ir::Prim;
 pub(super) const MAX_TILE_VECTORS: i64 = 128;
 /// So that one position of each array falls in a different set of the cache.
 const GAP_BYTES: i64 = 64;
-const BLOCK_BYTES: i64 = BLOCK_VECTORS * VECTOR_BYTES;
+pub(super) const BLOCK_BYTES: i64 = BLOCK_VECTORS * VECTOR_BYTES;
 
 #[derive(Clone, Copy)]
 pub(super) struct TileArray {

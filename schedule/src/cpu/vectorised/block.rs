@@ -1,6 +1,6 @@
 //! The loops of one block of a [blocked](super::blocked) reduction, and where they find their operands.
 
-use super::arrays::TileArray;
+use super::arrays::{BLOCK_BYTES, TileArray};
 use super::blocked::{BLOCK_VECTORS, Nest};
 use super::edges::Edge;
 use super::step::{VectorStep, Version};
@@ -235,7 +235,7 @@ impl<'b> Block<'_, 'b> {
     }
 
     fn new_copy(&self) -> Val<'b> {
-        self.vectoriser.arrays.take(BLOCK_VECTORS * VECTOR_BYTES)
+        self.vectoriser.arrays.take(BLOCK_BYTES)
     }
 
     /// Computes `id` at the address `copy`, a vector at a time.

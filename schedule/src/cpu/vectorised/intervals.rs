@@ -5,7 +5,7 @@ use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
 use crate::loops::{IntoVal, Val};
-use crate::plan::step_along;
+use gatherfuse_ir::index::step_along;
 use gatherfuse_ir::{BinaryOp, ExprId, Op, Type};
 
 impl<'b> Vectoriser<'_, 'b> {

@@ -42,7 +42,7 @@ struct Listed {
 impl RowList {
     pub fn of(vectoriser: &Vectoriser, sum: ExprId) -> Option<RowList> {
         let (lowering, exprs) = (vectoriser.lowering, vectoriser.exprs);
-        (lowering.b.has_routines() && vectoriser.registers.prim == Prim::F32).then_some(())?;
+        vectoriser.has_routines().then_some(())?;
         let term = Term::of(vectoriser, sum, MAX_LEVELS)?;
         let (counts, mut rows, mut axes, mut weighted) = (term.counts(exprs)?, vec![], vec![], 1);
         for (term, level) in term.all(counts.len()) {

@@ -45,14 +45,14 @@ impl<'b> Vectoriser<'_, 'b> {
     /// Computes reductions over the same range in one loop.
     fn reduce(&self, ids: &[ExprId]) {
         let nests: Option<Vec<_>> = ids.iter().map(|&id| Nest::of(self, id)).collect();
-        let list = |id| RowList::of(self, id).filter(|_| !self.is_one_vector);
         let run_alone =
             |nests: &Vec<Nest>| ids.len() > 1 && !Nest::are_joint(self, nests) && !Nest::share_a_read(nests);
-        if nests.as_ref().is_some_and(run_alone) && ids.iter().any(|&id| list(id).is_some()) {
+        if nests.as_ref().is_some_and(run_alone) && ids.iter().any(|&id| RowList::of(self, id).is_some()) {
             return ids.iter().for_each(|&id| self.reduce(&[id]));
         }
         let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
-        match list(ids[0]).filter(|_| ids.len() == 1) {
+        let list = if let [id] = *ids { RowList::of(self, id) } else { None };
+        match list {
             Some(list) => {
                 let is_done = list.compute(self, all[0].so_far, nests.is_some());
                 b.when(!is_done, || self.scoped(|| self.reduce_in_loops(ids, &all, nests)));

@@ -13,7 +13,7 @@ const MAX_ROWS: usize = 16;
 
 /// `if conditions { weight * operand }`.
 pub(super) struct Term {
-    /// Each with what the term is otherwise. It is the same for all lanes, or else an interval of them, and gives zero.
+    /// Each condition, with what the term is where it fails. One that varies is an interval of the lanes, and has a zero.
     pub conditions: Vec<(ExprId, ExprId)>,
     pub weight: Option<ExprId>,
     pub operand: Operand,

@@ -27,7 +27,7 @@ impl Vectoriser<'_, '_> {
 
     /// Those that every lane needs, and that hold no other.
     fn series(&self, roots: &[ExprId]) -> Vec<(ExprId, Routine)> {
-        if !self.lowering.b.has_routines() || self.registers.prim != Prim::F32 || self.is_one_vector {
+        if !self.has_routines() {
             return vec![];
         }
         let routine = |id: ExprId| match self.exprs[id].op {

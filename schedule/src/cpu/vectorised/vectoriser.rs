@@ -77,6 +77,11 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         Vectoriser::new(self.lowering, (self.registers, self.arrays), axis, tile, &bound)
     }
 
+    /// Whether routines can serve the tile, if it is long enough.
+    pub fn has_routines(&self) -> bool {
+        self.lowering.b.has_routines() && self.registers.prim == Prim::F32 && !self.is_one_vector
+    }
+
     pub fn new_array(&self, prim: Prim) -> TileArray {
         self.arrays.add(prim, self.registers.prim)
     }

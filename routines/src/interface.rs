@@ -25,6 +25,11 @@ pub enum Routine {
     /// Copy rows of a tensor to a buffer in which each position's lanes adjoin, and back. They take a [`Transpose`].
     ToLanes,
     FromLanes,
+    /// Find each lane's patch, and then sum its weighted elements. They take [`Patches`].
+    LocatePatches,
+    SumPatches,
+    /// Or adds each element, times the lane's factor, to a sum of its own. That is the gradient of its weight.
+    AccumulatePatches,
     /// The functions of an `f32`. They take a [`Mapped`].
     Exp,
     Log2,
@@ -157,4 +162,64 @@ pub struct ListedRow {
     pub end: i32,
     /// Its own, and then that of each group that it starts, from the innermost.
     pub weights: [f32; MAX_LEVELS],
+}
+
+/// The patches that are summed at once.
+pub const PATCH_LANES: i64 = 8;
+/// The most that the axes of a patch may span for its offsets to be `i32`s, where a stride counts as at least a byte.
+pub const NEAR_BYTES: i64 = i32::MAX as i64 - 16;
+
+/// A word for each lane. Its length puts one lane of each array in a different set of the cache.
+pub type PatchArray = [u32; 528];
+
+/// What each lane's patch has.
+#[repr(C)]
+pub struct PatchTable {
+    /// An `f32` for each axis, from the columns. The patch starts at that, as an `i64`, plus the axis's shift.
+    pub positions: [PatchArray; 3],
+    /// An `f32` for each element, in row-major order: its weight, or the sum that accumulates it.
+    pub weights: [PatchArray; 8],
+    pub factors: PatchArray,
+    /// If the sum is conditional: a mask, and the result where that is false.
+    pub conditions: PatchArray,
+    pub otherwise: PatchArray,
+    /// What locating leaves: where the nearest patch that fits lies, and how to make the lane's own from that.
+    pub offsets: PatchArray,
+    pub moves: PatchArray,
+}
+
+arguments! {
+    /// Patches of an `f32` tensor, with two neighbours along each of up to three axes. An element outside reads zero.
+    Patches {
+        /// The address of a [`PatchTable`], plus the bytes of the lanes before the first.
+        table,
+        /// Arrays need room for [`PATCH_LANES`] more, and the results for that many in all.
+        lanes,
+        /// How many of the axes there are, counted from the columns.
+        axes,
+        /// At most 8 in size.
+        column_shift,
+        column_size,
+        column_stride,
+        row_shift,
+        row_size,
+        row_stride,
+        layer_shift,
+        layer_size,
+        layer_stride,
+        /// Whether they span at most [`NEAR_BYTES`].
+        is_near,
+        is_conditional,
+        /// Locating reads no more. This is the address at which every index is zero, if there is an element.
+        origin,
+        exists,
+        /// The bytes from a patch to what is prefetched meanwhile.
+        ahead,
+        /// Only a sum reads the rest: whether terms are added along one axis after another, and not from left to right.
+        is_nested,
+        /// The bits of an `f32` that is added last.
+        zero,
+        /// Every NaN among them is the same one.
+        results,
+    }
 }

@@ -157,16 +157,25 @@ impl<'b> Lowering<'b> {
         }
     }
 
-    /// What a map stores for a `value` of its `body`. Where two NaNs meet, a CPU gives the first, and the loops that
-    /// strides and threads choose among take a step's operands in either order. So a long sum has only one NaN.
+    /// What a map stores for a `value` of its `body`.
     pub fn settled(&self, body: ExprId, value: Val<'b>) -> Val<'b> {
+        if self.has_one_nan(body) { value.eq(value).select(value, f64::NAN) } else { value }
+    }
+
+    /// Where two NaNs meet, a CPU gives the first, and the loops and routines that a call chooses among take operands in
+    /// either order. So a map with a long sum stores only one NaN, and so does one with an interpolation.
+    pub fn has_one_nan(&self, body: ExprId) -> bool {
         let exprs = &self.graph.exprs;
         let accumulates =
             |id: ExprId| exprs.is_loop(id) && matches!(exprs[id].op, Op::Reduce(Reduction::Sum | Reduction::Product));
-        let may_vary = self.target == Target::Cpu
-            && exprs[body].ty.is_float()
-            && exprs.reachable([body]).into_iter().any(|id| accumulates(id) && exprs[id].ty.is_float());
-        if may_vary { value.eq(value).select(value, f64::NAN) } else { value }
+        let is_placed = |id: ExprId| {
+            let is_rounded = |part: ExprId| exprs[part].op == Op::Cast && exprs[exprs[part].args[0]].ty.is_float();
+            matches!(exprs[id].op, Op::Read(_)) && exprs.reachable(exprs[id].args.clone()).into_iter().any(is_rounded)
+        };
+        self.target == Target::Cpu && exprs[body].ty.is_float() && {
+            let floats = Vec::from_iter(exprs.reachable([body]).into_iter().filter(|&id| exprs[id].ty.is_float()));
+            floats.iter().any(|&id| accumulates(id)) || floats.iter().filter(|&&id| is_placed(id)).nth(1).is_some()
+        }
     }
 
     /// The axes and the body of a map.

@@ -11,6 +11,7 @@ mod interior;
 mod layouts;
 mod long_calls;
 mod nans;
+mod patches;
 mod schedules;
 mod snapshots;
 mod sources;

@@ -36,6 +36,11 @@ fn a_sum_has_one_nan_at_any_strides_width_and_threads() {
         ("dot", "sum(j => x[c, y, j] * x[c, 0, j]) + w[0] * i"),
         ("taps", "sum(k => w[k] * x[c, y, (i * 0.9) as i64 + k])"),
         ("product", "prod(k in 0..K => x[c, y, i + k] + x[c, y, i + k + 1] * w[k])"),
+        ("patch", "(w[0] + i) * x[c, y, (i * 0.9) as i64] + x[0, 0, i] * x[c, y, (i * 0.9) as i64 + 1]"),
+        (
+            "blend",
+            "sum(a in 0..2, b in 0..2 => (w[a] + x[0, y, i] * b) * x[c, (i * 0.1) as i64 + a, (i * 0.9) as i64 + b])",
+        ),
     ] {
         let source = format!("fn {name}(x: f32[C, H, W], w: f32[K]) -> f32[C, H, W] {{ out[c, y, i] = {body}; }}");
         check(&gatherfuse::compile(&source).unwrap()[0]);

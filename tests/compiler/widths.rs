@@ -10,14 +10,14 @@ use crate::values::data::{exact, tensor};
 use crate::values::kernels::{BICUBIC, POOL_1D, TRILINEAR};
 
 #[track_caller]
-fn check(call: &Case) {
+pub fn check(call: &Case) {
     let bits = |width| Vec::from_iter(with_width(call.call(), width).run().unwrap().iter().map(exact));
     let portable = bits(Width::Portable);
     Width::available().for_each(|width| assert!(bits(width) == portable, "{} differs in {width:?}", call.kernel()));
 }
 
 #[track_caller]
-fn check_both_ways(call: &Case) {
+pub fn check_both_ways(call: &Case) {
     check(call);
     check(&call.backward());
 }

@@ -32,6 +32,16 @@ impl Translator<'_> {
             let one = self.constant(Scalar::Bool(true));
             return self.builder.ins().bxor(x, one);
         }
+        // Cranelift would build the sign's mask anew for each.
+        if matches!(op, UnaryOp::Neg | UnaryOp::Abs) && is_float && self.kernel.ty(var).is_vector {
+            let (ty, sign) = (self.kernel.ty(var), Scalar::F64(-0.0).cast(self.kernel.ty(var).prim).to_bits());
+            let mask = self.vector_constant(ty, if op == UnaryOp::Neg { sign } else { !sign });
+            return if op == UnaryOp::Neg {
+                self.builder.ins().bxor(x, mask)
+            } else {
+                self.builder.ins().band(x, mask)
+            };
+        }
         let ins = self.builder.ins();
         match op {
             UnaryOp::Neg if is_float => ins.fneg(x),

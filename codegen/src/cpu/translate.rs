@@ -1,6 +1,6 @@
 //! Statements and variables, as Cranelift blocks and values.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
@@ -33,6 +33,8 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -
     builder.seal_block(entry);
     let params = builder.block_params(entry).try_into().expect("there are five parameters");
 
+    let mut has_calls = false;
+    Stmt::walk(&kernel.body, &mut |stmt| has_calls |= matches!(stmt, Stmt::Call(..)));
     let mut translator = Translator {
         builder,
         kernel,
@@ -42,6 +44,8 @@ pub(super) fn function(kernel: &Kernel, isa: &dyn TargetIsa, purpose: Purpose) -
         cells: HashMap::new(),
         constants: HashMap::new(),
         loaded_in: HashMap::new(),
+        splats: HashMap::new(),
+        has_calls,
         narrow: HashMap::new(),
         shared_addresses: memory::shared_addresses(kernel),
     };
@@ -82,6 +86,9 @@ pub(super) struct Translator<'a> {
     /// Of a vector, what every lane holds.
     pub constants: HashMap<Var, Scalar>,
     loaded_in: HashMap<Var, Option<Block>>,
+    /// If there are calls, the scalar of each splat so far that is no constant.
+    splats: HashMap<Var, Var>,
+    has_calls: bool,
     /// The scalars that hold an element of at most 16 bits, each with its type and an integer of those bits.
     pub narrow: HashMap<Var, (DType, Value)>,
     shared_addresses: HashSet<Var>,
@@ -113,11 +120,13 @@ impl Translator<'_> {
                 Stmt::Call(routine, width, arguments) => self.call(*routine, *width, arguments),
                 Stmt::Poll => self.poll(),
                 Stmt::Prefetch(address) => self.prefetch(self.values[address]),
-                Stmt::For { counter, start, end, step, body } if self.carries_vectors(body) => {
-                    self.top_tested_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
-                }
                 Stmt::For { counter, start, end, step, body } => {
-                    self.for_loop(*counter, [start, end, step].map(|var| self.values[var]), body)
+                    let (bounds, outer) = ([start, end, step].map(|var| self.values[var]), self.splat_again(body));
+                    match self.carries_vectors(body) {
+                        true => self.top_tested_loop(*counter, bounds, body),
+                        false => self.for_loop(*counter, bounds, body),
+                    }
+                    self.values.extend(outer);
                 }
                 Stmt::While { head, condition, body } => {
                     let [top, inside, after] = self.blocks();
@@ -162,12 +171,34 @@ impl Translator<'_> {
     /// A constant vector is loaded in each block that uses it. Made before a loop, it would be spilled at every step.
     fn rematerialise(&mut self, var: Var) {
         let (ty, block) = (self.kernel.ty(var), self.builder.current_block());
-        let Some(lane) = self.constants.get(&var).filter(|_| ty.is_vector) else { return };
+        let Some(&lane) = self.constants.get(&var).filter(|_| ty.is_vector) else { return };
         if self.loaded_in.insert(var, block) != Some(block) {
-            let lane = &lane.to_bits().to_le_bytes()[..ty.prim.bytes() as usize];
-            let bytes = self.builder.func.dfg.constants.insert(lane.repeat(ty.width() as usize).into());
-            self.values.insert(var, self.builder.ins().vconst(machine_type(ty), bytes));
+            let vector = self.vector_constant(ty, lane.to_bits());
+            self.values.insert(var, vector);
         }
+    }
+
+    /// With the low bytes of `bits` in each lane.
+    pub(super) fn vector_constant(&mut self, ty: Ty, bits: u64) -> Value {
+        let lane = &bits.to_le_bytes()[..ty.prim.bytes() as usize];
+        let bytes = self.builder.func.dfg.constants.insert(lane.repeat(ty.width() as usize).into());
+        self.builder.ins().vconst(machine_type(ty), bytes)
+    }
+
+    /// A vector that lives through a call is spilled, and then stored again at every step of a loop that uses it. So a
+    /// straight loop gets splats of its own. Gives the values that they replace.
+    fn splat_again(&mut self, body: &[Stmt]) -> Vec<(Var, Value)> {
+        let operands = body.iter().map(|stmt| match stmt {
+            Stmt::Let(_, operation) => Some(operation.operands()),
+            Stmt::Set(..) | Stmt::Store(..) | Stmt::Note(_) => Some(vec![]),
+            _ => None,
+        });
+        let operands = operands.collect::<Option<Vec<_>>>().into_iter().flatten().flatten();
+        let splats = BTreeMap::from_iter(operands.filter_map(|var| Some((var, *self.splats.get(&var)?))));
+        Vec::from_iter(splats.into_iter().map(|(var, scalar)| {
+            let own = self.builder.ins().splat(machine_type(self.kernel.ty(var)), self.values[&scalar]);
+            (var, self.values.insert(var, own).expect("it was made before"))
+        }))
     }
 
     /// The address of something in this library.
@@ -294,7 +325,10 @@ impl Translator<'_> {
                 self.load(result, *access, self.values[&access.address])
             }
             Operation::Read(access, Some(guard)) => self.guarded_load(result, *access, self.values[guard]),
-            Operation::Splat(x) => self.builder.ins().splat(machine_type(ty), self.values[x]),
+            Operation::Splat(x) => {
+                self.splats.extend(self.has_calls.then_some((result, *x)));
+                self.builder.ins().splat(machine_type(ty), self.values[x])
+            }
             Operation::Extract(x, lane) => self.builder.ins().extractlane(self.values[x], *lane),
             Operation::Any(mask) => self.builder.ins().vany_true(self.values[mask]),
             Operation::All(mask) => {

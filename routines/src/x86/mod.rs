@@ -7,6 +7,7 @@
 
 #![expect(unsafe_op_in_unsafe_fn, reason = "nearly every line reads through a pointer, on the one contract above")]
 
+mod patches;
 mod rows;
 mod series;
 mod taps;
@@ -31,6 +32,9 @@ macro_rules! entry_points {
                 Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
                 Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
                 Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
+                Routine::LocatePatches => entry_points!($feature, patches::locate),
+                Routine::SumPatches => entry_points!($feature, patches::sum),
+                Routine::AccumulatePatches => entry_points!($feature, patches::accumulate),
                 Routine::Exp => entry_points!($feature, series::map, series::functions::exp),
                 Routine::Log2 => entry_points!($feature, series::map, series::functions::log2),
                 Routine::Sin => entry_points!($feature, series::map, series::functions::sin),

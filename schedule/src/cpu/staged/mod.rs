@@ -158,8 +158,8 @@ impl<'b> Block<'_, 'b> {
             windows.iter().for_each(|window| window.prefetch(*lanes, window.address, offset / lanes.bytes()));
             self.prefetch_below();
             for (&body, &buffer) in bodies.iter().zip(buffers) {
-                let vectors = lanes.registers().map(|it| lowering.settled(body, self.vector(body, it)));
-                lanes.store(buffer + offset, vectors.map(|vector| vector.reinterpret(lanes.prim)));
+                lanes.store(buffer + offset, lanes.registers().map(|it| self.vector(body, it).reinterpret(lanes.prim)));
+                self.settle(body, buffer + offset);
             }
             filled.set(offset + lanes.bytes());
         });
@@ -168,6 +168,17 @@ impl<'b> Block<'_, 'b> {
             .into_iter()
             .zip(buffers)
             .for_each(|(window, &buffer)| transfer(*lanes, Direction::FromBuffer, window, buffer));
+    }
+
+    /// Of the lanes at `place`. Their sum is NaN if any is, and that test costs a third as much.
+    fn settle(&self, body: ExprId, place: Val<'b>) {
+        let Block { lowering, lanes, .. } = self;
+        if lowering.has_one_nan(body) {
+            let all = lanes.load(place).into_iter().reduce(|a, b| a + b).expect("there are lanes");
+            lanes.b.when_unhoisted(!all.eq(all).all(), || {
+                lanes.store(place, lanes.load(place).into_iter().map(|vector| lowering.settled(body, vector)))
+            });
+        }
     }
 
     /// Where a piece of the map `value` goes.

@@ -65,7 +65,12 @@ impl<'b> TileArrays<'b> {
 
     /// The address of so many more `bytes`.
     pub(super) fn take(&self, bytes: i64) -> Val<'b> {
-        self.address + self.bytes.replace(self.bytes.get() + bytes + GAP_BYTES)
+        self.address + self.offset_for(bytes)
+    }
+
+    /// The same, as an offset.
+    pub(super) fn offset_for(&self, bytes: i64) -> i64 {
+        self.bytes.replace(self.bytes.get() + bytes + GAP_BYTES)
     }
 
     /// Asks for the memory of all arrays, once they are known.

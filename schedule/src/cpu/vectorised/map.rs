@@ -22,8 +22,9 @@ use gatherfuse_ir::{DType, ExprId, Exprs, Op, Prim, ValueId};
 /// The tile where each lane reads a row of its own, as caches follow only a few rows at once. Of short rows it has more.
 const ACROSS_ROWS_VECTORS: i64 = 4;
 const ACROSS_ROWS_BYTES: i64 = 16 << 10;
-/// So many rows repay a task's arrays.
+/// So many rows repay a task's arrays, and the second nearly do.
 const MAX_TASK_ROWS: i64 = 256;
+const MIN_TASK_ROWS: i64 = 64;
 /// A cheaper element takes little longer to compute than to store.
 const MIN_CULLED_OPERATIONS: usize = 12;
 
@@ -58,15 +59,19 @@ pub fn map<'b>(lowering: &Lowering<'b>, values: &[ValueId], dim: usize) -> Kerne
         it.fits.select(even_piece(size.div_ceil(block), it.blocks.min(tile.div_ceil(block))).max(1) * block, tile)
     });
     let tiles = size.div_ceil(tile);
-    let per_task = even_piece(row_count, row_count.div_ceil(wanted.div_ceil(tiles)).min(MAX_TASK_ROWS));
+    // Threads end within a task of each other, so a long run of rows is cut again.
+    let share = row_count.div_ceil(wanted.div_ceil(tiles));
+    let is_long = b.boolean(contraction.is_none()) & workers.gt(1) & share.ge(2 * MIN_TASK_ROWS);
+    let per_task = even_piece(row_count, is_long.select(share.div_ceil(2), share).min(MAX_TASK_ROWS));
     let runs = row_count.div_ceil(per_task);
 
     // Where the lane is not the last axis, the tasks of one tile follow each other and find its planes cached.
     let task = b.place(Place::Task);
     let (run, at) = if dim + 1 == axes.len() { (task / tiles, task % tiles) } else { (task % runs, task / runs) };
     let arrays = TileArrays::new(b);
-    let vectoriser =
+    let mut vectoriser =
         Vectoriser::new(lowering, (registers, &arrays), lane, at * tile..(at * tile + tile).min(size), &[]);
+    vectoriser.may_sum_patches = true;
     let run = Run::new(lowering, &rows, &sizes, run * per_task..(run * per_task + per_task).min(row_count));
     lowering.expect(bodies.clone());
     let has_fields = values.iter().any(|&value| !lowering.fields(values, value).is_empty());
@@ -116,10 +121,13 @@ fn store<'b>(
     let all_fields: Vec<_> = values.iter().flat_map(|&value| fields(value)).copied().collect();
     if all_fields.is_empty() {
         let store = |current: &VectorStep<'_, 'b>| values.iter().for_each(|&value| current.store(value, dim));
-        return vectoriser.evaluate(bodies, &|| match interior {
+        let vector_loop = || match interior {
             Some(interior) => interior.for_vectors(vectoriser, store),
             None => vectoriser.for_vectors(store),
-        });
+        };
+        let b = vectoriser.lowering.b;
+        let is_stored = if let [value] = *values { vectoriser.store_patches(value, dim) } else { b.boolean(false) };
+        return b.when(!is_stored, || vectoriser.evaluate(bodies, &vector_loop));
     }
     vectoriser.around_loop(bodies, &all_fields, &|| {
         for (&value, &body) in values.iter().zip(bodies) {

@@ -6,6 +6,7 @@ use super::arrays::TileArray;
 use super::blocked::Nest;
 use super::culling::{Cullable, Culling};
 use super::listed_rows::RowList;
+use super::patch_gradients::PatchGradient;
 use super::step::VectorStep;
 use super::vectoriser::Vectoriser;
 use super::widened::Widened;
@@ -27,12 +28,14 @@ pub(super) struct Running {
     pub so_far: TileArray,
     /// For a search: the best position, and in vector lanes that within the current stretch, or -1.
     pub search: Option<(TileArray, TileArray)>,
+    /// Whether a [`PatchGradient`] takes its steps.
+    pub is_tabled: bool,
     /// Of the earlier blocks, for a sum that has blocks.
     total: Option<TileArray>,
 }
 
 impl<'b> Vectoriser<'_, 'b> {
-    /// Puts in arrays the reductions that `roots` need.
+    /// Puts in arrays the reductions that `roots` need, and their sums of patches.
     pub fn reduce_all(&self, roots: &[ExprId]) {
         let mut pending = self.find(roots, |id| self.exprs.as_reduction(id).is_some());
         while let Some(first) = pending.pop() {
@@ -40,6 +43,7 @@ impl<'b> Vectoriser<'_, 'b> {
             self.lowering.in_loop_of(&siblings, || self.reduce(&siblings));
             pending.retain(|&id| self.array_of(id).is_none());
         }
+        self.sum_patches(roots);
     }
 
     /// Computes reductions over the same range in one loop.
@@ -50,14 +54,17 @@ impl<'b> Vectoriser<'_, 'b> {
         if nests.as_ref().is_some_and(run_alone) && ids.iter().any(|&id| RowList::of(self, id).is_some()) {
             return ids.iter().for_each(|&id| self.reduce(&[id]));
         }
-        let (b, all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
+        let (b, mut all) = (self.lowering.b, Vec::from_iter(ids.iter().map(|&id| self.begin(id))));
+        let axes = Vec::from_iter(ids.iter().map(|&id| self.exprs[id].args[0]));
+        let gradients = PatchGradient::find(self, &mut all, &axes);
         let list = if let [id] = *ids { RowList::of(self, id) } else { None };
         match list {
             Some(list) => {
                 let is_done = list.compute(self, all[0].so_far, nests.is_some());
                 b.when(!is_done, || self.scoped(|| self.reduce_in_loops(ids, &all, nests)));
             }
-            None => self.reduce_in_loops(ids, &all, nests),
+            None if gradients.is_empty() => self.reduce_in_loops(ids, &all, nests),
+            None => self.reduce_in_arrays(ids, &all, false, &gradients),
         }
         let results = all.iter().map(|running| running.search.map_or(running.so_far, |(position, _)| position));
         self.keep(ids.iter().copied().zip(results));
@@ -68,7 +75,7 @@ impl<'b> Vectoriser<'_, 'b> {
         let are_joint = nests.as_ref().is_some_and(|nests| Nest::are_joint(self, nests));
         // Steps that are cheap enough for registers do not repay culling.
         let may_cull = nests.is_none() && !self.is_one_vector && !self.has_panels();
-        let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, all, may_cull));
+        let in_arrays = || self.scoped(|| self.reduce_in_arrays(ids, all, may_cull, &[]));
         let cullable_steps = ids.iter().map(|&id| may_cull.then(|| self.cullable_steps(id))?);
         match nests.filter(|nests| !self.is_one_vector && (are_joint || !Nest::share_a_read(nests))) {
             None if let Some(each) = cullable_steps.collect::<Option<Vec<_>>>() => {
@@ -80,7 +87,7 @@ impl<'b> Vectoriser<'_, 'b> {
                 };
                 b.branch(self.has_more_steps(ids[0]), along_steps, in_arrays);
             }
-            None => self.reduce_in_arrays(ids, all, may_cull),
+            None => self.reduce_in_arrays(ids, all, may_cull, &[]),
             Some(nests) => {
                 let applies = b.all(nests.iter().map(|nest| nest.applies(self)));
                 let nests = if are_joint { Vec::from_iter(nests.into_iter().reduce(Nest::join)) } else { nests };
@@ -95,11 +102,13 @@ impl<'b> Vectoriser<'_, 'b> {
         }
     }
 
-    fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running], may_cull: bool) {
+    fn reduce_in_arrays(&self, ids: &[ExprId], all: &[Running], may_cull: bool, gradients: &[PatchGradient]) {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
         let steps = lowering.steps(ids, Some(self.lane));
-        let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
+        let own = Vec::from_iter(all.iter().filter(|running| !running.is_tabled));
+        let bodies = Vec::from_iter(own.iter().map(|it| it.body).chain(gradients.iter().map(|it| it.factor)));
+        gradients.iter().for_each(|gradient| gradient.locate(self));
         self.for_vectors(|current| all.iter().for_each(|running| self.clear(current, running, steps)));
         let searches: Vec<_> = all.iter().filter_map(|running| running.search).collect();
         let has_blocks = all.iter().any(|running| running.total.is_some());
@@ -112,15 +121,18 @@ impl<'b> Vectoriser<'_, 'b> {
                 axes.iter().for_each(|&axis| lowering.bind(axis, at));
                 let add = |part: &Vectoriser<'_, 'b>| {
                     part.for_vectors_of(&bodies, |current| {
-                        all.iter().for_each(|running| self.add(current, running, at - range.start))
-                    })
+                        own.iter().for_each(|running| self.add(current, running, at - range.start));
+                        gradients.iter().for_each(|gradient| gradient.save_factor(current));
+                    });
+                    gradients.iter().for_each(|gradient| gradient.add(part, &axes));
                 };
                 match culling {
                     Some((culling, floors)) => culling.for_terms(&terms, floors, add),
                     None => add(self),
                 }
             };
-            let rest = if culling.is_some() { range.start } else { self.add_runs(all, &axes, &range) }..range.end;
+            let has_runs = culling.is_none() && gradients.is_empty();
+            let rest = if has_runs { self.add_runs(all, &axes, &range) } else { range.start }..range.end;
             if has_blocks {
                 b.for_block(rest, 1, step)
             } else {
@@ -173,7 +185,14 @@ impl<'b> Vectoriser<'_, 'b> {
         let (reduction, _, body) = self.exprs.as_reduction(id).expect("a reduction");
         let search = reduction.is_search().then(|| (self.new_array(Prim::I64), self.new_array(Prim::Bool)));
         let array = || self.new_array(self.lowering.prim_of(body));
-        Running { reduction, body, so_far: array(), search, total: has_blocks(self.exprs, id).then(array) }
+        Running {
+            reduction,
+            body,
+            so_far: array(),
+            search,
+            is_tabled: false,
+            total: has_blocks(self.exprs, id).then(array),
+        }
     }
 
     fn update_sums(&self, all: &[Running], update: &Update<'_, 'b>) {

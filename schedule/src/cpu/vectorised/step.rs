@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use super::arrays::TileArray;
 use super::edges::Edge;
+use super::records::{Records, record_bytes};
 use super::vectoriser::Vectoriser;
 use super::widened::{Registers, Widened};
 use crate::loops::{Ty, Val};
@@ -343,8 +344,16 @@ impl<'b> VectorStep<'_, 'b> {
         let otherwise = || self.apart(|| result.set(self.registers.vector(&self.lane_by_lane(id))));
         // Before a later axis, the lane's elements seldom adjoin.
         if dim + 1 < index.len() && !self.vectoriser.is_one_vector {
-            let is_whole = self.is_whole(is_covered & is_near) & fits;
-            b.branch(is_whole, || b.branch(stride.eq(bytes), whole, strided), otherwise);
+            let is_whole = |holds: Val<'b>| self.is_whole(holds & is_covered & is_near) & fits;
+            let any_stride =
+                || b.branch(is_whole(b.boolean(true)), || b.branch(stride.eq(bytes), whole, strided), otherwise);
+            match Records::of_read(self, id, &row) {
+                Some(records) => {
+                    let load = || result.set(records.load(self, start + first * records.bytes, prim));
+                    b.branch(is_whole(is_inside & records.have_no_gaps), load, any_stride)
+                }
+                None => any_stride(),
+            }
         } else {
             let at_edge = || {
                 let edge = Edge::new(self.vectoriser, &row, (self.first_here(), start + self.first_here() * bytes), 1);
@@ -388,6 +397,9 @@ impl<'b> VectorStep<'_, 'b> {
         // Before a later axis, the lane's elements seldom adjoin.
         if dim + 1 == axes.len() {
             b.branch(self.is_whole(stride.eq(bytes)), whole, lane_by_lane);
+        } else if let Some(record) = record_bytes(lowering, value, dim) {
+            let in_records = || each(&|lane| (row + self.first * record) + record * lane);
+            b.branch(self.is_whole(stride.eq(record)), in_records, lane_by_lane);
         } else {
             lane_by_lane();
         }

@@ -56,16 +56,20 @@ impl<'b> Vectoriser<'_, 'b> {
             let lane_stride = tensor.strides[adjoining_dim(self.exprs, id, self.lane).expect("as above")];
             let has_rows = tensor.strides[args.len() - 1].eq(tensor.dtype.bytes() as i64);
             let period = LINE_BYTES / tensor.dtype.bytes() as i64;
-            let address = || {
+            let further = POINT_VECTORS * self.registers.width() * tensor.dtype.bytes() as i64;
+            let ask = || {
+                let at = b.hoisting_barrier(at);
+                lowering.bind(points.lane, at);
                 let index = Vec::from_iter(args.iter().map(|&index| self.value_at(index, self.tile.start)));
                 let steps = index.iter().zip(&tensor.strides).map(|(&at, &stride)| at * stride);
-                Val::sum_outermost_first(steps.chain([tensor.address, (at & (period - 1)) * lane_stride]))
+                let address =
+                    Val::sum_outermost_first(steps.chain([tensor.address, (at & (period - 1)) * lane_stride]));
+                for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by(period as usize) {
+                    let is_needed = b.boolean(lane == 0) | (self.tile.end - self.tile.start).gt(lane);
+                    b.when(is_needed, || b.prefetch(address + (lane_stride * lane + further)));
+                }
             };
-            let further = POINT_VECTORS * self.registers.width() * tensor.dtype.bytes() as i64;
-            for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by(period as usize) {
-                let is_needed = is_large(b, &tensor) & has_rows & (self.tile.end - self.tile.start).gt(lane);
-                b.when(is_needed, || b.prefetch(address() + (lane_stride * lane + further)));
-            }
+            b.when(is_large(b, &tensor) & has_rows, || lowering.scoped(ask));
         }
     }
 

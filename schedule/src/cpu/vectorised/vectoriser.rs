@@ -11,6 +11,7 @@ use super::gather::{Gather, sources};
 use super::interior::Partition;
 use super::offsets::{Location, Offsets, Placement};
 use super::panels::Panel;
+use super::patches::Tabled;
 use super::step::{VectorStep, Version};
 use super::walk::outermost;
 use super::widened::Registers;
@@ -25,6 +26,7 @@ struct Scope<'b> {
     arrays: HashMap<ExprId, TileArray>,
     offsets: HashMap<ExprId, Offsets>,
     panels: HashMap<ExprId, Panel<'b>>,
+    tables: HashMap<ExprId, Rc<Tabled>>,
 }
 
 pub(super) struct Vectoriser<'a, 'b> {
@@ -37,6 +39,8 @@ pub(super) struct Vectoriser<'a, 'b> {
     pub origin: Val<'b>,
     /// Whether the tile is known to fit one vector, and so needs no loop.
     pub is_one_vector: bool,
+    /// Whether what it computes is [settled](Lowering::settled), so that a routine may choose among NaNs.
+    pub may_sum_patches: bool,
     pub partition: Partition<'a>,
     scope: RefCell<Scope<'b>>,
     pub arrays: &'a TileArrays<'b>,
@@ -60,6 +64,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
             origin: tile.start,
             tile,
             is_one_vector: false,
+            may_sum_patches: false,
             partition: Partition::default(),
             scope,
             arrays,
@@ -123,6 +128,16 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.borrow().panels.get(&id).cloned()
     }
 
+    pub fn table_of(&self, id: ExprId) -> Option<Rc<Tabled>> {
+        self.scope.borrow().tables.get(&id).cloned()
+    }
+
+    /// Whether what places `id` is kept, so that its operands are not needed.
+    fn is_placed(&self, id: ExprId) -> bool {
+        let scope = self.scope.borrow();
+        scope.offsets.contains_key(&id) || scope.tables.contains_key(&id)
+    }
+
     pub fn has_panels(&self) -> bool {
         !self.scope.borrow().panels.is_empty()
     }
@@ -150,7 +165,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
     /// The same, among those that are still to be computed.
     pub fn find(&self, roots: &[ExprId], test: impl Fn(ExprId) -> bool) -> Vec<ExprId> {
         let is_pending = |id| self.is_pending(id);
-        let mut found = outermost(self.exprs, roots, is_pending, |id| test(id) || self.offsets_of(id).is_some());
+        let mut found = outermost(self.exprs, roots, is_pending, |id| test(id) || self.is_placed(id));
         found.retain(|&id| test(id));
         found
     }
@@ -159,7 +174,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
     pub fn pending(&self, root: ExprId) -> BTreeSet<ExprId> {
         let (mut open, mut all) = (vec![root], BTreeSet::new());
         while let Some(id) = open.pop() {
-            if self.varies(id) && !self.is_kept(id) && all.insert(id) && self.offsets_of(id).is_none() {
+            if self.varies(id) && !self.is_kept(id) && all.insert(id) && !self.is_placed(id) {
                 open.extend(&self.exprs[id].args);
             }
         }
@@ -175,6 +190,10 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
 
     pub fn keep_panels(&self, panels: impl IntoIterator<Item = (ExprId, Panel<'b>)>) {
         self.scope.borrow_mut().panels.extend(panels);
+    }
+
+    pub fn keep_table(&self, tabled: Rc<Tabled>) {
+        self.scope.borrow_mut().tables.insert(tabled.sum.id, tabled);
     }
 
     /// Declares that some expressions have been put in arrays.
@@ -223,13 +242,22 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let has_offsets = |id| sources(self.lowering, id, self.lane).is_some_and(|all| all.into_iter().all(is_ready));
         self.scope.borrow_mut().arrays.retain(|&id, _| !moves(id));
         self.scope.borrow_mut().offsets.retain(|&id, _| has_offsets(id));
-        let found = self.find(roots, |id| is_ready(id) || (has_offsets(id) && self.offsets_of(id).is_none()));
+        self.scope.borrow_mut().tables.retain(|_, tabled| tabled.sum.has_only(is_ready));
+        let mut sums = self.patch_sums(roots);
+        sums.retain(|sum| !is_ready(sum.id) && sum.has_only(is_ready));
+        let is_sum = |id| sums.iter().any(|sum| sum.id == id);
+        let mut found =
+            self.find(roots, |id| is_ready(id) || is_sum(id) || (has_offsets(id) && self.offsets_of(id).is_none()));
+        found.retain(|&id| !is_sum(id));
         let (ready, reads): (Vec<_>, Vec<_>) = found.into_iter().partition(|&id| is_ready(id));
         let clusters = self.clusters(&reads);
         let cluster = |read| clusters.iter().find(|cluster| cluster.reads().any(|other| other == read)).cloned();
         let placements = reads.iter().map(|&id| (Gather::new(self, id).placement(), cluster(id)));
-        let offsets = self.prepare(&ready, placements);
-        self.scope.borrow_mut().offsets.extend(reads.into_iter().zip(offsets));
+        self.tabulate(sums, |operands| {
+            let offsets = self.prepare(&ready, operands, placements);
+            self.scope.borrow_mut().offsets.extend(reads.iter().copied().zip(offsets));
+        });
+        outer.tables.extend(self.scope.borrow().tables.clone());
         outer.arrays.extend(&self.scope.borrow().arrays);
         outer.offsets.extend(self.scope.borrow().offsets.clone());
 
@@ -238,14 +266,16 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.replace(outer);
     }
 
-    /// Puts `values` and `placements` in arrays.
+    /// Puts `values` and `placements` in arrays, and some more in the `arrays` that they have.
     fn prepare(
         &self,
         values: &[ExprId],
+        mut arrays: Vec<(ExprId, TileArray)>,
         placements: impl Iterator<Item = (Placement<'b>, Option<Rc<Cluster>>)>,
     ) -> Vec<Offsets> {
-        let rest = values.iter().filter(|&&id| self.exprs.as_reduction(id).is_none());
-        let arrays: Vec<_> = rest.map(|&id| (id, self.new_array(self.lowering.prim_of(id)))).collect();
+        let (reductions, rest): (Vec<_>, Vec<_>) =
+            values.iter().partition(|&&id| self.exprs.as_reduction(id).is_some());
+        arrays.extend(rest.into_iter().map(|id| (id, self.new_array(self.lowering.prim_of(id)))));
         let place = |(placement, cluster): (Placement<'b>, Option<_>)| {
             let adjoin = placement.run_bytes.filter(|_| cluster.is_none()).map(|_| self.new_array(Prim::Bool));
             (
@@ -254,16 +284,21 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
             )
         };
         let placed: Vec<_> = placements.map(place).collect();
+        self.fill(&reductions, arrays, &placed);
+        placed.into_iter().map(|(_, offsets)| offsets).collect()
+    }
+
+    /// Computes `reductions`, and fills `arrays` and the offsets of what is `placed`.
+    pub fn fill(&self, reductions: &[ExprId], arrays: Vec<(ExprId, TileArray)>, placed: &[(Placement<'b>, Offsets)]) {
         let indices = placed.iter().flat_map(|(placement, _)| placement.roots());
-        self.reduce_all(&Vec::from_iter(indices.chain(values.iter().copied())));
+        self.reduce_all(&Vec::from_iter(indices.chain(reductions.iter().copied()).chain(arrays.iter().map(|it| it.0))));
         if !(arrays.is_empty() && placed.is_empty()) {
             self.for_vectors(|current| {
                 arrays.iter().for_each(|&(id, array)| current.save(array, &current.value(id)));
-                current.save_offsets(&placed);
+                current.save_offsets(placed);
             });
         }
-        self.keep(arrays);
-        placed.into_iter().map(|(_, offsets)| offsets).collect()
+        self.keep(arrays.into_iter().filter(|&(id, _)| self.varies(id)));
     }
 
     /// Runs `body` at each position of the tile in turn, with as much of `roots` as can be computed in vectors first.
@@ -272,7 +307,7 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let is_ready = |id| self.exprs.free_axes(id).iter().all(|axis| self.scope.borrow().axes.contains(axis));
         let ready = self.find(roots, is_ready);
-        let offsets = self.prepare(&ready, placements.into_iter().map(|placement| (placement, None)));
+        let offsets = self.prepare(&ready, vec![], placements.into_iter().map(|placement| (placement, None)));
         b.for_each(self.tile.clone(), |at| {
             let load = |array| self.element(array, at, 0);
             lowering.bind(self.lane, at);

@@ -1,6 +1,7 @@
 //! A call whose arguments fit its kernel: all that a launch is told.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{DType, Graph, Scalar, ValueId, ValueKind};
@@ -76,6 +77,8 @@ pub(crate) struct Bound {
     pub table_words: usize,
     /// Each tensor of each output.
     pub outputs: Vec<Extent>,
+    /// Whether they have been allocated for this call, with no gaps.
+    are_outputs_new: bool,
     pub resources: Resources,
     /// Options are rounded, constants folded and code run while this is held.
     _float_mode: DefaultFloatMode,
@@ -103,6 +106,7 @@ impl Bound {
             starts,
             table_words,
             outputs: vec![],
+            are_outputs_new: false,
             resources: Resources::SERIAL,
             _float_mode: float_mode,
         }
@@ -129,6 +133,19 @@ impl Bound {
     /// Takes a layout for each of `outputs`.
     pub fn place_outputs(&mut self, layouts: impl IntoIterator<Item = Layout>) {
         self.outputs.iter().zip(layouts).for_each(|(extent, layout)| self.layouts[extent.value.index()].push(layout));
+    }
+
+    /// The same, for outputs that have just been allocated.
+    pub fn place_new_outputs(&mut self, layouts: impl IntoIterator<Item = Layout>) {
+        self.place_outputs(layouts);
+        self.are_outputs_new = true;
+    }
+
+    /// The addresses that each of those spans.
+    pub fn new_outputs(&self) -> impl Iterator<Item = Range<usize>> {
+        let lists = self.outputs.chunk_by(|a, b| a.value == b.value).filter(|_| self.are_outputs_new);
+        let each = lists.flat_map(|list| list.iter().zip(self.layouts(list[0].value)));
+        each.map(|(extent, layout)| layout.address..layout.address + extent.bytes() as usize)
     }
 
     /// Parts one thing for each of `outputs` into those of each of the kernel's own.

@@ -92,7 +92,7 @@ pub unsafe fn run(
         let address = create(dtype, shape, strides)?;
         if device.is_none() {
             let bytes = shape.iter().product::<usize>() * dtype.bytes();
-            cpu::advise_huge_pages(std::ptr::with_exposed_provenance_mut(address), bytes);
+            cpu::advise_huge_pages(address..address + bytes);
         }
         Ok(address)
     };
@@ -102,7 +102,7 @@ pub unsafe fn run(
         Ok(Layout { device, address: create(layout.dtype, &layout.shape, &layout.strides)?, ..layout })
     };
     let outputs: Vec<_> = bound.outputs.iter().map(output).collect::<Result<_, Error>>()?;
-    bound.place_outputs(outputs);
+    bound.place_new_outputs(outputs);
     let allocate = &mut |bytes| create(DType::U8, &[bytes], &[1]);
     match gpu {
         Some((device, stream)) => request.launch_in(device, stream, &mut bound, allocate)?,

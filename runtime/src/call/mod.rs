@@ -102,7 +102,7 @@ impl<Out: Outputs> Call<'_, Out> {
         let (mut bound, graph) = (self.request.bind_data(None)?, &self.request.kernel.graph);
         let outputs = bound.outputs.iter().map(|extent| Uninitialised::new(extent, &graph[extent.value].name));
         let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
-        bound.place_outputs(outputs.iter().map(|output| output.layout.clone()));
+        bound.place_new_outputs(outputs.iter().map(|output| output.layout.clone()));
         self.request.run(&mut bound)?;
         // SAFETY: a run that succeeds writes every element of every output.
         Ok(Out::from_tensors(bound.by_output(outputs.into_iter().map(|output| unsafe { output.assume_written() }))))

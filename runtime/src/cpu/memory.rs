@@ -2,6 +2,7 @@
 
 use ndarray::ArrayD;
 
+use super::pages::advise_huge_pages;
 use crate::bound::Extent;
 use crate::element::with_element;
 use crate::view::Layout;
@@ -12,24 +13,9 @@ pub(crate) fn reserve<T>(count: usize, purpose: &str) -> Result<Vec<T>, Error> {
     let mut memory = Vec::<T>::new();
     let bytes = count as u128 * size_of::<T>() as u128;
     memory.try_reserve_exact(count).map_err(|_| Error::Allocation { bytes, purpose: purpose.to_owned() })?;
-    advise_huge_pages(memory.as_mut_ptr().cast(), bytes as usize);
+    advise_huge_pages(memory.as_ptr().addr()..memory.as_ptr().addr() + bytes as usize);
     Ok(memory)
 }
-
-/// Faulting fresh memory in 4 KiB at a time can take longer than the kernel that fills it.
-#[cfg(target_os = "linux")]
-pub(crate) fn advise_huge_pages(start: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skipped = start.align_offset(HUGE_PAGE);
-    let length = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if length > 0 {
-        // SAFETY: the range lies in the allocation, and this advice changes no contents. A refusal only costs time.
-        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn advise_huge_pages(_start: *mut u8, _bytes: usize) {}
 
 /// An output that has its memory but not yet its elements.
 pub(crate) struct Uninitialised {

@@ -2,6 +2,7 @@
 
 mod interrupt;
 mod memory;
+mod pages;
 mod threads;
 
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use gatherfuse_codegen::cpu::Module;
 use gatherfuse_schedule::loops::HostValues;
 pub(crate) use interrupt::Interrupt;
-pub(crate) use memory::{Uninitialised, advise_huge_pages, reserve};
+pub(crate) use memory::{Uninitialised, reserve};
+pub(crate) use pages::advise_huge_pages;
 
 use crate::Error;
 use crate::bound::{Addresses, Bound};
@@ -64,6 +66,10 @@ pub(crate) fn run(
     let addresses = Addresses { inter_launch, status: 0, tables: tables.as_ptr().expose_provenance() };
     let answer = |input| bound.answer(input, addresses);
     let (team, program) = (threads::Team::new(workspace.threads)?, &executable.program);
+    let pieces = Vec::from_iter(bound.new_outputs().flat_map(pages::absent_ends));
+    team.run(pieces.len(), workspace.threads, interrupt, |_, own, _| {
+        own.for_each(|piece| pages::populate(pieces[piece].clone()))
+    });
     let start = |position: usize, values: HostValues| {
         launch(&team, (&module, program.preflight.iter().len() + position), &values, scratch, interrupt)
     };

@@ -25,6 +25,8 @@ pub enum Routine {
     /// Copy rows of a tensor to a buffer in which each position's lanes adjoin, and back. They take a [`Transpose`].
     ToLanes,
     FromLanes,
+    /// Also leaves zeros in the buffer. The length must be a multiple of 4.
+    DrainLanes,
     /// Find each lane's patch, and then sum its weighted elements. They take [`Patches`].
     LocatePatches,
     SumPatches,
@@ -97,9 +99,11 @@ arguments! {
 }
 
 arguments! {
-    /// Rows of `f32`s, one for each lane.
+    /// Rows of a tensor, one for each lane, and a buffer of `f32`s.
     Transpose {
         tensor,
+        /// Or else it holds `f32`s too.
+        is_bf16,
         lane_stride,
         /// A multiple of 8.
         lanes,

@@ -8,6 +8,7 @@ mod backend;
 mod culling;
 mod expansion;
 mod interior;
+mod lanes;
 mod layouts;
 mod long_calls;
 mod nans;

@@ -51,10 +51,16 @@ fn taps_along_one_two_and_three_axes() {
 }
 
 #[test]
-fn a_plane_that_is_read_thinly_takes_few_channels_at_once() {
-    let plan =
-        |points| case(TRILINEAR).noise(F32, &[64, 10, 10, 10], 0.0..1.0).noise(F32, &[points, 3], 0.0..9.0).plan();
-    assert!(plan(2).contains(", 8 at a time") && plan(50).contains(", 32 at a time"), "{}{}", plan(2), plan(50));
+fn every_bf16_is_widened_and_rounded_alike() {
+    let kernel = case(
+        "#[grad(x)] fn f(x: bf16[C, L], w: f32[K]) -> bf16[K, C, L] {
+            out[k, c, p in 0..L] = sum(i in 0..w[k] as i64 + 1 => w[k] * x[c, p + i]);
+        }",
+    );
+    let all = Vec::from_iter((0..1 << 16).map(|bits: u32| f64::from(f32::from_bits(bits << 16))));
+    let call = kernel.with(tensor(BF16, &[32, 2048], &all)).list(F32, &[0.5, 0.998046875, 0.750001, 1.5]);
+    assert!(call.plan().contains(" taps `x`"), "{}", call.plan());
+    check_both_ways(&call);
 }
 
 #[test]

@@ -83,7 +83,9 @@ pub unsafe fn run<V: Vector, D: Direction>(taps: &Taps<i64>) {
 }
 
 #[inline(always)]
-unsafe fn for_bins<V: Vector, D: Direction, const AXES: usize>(taps: &Taps<i64>) {
+unsafe fn for_bins<V: Vector, D: Direction, const AXES: usize>(&taps: &Taps<i64>) {
+    // A copy, which no store can change.
+    let taps = &taps;
     let count = (size_of::<V>() / size_of::<f32>()) as i64;
     let divisor = f32::from_bits(taps.divisor as u32);
     let is_exact = divisor.is_normal() && divisor.to_bits() << 9 == 0;

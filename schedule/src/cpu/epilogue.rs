@@ -40,7 +40,7 @@ impl<'b> Epilogue<'_, 'b> {
         lanes.store(place, sums);
         b.repeat(b.int(lanes.count), |lane| {
             let element = place + lane * lanes.prim.bytes();
-            lowering.bind(self.form.lane, first_lane + lane);
+            lowering.bind(self.form.lane, first_lane + lanes.position(lane));
             lowering.provide(self.form.dense, b.load(lanes.prim.dtype(), element, 0));
             b.store(lanes.prim.dtype(), element, 0, lowering.value(self.body));
         });

@@ -13,7 +13,7 @@ use super::lanes::Lanes;
 use super::planes::{Plane, Planes};
 use super::tables::{self, Record, Tables, buffer_layout};
 use super::transfer::{Direction, Window, transfer};
-use super::{share_of, wanted_tasks, workers};
+use super::{regions, share_of, wanted_tasks, workers};
 use crate::items::{Items, length};
 use crate::loops::{Builder, Kernel, Place, Ty, Val};
 use crate::lower::{Lowering, Strided, Tensor};
@@ -27,10 +27,11 @@ const STAGE_BYTES: i64 = 4 << 20;
 const ALL_WINDOW_BYTES: i64 = 12 << 20;
 /// So many items' tables usually fit the arena at once.
 const ITEMS_PER_REGION: i64 = 2048;
+const FEW_ITEMS: i64 = 16;
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapForm, lanes: i64) -> Kernel {
     let b = lowering.b;
-    let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
+    let lanes = Lanes::new(b, lowering.prim(form.ty), lanes);
     let (axes, body) = lowering.map(value);
     let (sizes, output) = (lowering.sizes(form.tensor), lowering.strided(value, axes));
     let (whole, channels) = (tables::items(lowering, form), sizes[form.lane_dim]);
@@ -41,7 +42,9 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
     let (planes, plane_pixels) = whole.planes();
     let (needed, wanted) = (workers.div_ceil(lane_tasks), wanted_tasks(workers).div_ceil(lane_tasks).max(workers));
     let cheap = if lanes.count > 1 { planes + whole.total_bins() / (plane_pixels * 2) } else { wanted };
-    let regions = wanted.min(cheap).max(needed);
+    // Planes with few items share little, so shorter regions cost nothing. They find their fresh pages still cached.
+    let short = whole.count.le(planes * FEW_ITEMS).select((planes / 2).min(wanted_tasks(workers)), 1);
+    let regions = wanted.min(cheap).max(needed).max(short);
     // How bins are cut into items changes no sum here.
     let cuts = |group| if group == 0 { regions.div_ceil(whole.count) } else { b.int(1) };
     let tables = Tables::new(Items::new(lowering, form, |group, _| whole.block[group] / cuts(group)), lanes);
@@ -68,7 +71,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapFo
 
     let (task, previous) = (b.place(Place::Task), b.place(Place::PreviousTask));
     let region = task / lane_tasks;
-    let range = region * per_region..((region + 1) * per_region).min(items);
+    let range = regions::items_of(&tables.items, region, per_region);
     let same_region = previous.ge(0) & (previous / lane_tasks).eq(region);
     lanes.for_blocks(task % lane_tasks, channels, |lane, is_second| {
         let fill = |cursor| gather.planes.fill(cursor, range.end);
@@ -100,7 +103,7 @@ impl<'b> Gather<'_, 'b> {
 
     /// Whether the tensor can be read in place as whole vectors.
     fn lanes_adjoin(&self) -> Val<'b> {
-        let is_native = self.b.boolean(self.source.dtype == self.lanes.prim.dtype() && self.lanes.count > 1);
+        let is_native = self.b.boolean(self.source.dtype == self.lanes.prim.dtype() && self.lanes.are_whole());
         is_native & self.source.strides[self.form.lane_dim].eq(self.lanes.prim.bytes())
     }
 
@@ -213,7 +216,10 @@ impl<'b> Gather<'_, 'b> {
             false => {
                 // Each vector starts from the one before: an offset for each would need too many registers.
                 let start = (0..first / lanes.width()).fold(pixel, |start, _| start + stride * lanes.width());
-                self.load_apart((0..lanes.width()).map(|lane| start + stride * lane), lanes.ty())
+                self.load_apart(
+                    (0..lanes.width()).map(|lane| start + stride * lane.min(lanes.filled - 1 - first)),
+                    lanes.ty(),
+                )
             }
         };
         let sums: Vec<_> = lanes.registers().map(|_| b.cell(b.zero(lanes.ty()))).collect();

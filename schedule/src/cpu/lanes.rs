@@ -6,15 +6,22 @@ use gatherfuse_ir::{DType, Prim};
 /// Half of x86-64's vector registers; the rest hold weights and loads.
 const MAX_VECTORS: i64 = 8;
 
-/// The widest of three blocks that an axis of `size` fills. So few classes keep the variants few.
+/// How data places bins on a plane.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cover {
+    /// So few that staging the plane is most of the work.
+    Thin,
+    Dense,
+}
+
+/// The widest block that an axis of `size` fills. So few classes keep the variants few.
 ///
-/// A plane that is read thinly gets a narrow one, in which it is staged within the second-level cache.
-pub(crate) fn lane_count(prim: Prim, size: i64, is_thin: bool) -> i64 {
-    [MAX_VECTORS * Ty::vector(prim).width(), 8]
-        .into_iter()
-        .skip(is_thin.into())
-        .find(|&count| count <= size)
-        .unwrap_or(1)
+/// A plane that is read thinly gets a narrow one, in which it is staged within the second-level cache. One with very
+/// few channels is staged only if it is covered densely: else strips of single lanes are faster.
+pub(crate) fn lane_count(prim: Prim, size: i64, cover: Option<Cover>) -> i64 {
+    let widest = (cover != Some(Cover::Thin)).then_some(MAX_VECTORS * Ty::vector(prim).width());
+    let fewest = (cover == Some(Cover::Dense)).then_some(size.clamp(1, 4));
+    widest.into_iter().chain([8]).chain(fewest).find(|&count| count <= size).unwrap_or(1)
 }
 
 /// The longest run of lanes that divides an axis of `size`, if it is longer than a block. A scatter whose taps lie evenly
@@ -30,10 +37,28 @@ pub(crate) fn run_length(prim: Prim, size: i64) -> Option<i64> {
 pub(super) struct Lanes<'b> {
     pub b: &'b Builder,
     pub prim: Prim,
+    /// In the registers, and in a buffer.
     pub count: i64,
+    /// Of the axis. The last of those is repeated in any others.
+    pub filled: i64,
 }
 
 impl<'b> Lanes<'b> {
+    pub fn new(b: &'b Builder, prim: Prim, filled: i64) -> Self {
+        let width = if filled > 1 { Ty::vector(prim).width() } else { 1 };
+        Lanes { b, prim, count: (filled + width - 1) / width * width, filled }
+    }
+
+    /// Whether they are whole vectors of a tensor in which they adjoin.
+    pub fn are_whole(self) -> bool {
+        self.count > 1 && self.filled == self.count
+    }
+
+    /// The position that `lane` holds, from the block's first.
+    pub fn position(self, lane: Val<'b>) -> Val<'b> {
+        if self.filled < self.count { lane.min(self.filled - 1) } else { lane }
+    }
+
     /// The type of one register.
     pub fn ty(self) -> Ty {
         Ty { prim: self.prim, is_vector: self.count > 1 }
@@ -59,7 +84,7 @@ impl<'b> Lanes<'b> {
 
     /// As many of them as registers hold.
     pub fn block(self) -> Self {
-        Lanes { count: self.count.min(MAX_VECTORS * self.width()), ..self }
+        Lanes::new(self.b, self.prim, self.filled.min(MAX_VECTORS * self.width()))
     }
 
     /// Whether they are a [run](run_length) of several blocks.
@@ -98,7 +123,7 @@ impl<'b> Lanes<'b> {
 
     /// How many tasks share an axis of `size`: one for each whole block.
     pub fn tasks(self, size: Val<'b>) -> Val<'b> {
-        size / self.count
+        size / self.filled
     }
 
     /// Gives `body` the first lane of each block of one task.
@@ -106,10 +131,10 @@ impl<'b> Lanes<'b> {
     /// The last task also takes the remainder, as a whole block moved back over its first one. It writes some results
     /// twice, with the same bits, and in return no loop ever needs a mask.
     pub fn for_blocks(self, task: Val<'b>, size: Val<'b>, body: impl FnOnce(Val<'b>, Val<'b>)) {
-        let start = task * self.count;
-        let end = (task + 1).eq(self.tasks(size)).select(size, start + self.count);
-        self.b.for_step(start..end, self.count, |first| {
-            body(first.min(size - self.count).named("lane"), first.gt(start))
+        let start = task * self.filled;
+        let end = (task + 1).eq(self.tasks(size)).select(size, start + self.filled);
+        self.b.for_step(start..end, self.filled, |first| {
+            body(first.min(size - self.filled).named("lane"), first.gt(start))
         });
     }
 }

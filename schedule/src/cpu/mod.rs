@@ -13,6 +13,7 @@ mod lanes;
 mod plain;
 mod planes;
 mod prefetch;
+mod regions;
 mod routines;
 mod scan;
 mod scatter;
@@ -26,7 +27,7 @@ mod words;
 
 use std::ops::RangeInclusive;
 
-pub(crate) use lanes::{lane_count, run_length};
+pub(crate) use lanes::{Cover, lane_count, run_length};
 pub(crate) use staged::Form as StagedForm;
 
 use crate::Unit;

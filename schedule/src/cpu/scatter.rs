@@ -10,7 +10,7 @@ use super::entries::{Blocks, Entries, Tapped};
 use super::footprints::Footprints;
 use super::lanes::Lanes;
 use super::tables::{self, Record, Tables, buffer_layout};
-use super::transfer::{Direction, Window, transfer};
+use super::transfer::{Direction, Window, drain, transfer};
 use super::words::Word;
 use super::{clear, share_of, wanted_tasks, workers};
 use crate::items::{Items, Tile, even_piece, length};
@@ -31,7 +31,7 @@ const MIN_TILE_SIDE: i64 = 16;
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
     let (b, form) = (lowering.b, &forms[0]);
-    let lanes = Lanes { b, prim: lowering.prim(form.ty), count: lanes };
+    let lanes = Lanes::new(b, lowering.prim(form.ty), lanes);
     let sizes = lowering.sizes(form.tensor);
     let (channels, elements) = (sizes[form.lane_dim], b.product(sizes.clone()));
     let lane_tasks = lanes.tasks(channels);
@@ -60,8 +60,12 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
             sums,
         })
         .collect();
+    // How much of the tile the last block left as zeros.
+    let zeros = Word::at(b, b.scratch(b.int(8)), 0);
+    b.when(previous.lt(0), || zeros.set(b.int(0)));
     let block = |lane: Val<'b>, is_second| {
-        clear(b, sums, b.product(window.iter().map(length)) * lanes.bytes());
+        let bytes = b.product(window.iter().map(length)) * lanes.bytes();
+        b.when(zeros.get().lt(bytes), || clear(b, sums, bytes));
         for term in &terms {
             let items = term.footprints.first(&tile)..term.tables.items.count;
             term.tables.in_chunks(items, same_region | is_second, |cursor| term.fill(cursor), || term.drain(lane));
@@ -70,12 +74,8 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
         let lane_stride = target.strides[form.lane_dim];
         let address = tile.corner + lane * lane_stride;
         let dims = window.iter().zip(&form.groups).map(|(range, group)| (length(range), target.strides[group.dim]));
-        transfer(
-            lanes,
-            Direction::FromBuffer,
-            Window { dtype: target.dtype, address, lane_stride, dims: dims.collect(), is_near: false },
-            sums,
-        );
+        let window = Window { dtype: target.dtype, address, lane_stride, dims: dims.collect(), is_near: false };
+        zeros.set(drain(lanes, window, sums).select(bytes.max(zeros.get()), 0));
     };
     b.when(tile.exists, || lanes.for_blocks(task % lane_tasks, channels, block));
 
@@ -235,7 +235,7 @@ impl<'b> Term<'_, 'b> {
         let (lanes @ Lanes { b, prim, .. }, Items { lowering, form, .. }) = (self.tables.lanes, &self.tables.items);
         self.tables.for_bins(record, bins, &|_, place| {
             b.repeat(b.int(lanes.count), |lane| {
-                lowering.bind(form.lane, first_lane + lane);
+                lowering.bind(form.lane, first_lane + lanes.position(lane));
                 b.store(prim.dtype(), place + lane * prim.bytes(), 0, lowering.value(form.dense));
             });
         });

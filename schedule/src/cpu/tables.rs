@@ -24,8 +24,10 @@ const ALL_ARENA_BYTES: i64 = 6 << 20;
 /// The most bins of the last group in one item, and of each other group.
 const MAX_INNER_BINS: i64 = 256;
 const MAX_OUTER_BINS: i64 = 64;
-/// The dense side of an item passes through a buffer of about this many bins.
+/// The dense side of an item passes through a buffer of about this many bins. Up to the second, it takes all at once, as
+/// each lane is then one run of memory.
 const BUFFERED_BINS: i64 = 256;
+const MAX_BUFFERED_BINS: i64 = 1024;
 
 /// Cuts a form into items whose tables are of bounded size.
 pub(super) fn items<'a, 'b>(lowering: &'a Lowering<'b>, form: &'a TapForm) -> Items<'a, 'b> {
@@ -122,7 +124,8 @@ impl<'a, 'b> Tables<'a, 'b> {
         let room = ((items.count.min(most) - 1).max(0) * largest_record).min(most);
         let arena = b.scratch(room + largest_record).named("arena");
         let inner = b.product(items.block[1..].iter().copied());
-        let buffered = (b.int(BUFFERED_BINS) / inner).max(1);
+        let is_whole = (items.block[0] * inner).le(MAX_BUFFERED_BINS);
+        let buffered = is_whole.select(items.block[0], (b.int(BUFFERED_BINS) / inner).max(1));
         Tables {
             limit: arena + room,
             positions: b.scratch(longest.min(MAX_BIN_ENTRIES) * 4),

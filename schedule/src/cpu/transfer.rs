@@ -10,7 +10,7 @@ use crate::items::{Items, length};
 use crate::loops::{LINE_BYTES, Val};
 use crate::lower::Strided;
 use gatherfuse_ir::DType;
-use gatherfuse_routines::{Routine, Transpose};
+use gatherfuse_routines::{FEW_LANES, Routine, Transpose};
 
 /// Transposes work on this many positions at a time, so that their part of the buffer stays in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
@@ -55,20 +55,40 @@ pub(super) enum Direction {
 }
 
 pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Window<'b>, buffer: Val<'b>) {
+    copy_runs(lanes, direction, window, buffer, false);
+}
+
+/// Copies from the buffer. Tells whether that has left zeros in it, which a routine does in passing.
+pub(super) fn drain<'b>(lanes: Lanes<'b>, window: Window<'b>, buffer: Val<'b>) -> Val<'b> {
+    copy_runs(lanes, Direction::FromBuffer, window, buffer, true)
+}
+
+fn copy_runs<'b>(
+    lanes: Lanes<'b>,
+    direction: Direction,
+    window: Window<'b>,
+    buffer: Val<'b>,
+    may_clear: bool,
+) -> Val<'b> {
     let Window { dtype, address, lane_stride, mut dims, is_near } = window;
     if let [.., (rows, row_stride), (length, stride)] = dims.as_mut_slice() {
         let is_one_run = row_stride.eq(*length * *stride);
         (*rows, *length) = (is_one_run.select(rows.min(1), *rows), is_one_run.select(*rows * *length, *length));
     }
     let (length, stride) = dims.pop().expect("a window has an axis");
-    let next_run = dims.last().map_or(length * stride, |&(_, stride)| stride);
-    let run = Run { lanes, direction, dtype, lane_stride, length, stride, next_run, is_near };
-    let cursor = lanes.b.cell(buffer);
+    let (b, next_run) = (lanes.b, dims.last().map_or(length * stride, |&(_, stride)| stride));
+    let mut run =
+        Run { lanes, direction, dtype, lane_stride, length, stride, next_run, is_near, clears: b.boolean(false) };
+    // A square that is moved back would be read again.
+    let has_squares = !run.lanes_adjoin() & run.positions_adjoin() & (length & (run.width() - 1)).eq(0);
+    run.clears = b.boolean(may_clear && run.has_routine()) & has_squares;
+    let cursor = b.cell(buffer);
     for_each_run(lanes, &dims, address, &|address| {
         let buffer = cursor.get();
-        lanes.b.briefly(|| run.copy(address, buffer));
+        b.briefly(|| run.copy(address, buffer));
         cursor.set(buffer + length * lanes.bytes());
     });
+    run.clears
 }
 
 fn for_each_run<'b>(lanes: Lanes<'b>, dims: &[(Val<'b>, Val<'b>)], address: Val<'b>, body: &dyn Fn(Val<'b>)) {
@@ -91,6 +111,7 @@ struct Run<'b> {
     /// The bytes from the start of this run to that of the next.
     next_run: Val<'b>,
     is_near: bool,
+    clears: Val<'b>,
 }
 
 /// An address and a constant offset.
@@ -98,15 +119,25 @@ type At<'b> = (Val<'b>, i64);
 
 impl<'b> Run<'b> {
     fn copy(&self, tensor: Val<'b>, buffer: Val<'b>) {
-        let (lanes, b, element) = (self.lanes, self.lanes.b, self.dtype.bytes() as i64);
-        let converts = b.boolean(lanes.converts(self.dtype));
-        let lanes_adjoin = converts & b.boolean(lanes.count > 1) & self.lane_stride.eq(element);
-        let positions_adjoin = converts & self.stride.eq(element) & self.length.ge(self.width());
-        b.branch(
-            lanes_adjoin,
-            || self.copy_vectors(tensor, buffer),
-            || b.branch(positions_adjoin, || self.copy_squares(tensor, buffer), || self.copy_elements(tensor, buffer)),
-        );
+        let (b, in_squares) = (self.lanes.b, || self.copy_squares(tensor, buffer));
+        let apart = || b.branch(self.positions_adjoin(), in_squares, || self.copy_elements(tensor, buffer));
+        b.branch(self.lanes_adjoin(), || self.copy_vectors(tensor, buffer), apart);
+    }
+
+    fn lanes_adjoin(&self) -> Val<'b> {
+        let has_vectors = self.lanes.converts(self.dtype) && self.lanes.are_whole();
+        self.lanes.b.boolean(has_vectors) & self.lane_stride.eq(self.dtype.bytes() as i64)
+    }
+
+    fn positions_adjoin(&self) -> Val<'b> {
+        let converts = self.lanes.b.boolean(self.lanes.converts(self.dtype));
+        converts & self.stride.eq(self.dtype.bytes() as i64) & self.length.ge(self.width())
+    }
+
+    fn has_routine(&self) -> bool {
+        self.lanes.b.has_routines()
+            && matches!(self.dtype, DType::F32 | DType::BF16)
+            && self.lanes.count % FEW_LANES == 0
     }
 
     fn width(&self) -> i64 {
@@ -156,7 +187,7 @@ impl<'b> Run<'b> {
     /// With one lane, a square is a single register of consecutive positions.
     fn copy_squares(&self, tensor: Val<'b>, buffer: Val<'b>) {
         let (lanes, b, side, element) = (self.lanes, self.lanes.b, self.lanes.width(), self.dtype.bytes() as i64);
-        if b.has_routines() && self.dtype == DType::F32 && lanes.count > 1 {
+        if self.has_routine() {
             return self.call_routine(tensor, buffer);
         }
         let line = LINE_BYTES / lanes.prim.bytes();
@@ -164,7 +195,11 @@ impl<'b> Run<'b> {
             let whole_lines = part.start + (length(&part) & -line);
             b.for_step(b.int(0)..b.int(lanes.count), side, |lane| {
                 let first_row = tensor + lane * self.lane_stride;
-                let rows: Vec<_> = (0..side).map(|row| first_row + self.lane_stride * row).collect();
+                let row = |row: i64| match lanes.filled < lanes.count {
+                    true => tensor + lanes.position(lane + row) * self.lane_stride,
+                    false => first_row + self.lane_stride * row,
+                };
+                let rows: Vec<_> = (0..side).map(row).collect();
                 let buffer = buffer + lane * lanes.prim.bytes();
                 let prefetch = |at: Val<'b>| {
                     rows.iter().filter(|_| !self.is_near).for_each(|&row| b.prefetch(row + (at * element + ahead)))
@@ -192,21 +227,23 @@ impl<'b> Run<'b> {
         self.for_parts(ROUTINE_POSITIONS, |part, ahead| {
             let start = part.start.min(self.length - self.width());
             let window = Transpose {
-                tensor: tensor + start * lanes.prim.bytes(),
+                tensor: tensor + start * self.dtype.bytes() as i64,
+                is_bf16: b.int((self.dtype == DType::BF16).into()),
                 lane_stride: self.lane_stride,
                 lanes: b.int(lanes.count),
                 length: part.end - start,
                 buffer: buffer + start * lanes.bytes(),
                 ahead: if self.is_near { b.int(0) } else { ahead },
             };
-            b.call(routine, window)
+            b.branch(self.clears, || b.call(Routine::DrainLanes, window), || b.call(routine, window))
         });
     }
 
     fn copy_elements(&self, tensor: Val<'b>, buffer: Val<'b>) {
         let (lanes, b) = (self.lanes, self.lanes.b);
         b.repeat(b.int(lanes.count), |lane| {
-            let (tensor, buffer) = (tensor + lane * self.lane_stride, buffer + lane * lanes.prim.bytes());
+            let (tensor, buffer) =
+                (tensor + lanes.position(lane) * self.lane_stride, buffer + lane * lanes.prim.bytes());
             b.repeat(self.length, |at| {
                 self.exchange(false, &[(tensor + at * self.stride, 0)], &[(buffer + at * lanes.bytes(), 0)]);
             });

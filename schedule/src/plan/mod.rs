@@ -14,6 +14,7 @@ pub use print::show_plans;
 use vector_axis::Candidate;
 pub(crate) use vector_axis::{adjoining_dim, moved, varying};
 
+use crate::cpu::Cover;
 use crate::{MAX_BIN_ENTRIES, MAX_ITEM_ENTRIES, Prepared, Target, cpu};
 
 /// Tells whether the elements of an argument adjoin along an axis, or nothing if it has no strides yet.
@@ -195,7 +196,8 @@ impl Prepared {
             let value = &graph[launch.values[0]];
             match (launch.taps.as_deref(), &value.definition) {
                 (Ok(forms @ [form, ..]), _) if forms.iter().all(is_served) => {
-                    let is_thin = !launch.is_scatter(graph) && is_read_thinly(graph, form, size);
+                    let is_scatter = launch.is_scatter(graph);
+                    let cover = cover(graph, form, size).filter(|&cover| !is_scatter || cover == Cover::Dense);
                     let (prim, extent) =
                         (form.ty.resolve(&self.guards.dtypes), graph[form.tensor].shape[form.lane_dim]);
                     let least = least_size(graph, extent, size);
@@ -206,7 +208,7 @@ impl Prepared {
                             .filter(|_| {
                                 launch.is_scatter(graph) && forms.iter().all(|form| self.has_runs(form, adjoins))
                             })
-                            .unwrap_or_else(|| cpu::lane_count(prim, least, is_thin)),
+                            .unwrap_or_else(|| cpu::lane_count(prim, least, cover)),
                     };
                     Kind::Tables { lanes }
                 }
@@ -235,14 +237,19 @@ pub(crate) fn least_size(graph: &Graph, extent: ExprId, size: &dyn Fn(ExprId) ->
     }
 }
 
-/// Whether data places so few bins on a tensor that staging it is most of the work.
-fn is_read_thinly(graph: &Graph, form: &TapForm, size: &dyn Fn(ExprId) -> i64) -> bool {
+/// If data places its bins on a plane.
+fn cover(graph: &Graph, form: &TapForm, size: &dyn Fn(ExprId) -> i64) -> Option<Cover> {
     const PIXELS_PER_BIN: f64 = 8.0;
-    let axes = form.rows.iter().copied().chain(form.groups.iter().filter_map(|group| group.bin));
-    let bins: f64 = axes.map(|axis| size(graph.exprs.extent(axis)) as f64).product();
+    // With fewer bins in a row, most of the work is what each block of lanes repeats for it.
+    const MIN_THIN_BINS: f64 = 16.0;
+    let extent = |axis| size(graph.exprs.extent(axis)) as f64;
+    let rows: f64 = form.rows.iter().copied().map(extent).product();
+    let bins: f64 = form.groups.iter().filter_map(|group| group.bin).map(extent).product();
     let dims = form.selectors.iter().map(|&(dim, _)| dim).chain(form.groups.iter().map(|group| group.dim));
     // A list is taken for a pyramid, whose longest tensor has most of the pixels.
     let dims = dims.filter(|&dim| dim > 0 || graph[form.tensor].kind != ValueKind::List);
     let pixels: f64 = dims.map(|dim| size(graph[form.tensor].shape[dim]) as f64).product();
-    form.is_placed_by_data && form.groups.len() > 1 && PIXELS_PER_BIN * bins < pixels
+    let thin = (bins >= MIN_THIN_BINS).then_some(Cover::Thin);
+    let cover = if PIXELS_PER_BIN * rows * bins < pixels { thin } else { Some(Cover::Dense) };
+    cover.filter(|_| form.is_placed_by_data && form.groups.len() > 1)
 }

@@ -69,7 +69,7 @@ impl Form {
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, values: &[ValueId], form: &Form, lanes: i64) -> Kernel {
     let (b, source) = (lowering.b, lowering.tensor(form.tensor));
-    let lanes = Lanes { b, prim: form.prim, count: lanes };
+    let lanes = Lanes::new(b, form.prim, lanes);
     let (rows, bins) = (&form.axes[..form.dim], &form.axes[form.dim + 1..]);
     let extents = |axes: &[ExprId]| Vec::from_iter(axes.iter().map(|&axis| lowering.extent(axis)));
     // A *piece* is the bins of a row that are buffered together. It spans the last two axes at most.

@@ -26,7 +26,7 @@ pub enum Routine {
     ToLanes,
     FromLanes,
     /// Also leaves zeros in the buffer. The length must be a multiple of 4.
-    DrainLanes,
+    FromLanesClearing,
     /// Find each lane's patch, and then sum its weighted elements. They take [`Patches`].
     LocatePatches,
     SumPatches,

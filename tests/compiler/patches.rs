@@ -3,7 +3,7 @@
 use gatherfuse::DType::{BF16, F32};
 use gatherfuse::ndarray::{Array1, Array2, ArrayView2, s};
 use gatherfuse::{Arg, Emit, View};
-use gatherfuse_runtime::testing::{Width, with_width};
+use gatherfuse_runtime::testing::{Patches, Width, with_width};
 
 use crate::values::case::{Case, case};
 use crate::values::data::{exact, tensor};
@@ -37,9 +37,14 @@ const WARPS: [&str; 11] = [
     "0.25 * x[c, r, z as i64 - 2] + -y * x[c, r, z as i64 - 1]",
 ];
 
-/// The calls that one dump has of a routine for patches, which alone take 20 words.
+/// The calls that one dump has of a routine for patches, known by the size of their arguments.
 fn calls(kernel: &Case) -> usize {
-    kernel.kernel().dump(Emit::Clif, F32).unwrap().matches("explicit_slot 160").count()
+    kernel
+        .kernel()
+        .dump(Emit::Clif, F32)
+        .unwrap()
+        .matches(&format!("explicit_slot {}", size_of::<Patches<i64>>()))
+        .count()
 }
 
 #[test]
@@ -50,6 +55,25 @@ fn interpolations_and_their_gradients_call_routines() {
     }
     let call = warp(WARPS[0]).noise(F32, &[3, 4, 5], 0.0..1.0).noise(F32, &[2, 9, 2], 0.0..1.0);
     assert_eq!(calls(&call.backward()) >= 2, has_routines);
+}
+
+#[test]
+fn a_chain_of_interpolations_locates_and_sums_each_once() {
+    let step = |at| format!("let z{} = z{at} + 0.1 * blend(x[r], z{at});", at + 1);
+    let kernel = case(&format!(
+        "fn blend(line[W], z) {{ (1 - z) * line[z as i64] + z * line[z as i64 + 1] }}
+         fn f(x: f32[R, W], at: f32[R, Q]) -> f32[R, Q] {{ out[r, q] = {{ let z0 = at[r, q]; {} z12 }}; }}",
+        String::from_iter((0..12).map(step))
+    ));
+    assert_eq!(calls(&kernel), if Width::widest() == Width::Portable { 0 } else { 2 * 12 });
+    let call = kernel.noise(F32, &[2, 9], -1.0..1.0).noise(F32, &[2, 21], -1.0..9.0);
+    check(&call);
+    call.agrees_exactly();
+}
+
+#[test]
+fn the_first_taps_of_a_longer_filter_are_no_patch() {
+    assert_eq!(calls(&warp("sum(k in 0..4 => (y + k) * x[c, r, j + k])")), 0);
 }
 
 #[test]

@@ -32,7 +32,7 @@ macro_rules! entry_points {
                 Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
                 Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
                 Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
-                Routine::DrainLanes => entry_points!($feature, transpose::drain_lanes),
+                Routine::FromLanesClearing => entry_points!($feature, transpose::from_lanes_clearing),
                 Routine::LocatePatches => entry_points!($feature, patches::locate),
                 Routine::SumPatches => entry_points!($feature, patches::sum),
                 Routine::AccumulatePatches => entry_points!($feature, patches::accumulate),

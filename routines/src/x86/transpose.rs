@@ -149,8 +149,8 @@ pub unsafe fn from_lanes(window: &Transpose<i64>) {
 }
 
 #[inline(always)]
-pub unsafe fn drain_lanes(window: &Transpose<i64>) {
-    for_element::<8, 4, Drain>(window)
+pub unsafe fn from_lanes_clearing(window: &Transpose<i64>) {
+    for_element::<8, 4, FromLanesClearing>(window)
 }
 
 #[inline(always)]
@@ -202,7 +202,7 @@ trait Direction {
 
 struct ToLanes;
 struct FromLanes;
-struct Drain;
+struct FromLanesClearing;
 
 impl Direction for ToLanes {
     #[inline(always)]
@@ -218,7 +218,7 @@ impl Direction for FromLanes {
     }
 }
 
-impl Direction for Drain {
+impl Direction for FromLanesClearing {
     #[inline(always)]
     unsafe fn copy<const ROWS: i64, E: Element>(rows: Rows, columns: Rows) {
         split::<E>(columns, rows);

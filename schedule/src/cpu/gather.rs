@@ -27,6 +27,7 @@ const STAGE_BYTES: i64 = 4 << 20;
 const ALL_WINDOW_BYTES: i64 = 12 << 20;
 /// So many items' tables usually fit the arena at once.
 const ITEMS_PER_REGION: i64 = 2048;
+/// A plane with no more than these has few pixels that several of them read.
 const FEW_ITEMS: i64 = 16;
 
 pub(super) fn schedule<'b>(lowering: &Lowering<'b>, value: ValueId, form: &TapForm, lanes: i64) -> Kernel {

@@ -10,7 +10,7 @@ use super::entries::{Blocks, Entries, Tapped};
 use super::footprints::Footprints;
 use super::lanes::Lanes;
 use super::tables::{self, Record, Tables, buffer_layout};
-use super::transfer::{Direction, Window, drain, transfer};
+use super::transfer::{Direction, Window, transfer, write_out};
 use super::words::Word;
 use super::{clear, share_of, wanted_tasks, workers};
 use crate::items::{Items, Tile, even_piece, length};
@@ -75,7 +75,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
         let address = tile.corner + lane * lane_stride;
         let dims = window.iter().zip(&form.groups).map(|(range, group)| (length(range), target.strides[group.dim]));
         let window = Window { dtype: target.dtype, address, lane_stride, dims: dims.collect(), is_near: false };
-        zeros.set(drain(lanes, window, sums).select(bytes.max(zeros.get()), 0));
+        zeros.set(write_out(lanes, window, sums).select(bytes.max(zeros.get()), 0));
     };
     b.when(tile.exists, || lanes.for_blocks(task % lane_tasks, channels, block));
 

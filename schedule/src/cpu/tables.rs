@@ -24,9 +24,9 @@ const ALL_ARENA_BYTES: i64 = 6 << 20;
 /// The most bins of the last group in one item, and of each other group.
 const MAX_INNER_BINS: i64 = 256;
 const MAX_OUTER_BINS: i64 = 64;
-/// The dense side of an item passes through a buffer of about this many bins. Up to the second, it takes all at once, as
-/// each lane is then one run of memory.
+/// The dense side of an item passes through a buffer of about this many bins.
 const BUFFERED_BINS: i64 = 256;
+/// An item of up to so many is taken whole, as each lane is then one run of memory.
 const MAX_BUFFERED_BINS: i64 = 1024;
 
 /// Cuts a form into items whose tables are of bounded size.

@@ -59,7 +59,7 @@ pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Windo
 }
 
 /// Copies from the buffer. Tells whether that has left zeros in it, which a routine does in passing.
-pub(super) fn drain<'b>(lanes: Lanes<'b>, window: Window<'b>, buffer: Val<'b>) -> Val<'b> {
+pub(super) fn write_out<'b>(lanes: Lanes<'b>, window: Window<'b>, buffer: Val<'b>) -> Val<'b> {
     copy_runs(lanes, Direction::FromBuffer, window, buffer, true)
 }
 
@@ -235,7 +235,7 @@ impl<'b> Run<'b> {
                 buffer: buffer + start * lanes.bytes(),
                 ahead: if self.is_near { b.int(0) } else { ahead },
             };
-            b.branch(self.clears, || b.call(Routine::DrainLanes, window), || b.call(routine, window))
+            b.branch(self.clears, || b.call(Routine::FromLanesClearing, window), || b.call(routine, window))
         });
     }
 

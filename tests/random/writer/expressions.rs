@@ -19,7 +19,7 @@ impl Writer<'_> {
 
     pub(super) fn float(&mut self, depth: u32) -> String {
         let (less, wild, loops) = (depth.saturating_sub(1), usize::from(self.is_wild), usize::from(self.affords(2)));
-        self.part(|this| match this.form(depth, &[1, 2, 14, 1], &[3, 7, 2, 3, 3, 3, 1, 1, 1, wild, 5 * loops]) {
+        self.part(|this| match this.form(depth, &[1, 2, 14, 1], &[3, 7, 2, 3, 3, 3, 1, 1, 1, wild, 1, 5 * loops]) {
             0 => "(1 as Wide<T>)".into(),
             1 => format!("({} as Wide<T>)", this.choices.pick(&["0.0", "-0.0", "0.5", "2.0", "-2.5", "0.1"])),
             2 => this.read(Kind::Float, depth.min(1)),
@@ -38,6 +38,7 @@ impl Writer<'_> {
                 format!("({{ let {name} = {value}; {name} * {} - {name} }})", this.float(less))
             }
             13 => this.choices.pick(&["detach(#)", "round_like(#, y)"]).replace('#', &this.float(less)),
+            14 => this.interpolation(less),
             _ => this.float_reduction(less),
         })
     }

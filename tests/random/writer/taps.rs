@@ -15,6 +15,24 @@ impl Writer<'_> {
         }
     }
 
+    /// Weighted neighbours along a tensor's last axes, written out.
+    pub(super) fn interpolation(&mut self, depth: u32) -> String {
+        let tensor = self.tensor(|tensor| tensor.kind == Kind::Float && !tensor.shape.is_empty());
+        let fixed = tensor.shape.len().saturating_sub(1 + self.choices.weighted(&[3, 6, 1]));
+        let outer = Vec::from_iter(tensor.shape[..fixed].iter().map(|size| self.index(size, 0)));
+        let corner = Vec::from_iter((fixed..tensor.shape.len()).map(|_| self.coordinate(depth.min(1))));
+        let (weights, is_nested) = ([self.float(depth), self.float(0)], self.choices.one_in(2));
+        let mut terms = Vec::from_iter((0..1 << corner.len()).map(|number: usize| {
+            let steps = corner.iter().zip((0..corner.len()).rev());
+            let index = outer.iter().cloned().chain(steps.map(|(at, bit)| format!("{at} + {}", number >> bit & 1)));
+            format!("({} + {number}) * {}", weights[number % 2], self.element(&tensor, &Vec::from_iter(index)))
+        }));
+        while is_nested && terms.len() > 2 {
+            terms = terms.chunks(2).map(|pair| format!("({})", pair.join(" + "))).collect();
+        }
+        format!("({})", terms.join(" + "))
+    }
+
     fn taps(&mut self, lane: &Axis) -> String {
         self.may_regroup = true;
         let tensor = self.tensor(|tensor| tensor.kind == Kind::Float && tensor.shape.contains(&"C"));

@@ -22,8 +22,9 @@ use gatherfuse_ir::{DType, ExprId, Exprs, Op, Prim, ValueId};
 /// The tile where each lane reads a row of its own, as caches follow only a few rows at once. Of short rows it has more.
 const ACROSS_ROWS_VECTORS: i64 = 4;
 const ACROSS_ROWS_BYTES: i64 = 16 << 10;
-/// So many rows repay a task's arrays, and the second nearly do.
+/// So many rows repay a task's arrays.
 const MAX_TASK_ROWS: i64 = 256;
+/// A task is halved to even out the threads only if it keeps so many.
 const MIN_TASK_ROWS: i64 = 64;
 /// A cheaper element takes little longer to compute than to store.
 const MIN_CULLED_OPERATIONS: usize = 12;

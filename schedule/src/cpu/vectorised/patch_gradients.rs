@@ -38,7 +38,7 @@ impl PatchGradient {
             terms
                 .iter_mut()
                 .zip(table.weights())
-                .for_each(|((_, sum), array)| (sum.so_far, sum.is_tabled) = (array, true));
+                .for_each(|((_, sum), array)| (sum.so_far, sum.has_routine) = (array, true));
             let ((factor, _), _) = terms[0];
             Some(PatchGradient { patch, table, factor })
         };

@@ -82,6 +82,16 @@ impl Patch {
         self.axes.iter().map(|axis| axis.position)
     }
 
+    /// Whether `read` is a constant distance from it, and outside it.
+    pub fn has_beside_it(&self, vectoriser: &Vectoriser, read: ExprId) -> bool {
+        let pairs = || places(vectoriser, read).zip(places(vectoriser, self.corner));
+        let is_outside =
+            |axis: &PatchAxis| pairs().nth(axis.dim).is_some_and(|(own, first)| !(0..2).contains(&(own.1 - first.1)));
+        vectoriser.exprs[read].op == vectoriser.exprs[self.corner].op
+            && pairs().all(|(own, first)| own.0 == first.0)
+            && self.axes.iter().any(is_outside)
+    }
+
     /// The one that has just these `reads`, in row-major order.
     pub fn of(vectoriser: &Vectoriser, reads: &[ExprId]) -> Option<Patch> {
         let (exprs, corner) = (vectoriser.exprs, &vectoriser.exprs[reads[0]]);

@@ -16,21 +16,21 @@ use crate::loops::Val;
 use gatherfuse_ir::{DType, ExprId, Op, Prim, ValueId};
 use gatherfuse_routines::{PATCH_LANES, Patches, Routine};
 
-pub(super) struct Tabled {
+pub(super) struct LocatedSum {
     pub sum: PatchSum,
     table: Table,
 }
 
 impl PatchSum {
-    /// Whether all that its table takes passes `test`.
-    pub fn has_only(&self, test: impl Fn(ExprId) -> bool) -> bool {
-        self.patch.positions().chain(self.weights.clone()).chain(self.choice.into_iter().flatten()).all(test)
+    /// What its table takes.
+    pub fn operands(&self) -> impl Iterator<Item = ExprId> {
+        self.patch.positions().chain(self.weights.clone()).chain(self.choice.into_iter().flatten())
     }
 }
 
-impl Tabled {
-    fn operands(&self) -> impl Iterator<Item = (ExprId, TileArray)> {
-        let Tabled { sum, table } = self;
+impl LocatedSum {
+    fn arrays(&self) -> impl Iterator<Item = (ExprId, TileArray)> {
+        let LocatedSum { sum, table } = self;
         let choice = sum.choice.into_iter().flatten().zip(table.choice());
         table.positions(&sum.patch).chain(sum.weights.iter().copied().zip(table.weights())).chain(choice)
     }
@@ -45,36 +45,45 @@ impl<'b> Vectoriser<'_, 'b> {
         (self.has_patch_routines() && self.is_pending(id)).then(|| PatchSum::of(self, id))?
     }
 
-    /// The outermost under `roots` that every lane needs, and that have no table yet.
+    /// The outermost under `roots` that every lane needs, and that have no table yet. A part of a longer filter is none.
     pub fn patch_sums(&self, roots: &[ExprId]) -> Vec<PatchSum> {
         let found = self.find(roots, |id| self.exprs[id].op == Op::Select || self.patch_sum(id).is_some());
-        found.into_iter().filter(|&id| self.table_of(id).is_none()).filter_map(|id| self.patch_sum(id)).collect()
+        let sums = found.into_iter().filter(|&id| self.located_sum(id).is_none()).filter_map(|id| self.patch_sum(id));
+        let mut sums = Vec::from_iter(sums);
+        if !sums.is_empty() {
+            let reads = self.find(roots, |id| matches!(self.exprs[id].op, Op::Read(_)));
+            sums.retain(|sum| !reads.iter().any(|&read| sum.patch.has_beside_it(self, read)));
+        }
+        sums
     }
 
     /// Gives each of `sums` a table. `fill` puts some expressions in their arrays.
-    pub fn tabulate(&self, sums: Vec<PatchSum>, fill: impl FnOnce(Vec<(ExprId, TileArray)>)) {
-        let all = Vec::from_iter(sums.into_iter().map(|sum| Rc::new(Tabled { sum, table: Table::new(self) })));
-        fill(all.iter().flat_map(|tabled| tabled.operands()).collect());
-        for tabled in all {
-            let (b, Tabled { sum, table }) = (self.lowering.b, &*tabled);
+    pub fn locate_sums(&self, sums: Vec<PatchSum>, fill: impl FnOnce(Vec<(ExprId, TileArray)>)) {
+        let all = Vec::from_iter(sums.into_iter().map(|sum| Rc::new(LocatedSum { sum, table: Table::new(self) })));
+        fill(all.iter().flat_map(|located| located.arrays()).collect());
+        for located in all {
+            let (b, LocatedSum { sum, table }) = (self.lowering.b, &*located);
             let is_conditional = b.int(sum.choice.is_some().into());
             b.call(Routine::LocatePatches, Patches { is_conditional, ..table.located(self, &sum.patch) });
-            self.keep_table(tabled);
+            self.keep_located(located);
         }
     }
 
     /// Puts in arrays the sums of patches that `roots` need.
     pub fn sum_patches(&self, roots: &[ExprId]) {
-        self.tabulate_now(self.patch_sums(roots));
-        let found = self.find(roots, |id| self.exprs[id].op == Op::Select || self.table_of(id).is_some());
-        for tabled in found.into_iter().filter_map(|id| self.table_of(id)) {
-            self.sum_tabled(&tabled, None);
+        self.locate_now(self.patch_sums(roots));
+        let found = self.find(roots, |id| self.exprs[id].op == Op::Select || self.located_sum(id).is_some());
+        for located in found.into_iter().filter_map(|id| self.located_sum(id)) {
+            self.sum_located(&located, None);
         }
     }
 
-    fn tabulate_now(&self, sums: Vec<PatchSum>) {
+    fn locate_now(&self, mut sums: Vec<PatchSum>) {
+        // One that an operand needs is summed on the way to that.
+        let needed = self.exprs.reachable(sums.iter().flat_map(PatchSum::operands));
+        sums.retain(|sum| !needed.contains(&sum.id));
         if !sums.is_empty() {
-            self.tabulate(sums, |arrays| self.fill(&[], arrays, &[]));
+            self.locate_sums(sums, |arrays| self.fill(&[], arrays, &[]));
         }
     }
 
@@ -83,18 +92,19 @@ impl<'b> Vectoriser<'_, 'b> {
     pub fn store_patches(&self, value: ValueId, dim: usize) -> Val<'b> {
         let (lowering, b, tile) = (self.lowering, self.lowering.b, &self.tile);
         let ((axes, body), output) = (lowering.map(value), lowering.tensor(value));
-        self.tabulate_now(Vec::from_iter(self.patch_sum(body).filter(|_| self.table_of(body).is_none())));
-        let Some(tabled) = self.table_of(body).filter(|_| output.dtype == DType::F32 && self.is_pending(body)) else {
+        self.locate_now(Vec::from_iter(self.patch_sum(body).filter(|_| self.located_sum(body).is_none())));
+        let Some(located) = self.located_sum(body).filter(|_| output.dtype == DType::F32 && self.is_pending(body))
+        else {
             return b.boolean(false);
         };
         let is_direct = output.strides[dim].eq(Prim::F32.bytes()) & (tile.end - tile.start).ge(PATCH_LANES);
         let first = output.element(&Vec::from_iter(axes.iter().map(|&axis| self.value_at(axis, tile.start))));
-        self.sum_tabled(&tabled, Some((is_direct, first)));
+        self.sum_located(&located, Some((is_direct, first)));
         is_direct
     }
 
     /// Into an array, or to an `elsewhere` whose condition holds.
-    fn sum_tabled(&self, Tabled { sum, table }: &Tabled, elsewhere: Option<(Val<'b>, Val<'b>)>) {
+    fn sum_located(&self, LocatedSum { sum, table }: &LocatedSum, elsewhere: Option<(Val<'b>, Val<'b>)>) {
         let (b, tile, array) = (self.lowering.b, &self.tile, self.new_array(Prim::F32));
         let mut patches = Patches {
             is_conditional: b.int(sum.choice.is_some().into()),

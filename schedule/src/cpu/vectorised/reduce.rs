@@ -29,7 +29,7 @@ pub(super) struct Running {
     /// For a search: the best position, and in vector lanes that within the current stretch, or -1.
     pub search: Option<(TileArray, TileArray)>,
     /// Whether a [`PatchGradient`] takes its steps.
-    pub is_tabled: bool,
+    pub has_routine: bool,
     /// Of the earlier blocks, for a sum that has blocks.
     total: Option<TileArray>,
 }
@@ -106,7 +106,7 @@ impl<'b> Vectoriser<'_, 'b> {
         let (lowering, b) = (self.lowering, self.lowering.b);
         let axes: Vec<_> = ids.iter().map(|&id| self.exprs[id].args[0]).collect();
         let steps = lowering.steps(ids, Some(self.lane));
-        let own = Vec::from_iter(all.iter().filter(|running| !running.is_tabled));
+        let own = Vec::from_iter(all.iter().filter(|running| !running.has_routine));
         let bodies = Vec::from_iter(own.iter().map(|it| it.body).chain(gradients.iter().map(|it| it.factor)));
         gradients.iter().for_each(|gradient| gradient.locate(self));
         self.for_vectors(|current| all.iter().for_each(|running| self.clear(current, running, steps)));
@@ -190,7 +190,7 @@ impl<'b> Vectoriser<'_, 'b> {
             body,
             so_far: array(),
             search,
-            is_tabled: false,
+            has_routine: false,
             total: has_blocks(self.exprs, id).then(array),
         }
     }

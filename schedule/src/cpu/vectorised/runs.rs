@@ -51,7 +51,7 @@ impl<'b> Vectoriser<'_, 'b> {
         let (lowering, b, exprs, width) = (self.lowering, self.lowering.b, self.exprs, self.registers.width());
         let bodies: Vec<_> = all.iter().map(|running| running.body).collect();
         let runs = Vec::from_iter(bodies.iter().zip(axes).map(|(&body, &axis)| self.runs(body, axis)));
-        let inner = self.find(&bodies, |id| exprs.as_reduction(id).is_some() || self.table_of(id).is_some());
+        let inner = self.find(&bodies, |id| exprs.as_reduction(id).is_some() || self.located_sum(id).is_some());
         let is_long = |&body: &ExprId| self.pending(body).len() > MAX_OPERATIONS;
         if runs.iter().all(|runs| runs.roots.is_empty()) || !inner.is_empty() || bodies.iter().any(is_long) {
             return range.start;

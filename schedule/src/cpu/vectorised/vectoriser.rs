@@ -11,7 +11,7 @@ use super::gather::{Gather, sources};
 use super::interior::Partition;
 use super::offsets::{Location, Offsets, Placement};
 use super::panels::Panel;
-use super::patches::Tabled;
+use super::patches::LocatedSum;
 use super::step::{VectorStep, Version};
 use super::walk::outermost;
 use super::widened::Registers;
@@ -26,7 +26,7 @@ struct Scope<'b> {
     arrays: HashMap<ExprId, TileArray>,
     offsets: HashMap<ExprId, Offsets>,
     panels: HashMap<ExprId, Panel<'b>>,
-    tables: HashMap<ExprId, Rc<Tabled>>,
+    located: HashMap<ExprId, Rc<LocatedSum>>,
 }
 
 pub(super) struct Vectoriser<'a, 'b> {
@@ -128,14 +128,14 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.borrow().panels.get(&id).cloned()
     }
 
-    pub fn table_of(&self, id: ExprId) -> Option<Rc<Tabled>> {
-        self.scope.borrow().tables.get(&id).cloned()
+    pub fn located_sum(&self, id: ExprId) -> Option<Rc<LocatedSum>> {
+        self.scope.borrow().located.get(&id).cloned()
     }
 
     /// Whether what places `id` is kept, so that its operands are not needed.
     fn is_placed(&self, id: ExprId) -> bool {
         let scope = self.scope.borrow();
-        scope.offsets.contains_key(&id) || scope.tables.contains_key(&id)
+        scope.offsets.contains_key(&id) || scope.located.contains_key(&id)
     }
 
     pub fn has_panels(&self) -> bool {
@@ -192,8 +192,8 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         self.scope.borrow_mut().panels.extend(panels);
     }
 
-    pub fn keep_table(&self, tabled: Rc<Tabled>) {
-        self.scope.borrow_mut().tables.insert(tabled.sum.id, tabled);
+    pub fn keep_located(&self, located: Rc<LocatedSum>) {
+        self.scope.borrow_mut().located.insert(located.sum.id, located);
     }
 
     /// Declares that some expressions have been put in arrays.
@@ -242,9 +242,9 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let has_offsets = |id| sources(self.lowering, id, self.lane).is_some_and(|all| all.into_iter().all(is_ready));
         self.scope.borrow_mut().arrays.retain(|&id, _| !moves(id));
         self.scope.borrow_mut().offsets.retain(|&id, _| has_offsets(id));
-        self.scope.borrow_mut().tables.retain(|_, tabled| tabled.sum.has_only(is_ready));
+        self.scope.borrow_mut().located.retain(|_, located| located.sum.operands().all(is_ready));
         let mut sums = self.patch_sums(roots);
-        sums.retain(|sum| !is_ready(sum.id) && sum.has_only(is_ready));
+        sums.retain(|sum| !is_ready(sum.id) && sum.operands().all(is_ready));
         let is_sum = |id| sums.iter().any(|sum| sum.id == id);
         let mut found =
             self.find(roots, |id| is_ready(id) || is_sum(id) || (has_offsets(id) && self.offsets_of(id).is_none()));
@@ -253,11 +253,11 @@ impl<'a, 'b> Vectoriser<'a, 'b> {
         let clusters = self.clusters(&reads);
         let cluster = |read| clusters.iter().find(|cluster| cluster.reads().any(|other| other == read)).cloned();
         let placements = reads.iter().map(|&id| (Gather::new(self, id).placement(), cluster(id)));
-        self.tabulate(sums, |operands| {
+        self.locate_sums(sums, |operands| {
             let offsets = self.prepare(&ready, operands, placements);
             self.scope.borrow_mut().offsets.extend(reads.iter().copied().zip(offsets));
         });
-        outer.tables.extend(self.scope.borrow().tables.clone());
+        outer.located.extend(self.scope.borrow().located.clone());
         outer.arrays.extend(&self.scope.borrow().arrays);
         outer.offsets.extend(self.scope.borrow().offsets.clone());
 

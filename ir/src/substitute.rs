@@ -8,7 +8,7 @@ impl Exprs {
     /// `id` with each of `axes` replaced, all at once, by the matching one of `replacements`.
     pub fn substitute(&mut self, id: ExprId, axes: &[ExprId], replacements: &[ExprId]) -> ExprId {
         let pairs: Vec<_> = axes.iter().copied().zip(replacements.iter().copied()).collect();
-        self.replace(id, &pairs, &mut HashMap::new())
+        self.replace(id, &pairs, &mut vec![HashMap::new()])
     }
 
     /// Whether `index` is in the range of `axes`, and `body` there.
@@ -100,14 +100,22 @@ impl Exprs {
         self.new_axis(self.axis_name(axis).to_owned(), self.extent(axis))
     }
 
-    fn replace(&mut self, id: ExprId, pairs: &[(ExprId, ExprId)], done: &mut HashMap<ExprId, ExprId>) -> ExprId {
+    /// `done` has the results of each scope: the outermost, and then that of each reduction that has added a pair.
+    fn replace(&mut self, id: ExprId, pairs: &[(ExprId, ExprId)], done: &mut Vec<HashMap<ExprId, ExprId>>) -> ExprId {
         if let Some(&(_, replacement)) = pairs.iter().rfind(|(axis, _)| *axis == id) {
             return replacement;
         }
-        if !pairs.iter().any(|&(axis, _)| self.depends_on(id, axis)) {
-            return id;
+        let Some(last) = pairs.iter().rposition(|&(axis, _)| self.depends_on(id, axis)) else { return id };
+        // What ignores a reduction's axis is replaced once for all reductions, or a chain of them would double the work.
+        let ignored = (pairs.len() - 1 - last).min(done.len() - 1);
+        if ignored > 0 {
+            let inner = done.split_off(done.len() - ignored);
+            let result = self.replace(id, &pairs[..pairs.len() - ignored], done);
+            done.extend(inner);
+            return result;
         }
-        if let Some(&result) = done.get(&id) {
+        let scope = done.len() - 1;
+        if let Some(&result) = done[scope].get(&id) {
             return result;
         }
         let Expr { op, args, ty } = self[id].clone();
@@ -118,12 +126,15 @@ impl Exprs {
                 axis = self.renamed_axis(axis);
             }
             let inner = [pairs, &[(args[0], axis)]].concat();
-            vec![axis, self.replace(args[1], &inner, &mut HashMap::new())]
+            done.push(HashMap::new());
+            let body = self.replace(args[1], &inner, done);
+            done.pop();
+            vec![axis, body]
         } else {
             args.into_iter().map(|arg| self.replace(arg, pairs, done)).collect()
         };
         let result = self.make(op, args, ty);
-        done.insert(id, result);
+        done[scope].insert(id, result);
         result
     }
 }

@@ -72,6 +72,19 @@ fn a_chain_of_interpolations_locates_and_sums_each_once() {
 }
 
 #[test]
+fn a_long_chain_of_sums_compiles() {
+    let step = |at| format!("let z{} = z{at} + linear_2d(v, z{at} / 8, z{at}) * linear_1d(v[0], z{at});", at + 1);
+    let kernel = case(&format!(
+        "use std::sampling;
+         fn f(v: f32[H, W], at: f32[Q]) -> f32[Q] {{ out[q] = {{ let z0 = at[q]; {} z30 }}; }}",
+        String::from_iter((0..30).map(step))
+    ));
+    let call = kernel.with(Array2::from_elem([6, 20], 0.5f32)).list(F32, &[0.0, 4.0, -3.0]);
+    let ends = call.call().run().unwrap().remove(0).into_array::<f32>().unwrap();
+    assert_eq!(ends.as_slice().unwrap(), [7.5, 11.5, -3.0]);
+}
+
+#[test]
 fn the_first_taps_of_a_longer_filter_are_no_patch() {
     assert_eq!(calls(&warp("sum(k in 0..4 => (y + k) * x[c, r, j + k])")), 0);
 }

@@ -85,10 +85,11 @@ impl<'b> Vectoriser<'_, 'b> {
         let (b, prim, width) = (self.lowering.b, self.registers.prim, self.registers.width());
         b.for_step(self.tile.clone(), width, |first| {
             let column = start + (first - self.origin) * prim.bytes() - points.tile.start * STEP_BYTES;
+            let positions = Vec::from_iter((0..width).map(|lane| (first + lane).min(self.tile.end - 1)));
             points.for_vectors(|current| {
                 let mut rows = vec![];
-                for lane in 0..width {
-                    self.lowering.bind(self.lane, (first + lane).min(self.tile.end - 1));
+                for &position in &positions {
+                    self.lowering.bind_as_defined(self.lane, position);
                     current.apart(|| rows.push(current.vector(id)));
                 }
                 for (step, lanes) in (0..).zip(Val::transposed(rows)) {

@@ -82,7 +82,7 @@ impl Patch {
         self.axes.iter().map(|axis| axis.position)
     }
 
-    /// Whether `read` is a constant distance from it, and outside it.
+    /// Whether `read` is a constant distance from it, and outside it along one of its axes.
     pub fn has_beside_it(&self, vectoriser: &Vectoriser, read: ExprId) -> bool {
         let pairs = || places(vectoriser, read).zip(places(vectoriser, self.corner));
         let is_outside =

@@ -45,7 +45,9 @@ impl<'b> Vectoriser<'_, 'b> {
         (self.has_patch_routines() && self.is_pending(id)).then(|| PatchSum::of(self, id))?
     }
 
-    /// The outermost under `roots` that every lane needs, and that have no table yet. A part of a longer filter is none.
+    /// The outermost under `roots` that every lane needs, and that have no table yet.
+    ///
+    /// The first taps of a longer filter are left with the others, whose offsets they share.
     pub fn patch_sums(&self, roots: &[ExprId]) -> Vec<PatchSum> {
         let found = self.find(roots, |id| self.exprs[id].op == Op::Select || self.patch_sum(id).is_some());
         let sums = found.into_iter().filter(|&id| self.located_sum(id).is_none()).filter_map(|id| self.patch_sum(id));
@@ -79,7 +81,7 @@ impl<'b> Vectoriser<'_, 'b> {
     }
 
     fn locate_now(&self, mut sums: Vec<PatchSum>) {
-        // One that an operand needs is summed on the way to that.
+        // One that an operand needs is left to that, or a chain would locate each link again for every later one.
         let needed = self.exprs.reachable(sums.iter().flat_map(PatchSum::operands));
         sums.retain(|sum| !needed.contains(&sum.id));
         if !sums.is_empty() {

@@ -186,9 +186,9 @@ unsafe fn accumulate_in<const ELEMENTS: usize, const ADJOIN: bool>(&patches: &Pa
             elements = put_in_place(elements, moves);
         }
         let factors = __m256::load(array!(table, factors));
-        for number in 0..ELEMENTS {
+        for (number, element) in elements.iter().enumerate() {
             let sums = array!(table, weights[number]);
-            elements[number].mul(factors).add(__m256::load(sums)).store(sums);
+            element.mul(factors).add(__m256::load(sums)).store(sums);
         }
     }
 }

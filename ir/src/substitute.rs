@@ -100,6 +100,13 @@ impl Exprs {
         self.new_axis(self.axis_name(axis).to_owned(), self.extent(axis))
     }
 
+    /// Whether a reduction within `id` binds an axis that one of the replacements uses. Such a one is renamed, and so
+    /// belongs to their scope: left shadowed, it makes high derivatives several times as large.
+    fn would_capture(&self, id: ExprId, pairs: &[(ExprId, ExprId)]) -> bool {
+        let mut bound = self.reachable([id]).into_iter().filter_map(|part| Some(self.as_reduction(part)?.1));
+        bound.any(|axis| pairs.iter().any(|&(_, replacement)| self.depends_on(replacement, axis)))
+    }
+
     /// `done` has the results of each scope: the outermost, and then that of each reduction that has added a pair.
     fn replace(&mut self, id: ExprId, pairs: &[(ExprId, ExprId)], done: &mut Vec<HashMap<ExprId, ExprId>>) -> ExprId {
         if let Some(&(_, replacement)) = pairs.iter().rfind(|(axis, _)| *axis == id) {
@@ -108,7 +115,7 @@ impl Exprs {
         let Some(last) = pairs.iter().rposition(|&(axis, _)| self.depends_on(id, axis)) else { return id };
         // What ignores a reduction's axis is replaced once for all reductions, or a chain of them would double the work.
         let ignored = (pairs.len() - 1 - last).min(done.len() - 1);
-        if ignored > 0 {
+        if ignored > 0 && !self.would_capture(id, &pairs[pairs.len() - ignored..]) {
             let inner = done.split_off(done.len() - ignored);
             let result = self.replace(id, &pairs[..pairs.len() - ignored], done);
             done.extend(inner);

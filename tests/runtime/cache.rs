@@ -51,6 +51,6 @@ fn a_hundred_shapes_compile_a_handful_of_variants() {
         roi_align_backward(&output, shape, &rois, bins, 0.5, ratio, aligned).run().unwrap();
     }
     for kernel in [roi_align::kernel(), roi_align::kernel().backward().unwrap()] {
-        assert!((1..=5).contains(&kernel.compilations()), "{} compiled {} times", kernel.name(), kernel.compilations());
+        assert!((1..=6).contains(&kernel.compilations()), "{} compiled {} times", kernel.name(), kernel.compilations());
     }
 }

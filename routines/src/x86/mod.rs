@@ -21,7 +21,7 @@ use vector::Pair;
 use crate::interface::{Function, Routine, entry_name};
 
 macro_rules! entry_points {
-    ($name:ident, $feature:literal, $lanes:ty) => {
+    ($name:ident, $feature:literal, $lanes:ty, $rows:literal) => {
         fn $name(routine: Routine) -> Function {
             match routine {
                 Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
@@ -30,9 +30,9 @@ macro_rules! entry_points {
                 Routine::AddNarrowTaps => entry_points!($feature, taps::run::<__m256, taps::Add>),
                 Routine::SumRows => entry_points!($feature, rows::sum::<$lanes>),
                 Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
-                Routine::ToLanes => entry_points!($feature, transpose::to_lanes),
-                Routine::FromLanes => entry_points!($feature, transpose::from_lanes),
-                Routine::FromLanesClearing => entry_points!($feature, transpose::from_lanes_clearing),
+                Routine::ToLanes => entry_points!($feature, transpose::to_lanes::<$rows>),
+                Routine::FromLanes => entry_points!($feature, transpose::from_lanes::<$rows>),
+                Routine::FromLanesClearing => entry_points!($feature, transpose::from_lanes_clearing::<$rows>),
                 Routine::LocatePatches => entry_points!($feature, patches::locate),
                 Routine::SumPatches => entry_points!($feature, patches::sum),
                 Routine::AccumulatePatches => entry_points!($feature, patches::accumulate),
@@ -53,8 +53,8 @@ macro_rules! entry_points {
     }};
 }
 
-entry_points!(avx2, "avx2", Pair<Pair<__m256>>);
-entry_points!(avx512, "avx512f", Pair<__m512>);
+entry_points!(avx2, "avx2", Pair<Pair<__m256>>, 8);
+entry_points!(avx512, "avx512f", Pair<__m512>, 16);
 
 #[unsafe(export_name = entry_name!())]
 extern "C" fn entry(routine: Routine, has_avx512: bool) -> Function {

@@ -1,6 +1,6 @@
 //! Sums the taps of some bins, or adds the bins at their taps.
 
-use super::vector::{Vector, pointer, prefetch};
+use super::vector::{Vector, pointer, prefetch_near};
 use crate::interface::Taps;
 
 #[derive(Clone, Copy)]
@@ -86,30 +86,39 @@ pub unsafe fn run<V: Vector, D: Direction>(taps: &Taps<i64>) {
 unsafe fn for_bins<V: Vector, D: Direction, const AXES: usize>(&taps: &Taps<i64>) {
     // A copy, which no store can change.
     let taps = &taps;
-    let count = (size_of::<V>() / size_of::<f32>()) as i64;
     let divisor = f32::from_bits(taps.divisor as u32);
     let is_exact = divisor.is_normal() && divisor.to_bits() << 9 == 0;
     let divisor = if is_exact { Divisor::Reciprocal(divisor.recip()) } else { Divisor::Other(divisor) };
-    let (layers, mut position) = (if AXES > 2 { entries(taps.layer_boundaries, 0) } else { ABSENT }, 0);
+    let layers = if AXES > 2 { entries(taps.layer_boundaries, 0) } else { ABSENT };
     for row in 0..taps.rows {
-        let rows = if AXES > 1 { entries(taps.row_boundaries, row) } else { ABSENT };
-        for column in 0..taps.columns {
-            // A line holds 16 positions of a lane, so one lane in 16 for each position reaches every line.
-            let lane = position & (count.min(16) - 1);
-            let line = taps.ahead + position * taps.ahead_stride + lane * taps.ahead_lane_stride;
-            (0..count).step_by(16).for_each(|lane| prefetch(line + lane * taps.ahead_lane_stride));
-            let bin = taps.bins + position * size_of::<V>() as i64;
-            let (lanes, outer) = (D::begin::<V>(bin), [layers, rows]);
-            // With a constant length, the columns stay in registers and their loop is written out.
-            let lanes = match *entries(taps.column_boundaries, column) {
-                [a, b] => for_taps::<V, D>(taps, outer, &[a, b], lanes),
-                [a, b, c] => for_taps::<V, D>(taps, outer, &[a, b, c], lanes),
-                [a, b, c, d] => for_taps::<V, D>(taps, outer, &[a, b, c, d], lanes),
-                ref columns => for_taps::<V, D>(taps, outer, columns, lanes),
-            };
-            D::end(lanes, bin, divisor);
-            position += 1;
+        // With a constant length, entries stay in registers and their loop is written out.
+        match *if AXES > 1 { entries(taps.row_boundaries, row) } else { ABSENT } {
+            [a, b] if AXES == 2 => for_row::<V, D>(taps, row, [layers, &[a, b]], divisor),
+            [a, b, c] if AXES == 2 => for_row::<V, D>(taps, row, [layers, &[a, b, c]], divisor),
+            [a, b, c, d] if AXES == 2 => for_row::<V, D>(taps, row, [layers, &[a, b, c, d]], divisor),
+            ref rows => for_row::<V, D>(taps, row, [layers, rows], divisor),
         }
+    }
+}
+
+#[inline(always)]
+unsafe fn for_row<V: Vector, D: Direction>(taps: &Taps<i64>, row: i64, outer: [&[Entry]; 2], divisor: Divisor) {
+    let count = (size_of::<V>() / size_of::<f32>()) as i64;
+    for column in 0..taps.columns {
+        let position = row * taps.columns + column;
+        // A line holds 16 positions of a lane, so one lane in 16 for each position reaches every line.
+        let lane = position & (count.min(16) - 1);
+        let line = taps.ahead + position * taps.ahead_stride + lane * taps.ahead_lane_stride;
+        (0..count).step_by(16).for_each(|lane| prefetch_near(line + lane * taps.ahead_lane_stride));
+        let bin = taps.bins + position * size_of::<V>() as i64;
+        let lanes = D::begin::<V>(bin);
+        let lanes = match *entries(taps.column_boundaries, column) {
+            [a, b] => for_taps::<V, D>(taps, outer, &[a, b], lanes),
+            [a, b, c] => for_taps::<V, D>(taps, outer, &[a, b, c], lanes),
+            [a, b, c, d] => for_taps::<V, D>(taps, outer, &[a, b, c, d], lanes),
+            ref columns => for_taps::<V, D>(taps, outer, columns, lanes),
+        };
+        D::end(lanes, bin, divisor);
     }
 }
 
@@ -124,10 +133,10 @@ unsafe fn for_taps<V: Vector, D: Direction>(
         for row in rows {
             let start =
                 taps.origin + i64::from(layer.index) * taps.layer_stride + i64::from(row.index) * taps.row_stride;
-            let weight = layer.weight * row.weight;
+            let weight = V::splat(layer.weight * row.weight);
             for column in columns {
                 let pixel = start + i64::from(column.index) * taps.column_stride;
-                lanes = D::tap(lanes, pixel, V::splat(weight * column.weight));
+                lanes = D::tap(lanes, pixel, weight.mul(V::splat(column.weight)));
             }
         }
     }

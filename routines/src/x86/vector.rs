@@ -20,6 +20,12 @@ pub unsafe fn prefetch(address: i64) {
     _mm_prefetch::<_MM_HINT_T1>(pointer(address))
 }
 
+/// Into the first-level one.
+#[inline(always)]
+pub unsafe fn prefetch_near(address: i64) {
+    _mm_prefetch::<_MM_HINT_T0>(pointer(address))
+}
+
 pub trait Vector: Copy {
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(address: i64) -> Self;

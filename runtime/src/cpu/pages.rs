@@ -7,9 +7,10 @@ const HUGE_PAGE: usize = 2 << 20;
 /// What one thread faults in at once.
 const PIECE: usize = 256 << 10;
 
-/// The huge pages that lie within some memory.
+/// The huge pages that lie within some memory, or within the rest of its last small page. A mapping often ends where a
+/// huge page does, with an allocation that ends just before.
 fn interior(memory: &Range<usize>) -> Range<usize> {
-    memory.start.next_multiple_of(HUGE_PAGE)..memory.end / HUGE_PAGE * HUGE_PAGE
+    memory.start.next_multiple_of(HUGE_PAGE)..memory.end.next_multiple_of(PAGE) / HUGE_PAGE * HUGE_PAGE
 }
 
 pub(crate) fn advise_huge_pages(memory: Range<usize>) {
@@ -22,7 +23,7 @@ pub(crate) fn advise_huge_pages(memory: Range<usize>) {
 /// half the time of their faults. A smaller output is mostly memory that the allocator has used before.
 pub(super) fn absent_ends(output: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let inner = interior(&output);
-    let ends = [output.start.next_multiple_of(PAGE)..inner.start, inner.end..output.end / PAGE * PAGE];
+    let ends = [output.start.next_multiple_of(PAGE)..inner.start, inner.end..inner.end.max(output.end / PAGE * PAGE)];
     ends.into_iter().filter(move |_| output.len() >= 2 * HUGE_PAGE).flat_map(|end| {
         let mut residence = [1; HUGE_PAGE / PAGE];
         system::find_resident(&end, &mut residence);
@@ -86,5 +87,6 @@ mod tests {
         std::hint::black_box(memory.spare_capacity_mut()[touched].write(1));
         assert_eq!(Vec::from_iter(absent_ends(output)), head);
         assert_eq!(absent_ends(first - PAGE..first + HUGE_PAGE).count(), 0);
+        assert_eq!(absent_ends(first..first + 3 * HUGE_PAGE - PAGE + 64).count(), 0);
     }
 }

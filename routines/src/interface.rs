@@ -112,6 +112,8 @@ arguments! {
         buffer,
         /// The bytes from each element to one that a later call will copy, or 0 if all are cached.
         ahead,
+        /// Whether a copy that clears may write past the caches, which then keep the buffer.
+        may_stream,
     }
 }
 

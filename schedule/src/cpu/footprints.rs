@@ -126,16 +126,17 @@ impl<'a, 'b> Footprints<'a, 'b> {
         (node.meets(Bounds::Own, tile), node.meets(Bounds::Run, tile).select(node.next().get(), node.jump().get()))
     }
 
-    fn survey(&self, item: Val<'b>) {
+    fn survey(&self, item: Val<'b>, has_tiles: Val<'b>) {
         let Items { lowering, form, .. } = self.items;
         let (b, bins, node) = (lowering.b, self.items.enter(item), self.node(item));
-        let hull = |((group, bins), clip)| {
+        let hull = |((group, bins), clip): ((_, Range<Val<'b>>), Range<Val<'b>>)| {
             let hull = Hull::new(b);
-            b.for_each(bins, |bin| {
+            b.for_each(bins.start..has_tiles.select(bins.end, bins.start), |bin| {
                 self.items.bind_bin(group, bin);
                 self.items.for_taps(group, &clip, &|index| hull.include(index));
             });
-            hull.get()
+            let hull = hull.get();
+            has_tiles.select(hull.start, clip.start)..has_tiles.select(hull.end, clip.end.min(1))
         };
         let bounds = Vec::from_iter(form.groups.iter().zip(bins).zip(self.items.plane().1).map(hull));
         node.set_bounds(Bounds::Own, &bounds);
@@ -173,16 +174,18 @@ impl<'a, 'b> Footprints<'a, 'b> {
     }
 }
 
-/// The launch that finds each item's plane and bounding box.
-pub(super) fn survey(lowering: &Lowering, forms: &[TapForm]) -> Kernel {
+/// The launch that finds each item's plane and bounding box. Unless a plane `has_tiles`, its first pixel stands for that.
+pub(super) fn survey<'b>(lowering: &Lowering<'b>, forms: &[TapForm], has_tiles: Val<'b>) -> Kernel {
     let (b, (all, bytes)) = (lowering.b, Footprints::of(lowering, forms));
     let (first, mut items, mut bins) = (b.place(Place::Task) * ITEMS_PER_TASK, b.int(0), b.int(0));
     for footprints in &all {
-        b.for_each(first..(first + ITEMS_PER_TASK).min(footprints.items.count), |item| footprints.survey(item));
+        b.for_each(first..(first + ITEMS_PER_TASK).min(footprints.items.count), |item| {
+            footprints.survey(item, has_tiles)
+        });
         (items, bins) = (items.max(footprints.items.count), bins + footprints.items.total_bins());
     }
     let name = format!("{}_footprints", lowering.graph[forms[0].tensor].name);
-    b.finish(name, items.div_ceil(ITEMS_PER_TASK), workers(b, bins), bytes)
+    b.finish(name, items.div_ceil(ITEMS_PER_TASK), workers(b, has_tiles.select(bins, items)), bytes)
 }
 
 /// The launch that links the lists, in one task.

@@ -59,7 +59,7 @@ pub(super) fn steps(unit: &Unit, Launch { values, taps, .. }: &Launch, kind: Kin
             one(&|lowering| gather::schedule(lowering, value, &forms[0], lanes))
         }
         (Kind::Tables { lanes }, _, _, Ok(forms)) => vec![
-            unit.launch(|lowering| footprints::survey(lowering, forms)),
+            unit.launch(|lowering| footprints::survey(lowering, forms, scatter::cuts_planes(lowering, forms, lanes))),
             unit.launch(|lowering| footprints::link(lowering, forms)),
             unit.launch(|lowering| scatter::schedule(lowering, forms, lanes)),
         ],

@@ -29,18 +29,30 @@ const ALL_PLANE_BYTES: i64 = 6 << 20;
 /// A tile spans at least this many positions of each outer axis, so that few items are cut many times.
 const MIN_TILE_SIDE: i64 = 16;
 
-pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
-    let (b, form) = (lowering.b, &forms[0]);
-    let lanes = Lanes::new(b, lowering.prim(form.ty), lanes);
-    let sizes = lowering.sizes(form.tensor);
-    let (channels, elements) = (sizes[form.lane_dim], b.product(sizes.clone()));
-    let lane_tasks = lanes.tasks(channels);
-
+/// The threads, and the sides of a tile.
+fn tiling<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: Lanes<'b>) -> (Val<'b>, Vec<Val<'b>>) {
+    let (b, form, sizes) = (lowering.b, &forms[0], lowering.sizes(forms[0].tensor));
+    let elements = b.product(sizes.clone());
     let work = forms.iter().fold(elements, |work, form| work + tables::work(&tables::items(lowering, form)));
     let workers = workers(b, work);
     let pixels =
         (elements / wanted_tasks(workers) / lanes.count).min(most_pixels(&tables::items(lowering, form), lanes));
-    let sides = tile_sides(form, &sizes, pixels.max(MIN_TILE_PIXELS));
+    (workers, tile_sides(form, &sizes, pixels.max(MIN_TILE_PIXELS)))
+}
+
+/// Whether a plane has several tiles.
+pub(super) fn cuts_planes<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Val<'b> {
+    let (b, form) = (lowering.b, &forms[0]);
+    let (_, sides) = tiling(lowering, forms, Lanes::new(b, lowering.prim(form.ty), lanes));
+    b.product(Tile::grid(lowering, form, &sides).split_off(form.selectors.len())).gt(1)
+}
+
+pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i64) -> Kernel {
+    let (b, form) = (lowering.b, &forms[0]);
+    let lanes = Lanes::new(b, lowering.prim(form.ty), lanes);
+    let sizes = lowering.sizes(form.tensor);
+    let (channels, elements) = (sizes[form.lane_dim], b.product(sizes));
+    let (lane_tasks, (workers, sides)) = (lanes.tasks(channels), tiling(lowering, forms, lanes));
     let tile_bytes = b.product(sides.clone()) * lanes.bytes();
     let sums = b.scratch(tile_bytes).named("tile");
 
@@ -75,7 +87,7 @@ pub(super) fn schedule<'b>(lowering: &Lowering<'b>, forms: &[TapForm], lanes: i6
         let address = tile.corner + lane * lane_stride;
         let dims = window.iter().zip(&form.groups).map(|(range, group)| (length(range), target.strides[group.dim]));
         let window = Window { dtype: target.dtype, address, lane_stride, dims: dims.collect(), is_near: false };
-        zeros.set(write_out(lanes, window, sums).select(bytes.max(zeros.get()), 0));
+        zeros.set(write_out(lanes, window, sums, elements).select(bytes.max(zeros.get()), 0));
     };
     b.when(tile.exists, || lanes.for_blocks(task % lane_tasks, channels, block));
 

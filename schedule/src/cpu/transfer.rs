@@ -9,13 +9,15 @@ use super::lanes::Lanes;
 use crate::items::{Items, length};
 use crate::loops::{LINE_BYTES, Val};
 use crate::lower::Strided;
-use gatherfuse_ir::DType;
+use gatherfuse_ir::{DType, Prim};
 use gatherfuse_routines::{FEW_LANES, Routine, Transpose};
 
 /// Transposes work on this many positions at a time, so that their part of the buffer stays in the first-level cache.
 const RUN_POSITIONS: i64 = 128;
 /// A routine waits for memory, which gives longer runs sooner.
-const ROUTINE_POSITIONS: i64 = 1024;
+const ROUTINE_POSITIONS: i64 = 4096;
+/// A larger tensor would leave the caches before it was read again.
+const STREAMED_BYTES: i64 = 16 << 20;
 
 #[derive(Clone)]
 pub(super) struct Window<'b> {
@@ -55,12 +57,19 @@ pub(super) enum Direction {
 }
 
 pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Window<'b>, buffer: Val<'b>) {
-    copy_runs(lanes, direction, window, buffer, false);
+    copy_runs(lanes, direction, window, buffer, None);
 }
 
-/// Copies from the buffer. Tells whether that has left zeros in it, which a routine does in passing.
-pub(super) fn write_out<'b>(lanes: Lanes<'b>, window: Window<'b>, buffer: Val<'b>) -> Val<'b> {
-    copy_runs(lanes, Direction::FromBuffer, window, buffer, true)
+/// Copies from the buffer, to a tensor of so many `elements`. Tells whether that has left zeros in the buffer, which a
+/// routine does in passing.
+pub(super) fn write_out<'b>(lanes: Lanes<'b>, window: Window<'b>, buffer: Val<'b>, elements: Val<'b>) -> Val<'b> {
+    let may_stream = elements.gt(STREAMED_BYTES / window.dtype.bytes() as i64);
+    copy_runs(lanes, Direction::FromBuffer, window, buffer, Some(WriteOut { may_stream }))
+}
+
+#[derive(Clone, Copy)]
+struct WriteOut<'b> {
+    may_stream: Val<'b>,
 }
 
 fn copy_runs<'b>(
@@ -68,7 +77,7 @@ fn copy_runs<'b>(
     direction: Direction,
     window: Window<'b>,
     buffer: Val<'b>,
-    may_clear: bool,
+    write_out: Option<WriteOut<'b>>,
 ) -> Val<'b> {
     let Window { dtype, address, lane_stride, mut dims, is_near } = window;
     if let [.., (rows, row_stride), (length, stride)] = dims.as_mut_slice() {
@@ -77,11 +86,11 @@ fn copy_runs<'b>(
     }
     let (length, stride) = dims.pop().expect("a window has an axis");
     let (b, next_run) = (lanes.b, dims.last().map_or(length * stride, |&(_, stride)| stride));
-    let mut run =
-        Run { lanes, direction, dtype, lane_stride, length, stride, next_run, is_near, clears: b.boolean(false) };
+    let (clears, may_stream) = (b.boolean(false), write_out.map_or(b.boolean(false), |it| it.may_stream));
+    let mut run = Run { lanes, direction, dtype, lane_stride, length, stride, next_run, is_near, clears, may_stream };
     // A square that is moved back would be read again.
     let has_squares = !run.lanes_adjoin() & run.positions_adjoin() & (length & (run.width() - 1)).eq(0);
-    run.clears = b.boolean(may_clear && run.has_routine()) & has_squares;
+    run.clears = b.boolean(write_out.is_some() && run.has_routine()) & has_squares;
     let cursor = b.cell(buffer);
     for_each_run(lanes, &dims, address, &|address| {
         let buffer = cursor.get();
@@ -112,6 +121,7 @@ struct Run<'b> {
     next_run: Val<'b>,
     is_near: bool,
     clears: Val<'b>,
+    may_stream: Val<'b>,
 }
 
 /// An address and a constant offset.
@@ -234,6 +244,7 @@ impl<'b> Run<'b> {
                 length: part.end - start,
                 buffer: buffer + start * lanes.bytes(),
                 ahead: if self.is_near { b.int(0) } else { ahead },
+                may_stream: self.may_stream.cast(Prim::I64),
             };
             b.branch(self.clears, || b.call(Routine::FromLanesClearing, window), || b.call(routine, window))
         });

@@ -32,6 +32,8 @@ pub enum Routine {
     SumPatches,
     /// Or adds each element, times the lane's factor, to a sum of its own. That is the gradient of its weight.
     AccumulatePatches,
+    /// Adds a row of `f32`s, weighted, at each element of each patch, in order. Takes [`AddedPatches`].
+    AddPatches,
     /// The functions of an `f32`. They take a [`Mapped`].
     Exp,
     Log2,
@@ -172,8 +174,10 @@ pub struct ListedRow {
 
 /// The patches that are summed at once.
 pub const PATCH_LANES: i64 = 8;
+/// The size of a patch's shift along an axis.
+pub const MAX_SHIFT: i64 = 8;
 /// The most that the axes of a patch may span for its offsets to be `i32`s, where a stride counts as at least a byte.
-pub const NEAR_BYTES: i64 = i32::MAX as i64 - 16;
+pub const NEAR_BYTES: i64 = i32::MAX as i64 - 2 * MAX_SHIFT;
 
 /// A word for each lane. Its length puts one lane of each array in a different set of the cache.
 pub type PatchArray = [u32; 528];
@@ -203,7 +207,7 @@ arguments! {
         lanes,
         /// How many of the axes there are, counted from the columns.
         axes,
-        /// At most 8 in size.
+        /// At most [`MAX_SHIFT`] in size.
         column_shift,
         column_size,
         column_stride,
@@ -227,5 +231,29 @@ arguments! {
         zero,
         /// Every NaN among them is the same one.
         results,
+    }
+}
+
+arguments! {
+    /// Patches that have been located in a buffer of sums, whose elements are rows of `f32`s.
+    AddedPatches {
+        table,
+        patches,
+        axes,
+        /// The bytes from an element to the next along each axis, or 0 if the axis has just one.
+        column_step,
+        row_step,
+        layer_step,
+        /// A row that takes what falls outside, and the bytes from there to the one at which every index is zero.
+        sink,
+        origin,
+        /// Of a row: a multiple of 4, and at most [`LANES`].
+        lanes,
+        /// What each patch adds, [`LANES`] apart.
+        rows,
+        /// A window with as many positions as there are patches, which is prefetched meanwhile.
+        ahead,
+        ahead_stride,
+        ahead_lane_stride,
     }
 }

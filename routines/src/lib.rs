@@ -9,8 +9,8 @@ mod interface;
 mod x86;
 
 pub use interface::{
-    FEW_LANES, Function, LANES, ListedRow, ListedRows, MAX_LEVELS, Mapped, NEAR_BYTES, PATCH_LANES, PatchArray,
-    PatchTable, Patches, Routine, Rows, Taps, Transpose,
+    AddedPatches, FEW_LANES, Function, LANES, ListedRow, ListedRows, MAX_LEVELS, MAX_SHIFT, Mapped, NEAR_BYTES,
+    PATCH_LANES, PatchArray, PatchTable, Patches, Routine, Rows, Taps, Transpose,
 };
 
 /// The vectors of the routines that a program calls.

@@ -6,7 +6,7 @@ use gatherfuse_codegen::ptx;
 use gatherfuse_ir::guards::Oracle;
 use gatherfuse_ir::interpret::Bindings;
 use gatherfuse_ir::{DType, Scalar, Type};
-pub use gatherfuse_routines::{Patches, Width};
+pub use gatherfuse_routines::{AddedPatches, Patches, Width};
 use gatherfuse_schedule::{Target, compile};
 
 use crate::bound::{Addresses, Resources};

@@ -168,14 +168,18 @@ impl<'b> Lowering<'b> {
         let exprs = &self.graph.exprs;
         let accumulates =
             |id: ExprId| exprs.is_loop(id) && matches!(exprs[id].op, Op::Reduce(Reduction::Sum | Reduction::Product));
-        let is_sample = |id: ExprId| {
-            let is_rounded = |part: ExprId| exprs[part].op == Op::Cast && exprs[exprs[part].args[0]].ty.is_float();
-            matches!(exprs[id].op, Op::Read(_)) && exprs.reachable(exprs[id].args.clone()).into_iter().any(is_rounded)
-        };
+        let is_sample = |id: ExprId| matches!(exprs[id].op, Op::Read(_)) && self.is_sampled(&exprs[id].args);
         self.target == Target::Cpu && exprs[body].ty.is_float() && {
             let floats = Vec::from_iter(exprs.reachable([body]).into_iter().filter(|&id| exprs[id].ty.is_float()));
             floats.iter().any(|&id| accumulates(id)) || floats.iter().filter(|&&id| is_sample(id)).nth(1).is_some()
         }
+    }
+
+    /// Whether `index` is made from a float.
+    pub fn is_sampled(&self, index: &[ExprId]) -> bool {
+        let exprs = &self.graph.exprs;
+        let is_rounded = |part: ExprId| exprs[part].op == Op::Cast && exprs[exprs[part].args[0]].ty.is_float();
+        exprs.reachable(index.to_vec()).into_iter().any(is_rounded)
     }
 
     /// The axes and the body of a map.

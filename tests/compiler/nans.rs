@@ -46,3 +46,22 @@ fn a_sum_has_one_nan_at_any_strides_width_and_threads() {
         check(&gatherfuse::compile(&source).unwrap()[0]);
     }
 }
+
+#[test]
+fn so_has_a_scatter_of_patches_into_any_layout() {
+    let source = "fn f(x: f32[C, H, W]) -> f32[C, 120, 120] {
+        for c, y, i, a in 0..2 { out[c, y / 2, (i * 0.1) as i64 + a] += x[c, y, i] * (x[0, y, i] + a); }
+    }";
+    let (kernel, image) = (&gatherfuse::compile(source).unwrap()[0], image());
+    let bits = |mut output: Array3<f32>, width| {
+        with_width(kernel.call([Arg::from(View::from(image.view()))]), width).run_into([output.view_mut()]).unwrap();
+        output.slice(s![.., ..5, ..9]).mapv(f32::to_bits)
+    };
+    for width in Width::available() {
+        for output in [Array3::zeros([32, 120, 120]), Array3::zeros([120, 120, 32]).permuted_axes([2, 0, 1])] {
+            let found = bits(output, width);
+            assert!(found.iter().all(|&bits| bits == 0 || bits == f32::NAN.to_bits()), "{width:?}");
+            assert_eq!(found[[0, 0, 0]], f32::NAN.to_bits());
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use gatherfuse::DType::{BF16, F32};
 use gatherfuse::ndarray::{Array1, Array2, ArrayView2, s};
 use gatherfuse::{Arg, Emit, View};
-use gatherfuse_runtime::testing::{Patches, Width, with_width};
+use gatherfuse_runtime::testing::{AddedPatches, Patches, Width, with_width};
 
 use crate::values::case::{Case, case};
 use crate::values::data::{exact, tensor};
@@ -37,24 +37,21 @@ const WARPS: [&str; 11] = [
     "0.25 * x[c, r, z as i64 - 2] + -y * x[c, r, z as i64 - 1]",
 ];
 
-/// The calls that one dump has of a routine for patches, known by the size of their arguments.
-fn calls(kernel: &Case) -> usize {
-    kernel
-        .kernel()
-        .dump(Emit::Clif, F32)
-        .unwrap()
-        .matches(&format!("explicit_slot {}", size_of::<Patches<i64>>()))
-        .count()
+/// The calls that one dump has of routines, known by the size of their `Arguments`.
+fn calls<Arguments>(kernel: &Case) -> usize {
+    let dump = kernel.kernel().dump(Emit::Clif, F32).unwrap();
+    dump.matches(&format!("explicit_slot {}", size_of::<Arguments>())).count()
 }
 
 #[test]
 fn interpolations_and_their_gradients_call_routines() {
     let has_routines = Width::widest() != Width::Portable;
     for body in WARPS {
-        assert_eq!(calls(&warp(body)) >= 2, has_routines, "{body}");
+        assert_eq!(calls::<Patches<i64>>(&warp(body)) >= 2, has_routines, "{body}");
     }
     let call = warp(WARPS[0]).noise(F32, &[3, 4, 5], 0.0..1.0).noise(F32, &[2, 9, 2], 0.0..1.0);
-    assert_eq!(calls(&call.backward()) >= 2, has_routines);
+    assert_eq!(calls::<Patches<i64>>(&call.backward()) >= 2, has_routines);
+    assert_eq!(calls::<AddedPatches<i64>>(&call.backward()) >= 1, has_routines);
 }
 
 #[test]
@@ -65,7 +62,7 @@ fn a_chain_of_interpolations_locates_and_sums_each_once() {
          fn f(x: f32[R, W], at: f32[R, Q]) -> f32[R, Q] {{ out[r, q] = {{ let z0 = at[r, q]; {} z12 }}; }}",
         String::from_iter((0..12).map(step))
     ));
-    assert_eq!(calls(&kernel), if Width::widest() == Width::Portable { 0 } else { 2 * 12 });
+    assert_eq!(calls::<Patches<i64>>(&kernel), if Width::widest() == Width::Portable { 0 } else { 2 * 12 });
     let call = kernel.noise(F32, &[2, 9], -1.0..1.0).noise(F32, &[2, 21], -1.0..9.0);
     check(&call);
     call.agrees_exactly();
@@ -86,7 +83,7 @@ fn a_long_chain_of_sums_compiles() {
 
 #[test]
 fn the_first_taps_of_a_longer_filter_are_no_patch() {
-    assert_eq!(calls(&warp("sum(k in 0..4 => (y + k) * x[c, r, j + k])")), 0);
+    assert_eq!(calls::<Patches<i64>>(&warp("sum(k in 0..4 => (y + k) * x[c, r, j + k])")), 0);
 }
 
 #[test]
@@ -117,6 +114,59 @@ fn the_gradient_of_a_place_sums_any_number_of_channels() {
         let call = warp(WARPS[0]).noise(F32, &[channels, 40, 50], -1.0..1.0).noise(F32, &[1, 44, 2], -2.0..52.0);
         check(&call.backward());
         call.backward().agrees();
+    }
+}
+
+#[test]
+fn patches_are_added_for_any_number_of_channels() {
+    for channels in [2, 5, 12, 19, 28, 32, 45] {
+        let call = warp(WARPS[0]).noise(F32, &[channels, 7, 9], -1.0..1.0).noise(F32, &[2, 133, 2], -2.0..10.0);
+        check(&call.backward());
+        call.backward().agrees();
+    }
+}
+
+#[test]
+fn scatters_of_patches_as_users_write_them() {
+    for (terms, has_routine) in [
+        ("for k, c, q, a in 0..2 { out[0, c, 1, at[k, q, 0] as i64 + a] += g[k, c, q] * (at[k, q, 1] - a); }", true),
+        (
+            "for k in 0..K, c, q, a in 0..2 { out[k - 1, c, k, at[k, q, 0] as i64 - 3 + a] += (a + 0.3) * g[k, c, q]; }",
+            true,
+        ),
+        (
+            "for k in 0..K, c, q, a in 0..2 { out[0, c, at[k, q, 0] as i64 + a, k] += g[k, c, q] * (a + at[k, 0, 1]); }",
+            true,
+        ),
+        ("for k, c, q, a in 0..2 { out[1, c, 0, at[k, q, 0] as i64 + a] += g[k, c, q] * g[0, c, 0] * (q + a); }", true),
+        ("for k, c, q, a in 0..2 { out[1, c, 0, at[k, q, 0] as i64 + a] += g[k, c, q + 5] * (q + a); }", true),
+        (
+            "for k, c, q, a in 0..2, b in 0..2, d in 0..2 { if at[k, q, 0] < 3 {
+                out[at[k, q, 2] as i64 + a, c, at[k, q, 1] as i64 + b, at[k, q, 0] as i64 + d] +=
+                    g[k, c, q] * (at[k, q, 1] + 4 * a + 2 * b + d);
+            } }",
+            true,
+        ),
+        ("for k, c, q, a in 0..2 { out[0, c, 1, at[k, q, 0] as i64 + a] += g[k, c, q] * (c + a); }", false),
+        (
+            "for k, c, q, a in 0..2 { if q > c { out[0, c, 1, at[k, q, 0] as i64 + a] += g[k, c, q] * (q + a); } }",
+            false,
+        ),
+        (
+            "for k, c, q, a in 0..2 { if q > a { out[0, c, 1, at[k, q, 0] as i64 + a] += g[k, c, q] * (q + a); } }",
+            false,
+        ),
+    ] {
+        let kernel =
+            case(&format!("fn f(g: f32[K, C, Q], at: f32[K, Q, 3], L: Size) -> f32[L, C, L, L] {{ {terms} }}"));
+        let is_expected = has_routine && Width::widest() != Width::Portable;
+        assert_eq!(calls::<AddedPatches<i64>>(&kernel) > 0, is_expected, "{terms}");
+        for (channels, side) in [(3, 6), (21, 2), (8, 1)] {
+            let call = kernel.noise(F32, &[4, channels, 141], -1.0..1.0).noise(F32, &[4, 141, 3], -3.0..9.0);
+            let call = call.option(Arg::Sizes(vec![side]));
+            check(&call);
+            call.agrees();
+        }
     }
 }
 

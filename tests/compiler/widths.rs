@@ -1,8 +1,8 @@
 //! The routines of each width that this machine has give the bits of the portable loops.
 
 use gatherfuse::DType::{BF16, F32, I64};
-use gatherfuse::ndarray::Array1;
-use gatherfuse::{Arg, Emit};
+use gatherfuse::ndarray::{Array1, Array3, ArrayViewMut2};
+use gatherfuse::{Arg, Emit, View};
 use gatherfuse_runtime::testing::{Width, with_width};
 
 use crate::values::case::{Case, case};
@@ -48,6 +48,32 @@ fn taps_along_one_two_and_three_axes() {
     let segments = [0, 5, 1, 10, -3, 15, 9, 20, 30, 35, 50, 1000, 0, 0].map(f64::from);
     let pool = case(POOL_1D).noise(F32, &[45, 1100], -1.0..1.0).with(tensor(I64, &[7, 2], &segments));
     check_both_ways(&pool.option(Arg::Sizes(vec![5])));
+}
+
+#[test]
+fn a_gradient_that_is_too_large_for_the_caches_at_any_alignment() {
+    let kernel = &gatherfuse::compile(
+        "fn f(g: f32[K, C, P], at: i64[K], L: Size) -> f32[C, L] {
+            for k, c, p, i in 0..at[k] % 3 + 1 { out[c, at[k] + p + i] += g[k, c, p] * 0.3; }
+        }",
+    )
+    .unwrap()[0];
+    let (channels, length) = (64, 66_000);
+    let terms = Array3::from_shape_fn([3, channels, 9000], |(k, c, p)| (k + 3 * c + p % 101) as f32);
+    let starts = Array1::from(vec![-2, 7000, 57_001i64]);
+    let call =
+        || kernel.call([View::from(terms.view()).into(), View::from(starts.view()).into(), Arg::Sizes(vec![length])]);
+    assert!(call().explain().unwrap().contains(" taps `out`"), "{}", call().explain().unwrap());
+    let expected = with_width(call(), Width::Portable).run().unwrap().remove(0).into_array::<f32>().unwrap();
+    let mut memory = vec![f32::NAN; channels * length + 32];
+    let aligned = memory.as_ptr().align_offset(64);
+    for start in [0, 1, 4, 12].map(|shift| aligned + shift) {
+        memory.fill(f32::NAN);
+        let (before, rest) = memory.split_at_mut(start);
+        let (output, after) = rest.split_at_mut(channels * length);
+        call().run_into([ArrayViewMut2::from_shape([channels, length], output).unwrap()]).unwrap();
+        assert!(output == expected.as_slice().unwrap() && before.iter().chain(&*after).all(|it| it.is_nan()));
+    }
 }
 
 #[test]

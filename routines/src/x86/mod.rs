@@ -7,6 +7,7 @@
 
 #![expect(unsafe_op_in_unsafe_fn, reason = "nearly every line reads through a pointer, on the one contract above")]
 
+mod added_patches;
 mod patches;
 mod rows;
 mod series;
@@ -20,22 +21,24 @@ use vector::Pair;
 
 use crate::interface::{Function, Routine, entry_name};
 
+/// A `$line` holds 16 lanes, and a register has `$width`.
 macro_rules! entry_points {
-    ($name:ident, $feature:literal, $lanes:ty, $rows:literal) => {
+    ($name:ident, $feature:literal, $line:ty, $width:literal) => {
         fn $name(routine: Routine) -> Function {
             match routine {
-                Routine::SumTaps => entry_points!($feature, taps::run::<$lanes, taps::Sum>),
-                Routine::AddTaps => entry_points!($feature, taps::run::<$lanes, taps::Add>),
+                Routine::SumTaps => entry_points!($feature, taps::run::<Pair<$line>, taps::Sum>),
+                Routine::AddTaps => entry_points!($feature, taps::run::<Pair<$line>, taps::Add>),
                 Routine::SumNarrowTaps => entry_points!($feature, taps::run::<__m256, taps::Sum>),
                 Routine::AddNarrowTaps => entry_points!($feature, taps::run::<__m256, taps::Add>),
-                Routine::SumRows => entry_points!($feature, rows::sum::<$lanes>),
-                Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<$lanes>),
-                Routine::ToLanes => entry_points!($feature, transpose::to_lanes::<$rows>),
-                Routine::FromLanes => entry_points!($feature, transpose::from_lanes::<$rows>),
-                Routine::FromLanesClearing => entry_points!($feature, transpose::from_lanes_clearing::<$rows>),
+                Routine::SumRows => entry_points!($feature, rows::sum::<Pair<$line>>),
+                Routine::SumListedRows => entry_points!($feature, rows::sum_listed::<Pair<$line>>),
+                Routine::ToLanes => entry_points!($feature, transpose::to_lanes::<$width>),
+                Routine::FromLanes => entry_points!($feature, transpose::from_lanes::<$width>),
+                Routine::FromLanesClearing => entry_points!($feature, transpose::from_lanes_clearing::<$width>),
                 Routine::LocatePatches => entry_points!($feature, patches::locate),
                 Routine::SumPatches => entry_points!($feature, patches::sum),
                 Routine::AccumulatePatches => entry_points!($feature, patches::accumulate),
+                Routine::AddPatches => entry_points!($feature, added_patches::add::<$line>),
                 Routine::Exp => entry_points!($feature, series::map, series::functions::exp),
                 Routine::Log2 => entry_points!($feature, series::map, series::functions::log2),
                 Routine::Sin => entry_points!($feature, series::map, series::functions::sin),
@@ -53,8 +56,8 @@ macro_rules! entry_points {
     }};
 }
 
-entry_points!(avx2, "avx2", Pair<Pair<__m256>>, 8);
-entry_points!(avx512, "avx512f", Pair<__m512>, 16);
+entry_points!(avx2, "avx2", Pair<__m256>, 8);
+entry_points!(avx512, "avx512f", __m512, 16);
 
 #[unsafe(export_name = entry_name!())]
 extern "C" fn entry(routine: Routine, has_avx512: bool) -> Function {

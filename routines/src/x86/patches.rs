@@ -45,6 +45,7 @@ macro_rules! array {
         (&raw const (*pointer::<PatchTable>($table)).$($field)*).expose_provenance() as i64
     };
 }
+pub(super) use array;
 
 #[inline(always)]
 pub unsafe fn locate(patches: &Patches<i64>) {
@@ -241,7 +242,10 @@ unsafe fn load<const ELEMENTS: usize, const ADJOIN: bool>(
 }
 
 #[inline(always)]
-unsafe fn put_in_place<const ELEMENTS: usize>(mut elements: [__m256; ELEMENTS], moves: __m256i) -> [__m256; ELEMENTS] {
+pub unsafe fn put_in_place<const ELEMENTS: usize>(
+    mut elements: [__m256; ELEMENTS],
+    moves: __m256i,
+) -> [__m256; ELEMENTS] {
     for dim in 0..ELEMENTS.ilog2() as usize {
         let to_sign = (ARE_SWAPPED << (AXIS_BITS * dim)).leading_zeros();
         let (are_swapped, loaded) = (_mm256_castsi256_ps(_mm256_sllv_epi32(moves, splat(to_sign.into()))), elements);

@@ -72,8 +72,14 @@ macro_rules! registers {
     };
 }
 
+registers!(__m128, _mm_set1_ps, _mm_loadu_ps, load_128_within, _mm_storeu_ps, add: _mm_add_ps, mul: _mm_mul_ps, div: _mm_div_ps);
 registers!(__m256, _mm256_set1_ps, _mm256_loadu_ps, load_256_within, _mm256_storeu_ps, add: _mm256_add_ps, mul: _mm256_mul_ps, div: _mm256_div_ps);
 registers!(__m512, _mm512_set1_ps, _mm512_loadu_ps, load_512_within, _mm512_storeu_ps, add: _mm512_add_ps, mul: _mm512_mul_ps, div: _mm512_div_ps);
+
+#[inline(always)]
+unsafe fn load_128_within(address: *const f32, start: i32, end: i32) -> __m128 {
+    _mm256_castps256_ps128(load_256_within(address, start, end.min(4)))
+}
 
 #[inline(always)]
 unsafe fn load_256_within(address: *const f32, start: i32, end: i32) -> __m256 {

@@ -20,12 +20,21 @@ impl<'b> Val<'b> {
 
     /// This vector where `mask` holds, and zero elsewhere.
     pub fn masked(self, mask: Self) -> Self {
-        if self.builder.masked(self.var).is_some_and(|[_, earlier]| earlier == mask.var) {
+        if self.is_zero_outside(mask, 0) {
             return self;
         }
         let result = (self.reinterpret(mask.ty().prim) & mask).reinterpret(self.ty().prim);
         self.builder.note_masked(result.var, [self.var, mask.var]);
         result
+    }
+
+    fn is_zero_outside(self, mask: Self, depth: usize) -> bool {
+        let holds = |var| depth < MAX_DEPTH && self.other(var).is_zero_outside(mask, depth + 1);
+        match self.builder.definition(self.var) {
+            _ if self.is_positive_zero() => true,
+            Some(Operation::Binary(BinaryOp::Add, a, b)) => holds(a) && holds(b),
+            _ => self.builder.masked(self.var).is_some_and(|[_, earlier]| earlier == mask.var),
+        }
     }
 
     /// A sum is -0 only if both its terms are.

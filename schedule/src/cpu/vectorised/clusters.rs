@@ -18,7 +18,7 @@ use crate::loops::{Permutation, Ty, Val};
 use gatherfuse_ir::{DType, ExprId, Op, Prim};
 
 /// Taps that are further apart than this share no line of the cache, and would seldom all be in range.
-pub(super) const MAX_STEP: i64 = 8;
+const MAX_STEP: i64 = 8;
 
 pub(super) struct Cluster {
     /// Each pair of reads, with the steps along every axis from the *corner* to its first.

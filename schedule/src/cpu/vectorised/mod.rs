@@ -25,6 +25,7 @@ mod map;
 mod offsets;
 mod panels;
 mod patch_gradients;
+mod patch_scatters;
 mod patch_sums;
 mod patch_tables;
 mod patches;

@@ -49,7 +49,7 @@ impl PatchGradient {
     pub fn locate(&self, vectoriser: &Vectoriser) {
         let (b, patches, factors) =
             (vectoriser.lowering.b, self.table.located(vectoriser, &self.patch), self.table.factors());
-        vectoriser.fill(&[], self.table.positions(&self.patch).collect(), &[]);
+        vectoriser.fill(&[], self.table.positions(&self.patch.axes).collect(), &[]);
         b.call(Routine::LocatePatches, patches);
         // The routine may take one more vector, and a denormal that was left there would be slow to multiply.
         let beyond = vectoriser.address(factors, vectoriser.tile.start + patches.lanes);

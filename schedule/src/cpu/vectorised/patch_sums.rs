@@ -6,10 +6,10 @@
 //!     where i = y as i64, j = z as i64
 //! ```
 
-use super::clusters::MAX_STEP;
 use super::vectoriser::Vectoriser;
 use super::walk::base_and_step;
 use gatherfuse_ir::{BinaryOp, DType, ExprId, Op, Prim};
+use gatherfuse_routines::MAX_SHIFT;
 
 const MAX_AXES: usize = 3;
 
@@ -95,28 +95,44 @@ impl Patch {
     /// The one that has just these `reads`, in row-major order.
     pub fn of(vectoriser: &Vectoriser, reads: &[ExprId]) -> Option<Patch> {
         let (exprs, corner) = (vectoriser.exprs, &vectoriser.exprs[reads[0]]);
-        let dims = Vec::from_iter((0..corner.args.len()).rev().filter(|&dim| vectoriser.varies(corner.args[dim])));
-        (dims.len() <= MAX_AXES && reads.len() == 1 << dims.len()).then_some(())?;
+        let axes = PatchAxis::all(vectoriser, &Vec::from_iter(reads.iter().map(|&read| &exprs[read].args[..])))?;
         // A loop along the last axis is better taken in [runs](super::runs).
-        (dims.first()? + 1 == corner.args.len()).then_some(())?;
-        let is_element = |(number, &read): (usize, &ExprId)| {
-            let step = |dim| dims.iter().position(|&other| other == dim).map_or(0, |axis| (number >> axis & 1) as i64);
-            let mut places = places(vectoriser, read).zip(places(vectoriser, reads[0])).enumerate();
-            exprs[read].op == corner.op && places.all(|(dim, (own, (base, first)))| own == (base, first + step(dim)))
-        };
-        reads.iter().enumerate().all(is_element).then_some(())?;
-        let axis = |dim: usize| {
-            let (base, shift) = places(vectoriser, reads[0]).nth(dim)?;
-            let (Op::Cast, &[position]) = (exprs[base].op, &exprs[base].args[..]) else { return None };
-            (vectoriser.lowering.prim_of(position) == Prim::F32).then_some(PatchAxis { dim, position, shift })
-        };
-        Some(Patch { corner: reads[0], axes: dims.into_iter().map(axis).collect::<Option<_>>()? })
+        (axes[0].dim + 1 == corner.args.len() && reads.iter().all(|&read| exprs[read].op == corner.op))
+            .then_some(Patch { corner: reads[0], axes })
     }
 }
 
-/// Each index of a read, as a base and a constant.
+impl PatchAxis {
+    /// Those of the patch whose elements have just these `indices`, in row-major order. The last comes first.
+    pub fn all(vectoriser: &Vectoriser, indices: &[&[ExprId]]) -> Option<Vec<PatchAxis>> {
+        let (exprs, corner) = (vectoriser.exprs, indices[0]);
+        let dims = Vec::from_iter((0..corner.len()).rev().filter(|&dim| vectoriser.varies(corner[dim])));
+        ((1..=MAX_AXES).contains(&dims.len()) && indices.len() == 1 << dims.len()).then_some(())?;
+        let is_element = |(number, index): (usize, &&[ExprId])| {
+            let step = |dim| dims.iter().position(|&other| other == dim).map_or(0, |axis| (number >> axis & 1) as i64);
+            index.iter().zip(corner).enumerate().all(|(dim, (&own, &first))| {
+                let (base, first) = place(vectoriser, first);
+                place(vectoriser, own) == (base, first + step(dim))
+            })
+        };
+        indices.iter().enumerate().all(is_element).then_some(())?;
+        let axis = |dim: usize| {
+            let (base, shift) = place(vectoriser, corner[dim]);
+            let (Op::Cast, &[position]) = (exprs[base].op, &exprs[base].args[..]) else { return None };
+            (vectoriser.lowering.prim_of(position) == Prim::F32).then_some(PatchAxis { dim, position, shift })
+        };
+        dims.into_iter().map(axis).collect()
+    }
+}
+
+/// An index as a base and a constant.
+fn place(vectoriser: &Vectoriser, index: ExprId) -> (ExprId, i64) {
+    base_and_step(vectoriser.exprs, index, MAX_SHIFT, &|_| true)
+}
+
+/// That of each index of a read.
 pub(super) fn places(vectoriser: &Vectoriser, read: ExprId) -> impl Iterator<Item = (ExprId, i64)> {
-    vectoriser.exprs[read].args.iter().map(|&index| base_and_step(vectoriser.exprs, index, MAX_STEP, &|_| true))
+    vectoriser.exprs[read].args.iter().map(|&index| place(vectoriser, index))
 }
 
 /// If `id` is the product of some factor and a read that could be an element of a patch, those two.

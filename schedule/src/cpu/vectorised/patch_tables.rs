@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use super::arrays::{MAX_TILE_VECTORS, TileArray};
 use super::gather::Gather;
-use super::patch_sums::Patch;
+use super::patch_sums::{Patch, PatchAxis};
 use super::vectoriser::Vectoriser;
 use crate::cpu::prefetch::ROWS_AHEAD;
 use crate::loops::{VECTOR_BYTES, Val};
@@ -30,8 +30,8 @@ impl Table {
         (first..).step_by(size_of::<PatchArray>()).map(move |offset| self.array(offset, Prim::F32))
     }
 
-    pub fn positions(self, patch: &Patch) -> impl Iterator<Item = (ExprId, TileArray)> {
-        patch.positions().zip(self.arrays(offset_of!(PatchTable, positions)))
+    pub fn positions(self, axes: &[PatchAxis]) -> impl Iterator<Item = (ExprId, TileArray)> {
+        axes.iter().map(|axis| axis.position).zip(self.arrays(offset_of!(PatchTable, positions)))
     }
 
     pub fn weights(self) -> impl Iterator<Item = TileArray> {
@@ -49,18 +49,29 @@ impl Table {
 
     /// The arguments that locate `patch` for whole vectors of the tile, with no condition.
     pub fn located<'b>(self, vectoriser: &Vectoriser<'_, 'b>, patch: &Patch) -> Patches<Val<'b>> {
-        let (b, tile, width) = (vectoriser.lowering.b, &vectoriser.tile, vectoriser.registers.width());
         let Op::Read(value) = vectoriser.exprs[patch.corner].op else { unreachable!("an element is a read") };
-        let (tensor, zero) = (vectoriser.lowering.tensor(value), b.int(0));
+        let tensor = vectoriser.lowering.tensor(value);
+        self.located_in(vectoriser, &patch.axes, |dim| [tensor.sizes[dim], tensor.strides[dim]])
+    }
+
+    /// The same, given the size and the stride of each axis.
+    pub fn located_in<'b>(
+        self,
+        vectoriser: &Vectoriser<'_, 'b>,
+        axes: &[PatchAxis],
+        layout: impl Fn(usize) -> [Val<'b>; 2],
+    ) -> Patches<Val<'b>> {
+        let (b, tile, width) = (vectoriser.lowering.b, &vectoriser.tile, vectoriser.registers.width());
+        let zero = b.int(0);
         let axis = |axis: usize| {
-            patch.axes.get(axis).map_or([zero; 3], |it| [b.int(it.shift), tensor.sizes[it.dim], tensor.strides[it.dim]])
+            axes.get(axis).map_or([zero; 3], |it| [b.int(it.shift), layout(it.dim)[0], layout(it.dim)[1]])
         };
         let [columns, rows, layers] = [0, 1, 2].map(axis);
         let span = |[_, size, stride]: [Val<'b>; 3]| size * stride.unary(UnaryOp::Abs).max(1);
         Patches {
             table: vectoriser.address(self.array(0, Prim::F32), tile.start) + self.0,
             lanes: (tile.end - tile.start + (width - 1)) & -width,
-            axes: b.int(patch.axes.len() as i64),
+            axes: b.int(axes.len() as i64),
             column_shift: columns[0],
             column_size: columns[1],
             column_stride: columns[2],

@@ -32,7 +32,7 @@ impl LocatedSum {
     fn arrays(&self) -> impl Iterator<Item = (ExprId, TileArray)> {
         let LocatedSum { sum, table } = self;
         let choice = sum.choice.into_iter().flatten().zip(table.choice());
-        table.positions(&sum.patch).chain(sum.weights.iter().copied().zip(table.weights())).chain(choice)
+        table.positions(&sum.patch.axes).chain(sum.weights.iter().copied().zip(table.weights())).chain(choice)
     }
 }
 

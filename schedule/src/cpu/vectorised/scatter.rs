@@ -7,6 +7,7 @@
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::blocked::BLOCK_VECTORS;
 use super::offsets::{Location, Placement};
+use super::patch_scatters::PatchScatter;
 use super::points::for_tiles;
 use super::step::VectorStep;
 use super::sums::Sums;
@@ -19,7 +20,7 @@ use crate::items::even_piece;
 use crate::loops::{Kernel, Place, VECTOR_BYTES};
 use crate::lower::Lowering;
 use crate::plan::moved;
-use gatherfuse_ir::{ExprId, Prim, Term, ValueId};
+use gatherfuse_ir::{ExprId, Prim, Reduction, Term, ValueId};
 
 /// Of a tile that is summed in a buffer. One that adds to whole rows of the target is as long as any.
 const BUFFERED_VECTORS: i64 = BLOCK_VECTORS;
@@ -69,6 +70,8 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
         buffer,
         tile_bytes,
         is_direct: false,
+        has_one_nan: lowering.joiner(value) == Reduction::Sum
+            && slices.terms.iter().filter(|term| lowering.is_sampled(&term.index)).nth(1).is_some(),
     };
     let arrays = TileArrays::new(b);
     lowering.expect_terms(slices.terms);
@@ -162,6 +165,9 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
             vectoriser.scoped(|| {
                 let in_panels = if sums.is_direct { vec![] } else { vectoriser.transpose_reads(&roots, points) };
                 match inner {
+                    [] if let Some(patches) = PatchScatter::of((vectoriser, points), sums, terms) => {
+                        patches.add(sums, &in_panels)
+                    }
                     [] => points.for_positions(&roots, placements(), &|places| {
                         vectoriser.prefetch_for_panels(&in_panels, points);
                         add_located(places)

@@ -32,6 +32,8 @@ pub(super) struct Sums<'b> {
     pub buffer: Val<'b>,
     pub tile_bytes: Val<'b>,
     pub is_direct: bool,
+    /// Whether the target gets only one NaN, so that a routine may choose among them.
+    pub has_one_nan: bool,
 }
 
 impl<'b> Sums<'b> {
@@ -47,6 +49,17 @@ impl<'b> Sums<'b> {
             add();
             self.copy_out(self.buffer + self.tile_bytes, self.tile_bytes);
         }
+    }
+
+    /// Whether the buffer holds the whole slice.
+    pub fn are_buffered_whole(&self) -> bool {
+        !self.is_direct && self.registers.prim.dtype() == self.target.dtype
+    }
+
+    /// Puts `sums` in the target.
+    fn store(&self, address: Val<'b>, sums: Val<'b>) {
+        let sums = if self.has_one_nan { sums.eq(sums).select(sums, f64::NAN) } else { sums };
+        self.registers.b.store(self.target.dtype, address, 0, sums)
     }
 
     pub fn placement(&self, term: &Term, guards: &[ExprId]) -> Placement<'b> {
@@ -72,13 +85,16 @@ impl<'b> Sums<'b> {
     pub fn add(&self, current: &VectorStep<'_, 'b>, (counts, offset): Location<'b>, value: Val<'b>) {
         let (Registers { b, prim }, first) = (self.registers, current.first);
         let add = |address, value: Val<'b>| {
-            b.store(prim.dtype(), address, 0, self.joiner.join(b.load_as(value.ty(), prim.dtype(), address, 0), value))
+            let sums = self.joiner.join(b.load_as(value.ty(), prim.dtype(), address, 0), value);
+            if self.is_direct { self.store(address, sums) } else { b.store(prim.dtype(), address, 0, sums) }
         };
         if !self.is_direct {
             let (skipped, end) = (self.part.start * self.tile_bytes, self.part.end * self.tile_bytes);
-            let is_whole = prim.dtype() == self.target.dtype;
-            let offset =
-                if is_whole { offset } else { (offset.gt(skipped) & offset.le(end)).select(offset - skipped, 0) };
+            let offset = if self.are_buffered_whole() {
+                offset
+            } else {
+                (offset.gt(skipped) & offset.le(end)).select(offset - skipped, 0)
+            };
             return add((self.buffer + (first - self.lanes.start) * prim.bytes()) + offset, value);
         }
         let stride = self.target.strides[self.lane_dim];
@@ -146,7 +162,7 @@ impl<'b> Sums<'b> {
                 // A lane past the end is written first, where the last lane then overwrites it.
                 for (lane, run) in Val::transposed(rows.collect()).into_iter().enumerate().rev() {
                     let start = to + (first + lane as i64).min(lanes - 1) * lane_stride;
-                    b.store(dtype, start + at * dtype.bytes() as i64, 0, run);
+                    self.store(start + at * dtype.bytes() as i64, run);
                 }
             })
         });
@@ -160,7 +176,7 @@ impl<'b> Sums<'b> {
             b.for_step(b.int(0)..lanes, width, |first| {
                 let first = first.min(lanes - width);
                 let sums = b.load_as(self.registers.floats(), prim.dtype(), from + at * step + first * prim.bytes(), 0);
-                b.store(dtype, to + at * stride + first * dtype.bytes() as i64, 0, sums);
+                self.store(to + at * stride + first * dtype.bytes() as i64, sums);
             })
         });
     }
@@ -175,7 +191,7 @@ impl<'b> Sums<'b> {
         b.repeat(outer[0], |i| {
             let (from, to) = (b.cell(from + i * outer[1]), b.cell(to + i * outer[2]));
             b.repeat(inner[0], |_| {
-                b.store(self.target.dtype, to.get(), 0, b.load(prim.dtype(), from.get(), 0));
+                self.store(to.get(), b.load(prim.dtype(), from.get(), 0));
                 from.update(|from| from + inner[1]);
                 to.update(|to| to + inner[2]);
             })

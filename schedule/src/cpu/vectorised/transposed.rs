@@ -17,6 +17,15 @@ use gatherfuse_ir::{ExprId, Op};
 /// So many stay in the first-level cache.
 const MAX_PANELS: usize = 2;
 
+pub(super) struct NextRows<'b> {
+    /// Whether they repay prefetching.
+    pub repay: Val<'b>,
+    pub address: Val<'b>,
+    /// Of an element.
+    pub bytes: i64,
+    pub lane_stride: Val<'b>,
+}
+
 impl<'b> Vectoriser<'_, 'b> {
     /// Keeps such reads under `roots` in panels, for the tile of `points`, and gives them. This one's tile is at most a block.
     pub fn transpose_reads(&self, roots: &[ExprId], points: &Vectoriser<'_, 'b>) -> Vec<ExprId> {
@@ -34,8 +43,7 @@ impl<'b> Vectoriser<'_, 'b> {
         };
         let reads = Vec::from_iter(self.find(roots, lies_across).into_iter().take(MAX_PANELS));
         for &id in &reads {
-            let start = self.arrays.take(POINT_VECTORS * self.registers.width() * STEP_BYTES);
-            let panel = Panel::of_block(self, id, points.lane, start - points.tile.start * STEP_BYTES);
+            let (start, panel) = self.new_panel(id, points);
             let Op::Read(value) = exprs[id].op else { unreachable!("it lies across rows") };
             let (tensor, dim) = (lowering.tensor(value), adjoining_dim(exprs, id, self.lane).expect("as above"));
             let lanes_adjoin = tensor.strides[dim].eq(tensor.dtype.bytes() as i64);
@@ -47,29 +55,44 @@ impl<'b> Vectoriser<'_, 'b> {
         reads
     }
 
+    /// One for `id` at the tile of `points`, and its address.
+    pub fn new_panel(&self, id: ExprId, points: &Vectoriser<'_, 'b>) -> (Val<'b>, Panel<'b>) {
+        let start = self.arrays.take(POINT_VECTORS * self.registers.width() * STEP_BYTES);
+        (start, Panel::of_block(self, id, points.lane, start - points.tile.start * STEP_BYTES))
+    }
+
+    /// What the panel of the read `id` will take from the next tile of `points`, from the current one of those on.
+    pub fn next_rows(&self, id: ExprId) -> NextRows<'b> {
+        let (lowering, args) = (self.lowering, &self.exprs[id].args);
+        let Op::Read(value) = self.exprs[id].op else { unreachable!("it lies across rows") };
+        let tensor = lowering.tensor(value);
+        let bytes = tensor.dtype.bytes() as i64;
+        let steps =
+            args.iter().zip(&tensor.strides).map(|(&index, &stride)| self.value_at(index, self.tile.start) * stride);
+        NextRows {
+            repay: is_large(lowering.b, &tensor) & tensor.strides[args.len() - 1].eq(bytes),
+            address: Val::sum_outermost_first(
+                steps.chain([tensor.address + POINT_VECTORS * self.registers.width() * bytes]),
+            ),
+            bytes,
+            lane_stride: tensor.strides[adjoining_dim(self.exprs, id, self.lane).expect("as above")],
+        }
+    }
+
     /// At one of the `points`, asks for a share of what the panels will take from the next tile of them.
     pub fn prefetch_for_panels(&self, reads: &[ExprId], points: &Vectoriser<'_, 'b>) {
         let (lowering, b, at) = (self.lowering, self.lowering.b, self.lowering.value(points.lane));
         for &id in reads {
-            let Op::Read(value) = self.exprs[id].op else { unreachable!("it lies across rows") };
-            let (tensor, args) = (lowering.tensor(value), &self.exprs[id].args);
-            let lane_stride = tensor.strides[adjoining_dim(self.exprs, id, self.lane).expect("as above")];
-            let has_rows = tensor.strides[args.len() - 1].eq(tensor.dtype.bytes() as i64);
-            let period = LINE_BYTES / tensor.dtype.bytes() as i64;
-            let further = POINT_VECTORS * self.registers.width() * tensor.dtype.bytes() as i64;
             let ask = || {
-                let at = b.hoisting_barrier(at);
                 lowering.bind(points.lane, at);
-                let index = Vec::from_iter(args.iter().map(|&index| self.value_at(index, self.tile.start)));
-                let steps = index.iter().zip(&tensor.strides).map(|(&at, &stride)| at * stride);
-                let address =
-                    Val::sum_outermost_first(steps.chain([tensor.address, (at & (period - 1)) * lane_stride]));
-                for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by(period as usize) {
+                let NextRows { address, bytes, lane_stride, .. } = self.next_rows(id);
+                let address = address + (lowering.value(points.lane) & (LINE_BYTES / bytes - 1)) * lane_stride;
+                for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by((LINE_BYTES / bytes) as usize) {
                     let is_needed = b.boolean(lane == 0) | (self.tile.end - self.tile.start).gt(lane);
-                    b.when(is_needed, || b.prefetch(address + (lane_stride * lane + further)));
+                    b.when(is_needed, || b.prefetch(address + lane_stride * lane));
                 }
             };
-            b.when(is_large(b, &tensor) & has_rows, || lowering.scoped(ask));
+            b.when(self.next_rows(id).repay, || lowering.scoped(ask));
         }
     }
 

@@ -235,7 +235,7 @@ arguments! {
 }
 
 arguments! {
-    /// Patches that have been located in a buffer of sums, whose elements are rows of `f32`s.
+    /// Patches that have been located in a buffer of sums, whose elements are rows of `f32`s. It must be near.
     AddedPatches {
         table,
         patches,

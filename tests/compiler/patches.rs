@@ -49,9 +49,11 @@ fn interpolations_and_their_gradients_call_routines() {
     for body in WARPS {
         assert_eq!(calls::<Patches<i64>>(&warp(body)) >= 2, has_routines, "{body}");
     }
-    let call = warp(WARPS[0]).noise(F32, &[3, 4, 5], 0.0..1.0).noise(F32, &[2, 9, 2], 0.0..1.0);
-    assert_eq!(calls::<Patches<i64>>(&call.backward()) >= 2, has_routines);
-    assert_eq!(calls::<AddedPatches<i64>>(&call.backward()) >= 1, has_routines);
+    for body in [0, 1, 9].map(|number| WARPS[number]) {
+        let backward = warp(body).noise(F32, &[3, 4, 5], 0.0..1.0).noise(F32, &[2, 9, 2], 0.0..1.0).backward();
+        assert_eq!(calls::<Patches<i64>>(&backward) >= 2, has_routines, "{body}");
+        assert_eq!(calls::<AddedPatches<i64>>(&backward) >= 1, has_routines, "{body}");
+    }
 }
 
 #[test]
@@ -161,12 +163,30 @@ fn scatters_of_patches_as_users_write_them() {
             case(&format!("fn f(g: f32[K, C, Q], at: f32[K, Q, 3], L: Size) -> f32[L, C, L, L] {{ {terms} }}"));
         let is_expected = has_routine && Width::widest() != Width::Portable;
         assert_eq!(calls::<AddedPatches<i64>>(&kernel) > 0, is_expected, "{terms}");
-        for (channels, side) in [(3, 6), (21, 2), (8, 1)] {
+        for (channels, side) in [(3, 6), (21, 7)] {
             let call = kernel.noise(F32, &[4, channels, 141], -1.0..1.0).noise(F32, &[4, 141, 3], -3.0..9.0);
             let call = call.option(Arg::Sizes(vec![side]));
             check(&call);
             call.agrees();
         }
+    }
+}
+
+#[test]
+fn patches_are_added_to_a_single_row_or_column() {
+    let kernel = case(
+        "fn f(g: f32[C, Q], at: f32[Q, 2], H: Size, W: Size) -> f32[C, H, W] {
+            for c, q, a in 0..2, b in 0..2 {
+                out[c, at[q, 0] as i64 + a - 1, at[q, 1] as i64 + b - 1] += g[c, q] * (at[q, 0] + a + 2 * b);
+            }
+        }",
+    );
+    for [height, width] in [[1, 60], [60, 1]] {
+        let call = kernel.noise(F32, &[13, 141], -1.0..1.0).noise(F32, &[141, 2], -2.0..4.0);
+        let call = call.option(Arg::Sizes(vec![height])).option(Arg::Sizes(vec![width]));
+        assert!(call.plan().contains("a scatter, with vectors along c"), "{}", call.plan());
+        check(&call);
+        call.agrees();
     }
 }
 

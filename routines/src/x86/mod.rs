@@ -1,5 +1,5 @@
-//! The routines for x86-64. Each is written once, over a [`Vector`](vector::Vector), and inlined into an entry point for
-//! each instruction set.
+//! The routines for x86-64. Each is generic over its [vectors](vector::Vector) or its blocks, and is inlined into an
+//! entry point for each instruction set.
 //!
 //! # Safety
 //!

@@ -57,19 +57,14 @@ pub(super) enum Direction {
 }
 
 pub(super) fn transfer<'b>(lanes: Lanes<'b>, direction: Direction, window: Window<'b>, buffer: Val<'b>) {
-    copy_runs(lanes, direction, window, buffer, None);
+    copy_runs(lanes, direction, window, buffer, false, lanes.b.boolean(false));
 }
 
 /// Copies from the buffer, to a tensor of so many `elements`. Tells whether that has left zeros in the buffer, which a
 /// routine does in passing.
 pub(super) fn write_out<'b>(lanes: Lanes<'b>, window: Window<'b>, buffer: Val<'b>, elements: Val<'b>) -> Val<'b> {
     let may_stream = elements.gt(STREAMED_BYTES / window.dtype.bytes() as i64);
-    copy_runs(lanes, Direction::FromBuffer, window, buffer, Some(WriteOut { may_stream }))
-}
-
-#[derive(Clone, Copy)]
-struct WriteOut<'b> {
-    may_stream: Val<'b>,
+    copy_runs(lanes, Direction::FromBuffer, window, buffer, true, may_stream)
 }
 
 fn copy_runs<'b>(
@@ -77,7 +72,8 @@ fn copy_runs<'b>(
     direction: Direction,
     window: Window<'b>,
     buffer: Val<'b>,
-    write_out: Option<WriteOut<'b>>,
+    may_clear: bool,
+    may_stream: Val<'b>,
 ) -> Val<'b> {
     let Window { dtype, address, lane_stride, mut dims, is_near } = window;
     if let [.., (rows, row_stride), (length, stride)] = dims.as_mut_slice() {
@@ -86,11 +82,11 @@ fn copy_runs<'b>(
     }
     let (length, stride) = dims.pop().expect("a window has an axis");
     let (b, next_run) = (lanes.b, dims.last().map_or(length * stride, |&(_, stride)| stride));
-    let (clears, may_stream) = (b.boolean(false), write_out.map_or(b.boolean(false), |it| it.may_stream));
+    let clears = b.boolean(false);
     let mut run = Run { lanes, direction, dtype, lane_stride, length, stride, next_run, is_near, clears, may_stream };
     // A square that is moved back would be read again.
     let has_squares = !run.lanes_adjoin() & run.positions_adjoin() & (length & (run.width() - 1)).eq(0);
-    run.clears = b.boolean(write_out.is_some() && run.has_routine()) & has_squares;
+    run.clears = b.boolean(may_clear && run.has_routine()) & has_squares;
     let cursor = b.cell(buffer);
     for_each_run(lanes, &dims, address, &|address| {
         let buffer = cursor.get();

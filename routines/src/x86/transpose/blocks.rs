@@ -79,8 +79,8 @@ pub unsafe fn square<From: Element, To: Element, const IS_STREAMED: bool>(from: 
         halves[1][row / 4][row % 4] = _mm512_shuffle_f32x4::<0xee>(upper, lower);
     }
     let [even, odd] = [_mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13), _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15)];
-    for half in 0..2 {
-        let (upper, lower) = (halves[half][0].transposed(), halves[half][1].transposed());
+    for (half, [upper, lower]) in halves.iter().enumerate() {
+        let (upper, lower) = (upper.transposed(), lower.transposed());
         for column in 0..4 {
             let (upper, lower) = (_mm512_castps_pd(upper[column]), _mm512_castps_pd(lower[column]));
             for (part, parts) in [even, odd].into_iter().enumerate() {

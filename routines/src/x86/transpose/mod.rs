@@ -16,6 +16,8 @@ use crate::interface::Transpose;
 
 /// The `f32`s in a line of the cache.
 const LINE: i64 = 16;
+/// Rows that are a multiple of this apart share a set of the first-level cache, which has room for no 16 stores.
+const WAY_BYTES: i64 = 4096;
 /// A row of so many positions is prefetched so many ahead.
 const LONG_ROW: i64 = 256;
 const LEAD: i64 = 64;
@@ -32,7 +34,8 @@ pub unsafe fn to_lanes<const WIDTH: i64>(window: &Transpose<i64>) {
 /// Into a cached window, wide stores are faster. Into any other, more rows at once.
 #[inline(always)]
 pub unsafe fn from_lanes<const WIDTH: i64>(window: &Transpose<i64>) {
-    match (has_squares::<WIDTH>(window), window.length >= 8 && window.ahead == 0) {
+    let are_spread = window.lane_stride % WAY_BYTES != 0;
+    match (has_squares::<WIDTH>(window) && are_spread, window.length >= 8 && window.ahead == 0) {
         (true, _) => for_element::<16, FromLanes>(window),
         (false, true) => for_element::<4, FromLanes>(window),
         (false, false) => for_element::<8, FromLanes>(window),

@@ -7,9 +7,10 @@
 //! ```
 
 use super::panels::STEP_BYTES;
-use super::patch_sums::{PatchAxis, uncast};
+use super::patch_sums::{PatchAxis, place, uncast};
 use super::patch_tables::Table;
 use super::sums::Sums;
+use super::transposed::ReadAcross;
 use super::vectoriser::Vectoriser;
 use crate::loops::Val;
 use gatherfuse_ir::{BinaryOp, ExprId, Op, Prim, Term};
@@ -33,7 +34,10 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
         sums: &Sums<'b>,
         terms: &'a [Term],
     ) -> Option<Self> {
-        let (exprs, corner) = (vectoriser.exprs, &terms[0]);
+        // A patch's elements all differ, so their order changes no sum.
+        let mut terms = Vec::from_iter(terms);
+        terms.sort_by_key(|term| Vec::from_iter(term.index.iter().map(|&index| place(points, index))));
+        let (exprs, corner) = (vectoriser.exprs, terms[0]);
         (points.has_routines() && sums.has_one_nan && sums.are_buffered_whole()).then_some(())?;
         let axes = PatchAxis::all(points, &Vec::from_iter(terms.iter().map(|term| &term.index[..])))?;
         let split = |term: &Term| {
@@ -44,7 +48,7 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
             let (factor, weight) = [(a, b), (b, a)].into_iter().find(|&(_, weight)| !vectoriser.varies(weight))?;
             (vectoriser.lowering.prim_of(product) == Prim::F32).then(|| (uncast(vectoriser, factor), weight))
         };
-        let (factors, weights): (Vec<_>, Vec<_>) = terms.iter().map(split).collect::<Option<_>>()?;
+        let (factors, weights): (Vec<_>, Vec<_>) = terms.iter().copied().map(split).collect::<Option<_>>()?;
         let are_alike =
             terms.iter().zip(&factors).all(|(term, &factor)| (term.guard, factor) == (corner.guard, factors[0]));
         (are_alike && !vectoriser.varies(corner.guard)).then_some(PatchScatter {
@@ -57,11 +61,13 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
         })
     }
 
-    /// The reads `in_panels` have been transposed.
-    pub fn add(&self, sums: &Sums<'b>, in_panels: &[ExprId]) {
+    /// Those `reads` of the factor lie across rows.
+    pub fn add(&self, sums: &Sums<'b>, reads: &[ReadAcross<'b>]) {
         let PatchScatter { vectoriser, points, corner, ref axes, .. } = *self;
         let (lowering, b, table) = (vectoriser.lowering, vectoriser.lowering.b, Table::new(points));
-        let (rows, [ahead, ahead_stride, ahead_lane_stride]) = self.rows(in_panels);
+        let is_across = !b.all(reads.iter().map(ReadAcross::lanes_adjoin));
+        let (rows, _) = vectoriser.fill_panel(self.factor, points, is_across);
+        let [ahead, ahead_stride, ahead_lane_stride] = self.window_ahead(reads.first(), rows);
 
         let operands = table.positions(axes).chain(self.weights.iter().copied().zip(table.weights()));
         points.fill(&[], operands.chain([(corner.guard, table.choice()[0])]).collect(), &[]);
@@ -94,25 +100,16 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
         b.call(Routine::AddPatches, added);
     }
 
-    /// The address of the factor's panel, and the window that the routine prefetches.
-    fn rows(&self, in_panels: &[ExprId]) -> (Val<'b>, [Val<'b>; 3]) {
-        let PatchScatter { vectoriser, points, factor, .. } = *self;
-        let (lowering, b, zero) = (vectoriser.lowering, vectoriser.lowering.b, vectoriser.lowering.b.int(0));
-        if let Some(panel) = vectoriser.panel_of(factor) {
-            return lowering.scoped(|| {
-                lowering.bind(points.lane, points.tile.start);
-                let (rows, next) = (panel.address(vectoriser, vectoriser.tile.start), vectoriser.next_rows(factor));
-                let ahead = [(next.address, rows), (b.int(next.bytes), zero), (next.lane_stride, zero)];
-                (rows, ahead.map(|(own, cached)| next.repay.select(own, cached)))
-            });
-        }
-        let (rows, panel) = vectoriser.new_panel(factor, points);
-        points.for_positions(&[factor], vec![], &|_| {
-            vectoriser.prefetch_for_panels(in_panels, points);
-            vectoriser.for_vectors_of(&[factor], |current| {
-                b.store(Prim::F32.dtype(), panel.address(vectoriser, current.first), 0, current.vector(factor))
-            })
+    /// The window that the routine prefetches: that of a read, or else the `rows`, which are cached.
+    fn window_ahead(&self, read: Option<&ReadAcross<'b>>, rows: Val<'b>) -> [Val<'b>; 3] {
+        let PatchScatter { vectoriser, points, .. } = *self;
+        let (lowering, b) = (vectoriser.lowering, vectoriser.lowering.b);
+        let Some(read) = read else { return [rows, b.int(0), b.int(0)] };
+        let address = lowering.scoped(|| {
+            lowering.bind(points.lane, points.tile.start);
+            vectoriser.ahead(read)
         });
-        (rows, [rows, zero, zero])
+        let repays = read.repays_prefetching(b);
+        [repays.select(address, rows), repays.select(b.int(read.bytes), 0), repays.select(read.lane_stride, 0)]
     }
 }

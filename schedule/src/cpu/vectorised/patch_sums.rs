@@ -126,7 +126,7 @@ impl PatchAxis {
 }
 
 /// An index as a base and a constant.
-fn place(vectoriser: &Vectoriser, index: ExprId) -> (ExprId, i64) {
+pub(super) fn place(vectoriser: &Vectoriser, index: ExprId) -> (ExprId, i64) {
     base_and_step(vectoriser.exprs, index, MAX_SHIFT, &|_| true)
 }
 

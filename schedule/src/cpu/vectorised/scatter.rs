@@ -1,8 +1,10 @@
 //! Vectorises a scatter along an axis that chooses a slice. If it passes through, a tile's lanes share each tap's place.
 //!
-//! A task owns a tile of one slice, and walks the terms in the order of the plain scatter, whose bits it has. It sums
+//! A task owns a tile of one slice, and walks the terms in the order of the plain scatter, whose sums it has. It sums
 //! in a buffer where the lanes adjoin. Where the slice is too large for that, it sums in the target itself, or, if the
 //! target is narrow, a part at a time.
+
+use std::ops::RangeInclusive;
 
 use super::arrays::{MAX_TILE_VECTORS, TileArrays};
 use super::blocked::BLOCK_VECTORS;
@@ -21,11 +23,16 @@ use crate::loops::{Kernel, Place, VECTOR_BYTES};
 use crate::lower::Lowering;
 use crate::plan::moved;
 use gatherfuse_ir::{ExprId, Prim, Reduction, Term, ValueId};
+use gatherfuse_routines::NEAR_BYTES;
 
 /// Of a tile that is summed in a buffer. One that adds to whole rows of the target is as long as any.
 const BUFFERED_VECTORS: i64 = BLOCK_VECTORS;
 /// A tile narrows until its sums stay in the second-level cache.
 const CACHED_BYTES: i64 = 5 << 18;
+
+/// Of one thread's buffer, whose offsets a routine holds in `i32`s.
+const BUFFER_BYTES: RangeInclusive<i64> = 2 << 20..=8 << 20;
+const _: () = assert!(*BUFFER_BYTES.end() < NEAR_BYTES / 4);
 
 /// The target's axis `lane_dim` is the lane.
 pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 'b>, lane_dim: usize) -> Kernel {
@@ -41,7 +48,7 @@ pub fn scatter<'b>(lowering: &Lowering<'b>, value: ValueId, slices: &Slices<'_, 
     let workers = workers(b, slices.points().max(count * elements * size));
     let longest = vectors.div_ceil(workers.div_ceil(count)).min(MAX_TILE_VECTORS);
     let wanted = longest.min(BUFFERED_VECTORS);
-    let (cached, room) = (b.int(CACHED_BYTES) / (elements * VECTOR_BYTES), share_of(b, 16 << 20, 2 << 20..=8 << 20));
+    let (cached, room) = (b.int(CACHED_BYTES) / (elements * VECTOR_BYTES), share_of(b, 16 << 20, BUFFER_BYTES));
     let lanes_adjoin = target.strides[lane_dim].eq(registers.prim.bytes());
     let repays_long_tiles =
         cached.lt(wanted) | b.boolean(slices.terms.iter().any(|term| repeats_a_loop(lowering, term, lane_dim)));
@@ -163,11 +170,13 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
     let along = || {
         for_tiles(lowering, (vectoriser.registers, vectoriser.arrays), (axis, range.clone()), &bound, |points| {
             vectoriser.scoped(|| {
-                let in_panels = if sums.is_direct { vec![] } else { vectoriser.transpose_reads(&roots, points) };
+                let in_panels = if sums.is_direct { vec![] } else { vectoriser.reads_across(&roots, points) };
+                if let Some(patches) = PatchScatter::of((vectoriser, points), sums, terms).filter(|_| inner.is_empty())
+                {
+                    return patches.add(sums, &in_panels);
+                }
+                vectoriser.keep_in_panels(&in_panels, points);
                 match inner {
-                    [] if let Some(patches) = PatchScatter::of((vectoriser, points), sums, terms) => {
-                        patches.add(sums, &in_panels)
-                    }
                     [] => points.for_positions(&roots, placements(), &|places| {
                         vectoriser.prefetch_for_panels(&in_panels, points);
                         add_located(places)

@@ -10,25 +10,35 @@ use super::panels::{Panel, STEP_BYTES};
 use super::points::POINT_VECTORS;
 use super::vectoriser::Vectoriser;
 use crate::cpu::prefetch::is_large;
-use crate::loops::{LINE_BYTES, Val};
+use crate::loops::{Builder, LINE_BYTES, Val};
+use crate::lower::Tensor;
 use crate::plan::adjoining_dim;
 use gatherfuse_ir::{ExprId, Op};
 
 /// So many stay in the first-level cache.
 const MAX_PANELS: usize = 2;
 
-pub(super) struct NextRows<'b> {
-    /// Whether they repay prefetching.
-    pub repay: Val<'b>,
-    pub address: Val<'b>,
+pub(super) struct ReadAcross<'b> {
+    id: ExprId,
+    tensor: Tensor<'b>,
     /// Of an element.
     pub bytes: i64,
     pub lane_stride: Val<'b>,
 }
 
+impl<'b> ReadAcross<'b> {
+    pub fn lanes_adjoin(&self) -> Val<'b> {
+        self.lane_stride.eq(self.bytes)
+    }
+
+    pub fn repays_prefetching(&self, b: &'b Builder) -> Val<'b> {
+        is_large(b, &self.tensor) & self.tensor.strides[self.tensor.strides.len() - 1].eq(self.bytes)
+    }
+}
+
 impl<'b> Vectoriser<'_, 'b> {
-    /// Keeps such reads under `roots` in panels, for the tile of `points`, and gives them. This one's tile is at most a block.
-    pub fn transpose_reads(&self, roots: &[ExprId], points: &Vectoriser<'_, 'b>) -> Vec<ExprId> {
+    /// Such reads under `roots`.
+    pub fn reads_across(&self, roots: &[ExprId], points: &Vectoriser<'_, 'b>) -> Vec<ReadAcross<'b>> {
         let (lowering, exprs) = (self.lowering, self.exprs);
         // A loop may bind the axis of the points again.
         if exprs.reachable(roots.to_vec()).into_iter().any(|id| exprs.as_reduction(id).is_some()) {
@@ -41,66 +51,70 @@ impl<'b> Vectoriser<'_, 'b> {
                 && adjoining_dim(exprs, id, points.lane) == Some(exprs[id].args.len() - 1)
                 && exprs.free_axes(id).iter().all(|&axis| axis == self.lane || points.is_bound(axis))
         };
-        let reads = Vec::from_iter(self.find(roots, lies_across).into_iter().take(MAX_PANELS));
-        for &id in &reads {
-            let (start, panel) = self.new_panel(id, points);
+        let read = |id| {
             let Op::Read(value) = exprs[id].op else { unreachable!("it lies across rows") };
-            let (tensor, dim) = (lowering.tensor(value), adjoining_dim(exprs, id, self.lane).expect("as above"));
-            let lanes_adjoin = tensor.strides[dim].eq(tensor.dtype.bytes() as i64);
-            let (copy, transpose) = (|| self.copy(id, &panel, points), || self.transpose(id, start, points));
-            lowering.b.note(format!("put the rows of `{}` in a panel", lowering.graph[value].name));
-            lowering.scoped(|| lowering.b.branch(lanes_adjoin, copy, transpose));
-            self.keep_panels([(id, panel)]);
-        }
-        reads
+            let tensor = lowering.tensor(value);
+            let lane_stride = tensor.strides[adjoining_dim(exprs, id, self.lane).expect("as above")];
+            ReadAcross { id, bytes: tensor.dtype.bytes() as i64, tensor, lane_stride }
+        };
+        self.find(roots, lies_across).into_iter().take(MAX_PANELS).map(read).collect()
     }
 
-    /// One for `id` at the tile of `points`, and its address.
-    pub fn new_panel(&self, id: ExprId, points: &Vectoriser<'_, 'b>) -> (Val<'b>, Panel<'b>) {
+    /// Keeps `reads` in panels, for the tile of `points`. This one's tile is at most a block.
+    pub fn keep_in_panels(&self, reads: &[ReadAcross<'b>], points: &Vectoriser<'_, 'b>) {
+        for read in reads {
+            let (_, panel) = self.fill_panel(read.id, points, !read.lanes_adjoin());
+            self.keep_panels([(read.id, panel)]);
+        }
+    }
+
+    /// A panel of `id` for the tile of `points`, and its address. Vectors run along the lane, unless it `is_across`.
+    pub fn fill_panel(&self, id: ExprId, points: &Vectoriser<'_, 'b>, is_across: Val<'b>) -> (Val<'b>, Panel<'b>) {
         let start = self.arrays.take(POINT_VECTORS * self.registers.width() * STEP_BYTES);
-        (start, Panel::of_block(self, id, points.lane, start - points.tile.start * STEP_BYTES))
+        let (b, panel) =
+            (self.lowering.b, Panel::of_block(self, id, points.lane, start - points.tile.start * STEP_BYTES));
+        let (graph, read) = (self.lowering.graph, self.lowering.graph.values_read([id]));
+        b.note(format!(
+            "put the rows of {} in a panel",
+            Vec::from_iter(read.into_iter().map(|value| format!("`{}`", graph[value].name))).join(" and ")
+        ));
+        let copy = || points.scoped(|| self.scoped(|| self.copy(id, &panel, points)));
+        let transpose =
+            || points.scoped(|| points.around_loop(&[id], &[self.lane], &|| self.transpose(id, start, points)));
+        self.lowering.scoped(|| b.branch(!is_across, copy, transpose));
+        (start, panel)
     }
 
-    /// What the panel of the read `id` will take from the next tile of `points`, from the current one of those on.
-    pub fn next_rows(&self, id: ExprId) -> NextRows<'b> {
-        let (lowering, args) = (self.lowering, &self.exprs[id].args);
-        let Op::Read(value) = self.exprs[id].op else { unreachable!("it lies across rows") };
-        let tensor = lowering.tensor(value);
-        let bytes = tensor.dtype.bytes() as i64;
-        let steps =
-            args.iter().zip(&tensor.strides).map(|(&index, &stride)| self.value_at(index, self.tile.start) * stride);
-        NextRows {
-            repay: is_large(lowering.b, &tensor) & tensor.strides[args.len() - 1].eq(bytes),
-            address: Val::sum_outermost_first(
-                steps.chain([tensor.address + POINT_VECTORS * self.registers.width() * bytes]),
-            ),
-            bytes,
-            lane_stride: tensor.strides[adjoining_dim(self.exprs, id, self.lane).expect("as above")],
-        }
+    /// Where the first lane of `read` lies, a tile of points after the current point.
+    pub fn ahead(&self, ReadAcross { id, tensor, bytes, .. }: &ReadAcross<'b>) -> Val<'b> {
+        let index = self.exprs[*id].args.iter().map(|&index| self.value_at(index, self.tile.start));
+        let steps = index.zip(&tensor.strides).map(|(at, &stride)| at * stride);
+        Val::sum_outermost_first(steps.chain([tensor.address + POINT_VECTORS * self.registers.width() * bytes]))
     }
 
     /// At one of the `points`, asks for a share of what the panels will take from the next tile of them.
-    pub fn prefetch_for_panels(&self, reads: &[ExprId], points: &Vectoriser<'_, 'b>) {
+    pub fn prefetch_for_panels(&self, reads: &[ReadAcross<'b>], points: &Vectoriser<'_, 'b>) {
         let (lowering, b, at) = (self.lowering, self.lowering.b, self.lowering.value(points.lane));
-        for &id in reads {
+        for read in reads {
             let ask = || {
                 lowering.bind(points.lane, at);
-                let NextRows { address, bytes, lane_stride, .. } = self.next_rows(id);
-                let address = address + (lowering.value(points.lane) & (LINE_BYTES / bytes - 1)) * lane_stride;
-                for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by((LINE_BYTES / bytes) as usize) {
+                let period = LINE_BYTES / read.bytes;
+                let address = self.ahead(read) + (lowering.value(points.lane) & (period - 1)) * read.lane_stride;
+                for lane in (0..BLOCK_VECTORS * self.registers.width()).step_by(period as usize) {
                     let is_needed = b.boolean(lane == 0) | (self.tile.end - self.tile.start).gt(lane);
-                    b.when(is_needed, || b.prefetch(address + lane_stride * lane));
+                    b.when(is_needed, || b.prefetch(address + read.lane_stride * lane));
                 }
             };
-            b.when(self.next_rows(id).repay, || lowering.scoped(ask));
+            b.when(read.repays_prefetching(b), || lowering.scoped(ask));
         }
     }
 
     fn copy(&self, id: ExprId, panel: &Panel<'b>, points: &Vectoriser<'_, 'b>) {
         let (b, dtype) = (self.lowering.b, self.registers.prim.dtype());
-        b.for_each(points.tile.clone(), |at| {
-            self.lowering.bind(points.lane, at);
-            self.for_vectors(|current| b.store(dtype, panel.address(self, current.first), 0, current.vector(id)));
+        points.for_positions(&[id], vec![], &|_| {
+            self.for_vectors_of(&[id], |current| {
+                b.store(dtype, panel.address(self, current.first), 0, current.vector(id))
+            })
         });
     }
 

@@ -88,13 +88,9 @@ pub unsafe fn run(
 ) -> Result<usize, Error> {
     let (request, device) = (&call.request, gpu.map(|(device, _)| device.ordinal()));
     let mut bound = request.bind_data(device)?;
-    let mut create = |dtype: DType, shape: &[usize], strides: &[isize]| {
-        let address = create(dtype, shape, strides)?;
-        if device.is_none() {
-            let bytes = shape.iter().product::<usize>() * dtype.bytes();
-            cpu::advise_huge_pages(address..address + bytes);
-        }
-        Ok(address)
+    let mut create = |dtype: DType, shape: &[usize], strides: &[isize]| match device {
+        Some(_) => create(dtype, shape, strides),
+        None => cpu::in_huge_pages(shape.iter().product::<usize>() * dtype.bytes(), || create(dtype, shape, strides)),
     };
     let output = |extent: &Extent| {
         let lay_out = if channels_last && extent.shape.len() > 1 { Layout::channels_last } else { Layout::row_major };

@@ -2,7 +2,7 @@
 
 use ndarray::ArrayD;
 
-use super::pages::advise_huge_pages;
+use super::pages::in_huge_pages;
 use crate::bound::Extent;
 use crate::element::with_element;
 use crate::view::Layout;
@@ -12,8 +12,8 @@ use crate::{Element, Error, Tensor};
 pub(crate) fn reserve<T>(count: usize, purpose: &str) -> Result<Vec<T>, Error> {
     let mut memory = Vec::<T>::new();
     let bytes = count as u128 * size_of::<T>() as u128;
-    memory.try_reserve_exact(count).map_err(|_| Error::Allocation { bytes, purpose: purpose.to_owned() })?;
-    advise_huge_pages(memory.as_ptr().addr()..memory.as_ptr().addr() + bytes as usize);
+    in_huge_pages(bytes as usize, || memory.try_reserve_exact(count).map(|()| memory.as_ptr().addr()))
+        .map_err(|_| Error::Allocation { bytes, purpose: purpose.to_owned() })?;
     Ok(memory)
 }
 

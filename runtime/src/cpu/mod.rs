@@ -11,7 +11,7 @@ use gatherfuse_codegen::cpu::Module;
 use gatherfuse_schedule::loops::HostValues;
 pub(crate) use interrupt::Interrupt;
 pub(crate) use memory::{Uninitialised, reserve};
-pub(crate) use pages::advise_huge_pages;
+pub(crate) use pages::in_huge_pages;
 
 use crate::Error;
 use crate::bound::{Addresses, Bound};

@@ -7,16 +7,27 @@ const HUGE_PAGE: usize = 2 << 20;
 /// What one thread faults in at once.
 const PIECE: usize = 256 << 10;
 
-/// The huge pages that lie within some memory, or within the rest of its last small page. A mapping often ends where a
-/// huge page does, with an allocation that ends just before.
+/// An allocation of this size is a mapping of its own, whatever glibc has seen before.
+const MAPPED: usize = 32 << 20;
+
+/// The huge pages that lie within some memory, or within the rest of its last small page.
 fn interior(memory: &Range<usize>) -> Range<usize> {
     memory.start.next_multiple_of(HUGE_PAGE)..memory.end.next_multiple_of(PAGE) / HUGE_PAGE * HUGE_PAGE
 }
 
-pub(crate) fn advise_huge_pages(memory: Range<usize>) {
-    if !interior(&memory).is_empty() {
-        system::advise_huge_pages(interior(&memory));
+/// Has `allocate` give the address of so many `bytes`, and asks for huge pages there.
+///
+/// Only whole ones can be had, and the small pages at a tensor's ends take as long as 20 huge ones. Linux puts a mapping
+/// at the top of a gap, so that gap is narrowed meanwhile to end where a huge page does.
+pub(crate) fn in_huge_pages<E>(bytes: usize, allocate: impl FnOnce() -> Result<usize, E>) -> Result<usize, E> {
+    // An allocator's header takes one more page.
+    let _filler = (bytes >= MAPPED).then(|| system::Filler::above(bytes.saturating_add(PAGE)));
+    let address = allocate()?;
+    let inner = interior(&(address..address + bytes));
+    if !inner.is_empty() {
+        system::advise_huge_pages(inner);
     }
+    Ok(address)
 }
 
 /// The pieces of a large output that no huge page can cover, and that have no pages yet. To [`populate`] them takes
@@ -38,9 +49,33 @@ pub(super) use system::populate;
 #[cfg(target_os = "linux")]
 mod system {
     use std::ops::Range;
-    use std::ptr::without_provenance_mut;
+    use std::ptr::{null_mut, without_provenance_mut};
 
     use super::{HUGE_PAGE, PAGE};
+
+    /// Addresses that are taken until it is dropped, and have no memory.
+    pub struct Filler(Range<usize>);
+
+    impl Filler {
+        /// Those past the last huge page of the place where a mapping of `length` would go.
+        pub fn above(length: usize) -> Option<Filler> {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+            // SAFETY: it takes addresses that nothing uses.
+            let start = unsafe { libc::mmap(null_mut(), length, libc::PROT_NONE, flags, -1, 0) };
+            (start != libc::MAP_FAILED).then(|| {
+                let end = (start.addr() + length).next_multiple_of(PAGE);
+                drop(Filler(start.addr()..end / HUGE_PAGE * HUGE_PAGE));
+                Filler(end / HUGE_PAGE * HUGE_PAGE..end)
+            })
+        }
+    }
+
+    impl Drop for Filler {
+        fn drop(&mut self) {
+            // SAFETY: the addresses are its own. If there are none, this does nothing.
+            unsafe { libc::munmap(without_provenance_mut(self.0.start), self.0.len()) };
+        }
+    }
 
     pub fn advise_huge_pages(memory: Range<usize>) {
         // SAFETY: this advice changes no contents.
@@ -63,6 +98,14 @@ mod system {
 mod system {
     use std::ops::Range;
 
+    pub struct Filler;
+
+    impl Filler {
+        pub fn above(_: usize) -> Option<Filler> {
+            None
+        }
+    }
+
     pub fn advise_huge_pages(_: Range<usize>) {}
 
     pub fn populate(_: Range<usize>) {}
@@ -72,7 +115,16 @@ mod system {
 
 #[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests {
-    use super::{HUGE_PAGE, PAGE, absent_ends};
+    use super::{HUGE_PAGE, MAPPED, PAGE, absent_ends};
+
+    #[test]
+    #[cfg(target_env = "gnu")]
+    fn large_allocations_end_where_a_huge_page_does() {
+        let all = Vec::from_iter((1..=16).map(|odd| crate::cpu::reserve::<u8>(MAPPED + odd * 77_777, "it").unwrap()));
+        let ends = all.iter().map(|memory| (memory.as_ptr().addr() + memory.capacity()).next_multiple_of(PAGE));
+        // Another thread may take a gap first, and a gap may be too short once it is narrowed.
+        assert!(ends.filter(|end| end % HUGE_PAGE == 0).count() >= 12);
+    }
 
     #[test]
     fn only_the_untouched_pages_outside_huge_ones_are_absent() {

@@ -141,6 +141,8 @@ fn scatters_of_patches_as_users_write_them() {
             true,
         ),
         ("for k, c, q, a in 0..2 { out[1, c, 0, at[k, q, 0] as i64 + a] += g[k, c, q] * g[0, c, 0] * (q + a); }", true),
+        ("for k, c, q, a in 0..2 { out[1, c, 0, at[k, q, 0] as i64 + a] += sin(g[k, c, q]) * (q + a); }", true),
+        ("for k, c, q, a in 0..2 { out[1, c, 0, at[k, q, 0] as i64 + a] += g[k, c, q / 2] * (q + a); }", true),
         ("for k, c, q, a in 0..2 { out[1, c, 0, at[k, q, 0] as i64 + a] += g[k, c, q + 5] * (q + a); }", true),
         (
             "for k, c, q, a in 0..2, b in 0..2, d in 0..2 { if at[k, q, 0] < 3 {

@@ -65,8 +65,7 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
     pub fn add(&self, sums: &Sums<'b>, reads: &[ReadAcross<'b>]) {
         let PatchScatter { vectoriser, points, corner, ref axes, .. } = *self;
         let (lowering, b, table) = (vectoriser.lowering, vectoriser.lowering.b, Table::new(points));
-        let is_across = !b.all(reads.iter().map(ReadAcross::lanes_adjoin));
-        let (rows, _) = vectoriser.fill_panel(self.factor, points, is_across);
+        let rows = self.rows(reads);
         let [ahead, ahead_stride, ahead_lane_stride] = self.window_ahead(reads.first(), rows);
 
         let operands = table.positions(axes).chain(self.weights.iter().copied().zip(table.weights()));
@@ -98,6 +97,19 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
             ahead_lane_stride,
         };
         b.call(Routine::AddPatches, added);
+    }
+
+    /// The address of the factor's panel. It is computed as `reads` are transposed, unless it has a series, whose
+    /// routine runs along the lane.
+    fn rows(&self, reads: &[ReadAcross<'b>]) -> Val<'b> {
+        let PatchScatter { vectoriser, points, factor, .. } = *self;
+        let is_series = |id| matches!(vectoriser.exprs[id].op, Op::Unary(op) if op.is_series());
+        let (b, has_series) = (vectoriser.lowering.b, !vectoriser.find(&[factor], is_series).is_empty());
+        if has_series {
+            vectoriser.keep_in_panels(reads, points);
+        }
+        let is_across = b.boolean(!has_series) & !b.all(reads.iter().map(ReadAcross::lanes_adjoin));
+        vectoriser.fill_panel(factor, points, is_across).0
     }
 
     /// The window that the routine prefetches: that of a read, or else the `rows`, which are cached.

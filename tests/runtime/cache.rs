@@ -4,8 +4,9 @@ use std::sync::Barrier;
 use std::thread;
 
 use gatherfuse::ndarray::{Array2, Array4, array};
-use gatherfuse::ops::{roi_align, roi_align_backward};
+use gatherfuse::ops::roi_align;
 use gatherfuse::{Arg, Kernel, Tensor};
+use gatherfuse_runtime::interop::graph;
 
 fn fresh_kernel() -> Kernel {
     let source =
@@ -40,17 +41,22 @@ fn a_plan_compiles_nothing_and_each_dtype_compiles_once() {
     }
 }
 
-/// The counts are shared with the other tests of this binary, whose unfused calls add to them.
 #[test]
 fn a_hundred_shapes_compile_a_handful_of_variants() {
+    // A copy, as other tests add to the counts of the library's own.
+    let forward = &gatherfuse_runtime::from_graph(graph(roi_align::kernel()).clone());
+    let backward = forward.backward().unwrap();
     for step in 0..100 {
         let shape = [1 + step % 4, 1 + step, 1 + step * 7 % 23, 1 + step * 11 % 29];
         let (bins, ratio, aligned) = ([1 + step % 3, 1 + step % 5], step as i64 % 4, step % 2 == 0);
         let rois = Array2::from_shape_fn((step % 13, 5), |(_, n)| n as f32);
-        let output = roi_align(&Array4::<f32>::ones(shape), &rois, bins, 0.5, ratio, aligned).run().unwrap();
-        roi_align_backward(&output, shape, &rois, bins, 0.5, ratio, aligned).run().unwrap();
+        let (input, rois) = (Tensor::from(Array4::<f32>::ones(shape)), Tensor::from(rois));
+        let options = [Arg::Sizes(bins.into()), Arg::Float(0.5), Arg::Int(ratio), Arg::Bool(aligned)];
+        let args = || [Arg::from(&input), Arg::from(&rois)].into_iter().chain(options.clone());
+        let output = forward.call(args()).run().unwrap().remove(0);
+        backward.call([Arg::from(&output)].into_iter().chain(args())).run().unwrap();
     }
-    for kernel in [roi_align::kernel(), roi_align::kernel().backward().unwrap()] {
-        assert!((1..=6).contains(&kernel.compilations()), "{} compiled {} times", kernel.name(), kernel.compilations());
+    for kernel in [forward, backward] {
+        assert!((1..=4).contains(&kernel.compilations()), "{} compiled {} times", kernel.name(), kernel.compilations());
     }
 }

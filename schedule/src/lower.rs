@@ -159,7 +159,7 @@ impl<'b> Lowering<'b> {
 
     /// What a map stores for a `value` of its `body`.
     pub fn settled(&self, body: ExprId, value: Val<'b>) -> Val<'b> {
-        if self.has_one_nan(body) { value.eq(value).select(value, f64::NAN) } else { value }
+        if self.has_one_nan(body) { value.with_one_nan() } else { value }
     }
 
     /// Where two NaNs meet, a CPU gives the first, and the loops and routines that a call chooses among take operands in

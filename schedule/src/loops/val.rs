@@ -107,6 +107,11 @@ impl<'b> Val<'b> {
         }
     }
 
+    /// This float, with the same bits for every NaN.
+    pub fn with_one_nan(self) -> Self {
+        self.eq(self).select(self, f64::NAN)
+    }
+
     pub fn cast(self, to: Prim) -> Self {
         match self.as_const() {
             _ if self.ty().prim == to => self,

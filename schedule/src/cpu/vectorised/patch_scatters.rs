@@ -34,11 +34,11 @@ impl<'a, 'b> PatchScatter<'a, 'b> {
         sums: &Sums<'b>,
         terms: &'a [Term],
     ) -> Option<Self> {
+        (points.has_routines() && sums.has_one_nan && sums.are_buffered_whole()).then_some(())?;
         // A patch's elements all differ, so their order changes no sum.
         let mut terms = Vec::from_iter(terms);
         terms.sort_by_key(|term| Vec::from_iter(term.index.iter().map(|&index| place(points, index))));
         let (exprs, corner) = (vectoriser.exprs, terms[0]);
-        (points.has_routines() && sums.has_one_nan && sums.are_buffered_whole()).then_some(())?;
         let axes = PatchAxis::all(points, &Vec::from_iter(terms.iter().map(|term| &term.index[..])))?;
         let split = |term: &Term| {
             let product = uncast(vectoriser, term.value);

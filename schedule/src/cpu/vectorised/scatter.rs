@@ -171,7 +171,8 @@ fn add<'b>(vectoriser: &Vectoriser<'_, 'b>, sums: &Sums<'b>, terms: &[Term], bou
         for_tiles(lowering, (vectoriser.registers, vectoriser.arrays), (axis, range.clone()), &bound, |points| {
             vectoriser.scoped(|| {
                 let in_panels = if sums.is_direct { vec![] } else { vectoriser.reads_across(&roots, points) };
-                if let Some(patches) = PatchScatter::of((vectoriser, points), sums, terms).filter(|_| inner.is_empty())
+                if inner.is_empty()
+                    && let Some(patches) = PatchScatter::of((vectoriser, points), sums, terms)
                 {
                     return patches.add(sums, &in_panels);
                 }

@@ -58,7 +58,7 @@ impl<'b> Sums<'b> {
 
     /// Puts `sums` in the target.
     fn store(&self, address: Val<'b>, sums: Val<'b>) {
-        let sums = if self.has_one_nan { sums.eq(sums).select(sums, f64::NAN) } else { sums };
+        let sums = if self.has_one_nan { sums.with_one_nan() } else { sums };
         self.registers.b.store(self.target.dtype, address, 0, sums)
     }
 
